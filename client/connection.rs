@@ -1,0 +1,145 @@
+//! One HTTP/2 connection to a gateway, as a transport for the generated gRPC clients.
+//!
+//! tonic's own channel hides three things that we need: whether a request was ever sent, when a
+//! stream's last byte came, and the reset limits.
+
+use std::{
+    sync::Arc,
+    task::{Context, Poll},
+    time::Duration,
+};
+
+use futures_util::future::BoxFuture;
+use http::{HeaderMap, HeaderValue, Request, Response, Uri, header::AUTHORIZATION, uri::Scheme};
+use hyper::client::conn::http2;
+use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
+use tokio::{net::TcpStream, time::timeout};
+use tokio_util::task::AbortOnDropHandle;
+use tonic::{Code, Status, body::Body};
+use tonic_health::pb::{
+    HealthCheckRequest, health_check_response::ServingStatus, health_client::HealthClient,
+};
+
+use super::GatewayUrl;
+use crate::proto::{activity::Activity, text::with_causes};
+
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
+/// A frozen gateway is given up after the interval and the timeout together.
+const KEEP_ALIVE_INTERVAL: Duration = Duration::from_secs(5);
+const KEEP_ALIVE_TIMEOUT: Duration = Duration::from_secs(10);
+
+/// A connection to a gateway that was ready when it opened. Clones share it, and it closes once
+/// they and their streams are gone. It does not reconnect.
+#[derive(Debug, Clone)]
+pub struct Connection {
+    sender: http2::SendRequest<Body>,
+    shared: Arc<Shared>,
+}
+
+#[derive(Debug)]
+struct Shared {
+    url: GatewayUrl,
+    _driver: AbortOnDropHandle<hyper::Result<()>>,
+}
+
+/// No ready gateway answered at an address.
+#[derive(Debug, Clone, thiserror::Error)]
+#[error("no gateway answers at {url} ({cause})")]
+pub struct ConnectError {
+    url: GatewayUrl,
+    cause: String,
+}
+
+/// The connection had closed before the request was written to it.
+#[derive(Debug, thiserror::Error)]
+#[error("the connection closed before the request was sent")]
+pub(super) struct NeverSent;
+
+impl Connection {
+    /// Connects, and checks that a ready gateway is at the other end.
+    pub async fn open(url: &GatewayUrl) -> Result<Self, ConnectError> {
+        let opened = timeout(CONNECT_TIMEOUT, Self::dial(url)).await;
+        opened
+            .unwrap_or_else(|_| Err(format!("no answer within {CONNECT_TIMEOUT:?}")))
+            .map_err(|cause| ConnectError { url: url.clone(), cause })
+    }
+
+    async fn dial(url: &GatewayUrl) -> Result<Self, String> {
+        let socket = TcpStream::connect(url.host_and_port()).await.map_err(|e| e.to_string())?;
+        socket.set_nodelay(true).map_err(|error| error.to_string())?;
+        let (sender, driver) = http2::Builder::new(TokioExecutor::new())
+            .timer(TokioTimer::new())
+            .keep_alive_interval(KEEP_ALIVE_INTERVAL)
+            .keep_alive_timeout(KEEP_ALIVE_TIMEOUT)
+            // An answer that crosses its call's cancellation counts as the peer's error, and by
+            // default 1,024 of those close the connection.
+            .max_local_error_reset_streams(None)
+            .max_pending_accept_reset_streams(usize::MAX)
+            .handshake(TokioIo::new(socket))
+            .await
+            .map_err(|error| with_causes(&error))?;
+        let driver = AbortOnDropHandle::new(tokio::spawn(driver));
+        let shared = Arc::new(Shared { url: url.clone(), _driver: driver });
+        let connection = Self { sender, shared };
+        connection.check_health().await?;
+        Ok(connection)
+    }
+
+    /// Without this, a call to some other program's port would look like one that may have run.
+    async fn check_health(&self) -> Result<(), String> {
+        match HealthClient::new(self.clone()).check(HealthCheckRequest::default()).await {
+            Ok(health) if health.get_ref().status() == ServingStatus::Serving => Ok(()),
+            Ok(_) => Err("it is stopping".into()),
+            Err(status) if status.code() == Code::PermissionDenied => Err(status.message().into()),
+            Err(_) => Err("what listens there is not a gateway".into()),
+        }
+    }
+
+    /// The address that it was opened to.
+    pub fn url(&self) -> &GatewayUrl {
+        &self.shared.url
+    }
+
+    pub(super) fn is_closed(&self) -> bool {
+        self.sender.is_closed()
+    }
+}
+
+impl tower::Service<Request<Body>> for Connection {
+    type Response = Response<Body>;
+    type Error = tower::BoxError;
+    type Future = BoxFuture<'static, Result<Self::Response, Self::Error>>;
+
+    fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<(), Self::Error>> {
+        Poll::Ready(Ok(()))
+    }
+
+    fn call(&mut self, mut request: Request<Body>) -> Self::Future {
+        let mut connection = self.clone();
+        Box::pin(async move {
+            let mut uri = std::mem::take(request.uri_mut()).into_parts();
+            uri.scheme = Some(Scheme::HTTP);
+            uri.authority = Some(connection.url().authority().clone());
+            *request.uri_mut() = Uri::from_parts(uri)?;
+            let activity = request.extensions_mut().remove::<Activity>();
+            let response = match connection.sender.try_send_request(request).await {
+                Ok(response) => response,
+                Err(error) if error.message().is_some() => return Err(NeverSent.into()),
+                Err(error) => return Err(error.into_error().into()),
+            };
+            Ok(response.map(|body| match activity {
+                Some(activity) => Body::new(activity.watch(body)),
+                None => Body::new(body),
+            }))
+        })
+    }
+}
+
+/// Adds the `authorization` header for `token`.
+pub(crate) fn add_bearer(headers: &mut HeaderMap, token: &str) -> Result<(), Status> {
+    let mut value = HeaderValue::try_from(format!("Bearer {}", token.trim()))
+        .map_err(|_| Status::invalid_argument("the token holds a control character"))?;
+    value.set_sensitive(true);
+    headers.insert(AUTHORIZATION, value);
+    Ok(())
+}

@@ -1,0 +1,220 @@
+//! Lists and calls a gateway's tools.
+//!
+//! ```no_run
+//! use toolgate::client::{Call, Client, Identity};
+//!
+//! # async fn example() -> Result<(), Box<dyn std::error::Error>> {
+//! let client = Client::connect(["127.0.0.1:7400".parse()?], &Identity::default()).await?;
+//! let result = client.call(Call::new("grep", r#"{"pattern": "fn main"}"#)).await?;
+//! match &result.error {
+//!     None => println!("{}", result.text()),
+//!     Some(error) => eprintln!("{error}"),
+//! }
+//! # Ok(())
+//! # }
+//! ```
+
+mod address;
+mod call;
+pub(crate) mod connection;
+mod identity;
+
+use std::{sync::Arc, time::Duration};
+
+pub use address::{GatewayUrl, InvalidUrl};
+pub use call::Call;
+pub use connection::{ConnectError, Connection};
+use http::HeaderMap;
+pub use identity::Identity;
+use parking_lot::Mutex;
+use tokio::time::timeout;
+use tonic::{Extensions, Request, Status, Streaming, metadata::MetadataMap};
+
+use crate::proto::{
+    codes,
+    v1::{
+        self, Progress, ToolError, ToolResult, admin_service_client::AdminServiceClient,
+        stream_tool_response::Event, tool_service_client::ToolServiceClient,
+    },
+};
+
+/// Above any message limit that a gateway's settings allow.
+pub(crate) const LARGEST_MESSAGE: usize = 1 << 31;
+/// The gateway answers a deadline itself. This is how long the client waits for that answer.
+const DEADLINE_SLACK: Duration = Duration::from_secs(1);
+/// The `grpc-timeout` header has eight digits.
+const LONGEST_TIMEOUT: Duration = Duration::from_secs(99_999_999);
+
+/// Why a request got no answer. For a call, each of these means that it did not run: a call that
+/// may have run has a result with `OUTCOME_UNKNOWN`.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// None of the addresses has a ready gateway.
+    #[error("{}", .0.iter().map(ToString::to_string).collect::<Vec<_>>().join("; "))]
+    Unreachable(Vec<ConnectError>),
+    /// The list of addresses is empty.
+    #[error("no gateway URL was given")]
+    NoUrl,
+    /// The gateway refused the request as a whole.
+    #[error("the gateway refused the request: {}", .0.message())]
+    Refused(Status),
+    /// The connection broke before a call was sent, or before a listing or a revision came.
+    #[error("lost the gateway: {0}")]
+    Lost(String),
+    /// A field of the [`Identity`] cannot go in a header.
+    #[error("the value for {0} holds a control character")]
+    InvalidHeader(&'static str),
+}
+
+/// A caller's connection to a gateway. Clones share it, and it reopens when a request needs it.
+#[derive(Debug, Clone)]
+pub struct Client {
+    urls: Arc<[GatewayUrl]>,
+    connection: Arc<Mutex<Connection>>,
+    headers: HeaderMap,
+}
+
+impl Client {
+    /// Connects to the first of `urls` that has a ready gateway.
+    pub async fn connect(
+        urls: impl IntoIterator<Item = GatewayUrl>,
+        identity: &Identity,
+    ) -> Result<Self, Error> {
+        let headers = identity.headers()?;
+        let urls: Arc<[GatewayUrl]> = urls.into_iter().collect();
+        let connection = Arc::new(Mutex::new(open_first(&urls).await?));
+        Ok(Self { urls, connection, headers })
+    }
+
+    /// A client for another caller, on the same connection.
+    pub fn with_identity(&self, identity: &Identity) -> Result<Self, Error> {
+        Ok(Self { headers: identity.headers()?, ..self.clone() })
+    }
+
+    /// The tools that this caller may use.
+    pub async fn list_tools(&self) -> Result<v1::ListToolsResponse, Error> {
+        let request = self.request(v1::ListToolsRequest {}, None);
+        Ok(self.tools().await?.list_tools(request).await?.into_inner())
+    }
+
+    /// The revision of this caller's list, now and after each change.
+    pub async fn watch_tools(&self) -> Result<Revisions, Error> {
+        let request = self.request(v1::WatchToolsRequest {}, None);
+        Ok(Revisions(self.tools().await?.watch_tools(request).await?.into_inner()))
+    }
+
+    /// The providers that are attached, in all workspaces.
+    pub async fn list_providers(&self) -> Result<v1::ListProvidersResponse, Error> {
+        let mut admin = AdminServiceClient::new(self.connection().await?)
+            .max_decoding_message_size(LARGEST_MESSAGE);
+        Ok(admin
+            .list_providers(self.request(v1::ListProvidersRequest {}, None))
+            .await?
+            .into_inner())
+    }
+
+    /// Makes a call, at most once. Dropping the future cancels it.
+    pub async fn call(&self, call: Call) -> Result<ToolResult, Error> {
+        let request = self.request(v1::CallToolRequest { call: Some(call.wire) }, call.timeout);
+        let mut tools = self.tools().await?;
+        settle(call.timeout, async move {
+            let response = tools.call_tool(request).await?.into_inner();
+            response.result.ok_or_else(|| Status::internal("the response holds no result"))
+        })
+        .await
+    }
+
+    /// Like [`call`](Self::call), and reports the tool's progress on the way.
+    pub async fn call_with_progress(
+        &self,
+        call: Call,
+        mut on_progress: impl FnMut(Progress),
+    ) -> Result<ToolResult, Error> {
+        let request = self.request(v1::StreamToolRequest { call: Some(call.wire) }, call.timeout);
+        let mut tools = self.tools().await?;
+        settle(call.timeout, async move {
+            let mut events = tools.stream_tool(request).await?.into_inner();
+            while let Some(response) = events.message().await? {
+                match response.event {
+                    Some(Event::Progress(progress)) => on_progress(progress),
+                    Some(Event::Result(result)) => return Ok(result),
+                    None => {}
+                }
+            }
+            Err(Status::unavailable("the stream ended before its result"))
+        })
+        .await
+    }
+
+    async fn connection(&self) -> Result<Connection, Error> {
+        let current = self.connection.lock().clone();
+        if !current.is_closed() {
+            return Ok(current);
+        }
+        // Not under the lock: callers would wait out each other's failed attempts in turn.
+        let opened = open_first(&self.urls).await?;
+        let mut current = self.connection.lock();
+        if current.is_closed() {
+            *current = opened;
+        }
+        Ok(current.clone())
+    }
+
+    async fn tools(&self) -> Result<ToolServiceClient<Connection>, Error> {
+        let client = ToolServiceClient::new(self.connection().await?);
+        Ok(client.max_decoding_message_size(LARGEST_MESSAGE))
+    }
+
+    fn request<T>(&self, message: T, timeout: Option<Duration>) -> Request<T> {
+        let metadata = MetadataMap::from_headers(self.headers.clone());
+        let mut request = Request::from_parts(metadata, Extensions::new(), message);
+        if let Some(timeout) = timeout {
+            request.set_timeout(timeout.min(LONGEST_TIMEOUT));
+        }
+        request
+    }
+}
+
+/// The revisions of one caller's tool list.
+#[derive(Debug)]
+pub struct Revisions(Streaming<v1::WatchToolsResponse>);
+
+impl Revisions {
+    /// The next revision. After an error, watch again.
+    pub async fn next(&mut self) -> Result<String, Error> {
+        let response = self.0.message().await?;
+        response.map(|next| next.revision).ok_or_else(|| Error::Lost("the watch ended".into()))
+    }
+}
+
+async fn open_first(urls: &[GatewayUrl]) -> Result<Connection, Error> {
+    let mut failures = Vec::new();
+    for url in urls {
+        match Connection::open(url).await {
+            Ok(connection) => return Ok(connection),
+            Err(error) => failures.push(error),
+        }
+    }
+    Err(if failures.is_empty() { Error::NoUrl } else { Error::Unreachable(failures) })
+}
+
+/// Gives a call its one answer, whatever becomes of the exchange.
+async fn settle(
+    limit: Option<Duration>,
+    exchange: impl Future<Output = Result<ToolResult, Status>>,
+) -> Result<ToolResult, Error> {
+    let patience = limit.map_or(Duration::MAX, |limit| limit.saturating_add(DEADLINE_SLACK));
+    match timeout(patience, exchange).await {
+        Ok(Ok(result)) => Ok(result),
+        Ok(Err(status)) if call::was_never_sent(&status) => {
+            Err(Error::Lost(status.message().to_owned()))
+        }
+        Ok(Err(status)) => call::answer_for(status),
+        Err(_) => Ok(ToolError::new(
+            codes::TOOL_TIMEOUT,
+            "The gateway did not answer in time. The call may have run.",
+        )
+        .into()),
+    }
+}

@@ -1,0 +1,81 @@
+//! Keeps web pages away from a gateway that trusts its loopback callers.
+
+use std::net::IpAddr;
+
+use http::{
+    Request, Uri,
+    header::{HOST, ORIGIN},
+    uri::Authority,
+};
+
+#[derive(Debug, PartialEq, thiserror::Error)]
+pub(in crate::gateway) enum Foreign {
+    #[error("this gateway answers only to a loopback Host, such as 127.0.0.1 or localhost")]
+    Host,
+    #[error("this Origin is not the gateway's own; to accept it, add it to allowed_origins")]
+    Origin,
+}
+
+/// A page that rebinds its DNS name to loopback shows in `Host`; any other page, in `Origin`.
+pub(in crate::gateway) fn check_origin<B>(
+    request: &Request<B>,
+    allowed_origins: &[String],
+) -> Result<(), Foreign> {
+    let in_uri = request.uri().authority().cloned().map(Ok);
+    let in_headers = request.headers().get_all(HOST).iter();
+    let mut own_port = None;
+    for host in in_uri.into_iter().chain(in_headers.map(|host| host.as_bytes().try_into())) {
+        own_port = Some(host.ok().as_ref().and_then(loopback_port).ok_or(Foreign::Host)?);
+    }
+    for origin in request.headers().get_all(ORIGIN) {
+        let origin = origin.to_str().map_err(|_| Foreign::Origin)?;
+        let uri = origin.parse::<Uri>().ok().filter(|uri| uri.scheme_str() == Some("http"));
+        let port = uri.as_ref().and_then(Uri::authority).and_then(loopback_port);
+        let listed = |allowed: &String| allowed.trim_end_matches('/').eq_ignore_ascii_case(origin);
+        if !(port.is_some() && port == own_port || allowed_origins.iter().any(listed)) {
+            return Err(Foreign::Origin);
+        }
+    }
+    Ok(())
+}
+
+fn loopback_port(authority: &Authority) -> Option<u16> {
+    let host = authority.host().trim_matches(['[', ']']);
+    let is_loopback = host.eq_ignore_ascii_case("localhost")
+        || host.parse::<IpAddr>().is_ok_and(|ip| ip.to_canonical().is_loopback());
+    (is_loopback && !authority.as_str().contains('@')).then(|| authority.port_u16().unwrap_or(80))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn check(host: &str, origin: Option<&str>) -> Result<(), Foreign> {
+        let mut request = Request::builder().uri("/mcp").header(HOST, host);
+        if let Some(origin) = origin {
+            request = request.header(ORIGIN, origin);
+        }
+        check_origin(&request.body(()).unwrap(), &["app://desk".into()])
+    }
+
+    #[test]
+    fn only_loopback_hosts_pass() {
+        for host in ["127.0.0.1:7400", "LOCALHOST:9", "[::1]:7400", "127.8.8.8"] {
+            assert_eq!(check(host, None), Ok(()), "{host}");
+        }
+        for host in ["evil.test", "localhost.evil.test:7400", "evil.test@localhost", "0.0.0.0", ""]
+        {
+            assert_eq!(check(host, None), Err(Foreign::Host), "{host}");
+        }
+    }
+
+    #[test]
+    fn only_our_own_and_listed_origins_pass() {
+        for origin in ["http://127.0.0.1:7400", "http://localhost:7400", "app://desk"] {
+            assert_eq!(check("127.0.0.1:7400", Some(origin)), Ok(()), "{origin}");
+        }
+        for origin in ["null", "http://evil.test:7400", "http://localhost:3000", "localhost:7400"] {
+            assert_eq!(check("127.0.0.1:7400", Some(origin)), Err(Foreign::Origin), "{origin}");
+        }
+    }
+}

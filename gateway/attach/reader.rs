@@ -1,0 +1,129 @@
+//! The provider's half of an Attach stream, from after Hello to its end.
+
+use std::{pin::pin, sync::Arc, time::Duration};
+
+use tokio::{
+    task::{coop::consume_budget, spawn_blocking},
+    time::sleep,
+};
+use tokio_util::sync::CancellationToken;
+use tonic::{Status, Streaming};
+use tracing::info;
+
+use super::{Link, peer::check_label};
+use crate::{
+    gateway::Node,
+    proto::{
+        activity::Activity,
+        v1::{AttachRequest, Register, attach_request::Message},
+    },
+};
+
+const HOLD_BACK_STEP: Duration = Duration::from_millis(10);
+
+pub(super) struct Reader {
+    pub node: Arc<Node>,
+    pub link: Arc<Link>,
+    pub activity: Activity,
+    pub drained: bool,
+}
+
+impl Reader {
+    pub(super) async fn run(mut self, inbox: Streaming<AttachRequest>, gone: CancellationToken) {
+        let closing = self.node.closing.clone();
+        let end = tokio::select! {
+            outcome = self.read(inbox) => match outcome {
+                Ok(()) => Status::ok("it closed its stream"),
+                Err(status) => status,
+            },
+            () = gone.cancelled() => Status::cancelled("its connection closed"),
+            () = closing.cancelled() => Status::unavailable("the gateway is stopping"),
+        };
+        let cause = end.message().to_owned();
+        self.node.registry.detach(&self.link, end);
+        info!("{} left: {cause}", self.link.peer);
+    }
+
+    async fn read(&mut self, mut inbox: Streaming<AttachRequest>) -> Result<(), Status> {
+        let limit = self.node.settings.limits.silence_limit;
+        let activity = self.activity.clone();
+        let mut silence = pin!(activity.silent_for(limit));
+        loop {
+            let request = tokio::select! {
+                biased;
+                request = inbox.message() => request.map_err(broken)?,
+                () = &mut silence => {
+                    return Err(Status::deadline_exceeded(format!("it was silent for {limit:?}")));
+                }
+            };
+            let Some(request) = request else { return Ok(()) };
+            // A kind that we do not know comes from a newer provider.
+            if let Some(message) = request.message {
+                self.handle(message).await?;
+            }
+            // Thousands of small messages can lie decoded in one frame, with no await between.
+            consume_budget().await;
+        }
+    }
+
+    async fn handle(&mut self, message: Message) -> Result<(), Status> {
+        match message {
+            Message::Finished(finished) => {
+                self.link.finish(finished);
+                while self.link.must_be_held_back() {
+                    sleep(HOLD_BACK_STEP).await;
+                    self.activity.touch();
+                }
+            }
+            Message::Progress(report) => self.link.progress(report),
+            Message::Pong(_) => {}
+            Message::Hello(_) => return Err(out_of_order("Hello may come only once")),
+            Message::Register(_) if self.drained => {
+                return Err(out_of_order("Register may not follow Drain; open a new stream"));
+            }
+            Message::Register(register) => self.register(register).await?,
+            Message::Unregister(it) => self.node.registry.unregister(self.link.id, &it.bundle),
+            Message::Drain(_) if self.drained => {}
+            Message::Drain(_) => {
+                self.drained = true;
+                self.node.registry.drain(&self.link);
+            }
+        }
+        Ok(())
+    }
+
+    async fn register(&self, Register { bundle, offers }: Register) -> Result<(), Status> {
+        check_label("Register.bundle", &bundle)?;
+        if self.link.is_not_reading() {
+            return Err(Status::resource_exhausted("it keeps registering and reads no status"));
+        }
+        let (node, stream) = (self.node.clone(), self.link.id);
+        // If the stream ends meanwhile, the catalog no longer knows it and ignores the bundle.
+        spawn_blocking(move || {
+            node.registry.register(stream, &bundle, node.registry.admission.check(offers));
+        })
+        .await
+        .map_err(|_| Status::internal("checking its bundle failed"))?;
+        self.activity.touch();
+        Ok(())
+    }
+}
+
+/// No offer outlives its reader, even one that panicked.
+impl Drop for Reader {
+    fn drop(&mut self) {
+        self.node.registry.detach(&self.link, Status::internal("the gateway stopped reading"));
+    }
+}
+
+pub(super) fn out_of_order(problem: &str) -> Status {
+    Status::failed_precondition(problem)
+}
+
+fn broken(status: Status) -> Status {
+    // A malformed or oversized message explains itself; the transport's words do not.
+    match std::error::Error::source(&status) {
+        Some(_) => Status::cancelled("its connection closed"),
+        None => status,
+    }
+}

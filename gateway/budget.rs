@@ -1,0 +1,160 @@
+//! The node-wide budget for bytes in flight, shared so that nobody can starve the rest.
+//!
+//! Each connection and each provider has an account, and an account may grow only while it holds
+//! less than the node has left. So one hog stops at half the budget, n hogs leave a part in n + 1,
+//! and a small account always finds room.
+
+use std::sync::{
+    Arc,
+    atomic::{AtomicUsize, Ordering::Relaxed},
+};
+
+use parking_lot::Mutex;
+
+/// A provider's waiting arguments stop well before their callers' accounts do, so that a caller
+/// of a hung provider can still call others.
+const ARGUMENTS_WEIGHT: usize = 4;
+
+#[derive(Debug)]
+pub(super) struct Budget {
+    limit: usize,
+    used: AtomicUsize,
+}
+
+impl Budget {
+    pub(super) fn new(limit: usize) -> Arc<Self> {
+        Arc::new(Self { limit, used: AtomicUsize::new(0) })
+    }
+
+    pub(super) fn used(&self) -> usize {
+        self.used.load(Relaxed)
+    }
+
+    fn free(&self) -> usize {
+        self.limit.saturating_sub(self.used())
+    }
+
+    /// An account for one connection's requests and responses.
+    pub(super) fn for_connection(self: &Arc<Self>) -> Arc<Account> {
+        Arc::new(Account { budget: self.clone(), held: AtomicUsize::new(0), spends: true })
+    }
+
+    /// An account that notes bytes which some connection has paid for, by provider.
+    pub(super) fn for_provider(self: &Arc<Self>) -> Arc<Account> {
+        Arc::new(Account { budget: self.clone(), held: AtomicUsize::new(0), spends: false })
+    }
+}
+
+#[derive(Debug)]
+pub(super) struct Account {
+    budget: Arc<Budget>,
+    held: AtomicUsize,
+    spends: bool,
+}
+
+impl Account {
+    pub(super) fn held(&self) -> usize {
+        self.held.load(Relaxed)
+    }
+
+    pub(super) fn has_room_for(&self, bytes: usize) -> bool {
+        self.held().saturating_add(bytes) <= self.budget.free()
+    }
+
+    pub(super) fn has_room_for_arguments(&self, bytes: usize) -> bool {
+        let held = self.held();
+        held == 0 || (held + bytes).saturating_mul(ARGUMENTS_WEIGHT) <= self.budget.free()
+    }
+
+    /// Never refuses: a result that has arrived is in memory whether or not there is room.
+    pub(super) fn charge(self: &Arc<Self>, bytes: usize) -> Charge {
+        let mut charge = Charge { account: self.clone(), bytes: 0 };
+        charge.add(bytes);
+        charge
+    }
+}
+
+/// Bytes on an account, until this is dropped.
+#[derive(Debug)]
+pub(super) struct Charge {
+    account: Arc<Account>,
+    bytes: usize,
+}
+
+impl Charge {
+    fn add(&mut self, bytes: usize) {
+        self.bytes += bytes;
+        self.account.held.fetch_add(bytes, Relaxed);
+        if self.account.spends {
+            self.account.budget.used.fetch_add(bytes, Relaxed);
+        }
+    }
+}
+
+impl Drop for Charge {
+    fn drop(&mut self) {
+        self.account.held.fetch_sub(self.bytes, Relaxed);
+        if self.account.spends {
+            self.account.budget.used.fetch_sub(self.bytes, Relaxed);
+        }
+    }
+}
+
+/// All that one request is charged. It is settled when the last clone is dropped, which is when
+/// the response's last byte is written, not when its headers are.
+#[derive(Debug, Clone)]
+pub(super) struct Tab(Arc<Mutex<(Charge, Vec<Charge>)>>);
+
+impl Tab {
+    pub(super) fn open(connection: &Arc<Account>) -> Self {
+        Self(Arc::new(Mutex::new((connection.charge(0), Vec::new()))))
+    }
+
+    pub(super) fn try_add(&self, bytes: usize) -> bool {
+        let (own, _) = &mut *self.0.lock();
+        let fits = own.account.has_room_for(bytes);
+        if fits {
+            own.add(bytes);
+        }
+        fits
+    }
+
+    pub(super) fn add(&self, bytes: usize) {
+        self.0.lock().0.add(bytes);
+    }
+
+    /// Adds a result, and notes it against the provider that sent it.
+    pub(super) fn add_result(&self, bytes: usize, provider: &Arc<Account>) {
+        let (own, noted) = &mut *self.0.lock();
+        own.add(bytes);
+        noted.push(provider.charge(bytes));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn hogs_leave_room_for_a_newcomer_and_give_everything_back() {
+        let budget = Budget::new(1_000_000);
+        let hogs: Vec<Tab> = (0..5).map(|_| Tab::open(&budget.for_connection())).collect();
+        while hogs.iter().filter(|hog| hog.try_add(1000)).count() > 0 {}
+        assert!((800_000..=840_000).contains(&budget.used()), "{}", budget.used());
+        assert!(Tab::open(&budget.for_connection()).try_add(100_000));
+        drop(hogs);
+        assert_eq!(budget.used(), 0);
+    }
+
+    #[test]
+    fn a_result_counts_once_and_holds_its_provider_back_until_it_is_written() {
+        let budget = Budget::new(1000);
+        let provider = budget.for_provider();
+        let tab = Tab::open(&budget.for_connection());
+        tab.add_result(600, &provider);
+        assert_eq!(budget.used(), 600);
+        assert!(!provider.has_room_for(0) && budget.for_provider().has_room_for(0));
+        drop(tab);
+        assert!(provider.has_room_for(0));
+    }
+}

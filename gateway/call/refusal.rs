@@ -1,0 +1,105 @@
+//! The reasons for which a call does not run, and how each is put to a model.
+
+use std::time::Duration;
+
+use crate::proto::{
+    codes,
+    pinned::Pinned,
+    text::quote,
+    v1::{ToolError, ToolResult},
+};
+
+/// Each of these promises that no provider worked on the call.
+#[derive(Debug)]
+pub(in crate::gateway) enum Refusal {
+    UnknownTool,
+    ToolChanged,
+    ModelLacksInput {
+        model: String,
+        declared: bool,
+        input: String,
+    },
+    InvalidArguments(String),
+    NoProvider(Option<&'static Pinned>),
+    /// Every provider that could have served it said that it did nothing; this is the last's word.
+    Declined(ToolError),
+    ProviderFull,
+    NodeFull,
+    Stopping,
+    TimedOutWaiting(Duration),
+}
+
+impl Refusal {
+    pub fn into_result(self, tool: &str) -> ToolResult {
+        let tool = quote(tool);
+        let retry = |code, message: String| ToolError::new(code, message).with_retryable(true);
+        let error = match self {
+            Self::UnknownTool => ToolError::new(
+                codes::UNKNOWN_TOOL,
+                format!("There is no tool {tool}. List the tools again to see what is available."),
+            ),
+            Self::ToolChanged => ToolError::new(
+                codes::TOOL_CHANGED,
+                format!("{tool} has changed since it was listed. List the tools again."),
+            ),
+            Self::ModelLacksInput { model, declared, input } => ToolError::new(
+                codes::MODEL_INPUT_UNSUPPORTED,
+                lacks(&tool, &model, declared, &input),
+            ),
+            Self::InvalidArguments(problem) => {
+                ToolError::invalid_args(format!("The arguments for {tool} are invalid: {problem}."))
+            }
+            Self::NoProvider(Some(pinned)) => retry(
+                pinned.unavailable_code,
+                format!(
+                    "No provider can take this {tool} call now. Try later, or do without it. \
+                     An operator starts one with `toolgate provide {}`.",
+                    pinned.provider
+                ),
+            ),
+            Self::NoProvider(None) => retry(
+                codes::PROVIDER_UNAVAILABLE,
+                format!("No connected provider of {tool} serves a call with these arguments."),
+            ),
+            Self::Declined(error) => error,
+            Self::ProviderFull => retry(
+                codes::OVERLOADED,
+                format!("Too many calls are waiting for {tool}. This one did not run; try again."),
+            ),
+            Self::NodeFull => retry(
+                codes::OVERLOADED,
+                "The gateway holds too much data in flight. The call did not run; try again."
+                    .into(),
+            ),
+            Self::Stopping => retry(
+                codes::OVERLOADED,
+                "The gateway is stopping. The call did not run; try again.".into(),
+            ),
+            Self::TimedOutWaiting(allowed) => retry(
+                codes::TOOL_TIMEOUT,
+                format!("The call's {allowed:?} ran out before {tool} took it. It did not run."),
+            ),
+        };
+        error.into()
+    }
+}
+
+fn lacks(tool: &str, model: &str, declared: bool, input: &str) -> String {
+    let (name, kind) = (quote(model), quote(input));
+    let setting = format!("add {kind} to input under [models.{name}] in the gateway's settings");
+    let (finding, remedy) = match (model.is_empty(), declared) {
+        (true, _) => (
+            "this call names no model".to_owned(),
+            "Name the model in the toolgate-model header.".to_owned(),
+        ),
+        (false, true) => (
+            format!("the model {name} does not declare it"),
+            format!("If this one does, {setting}."),
+        ),
+        (false, false) => {
+            (format!("the model {name} is unknown here"), format!("If this one does, {setting}."))
+        }
+    };
+    let wanted = if input == "image" { "images".to_owned() } else { format!("{kind} input") };
+    format!("{tool} needs {kind} input, and {finding}. Use a model that accepts {wanted}. {remedy}")
+}

@@ -1,0 +1,89 @@
+//! Chooses the replica for a call. No I/O: the load comes in as a function.
+
+use sha2::{Digest as _, Sha256};
+
+use super::arguments::RoutingArguments;
+use crate::{
+    gateway::{
+        access::Caller,
+        catalog::{Found, Route, Served, StreamId},
+    },
+    proto::v1::Routing,
+};
+
+/// Comparing the load of a few replicas balances almost as well as comparing all.
+const COMPARED: usize = 8;
+
+pub(super) struct Wish<'a> {
+    pub caller: &'a Caller,
+    pub arguments: &'a RoutingArguments,
+    pub avoid: &'a [StreamId],
+    /// Differs from call to call, so that equally loaded replicas take turns.
+    pub turn: usize,
+}
+
+pub(super) struct Choice<'a> {
+    pub route: &'a Route,
+    /// No other replica may take the call merely because this one is full.
+    pub binding: bool,
+}
+
+pub(super) fn choose<'a>(
+    found: &'a Found,
+    wish: &Wish<'_>,
+    load: impl Fn(StreamId) -> f64,
+) -> Option<Choice<'a>> {
+    found.tiers.iter().flatten().find_map(|served| choose_among(served, wish, &load))
+}
+
+fn choose_among<'a>(
+    served: &'a Served,
+    wish: &Wish<'_>,
+    load: impl Fn(StreamId) -> f64,
+) -> Option<Choice<'a>> {
+    let current = served.routes.iter().filter(|route| !route.superseded);
+    let address = current
+        .clone()
+        .find_map(|route| wish.arguments.get(route.terms.instance_argument.as_ref()?));
+    let able = current.filter(|route| {
+        !wish.avoid.contains(&route.stream)
+            && takes_suffix(route, wish.arguments)
+            && address.is_none_or(|address| is_addressed(route, address))
+    });
+    let priority = able.clone().map(|route| route.terms.priority).min()?;
+    let best = able.filter(|route| route.terms.priority == priority);
+    // Replicas should agree on their routing. If they do not, the oldest decides.
+    let oldest = best.clone().min_by_key(|route| route.seniority)?;
+    let routing = if address.is_some() { Routing::Single } else { oldest.terms.routing };
+    let route = match (routing, best.clone().count()) {
+        (Routing::Single, _) | (_, 1) => oldest,
+        (Routing::ByChat, _) => best.max_by_key(|route| affinity(wish.caller, route))?,
+        (Routing::Unspecified, count) => {
+            let compared = best.cycle().skip(wish.turn % count).take(count.min(COMPARED));
+            let loads = compared.map(|route| (load(route.stream), route));
+            loads.min_by(|a, b| a.0.total_cmp(&b.0))?.1
+        }
+    };
+    Some(Choice { route, binding: routing != Routing::Unspecified })
+}
+
+fn takes_suffix(route: &Route, arguments: &RoutingArguments) -> bool {
+    let Some(only) = &route.terms.only_for else { return true };
+    let value = arguments.get(&only.argument).map(str::to_lowercase);
+    value.is_some_and(|value| only.suffixes.iter().any(|suffix| value.ends_with(suffix)))
+}
+
+fn is_addressed(route: &Route, address: &str) -> bool {
+    address.strip_prefix(&*route.instance).is_some_and(|rest| rest.starts_with('/'))
+}
+
+/// Rendezvous hashing: a replica that leaves moves only its own chats, and any node that knows the
+/// same replicas picks the same one. The tool's name is left out, so a chat's tools stay together.
+fn affinity(caller: &Caller, route: &Route) -> [u8; 32] {
+    let mut hash = Sha256::new();
+    for part in [caller.workspace.as_str(), caller.subject(), &caller.chat, &route.instance] {
+        hash.update((part.len() as u64).to_le_bytes());
+        hash.update(part);
+    }
+    hash.finalize().into()
+}

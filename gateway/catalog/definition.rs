@@ -1,0 +1,122 @@
+//! What a tool is: the part of an offer that callers see.
+
+use std::{fmt, sync::Arc};
+
+use jsonschema::Validator;
+use serde_json::{Value, json, value::RawValue};
+use sha2::{Digest as _, Sha256};
+use tokio::sync::Semaphore;
+
+use super::schema::{Mirrored, Schema};
+use crate::proto::{ToolName, pinned::Pinned, v1};
+
+/// How many slow argument checks of one tool may hold a thread at once.
+const SLOW_CHECKS: usize = 2;
+
+/// A checked definition, with everything derived from it that calls and listings need.
+pub(in crate::gateway) struct Definition {
+    pub name: ToolName,
+    /// With its digest set.
+    pub tool: v1::Tool,
+    pub pinned: Option<&'static Pinned>,
+    pub validator: Validator,
+    /// Whether a small value can take long to check.
+    pub open_ended: bool,
+    pub slow_checks: Arc<Semaphore>,
+    pub mcp: McpSchemas,
+}
+
+pub(in crate::gateway) struct McpSchemas {
+    pub input: Box<RawValue>,
+    pub output: Option<Box<RawValue>>,
+    pub output_is_object: bool,
+    pub mirrored: Vec<Mirrored>,
+}
+
+impl Definition {
+    pub(super) fn check(name: ToolName, mut tool: v1::Tool) -> Result<Self, String> {
+        let of_input = |problem| format!("its input schema {problem}");
+        let input = Schema::compile(&tool.input_schema_json).map_err(of_input)?;
+        if input.value.get("type").is_some() && !input.describes_objects() {
+            return Err(of_input("must have \"type\": \"object\" at its root".into()));
+        }
+        let output = (!tool.output_schema_json.is_empty())
+            .then(|| Schema::compile(&tool.output_schema_json))
+            .transpose()
+            .map_err(|problem| format!("its output schema {problem}"))?;
+        tool.required_model_inputs.sort();
+        tool.required_model_inputs.dedup();
+        tool.hints = tool.hints.filter(|hints| *hints != v1::Hints::default());
+        tool.digest = digest(&tool, &input, output.as_ref());
+        let mcp = McpSchemas {
+            input: input.for_mcp(true),
+            output: output.as_ref().map(|output| output.for_mcp(false)),
+            output_is_object: output.as_ref().is_some_and(Schema::describes_objects),
+            mirrored: input.mirrored().map_err(of_input)?,
+        };
+        Ok(Self {
+            name,
+            tool,
+            pinned: None,
+            open_ended: input.is_open_ended(),
+            validator: input.validator,
+            slow_checks: Arc::new(Semaphore::new(SLOW_CHECKS)),
+            mcp,
+        })
+    }
+
+    pub(super) fn of_pinned(pinned: &'static Pinned) -> Self {
+        let name = pinned.name.parse().expect("pinned names are legal");
+        let checked = Self::check(name, pinned.tool()).expect("pinned schemas are valid");
+        Self { pinned: Some(pinned), ..checked }
+    }
+
+    pub fn digest(&self) -> &str {
+        &self.tool.digest
+    }
+
+    /// Whether a call that may have started can safely be sent again.
+    pub fn is_repeatable(&self) -> bool {
+        self.tool.hints.is_some_and(|hints| hints.read_only() || hints.idempotent())
+    }
+}
+
+impl fmt::Debug for Definition {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}@{}", self.name, &self.digest()[..8])
+    }
+}
+
+/// Callers store digests, so this form is fixed: a new field may join it only when it is set.
+fn digest(tool: &v1::Tool, input: &Schema, output: Option<&Schema>) -> String {
+    let hints = tool.hints.unwrap_or_default();
+    let mut canonical = json!([
+        tool.name,
+        tool.title,
+        tool.description,
+        input.value,
+        output.map(|output| &output.value),
+        [hints.read_only, hints.idempotent, hints.destructive, hints.open_world],
+        tool.required_model_inputs,
+    ]);
+    canonical.sort_all_objects();
+    spell_whole_numbers_plainly(&mut canonical);
+    hex::encode(Sha256::digest(canonical.to_string()))
+}
+
+/// Languages disagree on whether to write 1 or 1.0.
+fn spell_whole_numbers_plainly(value: &mut Value) {
+    const EXACT_BELOW: f64 = (1u64 << 53) as f64;
+    match value {
+        Value::Array(items) => items.iter_mut().for_each(spell_whole_numbers_plainly),
+        Value::Object(fields) => fields.values_mut().for_each(spell_whole_numbers_plainly),
+        Value::Number(number) => {
+            if let Some(whole) =
+                number.as_f64().filter(|n| n.fract() == 0.0 && n.abs() < EXACT_BELOW)
+            {
+                *number = (whole as i64).into();
+            }
+        }
+        _ => {}
+    }
+}

@@ -1,0 +1,68 @@
+//! The tool families, whose names are reserved.
+
+use std::{fmt, str::FromStr};
+
+use serde::Deserialize;
+
+use crate::proto::text::quote;
+
+/// A set of tools that is off until the installation enables it, and is offered whole.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
+#[serde(rename_all = "lowercase")]
+#[non_exhaustive]
+pub enum Family {
+    /// Shells.
+    Terminal,
+    /// Teammates, mail and tasks.
+    Team,
+    /// Reading past chats.
+    Chats,
+}
+
+impl Family {
+    pub(super) const ALL: [Self; 3] = [Self::Terminal, Self::Team, Self::Chats];
+
+    /// The names of its tools.
+    pub fn tools(self) -> &'static [&'static str] {
+        match self {
+            Self::Terminal => &[
+                "terminal_close",
+                "terminal_list",
+                "terminal_open",
+                "terminal_read",
+                "terminal_send",
+                "terminal_signal",
+            ],
+            Self::Team => &[
+                "team_inbox",
+                "team_interrupt",
+                "team_members",
+                "team_send",
+                "team_spawn",
+                "team_task_create",
+                "team_task_list",
+                "team_task_update",
+            ],
+            Self::Chats => &["chat_event", "chat_list", "chat_read", "chat_search", "chat_trace"],
+        }
+    }
+}
+
+impl fmt::Display for Family {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Terminal => "terminal",
+            Self::Team => "team",
+            Self::Chats => "chats",
+        })
+    }
+}
+
+impl FromStr for Family {
+    type Err = String;
+
+    fn from_str(name: &str) -> Result<Self, String> {
+        let found = Self::ALL.into_iter().find(|family| family.to_string() == name.trim());
+        found.ok_or_else(|| format!("{} is not terminal, team or chats", quote(name)))
+    }
+}

@@ -1,0 +1,119 @@
+//! One state of the catalog, as listings and calls read it.
+//!
+//! The maps are persistent: a copy is free, and a change costs only the names that it touches.
+
+use std::sync::Arc;
+
+use rpds::{HashTrieMapSync, RedBlackTreeMapSync};
+use sha2::{Digest as _, Sha256};
+
+use super::{BundleId, Definition, StreamId, Terms};
+use crate::{
+    gateway::access::Caller,
+    proto::{Scope, ToolName},
+};
+
+/// One way to reach a tool.
+#[derive(Debug, Clone)]
+pub(in crate::gateway) struct Route {
+    pub stream: StreamId,
+    pub bundle: BundleId,
+    pub instance: Arc<str>,
+    /// Lower is older.
+    pub seniority: u64,
+    /// The same replica offers the tool on a newer stream, which takes its calls.
+    pub superseded: bool,
+    pub terms: Arc<Terms>,
+}
+
+/// A name's one definition in one scope, and those who serve it. `routes` is never empty.
+#[derive(Debug)]
+pub(in crate::gateway) struct Served {
+    pub definition: Arc<Definition>,
+    pub routes: Vec<Route>,
+}
+
+/// A tool as one caller finds it.
+#[derive(Debug, Clone)]
+pub(in crate::gateway) struct Found {
+    pub definition: Arc<Definition>,
+    /// The caller's workspace's providers, then the shared ones. Only a pinned tool can have both
+    /// or neither.
+    pub tiers: [Option<Arc<Served>>; 2],
+}
+
+impl Found {
+    pub fn routes(&self) -> impl Iterator<Item = &Route> {
+        self.tiers.iter().flatten().flat_map(|served| &served.routes)
+    }
+}
+
+/// The tools that one caller may use, sorted by name.
+pub(in crate::gateway) struct Listing<'a>(pub Vec<&'a Definition>);
+
+impl Listing<'_> {
+    pub fn revision(&self) -> String {
+        let mut hash = Sha256::new();
+        self.0.iter().for_each(|definition| hash.update(definition.digest()));
+        hex::encode(&hash.finalize()[..16])
+    }
+}
+
+#[derive(Debug, Clone)]
+pub(in crate::gateway) struct Snapshot {
+    pinned: Arc<[Arc<Definition>]>,
+    scopes: HashTrieMapSync<Scope, RedBlackTreeMapSync<ToolName, Arc<Served>>>,
+}
+
+impl Snapshot {
+    pub(super) fn new(pinned: Arc<[Arc<Definition>]>) -> Self {
+        Self { pinned, scopes: HashTrieMapSync::new_sync() }
+    }
+
+    pub fn list(&self, caller: &Caller) -> Listing<'_> {
+        let offered = scopes_of(caller)
+            .into_iter()
+            .filter_map(|scope| self.scopes.get(&scope))
+            .flat_map(|tools| tools.values().map(|served| &served.definition))
+            .filter(|definition| definition.pinned.is_none());
+        let mut tools: Vec<&Definition> = offered
+            .chain(self.pinned.iter())
+            .filter(|definition| caller.may_use(definition.name.as_str()))
+            .map(Arc::as_ref)
+            .collect();
+        tools.sort_by(|a, b| a.name.cmp(&b.name));
+        Listing(tools)
+    }
+
+    pub fn find(&self, caller: &Caller, name: &str) -> Option<Found> {
+        let tiers = scopes_of(caller).map(|scope| self.served(&scope, name).cloned());
+        let offered = tiers.iter().flatten().next().map(|served| &served.definition);
+        let definition =
+            offered.or_else(|| self.pinned.iter().find(|d| d.name.as_str() == name))?;
+        caller.may_use(name).then(|| Found { definition: definition.clone(), tiers: tiers.clone() })
+    }
+
+    pub(super) fn served(&self, scope: &Scope, name: &str) -> Option<&Arc<Served>> {
+        self.scopes.get(scope)?.get(name)
+    }
+
+    /// Gives a name these routes. With none, the name is free.
+    pub(super) fn set(&mut self, scope: &Scope, definition: Arc<Definition>, routes: Vec<Route>) {
+        let mut tools = self.scopes.get(scope).cloned().unwrap_or_default();
+        let name = definition.name.clone();
+        if routes.is_empty() {
+            tools.remove_mut(&name);
+        } else {
+            tools.insert_mut(name, Arc::new(Served { definition, routes }));
+        }
+        if tools.is_empty() {
+            self.scopes.remove_mut(scope);
+        } else {
+            self.scopes.insert_mut(scope.clone(), tools);
+        }
+    }
+}
+
+fn scopes_of(caller: &Caller) -> [Scope; 2] {
+    [Scope::Workspace(caller.workspace.clone()), Scope::Everyone]
+}

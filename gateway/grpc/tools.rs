@@ -1,0 +1,172 @@
+//! `ToolService`: the gRPC door, a thin translation onto [`Calls`].
+
+use std::{future::ready, sync::Arc, time::Duration};
+
+use axum::{Extension, body::Body, extract::State, middleware::Next};
+use futures_util::{StreamExt, stream, stream::BoxStream};
+use http::HeaderMap;
+use prost::Message;
+use tokio_util::task::AbortOnDropHandle;
+use tonic::{Request, Response, Status};
+
+use crate::{
+    gateway::{
+        Node,
+        access::{BadHeader, Caller},
+        budget::Tab,
+        call::{self, Call, Calls, Event, Refusal, TraceContext},
+        port::{Unread, read_body},
+    },
+    proto::v1::{
+        self, CallToolRequest, CallToolResponse, ListToolsRequest, ListToolsResponse,
+        StreamToolRequest, StreamToolResponse, WatchToolsRequest, WatchToolsResponse,
+        stream_tool_response, tool_service_server::ToolService,
+    },
+};
+
+/// The frame of a message with no fields: a compression flag and a length of zero.
+const EMPTY_MESSAGE: &[u8] = &[0; 5];
+
+/// Marks a request whose message was thrown away unread.
+#[derive(Clone)]
+struct NoRoom;
+
+/// tonic would buffer a whole message before we could count it, so it is read here first.
+pub(super) async fn read_within_budget(
+    State(node): State<Arc<Node>>,
+    Extension(tab): Extension<Tab>,
+    request: axum::extract::Request,
+    next: Next,
+) -> axum::response::Response {
+    let (mut parts, body) = request.into_parts();
+    let body = match read_body(body, EMPTY_MESSAGE.len(), &tab, &node.settings.limits).await {
+        Ok(message) => Body::from(message),
+        // A refused call has status OK, so the handler still has to answer it.
+        Err(Unread::NoRoom) => {
+            parts.extensions.insert(NoRoom);
+            Body::from(EMPTY_MESSAGE)
+        }
+        Err(error @ Unread::TooLarge(_)) => {
+            return Status::out_of_range(error.to_string()).into_http();
+        }
+        Err(error) => return Status::cancelled(error.to_string()).into_http(),
+    };
+    next.run(axum::extract::Request::from_parts(parts, body)).await
+}
+
+pub(super) struct ToolDoor {
+    pub node: Arc<Node>,
+    pub calls: Calls,
+}
+
+#[tonic::async_trait]
+impl ToolService for ToolDoor {
+    type WatchToolsStream = BoxStream<'static, Result<WatchToolsResponse, Status>>;
+    type StreamToolStream = BoxStream<'static, Result<StreamToolResponse, Status>>;
+
+    async fn list_tools(
+        &self,
+        request: Request<ListToolsRequest>,
+    ) -> Result<Response<ListToolsResponse>, Status> {
+        let snapshot = self.node.registry.snapshot();
+        let listing = snapshot.list(&Caller::from_headers(request.metadata().as_ref())?);
+        let response = ListToolsResponse {
+            tools: listing.0.iter().map(|definition| definition.tool.clone()).collect(),
+            revision: listing.revision(),
+        };
+        tab_of(&request)?.add(response.encoded_len());
+        Ok(Response::new(response))
+    }
+
+    async fn watch_tools(
+        &self,
+        request: Request<WatchToolsRequest>,
+    ) -> Result<Response<Self::WatchToolsStream>, Status> {
+        let caller = Caller::from_headers(request.metadata().as_ref())?;
+        let revisions = self.node.registry.revisions(caller, self.node.watches_end.clone());
+        let end = Status::unavailable("the gateway is stopping");
+        let responses = revisions.map(|revision| Ok(WatchToolsResponse { revision }));
+        Ok(Response::new(responses.chain(stream::once(ready(Err(end)))).boxed()))
+    }
+
+    async fn call_tool(
+        &self,
+        request: Request<CallToolRequest>,
+    ) -> Result<Response<CallToolResponse>, Status> {
+        let result = match read_call(request.map(|request| request.call))? {
+            Some(call) => self.calls.run(call).await,
+            None => Refusal::NodeFull.into_result(""),
+        };
+        Ok(Response::new(CallToolResponse { result: Some(result) }))
+    }
+
+    async fn stream_tool(
+        &self,
+        request: Request<StreamToolRequest>,
+    ) -> Result<Response<Self::StreamToolStream>, Status> {
+        let (reports, progress) = call::progress_channel();
+        let call = read_call(request.map(|request| request.call))?;
+        let running = call.map(|call| self.calls.run(Call { progress: Some(reports), ..call }));
+        let task = AbortOnDropHandle::new(self.node.tasks.spawn(async {
+            match running {
+                Some(running) => running.await,
+                None => Refusal::NodeFull.into_result(""),
+            }
+        }));
+        let responses = call::events(progress, task).map(|event| {
+            let event = match event {
+                Event::Progress(progress) => stream_tool_response::Event::Progress(progress),
+                Event::Done(Ok(result)) => stream_tool_response::Event::Result(result),
+                Event::Done(Err(_)) => return Err(Status::internal("the call's task failed")),
+            };
+            Ok(StreamToolResponse { event: Some(event) })
+        });
+        Ok(Response::new(responses.boxed()))
+    }
+}
+
+impl From<BadHeader> for Status {
+    fn from(error: BadHeader) -> Self {
+        Self::invalid_argument(error.to_string())
+    }
+}
+
+fn tab_of<T>(request: &Request<T>) -> Result<&Tab, Status> {
+    request.extensions().get().ok_or_else(|| Status::internal("the request has no tab"))
+}
+
+/// None if there was no room to read it.
+fn read_call(mut request: Request<Option<v1::Call>>) -> Result<Option<Call>, Status> {
+    if request.extensions().get::<NoRoom>().is_some() {
+        return Ok(None);
+    }
+    let wire = request.get_mut().take();
+    let wire = wire.ok_or_else(|| Status::invalid_argument("the request has no call"))?;
+    let headers: &HeaderMap = request.metadata().as_ref();
+    let caller = Caller::from_headers(headers)?;
+    Ok(Some(Call {
+        expected_digest: wire.expected_digest,
+        timeout: deadline_header(headers)?,
+        trace: TraceContext::from_headers(headers),
+        ..Call::new(caller, wire.tool, &wire.arguments_json, tab_of(&request)?.clone())
+    }))
+}
+
+/// Reads `grpc-timeout`: digits and a unit. tonic's own reader is private.
+fn deadline_header(headers: &HeaderMap) -> Result<Option<Duration>, Status> {
+    let Some(value) = headers.get("grpc-timeout") else { return Ok(None) };
+    let parse = || {
+        let (unit, digits) = value.as_bytes().split_last()?;
+        let unit = match unit {
+            b'H' => Duration::from_secs(3600),
+            b'M' => Duration::from_secs(60),
+            b'S' => Duration::from_secs(1),
+            b'm' => Duration::from_millis(1),
+            b'u' => Duration::from_micros(1),
+            b'n' => Duration::from_nanos(1),
+            _ => return None,
+        };
+        unit.checked_mul(str::from_utf8(digits).ok()?.parse().ok()?)
+    };
+    parse().map(Some).ok_or_else(|| Status::invalid_argument("grpc-timeout is malformed"))
+}

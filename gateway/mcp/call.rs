@@ -1,0 +1,166 @@
+//! `tools/call`: a thin translation onto the call service.
+
+use std::future::ready;
+
+use futures_util::{
+    FutureExt, StreamExt,
+    future::{BoxFuture, Either},
+    stream,
+};
+use serde::Serialize;
+use serde_json::value::RawValue;
+use tokio_util::task::AbortOnDropHandle;
+
+use super::{
+    Door, Exchange, mirror, render,
+    reply::Reply,
+    rpc::{self, Fault, Params},
+    session::Session,
+    version::Version,
+};
+use crate::{
+    gateway::{
+        call::{self, Call, Event, TraceContext},
+        json,
+    },
+    proto::v1::{Progress, ToolResult},
+};
+
+/// A call that is read and checked as far as the protocol goes. It borrows nothing, so the body
+/// that it came in can be freed while it runs.
+pub(super) struct Ready {
+    call: Call,
+    id: Box<RawValue>,
+    version: Version,
+    progress_token: Option<Box<RawValue>>,
+    /// Set in a session, where a notification cancels the call and a disconnect does not.
+    cancelled: Option<BoxFuture<'static, ()>>,
+}
+
+impl Door {
+    pub(super) fn read_call(
+        &self,
+        exchange: &Exchange<'_>,
+        id: &RawValue,
+        version: Version,
+        params: Params<'_>,
+    ) -> Result<Ready, Fault> {
+        let tool = params.name.ok_or_else(|| Fault::invalid_params("tools/call needs a name."))?;
+        let arguments = params.arguments.map_or("", RawValue::get);
+        let meta = params.meta.unwrap_or_default();
+        let mut caller = exchange.caller.clone();
+        if let Some(model) = &meta.model {
+            caller.set_model(model).map_err(Fault::invalid_params)?;
+        }
+        if meta.progress_token.is_some_and(|token| !rpc::is_token(token)) {
+            return Err(Fault::invalid_params("A progressToken is a short string or a number."));
+        }
+        let text = |json: Option<&RawValue>| json.and_then(rpc::string).unwrap_or_default();
+        let trace = TraceContext::new(&text(meta.traceparent), &text(meta.tracestate));
+        let call = Call {
+            expected_digest: meta.digest.unwrap_or_default(),
+            trace: trace.unwrap_or_else(|| TraceContext::from_headers(exchange.headers)),
+            ..Call::new(caller, tool.into_owned(), arguments, exchange.tab.clone())
+        };
+        let mut cancelled = None;
+        if version.is_modern() {
+            self.check_mirrors(exchange, &call)?;
+        } else if let Some(session) = Session::of(exchange.headers)? {
+            cancelled = Some(self.under_way.enter(session.request(id)).cancelled().boxed());
+        }
+        let progress_token = meta.progress_token.filter(|_| exchange.may_stream);
+        let progress_token = progress_token.map(RawValue::to_owned);
+        Ok(Ready { call, id: id.to_owned(), version, progress_token, cancelled })
+    }
+
+    fn check_mirrors(&self, exchange: &Exchange<'_>, call: &Call) -> Result<(), Fault> {
+        mirror::expect_name(exchange.headers, &call.tool)?;
+        let limits = &self.node.settings.limits;
+        // An unknown tool and unacceptable arguments are for the call service to answer.
+        if let Some(found) = self.node.registry.snapshot().find(&call.caller, &call.tool)
+            && !found.definition.mcp.mirrored.is_empty()
+            && call.arguments.len() <= limits.argument_bytes
+            && let Ok(arguments) = json::parse(&call.arguments, limits.argument_depth)
+        {
+            mirror::expect_arguments(exchange.headers, &found.definition.mcp.mirrored, &arguments)?;
+        }
+        Ok(())
+    }
+
+    pub(super) async fn run_call(&self, ready_call: Ready) -> Reply {
+        let Ready { mut call, id, version, progress_token, cancelled } = ready_call;
+        if progress_token.is_none() && cancelled.is_none() {
+            return Reply::Json(render::call_result(&id, version, &self.calls.run(call).await));
+        }
+        let reporting = progress_token.map(|token| {
+            let (reports, progress) = call::progress_channel();
+            call.progress = Some(reports);
+            (Reporter { token, last: None }, progress)
+        });
+        let answer = self.spawn_call(call, cancelled).map(move |outcome| match outcome {
+            Ok(result) => result.map(|result| render::call_result(&id, version, &result)),
+            Err(failure) => Some(Fault::internal(failure).to_json(Some(&id))),
+        });
+        let Some((mut reporter, progress)) = reporting else {
+            // A cancelled request gets no response, and only a stream can end without one.
+            return answer
+                .await
+                .map_or_else(|| Reply::Events(stream::empty().boxed()), Reply::Json);
+        };
+        let messages = call::events(progress, answer).filter_map(move |event| {
+            ready(match event {
+                Event::Progress(progress) => reporter.notification(&progress),
+                Event::Done(answer) => answer,
+            })
+        });
+        Reply::Events(messages.boxed())
+    }
+
+    /// The result is None if the client cancelled the call.
+    fn spawn_call(
+        &self,
+        call: Call,
+        cancelled: Option<BoxFuture<'static, ()>>,
+    ) -> impl Future<Output = Result<Option<ToolResult>, tokio::task::JoinError>> + use<> {
+        let running = self.calls.run(call);
+        match cancelled {
+            None => Either::Left(AbortOnDropHandle::new(self.node.tasks.spawn(running.map(Some)))),
+            Some(cancelled) => Either::Right(self.node.tasks.spawn(async {
+                tokio::select! {
+                    result = running => Some(result),
+                    () = cancelled => None,
+                }
+            })),
+        }
+    }
+}
+
+struct Reporter {
+    token: Box<RawValue>,
+    last: Option<f64>,
+}
+
+impl Reporter {
+    fn notification(&mut self, report: &Progress) -> Option<String> {
+        #[derive(Serialize)]
+        #[serde(rename_all = "camelCase")]
+        struct Params<'a> {
+            progress_token: &'a RawValue,
+            progress: f64,
+            #[serde(skip_serializing_if = "Option::is_none")]
+            total: Option<f64>,
+            #[serde(skip_serializing_if = "str::is_empty")]
+            message: &'a str,
+        }
+        // MCP wants the number to rise every time. Ours need not, and starts over on a retry.
+        let progress = self.last.map_or(report.done, |last| report.done.max(last.next_up()));
+        if !progress.is_finite() {
+            return None;
+        }
+        self.last = Some(progress);
+        let total = report.total.filter(|total| total.is_finite());
+        let params =
+            Params { progress_token: &self.token, progress, total, message: &report.message };
+        Some(rpc::notification("notifications/progress", &params))
+    }
+}

@@ -1,0 +1,74 @@
+//! The streams that announce changes to a caller's list.
+
+use std::future::ready;
+
+use futures_util::{Stream, StreamExt, stream};
+use serde::Serialize;
+use serde_json::{Value, json, value::RawValue};
+
+use super::{
+    Door,
+    render::{Meta, Outcome},
+    reply::Reply,
+    rpc,
+    session::Session,
+    version::Version,
+};
+use crate::gateway::access::Caller;
+
+const LIST_CHANGED: &str = "notifications/tools/list_changed";
+
+impl Door {
+    /// `subscriptions/listen`.
+    pub(super) fn listen(&self, caller: Caller, id: &RawValue, wants_tools: bool) -> Reply {
+        #[derive(Serialize)]
+        struct Params<'a> {
+            #[serde(rename = "_meta")]
+            meta: Meta<'a>,
+            #[serde(skip_serializing_if = "Option::is_none")]
+            notifications: Option<Value>,
+        }
+        let tagged = |method, notifications| {
+            let mut meta = Meta::default();
+            meta.subscription = Some(id);
+            rpc::notification(method, &Params { meta, notifications })
+        };
+        let honoured = if wants_tools { json!({"toolsListChanged": true}) } else { json!({}) };
+        let acknowledged = tagged("notifications/subscriptions/acknowledged", Some(honoured));
+        let changed = tagged(LIST_CHANGED, None);
+        let mut farewell = Outcome::new(Version::July2026, json!({}));
+        farewell.meta.subscription = Some(id);
+
+        // Read before the acknowledgment leaves, so that no later change is missed.
+        let known = self.revision(&caller);
+        let changes = self.changes_since(caller, known).filter(move |()| ready(wants_tools));
+        let messages = stream::once(ready(acknowledged))
+            .chain(changes.map(move |()| changed.clone()))
+            .chain(stream::once(ready(rpc::response(id, &farewell))));
+        Reply::Events(messages.boxed())
+    }
+
+    /// A session's GET stream. Clients open it some time after they first list, and again after
+    /// a break, so it starts with a notice unless the list is as it was at `initialize`.
+    pub(super) fn session_stream(&self, caller: Caller, session: &Session<'_>) -> Reply {
+        // A message may go to only one of a session's streams, and the older may be dead.
+        self.under_way.cancel(&session.change_stream());
+        let replaced = self.under_way.enter(session.change_stream()).cancelled();
+        let changes = self.changes_since(caller, session.first_revision.into());
+        let messages = changes.map(|()| rpc::notification(LIST_CHANGED, &json!({})));
+        Reply::Events(messages.take_until(replaced).boxed())
+    }
+
+    pub(super) fn revision(&self, caller: &Caller) -> String {
+        self.node.registry.snapshot().list(caller).revision()
+    }
+
+    fn changes_since(
+        &self,
+        caller: Caller,
+        known: String,
+    ) -> impl Stream<Item = ()> + Send + use<> {
+        let revisions = self.node.registry.revisions(caller, self.node.watches_end.clone());
+        revisions.skip_while(move |revision| ready(*revision == known)).map(drop)
+    }
+}

@@ -1,0 +1,146 @@
+//! Gives each JSON-RPC message to its method.
+
+use http::StatusCode;
+use serde_json::{json, value::RawValue};
+
+use super::{
+    Door, Exchange,
+    call::Ready,
+    render::{self, Outcome},
+    reply::Reply,
+    rpc::{self, Envelope, Fault, Message, Params},
+    session::Session,
+    version::Version,
+};
+use crate::proto::text::quote;
+
+/// What remains to do for a message once it has been read.
+pub(super) enum Step {
+    Answer(Reply),
+    Run(Box<Ready>),
+}
+
+impl Door {
+    pub(super) fn read_message(&self, exchange: &Exchange<'_>, text: &str) -> Step {
+        let envelope = match Envelope::read(text) {
+            Ok(envelope) => envelope,
+            Err(fault) => return Step::Answer(Reply::refusing(&fault, None)),
+        };
+        let step = envelope.open().and_then(|message| match message {
+            None => Ok(Step::Answer(Reply::Accepted)),
+            Some(message) => match message.id {
+                Some(id) => self.request(exchange, id, message),
+                None => self.notification(exchange, &message).map(Step::Answer),
+            },
+        });
+        step.unwrap_or_else(|fault| Step::Answer(Reply::refusing(&fault, envelope.id())))
+    }
+
+    fn notification(&self, exchange: &Exchange<'_>, message: &Message<'_>) -> Result<Reply, Fault> {
+        if !Version::of_headers(exchange.headers)?.is_modern()
+            && let Some(session) = Session::of(exchange.headers)?
+            && message.method == "notifications/cancelled"
+            && let Some(id) = message.params.request_id.filter(|id| rpc::is_token(id))
+        {
+            self.under_way.cancel(&session.request(id));
+        }
+        Ok(Reply::Accepted)
+    }
+
+    fn request(
+        &self,
+        exchange: &Exchange<'_>,
+        id: &RawValue,
+        message: Message<'_>,
+    ) -> Result<Step, Fault> {
+        let version = Version::of_request(exchange.headers, &message)?;
+        if version.is_modern() {
+            return self.method(exchange, id, version, message);
+        }
+        if message.method != "initialize" {
+            Session::of(exchange.headers)?;
+        }
+        // These clients take any other status for a broken transport, and 404 for a lost session.
+        self.method(exchange, id, version, message).map_err(|it| it.with_status(StatusCode::OK))
+    }
+
+    fn method(
+        &self,
+        exchange: &Exchange<'_>,
+        id: &RawValue,
+        version: Version,
+        Message { method, params, .. }: Message<'_>,
+    ) -> Result<Step, Fault> {
+        let reply = match (method.as_str(), version.is_modern()) {
+            ("tools/call", _) => {
+                return Ok(Step::Run(Box::new(self.read_call(exchange, id, version, params)?)));
+            }
+            ("tools/list", _) => self.list_tools(exchange, id, version, &params)?,
+            ("initialize", false) => self.initialize(exchange, id, &params)?,
+            ("ping", false) => Reply::Json(rpc::response(id, &json!({}))),
+            ("server/discover", _) => {
+                let body =
+                    json!({"supportedVersions": Version::names(), "capabilities": offered()});
+                Reply::Json(rpc::response(id, &Outcome::uncached(Version::July2026, body)))
+            }
+            ("subscriptions/listen", true) => {
+                let wanted =
+                    params.notifications.filter(|_| exchange.may_stream).ok_or_else(|| {
+                        Fault::invalid_params(
+                            "subscriptions/listen needs params.notifications, and an Accept header \
+                         that lists text/event-stream.",
+                        )
+                    })?;
+                self.listen(exchange.caller.clone(), id, wanted.tools_list_changed == Some(true))
+            }
+            _ => {
+                return Err(Fault::method_not_found(format!(
+                    "This gateway serves tools, and has no method {} in MCP {}.",
+                    quote(&method),
+                    version.as_str()
+                )));
+            }
+        };
+        Ok(Step::Answer(reply))
+    }
+
+    fn initialize(
+        &self,
+        exchange: &Exchange<'_>,
+        id: &RawValue,
+        params: &Params<'_>,
+    ) -> Result<Reply, Fault> {
+        let wished = params.protocol_version.as_deref();
+        let wished =
+            wished.ok_or_else(|| Fault::invalid_params("initialize needs protocolVersion."));
+        let version = Version::negotiate(wished?);
+        let result = json!({
+            "protocolVersion": version.as_str(),
+            "capabilities": offered(),
+            "serverInfo": render::SERVER,
+        });
+        let session = Session::mint(version, &self.revision(&exchange.caller));
+        Ok(Reply::Initialized { json: rpc::response(id, &result), session })
+    }
+
+    fn list_tools(
+        &self,
+        exchange: &Exchange<'_>,
+        id: &RawValue,
+        version: Version,
+        params: &Params<'_>,
+    ) -> Result<Reply, Fault> {
+        // Pages could straddle a change and show part of a bundle, so there is only ever one.
+        if params.cursor.as_ref().is_some_and(|cursor| !cursor.is_empty()) {
+            return Err(Fault::invalid_params("This gateway gives out no cursors."));
+        }
+        let snapshot = self.node.registry.snapshot();
+        let json = render::tool_list(id, version, &snapshot.list(&exchange.caller));
+        exchange.tab.add(json.len());
+        Ok(Reply::Json(json))
+    }
+}
+
+fn offered() -> serde_json::Value {
+    json!({"tools": {"listChanged": true}})
+}

@@ -1,0 +1,170 @@
+//! The MCP door: Streamable HTTP at `/mcp`, for the 2025 versions and for 2026-07-28.
+
+mod call;
+mod changes;
+mod methods;
+mod mirror;
+#[cfg(test)]
+mod properties;
+mod render;
+mod reply;
+mod rpc;
+mod session;
+mod version;
+
+use std::sync::Arc;
+
+use axum::{
+    Extension, Router,
+    body::Body,
+    extract::State,
+    response::{IntoResponse, Response},
+    routing::post,
+};
+use futures_util::future::join_all;
+use http::{
+    HeaderMap, StatusCode,
+    header::{ALLOW, CONTENT_TYPE},
+};
+use serde_json::{json, value::RawValue};
+
+use self::{
+    methods::Step,
+    reply::{EVENT_STREAM, JSON, Reply, accepts, essence},
+    rpc::Fault,
+    session::{Session, UnderWay},
+    version::Version,
+};
+use super::{
+    Node,
+    access::Caller,
+    budget::Tab,
+    call::{Calls, Refusal},
+    port::{Unread, read_body},
+};
+
+const LARGEST_BATCH: usize = 64;
+
+pub(super) fn routes(node: Arc<Node>, calls: Calls) -> Router {
+    let door = Arc::new(Door { node, calls, under_way: UnderWay::default() });
+    // DELETE gets 405, as MCP allows: a session is nothing but its id, so there is nothing to end.
+    let methods = post(on_post).get(on_get).with_state(door);
+    Router::new().route("/mcp", methods.clone()).route("/mcp/", methods)
+}
+
+struct Door {
+    node: Arc<Node>,
+    calls: Calls,
+    under_way: UnderWay,
+}
+
+/// What the messages of one HTTP request share.
+struct Exchange<'a> {
+    headers: &'a HeaderMap,
+    caller: Caller,
+    tab: &'a Tab,
+    may_stream: bool,
+}
+
+async fn on_post(
+    State(door): State<Arc<Door>>,
+    Extension(tab): Extension<Tab>,
+    headers: HeaderMap,
+    body: Body,
+) -> Result<Reply, Fault> {
+    let body = read_body(body, 0, &tab, &door.node.settings.limits).await?;
+    let media_type = headers.get(CONTENT_TYPE).and_then(|value| value.to_str().ok());
+    if !media_type.is_some_and(|it| essence(it).eq_ignore_ascii_case(JSON)) {
+        return Err(Fault::invalid_request("Send Content-Type: application/json.")
+            .with_status(StatusCode::UNSUPPORTED_MEDIA_TYPE));
+    }
+    if !accepts(&headers, JSON) {
+        return Err(Fault::invalid_request("Send Accept: application/json, text/event-stream.")
+            .with_status(StatusCode::NOT_ACCEPTABLE));
+    }
+    let text = str::from_utf8(&body).map_err(Fault::parse)?;
+    let is_batch = text.trim_start().starts_with('[');
+    let exchange = Exchange {
+        headers: &headers,
+        caller: Caller::from_headers(&headers).map_err(Fault::invalid_request)?,
+        tab: &tab,
+        may_stream: !is_batch && accepts(&headers, EVENT_STREAM),
+    };
+    if is_batch {
+        return door.batch(&exchange, text).await;
+    }
+    let step = door.read_message(&exchange, text);
+    drop(body);
+    Ok(door.finish(step).await)
+}
+
+async fn on_get(State(door): State<Arc<Door>>, headers: HeaderMap) -> Result<Response, Fault> {
+    let session = match Version::of_headers(&headers)?.is_modern() {
+        true => None,
+        false => Session::of(&headers)?,
+    };
+    let Some(session) = session else {
+        let fault = Fault::invalid_request(
+            "This is an MCP endpoint (Streamable HTTP): POST JSON-RPC to it. GET opens the change \
+             stream of a session, and needs the Mcp-Session-Id that initialize gave.",
+        );
+        return Ok(
+            ([(ALLOW, "POST")], fault.with_status(StatusCode::METHOD_NOT_ALLOWED)).into_response()
+        );
+    };
+    if !accepts(&headers, EVENT_STREAM) {
+        return Err(Fault::invalid_request("Send Accept: text/event-stream.")
+            .with_status(StatusCode::NOT_ACCEPTABLE));
+    }
+    let caller = Caller::from_headers(&headers).map_err(Fault::invalid_request)?;
+    Ok(door.session_stream(caller, &session).into_response())
+}
+
+impl Door {
+    async fn finish(&self, step: Step) -> Reply {
+        match step {
+            Step::Answer(reply) => reply,
+            Step::Run(call) => self.run_call(*call).await,
+        }
+    }
+
+    async fn batch(&self, exchange: &Exchange<'_>, text: &str) -> Result<Reply, Fault> {
+        // Counted first: `IgnoredAny` takes no memory, however many there are.
+        let count =
+            serde_json::from_str::<Vec<serde::de::IgnoredAny>>(text).map_err(Fault::parse)?;
+        if Version::of_headers(exchange.headers)? != Version::March2025 {
+            return Err(Fault::invalid_request("Only MCP 2025-03-26 has batches."));
+        }
+        if !(1..=LARGEST_BATCH).contains(&count.len()) {
+            let rule = format!("A batch has from 1 to {LARGEST_BATCH} messages.");
+            return Err(Fault::invalid_request(rule));
+        }
+        Session::of(exchange.headers)?;
+        let messages: Vec<&RawValue> = serde_json::from_str(text).map_err(Fault::parse)?;
+        let steps = messages.iter().map(|message| self.read_message(exchange, message.get()));
+        let replies = join_all(steps.map(|step| self.finish(step)).collect::<Vec<_>>()).await;
+        let answers: Vec<String> = replies.into_iter().filter_map(Reply::into_json).collect();
+        Ok(match answers.is_empty() {
+            true => Reply::Accepted,
+            false => Reply::Json(format!("[{}]", answers.join(","))),
+        })
+    }
+}
+
+impl From<Unread> for Fault {
+    fn from(unread: Unread) -> Self {
+        let status = match unread {
+            Unread::TooLarge(_) => StatusCode::PAYLOAD_TOO_LARGE,
+            Unread::Stalled => StatusCode::REQUEST_TIMEOUT,
+            Unread::Broken => StatusCode::BAD_REQUEST,
+            // The request's id lies in the body that we could not take, so this is no result.
+            Unread::NoRoom => {
+                let error = Refusal::NodeFull.into_result("").error.unwrap_or_default();
+                return Self::internal(&error)
+                    .with_data(json!({"toolgate/error": render::error_fields(&error)}))
+                    .with_status(StatusCode::SERVICE_UNAVAILABLE);
+            }
+        };
+        Self::invalid_request(unread).with_status(status)
+    }
+}

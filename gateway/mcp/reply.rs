@@ -1,0 +1,93 @@
+//! What the door answers, and its form over HTTP.
+
+use std::convert::Infallible;
+
+use axum::response::{
+    IntoResponse, Response, Sse,
+    sse::{Event, KeepAlive},
+};
+use futures_util::{StreamExt, stream::BoxStream};
+use http::{
+    HeaderMap, StatusCode,
+    header::{ACCEPT, CONTENT_TYPE},
+};
+use serde_json::value::RawValue;
+
+use super::{rpc::Fault, session};
+
+pub(super) const JSON: &str = "application/json";
+pub(super) const EVENT_STREAM: &str = "text/event-stream";
+
+pub(super) enum Reply {
+    /// For a notification.
+    Accepted,
+    Json(String),
+    Initialized {
+        json: String,
+        session: String,
+    },
+    Refused {
+        status: StatusCode,
+        json: String,
+    },
+    Events(BoxStream<'static, String>),
+}
+
+impl Reply {
+    pub(super) fn refusing(fault: &Fault, id: Option<&RawValue>) -> Self {
+        Self::Refused { status: fault.status, json: fault.to_json(id) }
+    }
+
+    /// Its place in the answer to a batch.
+    pub(super) fn into_json(self) -> Option<String> {
+        match self {
+            Self::Json(json) | Self::Initialized { json, .. } | Self::Refused { json, .. } => {
+                Some(json)
+            }
+            Self::Accepted | Self::Events(_) => None,
+        }
+    }
+}
+
+impl IntoResponse for Reply {
+    fn into_response(self) -> Response {
+        let json_type = [(CONTENT_TYPE, JSON)];
+        match self {
+            Self::Accepted => StatusCode::ACCEPTED.into_response(),
+            Self::Json(json) => (json_type, json).into_response(),
+            Self::Initialized { json, session } => {
+                (json_type, [(session::HEADER, session)], json).into_response()
+            }
+            Self::Refused { status, json } => (status, json_type, json).into_response(),
+            Self::Events(messages) => {
+                // In JSON a raw line break can only be spacing, so each message can be one line.
+                let event = |json: String| Event::default().data(json.replace(['\n', '\r'], " "));
+                let events = messages.map(event).map(Ok::<_, Infallible>);
+                let stream = Sse::new(events).keep_alive(KeepAlive::default());
+                ([("x-accel-buffering", "no")], stream).into_response()
+            }
+        }
+    }
+}
+
+impl IntoResponse for Fault {
+    fn into_response(self) -> Response {
+        Reply::refusing(&self, None).into_response()
+    }
+}
+
+/// Whether the client takes this media type. One that does not say takes any.
+pub(super) fn accepts(headers: &HeaderMap, wanted: &str) -> bool {
+    let lists = headers.get_all(ACCEPT).iter().filter_map(|value| value.to_str().ok());
+    let covers = |range: &str| {
+        range == "*/*"
+            || range.eq_ignore_ascii_case(wanted)
+            || range.strip_suffix('*').is_some_and(|family| wanted.starts_with(family))
+    };
+    !headers.contains_key(ACCEPT) || lists.flat_map(|list| list.split(',')).map(essence).any(covers)
+}
+
+/// A media type without its parameters.
+pub(super) fn essence(media_type: &str) -> &str {
+    media_type.split(';').next().unwrap_or_default().trim()
+}

@@ -1,0 +1,102 @@
+//! Sessions of the 2025 versions.
+//!
+//! An id holds all that there is to know about its session, so nothing is stored, and any node
+//! accepts it, also after a restart. It grants nothing: every request describes its own caller.
+
+use std::sync::Arc;
+
+use dashmap::DashMap;
+use http::{HeaderMap, StatusCode};
+use serde_json::{Value, value::RawValue};
+use tokio_util::sync::CancellationToken;
+
+use super::{rpc::Fault, version::Version};
+
+pub(super) const HEADER: &str = "mcp-session-id";
+/// The version of the id's format.
+const FORMAT: &str = "1";
+
+pub(super) struct Session<'a> {
+    id: &'a str,
+    pub version: Version,
+    /// The revision of the caller's list at `initialize`.
+    pub first_revision: &'a str,
+}
+
+impl<'a> Session<'a> {
+    pub(super) fn mint(version: Version, revision: &str) -> String {
+        format!("{FORMAT}.{}.{revision}.{}", version.as_str(), uuid::Uuid::new_v4().simple())
+    }
+
+    /// The request's session. One that we cannot have minted gets 404, on which a client starts
+    /// a new one.
+    pub(super) fn of(headers: &'a HeaderMap) -> Result<Option<Self>, Fault> {
+        let Some(id) = headers.get(HEADER) else { return Ok(None) };
+        let session = id.to_str().ok().and_then(Self::parse).ok_or_else(|| {
+            Fault::invalid_request("This session is unknown. Send initialize again.")
+                .with_status(StatusCode::NOT_FOUND)
+        })?;
+        Ok(Some(session))
+    }
+
+    fn parse(id: &'a str) -> Option<Self> {
+        let [format, version, first_revision, random] = id.split('.').collect::<Vec<_>>()[..]
+        else {
+            return None;
+        };
+        let version = Version::parse(version).ok().filter(|version| !version.is_modern())?;
+        let ours = format == FORMAT && first_revision.len() == 32 && random.len() == 32;
+        ours.then_some(Self { id, version, first_revision })
+    }
+
+    pub(super) fn request(&self, id: &RawValue) -> Key {
+        // A cancellation may spell the id with other escapes than the request did.
+        let plain = serde_json::from_str::<Value>(id.get()).map(|id| id.to_string());
+        Key(self.id.into(), Some(plain.unwrap_or_else(|_| id.get().into())))
+    }
+
+    pub(super) fn change_stream(&self) -> Key {
+        Key(self.id.into(), None)
+    }
+}
+
+/// A session's request, or its GET stream.
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub(super) struct Key(String, Option<String>);
+
+/// What is under way in all sessions, so that a later HTTP request can end it.
+#[derive(Clone, Default)]
+pub(super) struct UnderWay(Arc<DashMap<Key, Arc<CancellationToken>>>);
+
+impl UnderWay {
+    pub(super) fn enter(&self, key: Key) -> Entered {
+        let token = self.0.entry(key.clone()).or_default().clone();
+        Entered { table: self.clone(), key, token: Some(token) }
+    }
+
+    pub(super) fn cancel(&self, key: &Key) {
+        self.0.remove(key).inspect(|(_, token)| token.cancel());
+    }
+}
+
+pub(super) struct Entered {
+    table: UnderWay,
+    key: Key,
+    /// Shared by all requests that reuse one id. None only while dropping.
+    token: Option<Arc<CancellationToken>>,
+}
+
+impl Entered {
+    pub(super) async fn cancelled(self) {
+        if let Some(token) = &self.token {
+            token.cancelled().await;
+        }
+    }
+}
+
+impl Drop for Entered {
+    fn drop(&mut self) {
+        self.token = None;
+        self.table.0.remove_if(&self.key, |_, token| Arc::strong_count(token) == 1);
+    }
+}

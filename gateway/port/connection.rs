@@ -1,0 +1,102 @@
+//! One TCP connection, speaking HTTP/1.1 or HTTP/2.
+
+use std::{
+    pin::pin,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
+    time::Duration,
+};
+
+use axum::Router;
+use http::Request;
+use hyper::{body::Incoming, service::service_fn};
+use hyper_util::{
+    rt::{TokioExecutor, TokioIo, TokioTimer},
+    server::conn::auto::Builder,
+};
+use tokio::{
+    net::TcpStream,
+    time::{Instant, MissedTickBehavior, interval_at},
+};
+use tower::ServiceExt;
+use tracing::{debug, warn};
+
+use super::delivery::Courier;
+use crate::gateway::{Limits, Node};
+
+/// Longer than clients keep an idle connection, so that we never close one that a call is about
+/// to use.
+const IDLE_LIMIT: Duration = Duration::from_secs(120);
+const KEEP_ALIVE_INTERVAL: Duration = Duration::from_secs(60);
+/// A caller that holds more than its share of the budget is cut after one check without progress.
+const CHECKS_PER_STALL: u32 = 6;
+
+pub(super) fn protocols(limits: &Limits) -> Builder<TokioExecutor> {
+    let mut builder = Builder::new(TokioExecutor::new());
+    builder.http1().timer(TokioTimer::new()).header_read_timeout(IDLE_LIMIT);
+    builder
+        .http2()
+        .timer(TokioTimer::new())
+        .keep_alive_interval(KEEP_ALIVE_INTERVAL)
+        .keep_alive_timeout(KEEP_ALIVE_INTERVAL)
+        .max_concurrent_streams(limits.streams_per_connection)
+        .initial_stream_window_size(1 << 20)
+        .initial_connection_window_size(4 << 20)
+        .max_header_list_size(64 << 10)
+        // Cancelling a call resets its stream. By default 20 resets in a burst, or 1,024 frames
+        // that cross one, close the connection under every other call on it.
+        .max_pending_accept_reset_streams(100_000)
+        .max_local_error_reset_streams(None);
+    builder
+}
+
+pub(super) async fn serve(
+    node: Arc<Node>,
+    protocols: Arc<Builder<TokioExecutor>>,
+    socket: TcpStream,
+    routes: Router,
+) {
+    let _ = socket.set_nodelay(true);
+    let courier = Courier::new(node.budget.for_connection());
+    let used = AtomicBool::new(false);
+    let service = service_fn(|mut request: Request<Incoming>| {
+        used.store(true, Relaxed);
+        request.extensions_mut().insert(courier.clone());
+        routes.clone().oneshot(request)
+    });
+    let mut connection = pin!(protocols.serve_connection(TokioIo::new(socket), service));
+
+    let opened = Instant::now();
+    let period = node.settings.limits.stall_limit / CHECKS_PER_STALL;
+    let mut checks = interval_at(opened + period, period);
+    checks.set_missed_tick_behavior(MissedTickBehavior::Delay);
+    let mut stall = courier.stall_meter();
+    let mut closing = pin!(node.closing.cancelled());
+    let mut aborted = pin!(node.aborted.cancelled());
+    let mut told_to_close = false;
+    loop {
+        tokio::select! {
+            biased;
+            outcome = connection.as_mut() => {
+                let _ = outcome.inspect_err(|error| debug!("a connection broke: {error}"));
+                return;
+            }
+            _ = checks.tick() => {
+                let patience = if courier.is_over_its_share() { 1 } else { CHECKS_PER_STALL };
+                if stall.check() >= patience {
+                    return warn!("closing the connection of a caller that has stopped reading");
+                }
+                if !used.load(Relaxed) && opened.elapsed() > IDLE_LIMIT {
+                    return;
+                }
+            }
+            () = &mut closing, if !told_to_close => {
+                told_to_close = true;
+                connection.as_mut().graceful_shutdown();
+            }
+            () = &mut aborted => return,
+        }
+    }
+}

@@ -1,0 +1,85 @@
+//! Reads a request's body, within the limits on its size, its pace and the node's budget.
+
+use std::time::Duration;
+
+use axum::body::Body;
+use bytes::{Bytes, BytesMut};
+use http_body::Body as _;
+use http_body_util::BodyExt;
+use tokio::time::{Instant, sleep, timeout};
+
+use crate::gateway::{Limits, budget::Tab};
+
+/// How long a request of known size waits for room. It holds nothing meanwhile.
+const ROOM_WAIT: Duration = Duration::from_secs(2);
+const ROOM_STEP: Duration = Duration::from_millis(10);
+const DISCARD_LIMIT: Duration = Duration::from_secs(1);
+/// A sender that never quite stalls gets this many stall limits for the whole body.
+const STALLS_PER_BODY: u32 = 10;
+
+#[derive(Debug, thiserror::Error)]
+pub(in crate::gateway) enum Unread {
+    #[error("the request is larger than the limit of {0} bytes")]
+    TooLarge(usize),
+    #[error("the gateway holds too much data in flight")]
+    NoRoom,
+    #[error("the request's body came too slowly")]
+    Stalled,
+    #[error("the request's body broke off")]
+    Broken,
+}
+
+/// `framing` is how many bytes of the body are not the message.
+pub(in crate::gateway) async fn read_body(
+    mut body: Body,
+    framing: usize,
+    tab: &Tab,
+    limits: &Limits,
+) -> Result<Bytes, Unread> {
+    let outcome = read(&mut body, framing, tab, limits).await;
+    if matches!(outcome, Err(Unread::TooLarge(_) | Unread::NoRoom)) {
+        // Most clients read no answer until they have sent it all, and would see only a reset.
+        let discard = async { while let Some(Ok(_)) = body.frame().await {} };
+        let _ = timeout(DISCARD_LIMIT, discard).await;
+    }
+    outcome
+}
+
+async fn read(
+    body: &mut Body,
+    framing: usize,
+    tab: &Tab,
+    limits: &Limits,
+) -> Result<Bytes, Unread> {
+    let most = limits.message_bytes + framing;
+    let mut paid = usize::try_from(body.size_hint().lower()).unwrap_or(usize::MAX);
+    if paid > most {
+        return Err(Unread::TooLarge(limits.message_bytes));
+    }
+    let started = Instant::now();
+    while !tab.try_add(paid) {
+        if started.elapsed() >= ROOM_WAIT {
+            return Err(Unread::NoRoom);
+        }
+        sleep(ROOM_STEP).await;
+    }
+    let mut whole = BytesMut::with_capacity(paid);
+    while let Some(frame) =
+        timeout(limits.stall_limit, body.frame()).await.map_err(|_| Unread::Stalled)?
+    {
+        let Ok(data) = frame.map_err(|_| Unread::Broken)?.into_data() else { continue };
+        let size = whole.len() + data.len();
+        if size > most {
+            return Err(Unread::TooLarge(limits.message_bytes));
+        }
+        if size > paid && !tab.try_add(size - paid) {
+            return Err(Unread::NoRoom);
+        }
+        if started.elapsed() > limits.stall_limit * STALLS_PER_BODY {
+            return Err(Unread::Stalled);
+        }
+        paid = paid.max(size);
+        whole.extend_from_slice(&data);
+    }
+    Ok(whole.freeze())
+}

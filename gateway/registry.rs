@@ -1,0 +1,151 @@
+//! Joins the catalog to the live streams, and publishes each change to readers.
+
+use std::sync::Arc;
+
+use arc_swap::ArcSwap;
+use dashmap::DashMap;
+use futures_util::{Stream, StreamExt, stream};
+use parking_lot::Mutex;
+use tokio::sync::watch;
+use tokio_util::sync::CancellationToken;
+use tonic::Status;
+use tracing::{info, warn};
+
+use super::{
+    Settings,
+    access::Caller,
+    attach::Link,
+    catalog::{Admission, Catalog, Notice, Objection, Offer, Snapshot, StreamId},
+};
+use crate::proto::{
+    text::quote,
+    v1::{AttachedProvider, BundleState, BundleStatus},
+};
+
+pub(super) struct Registry {
+    pub admission: Admission,
+    /// Held for a whole change, until the links have heard of it. No reader of a listing takes it.
+    catalog: Mutex<Catalog>,
+    published: ArcSwap<Snapshot>,
+    changed: watch::Sender<()>,
+    links: DashMap<StreamId, Arc<Link>>,
+}
+
+impl Registry {
+    pub(super) fn new(settings: &Settings) -> Self {
+        let admission = Admission::new(settings);
+        let catalog = Catalog::new(&admission);
+        Self {
+            published: ArcSwap::from_pointee(catalog.snapshot()),
+            catalog: Mutex::new(catalog),
+            admission,
+            changed: watch::Sender::new(()),
+            links: DashMap::new(),
+        }
+    }
+
+    pub(super) fn snapshot(&self) -> Arc<Snapshot> {
+        self.published.load_full()
+    }
+
+    /// The snapshot once the links agree with it, for a call that met a change halfway.
+    pub(super) fn settled_snapshot(&self) -> Arc<Snapshot> {
+        let _no_change_under_way = self.catalog.lock();
+        self.snapshot()
+    }
+
+    /// This caller's revision now, and again whenever it differs, until `end`.
+    pub(super) fn revisions(
+        self: &Arc<Self>,
+        caller: Caller,
+        end: CancellationToken,
+    ) -> impl Stream<Item = String> + Send + use<> {
+        let mut changed = self.changed.subscribe();
+        changed.mark_changed();
+        let watcher = (self.clone(), caller, changed, String::new());
+        stream::unfold(watcher, |(registry, caller, mut changed, last)| async move {
+            loop {
+                changed.changed().await.ok()?;
+                let revision = registry.snapshot().list(&caller).revision();
+                if revision != last {
+                    return Some((revision.clone(), (registry, caller, changed, revision)));
+                }
+            }
+        })
+        .take_until(end.cancelled_owned())
+    }
+
+    pub(super) fn link(&self, id: StreamId) -> Option<Arc<Link>> {
+        self.links.get(&id).map(|link| link.clone())
+    }
+
+    pub(super) fn links(&self) -> Vec<Arc<Link>> {
+        let mut links: Vec<_> = self.links.iter().map(|link| link.clone()).collect();
+        links.sort_by_key(|link| link.id);
+        links
+    }
+
+    pub(super) fn describe(&self, link: &Link) -> AttachedProvider {
+        AttachedProvider { bundles: self.catalog.lock().bundles_of(link.id), ..link.describe() }
+    }
+
+    pub(super) fn attach(&self, link: Arc<Link>) {
+        let mut catalog = self.catalog.lock();
+        catalog.attach(link.id, link.peer.scope.clone(), link.peer.instance.clone());
+        self.links.insert(link.id, link);
+    }
+
+    pub(super) fn register(&self, id: StreamId, name: &str, offers: Result<Vec<Offer>, Objection>) {
+        self.change(|catalog| catalog.register(id, name, offers), || {});
+    }
+
+    pub(super) fn unregister(&self, id: StreamId, name: &str) {
+        self.change(|catalog| catalog.unregister(id, name), || {});
+    }
+
+    /// Withdraws a stream's offers, and lets its running calls finish.
+    pub(super) fn drain(&self, link: &Link) {
+        self.change(|catalog| catalog.detach(link.id), || link.mark_drained());
+    }
+
+    /// Withdraws a stream's offers, answers its calls, and ends it with `status`.
+    pub(super) fn detach(&self, link: &Link, status: Status) {
+        let close = || {
+            self.links.remove(&link.id);
+            link.close(status);
+        };
+        self.change(|catalog| catalog.detach(link.id), close);
+    }
+
+    /// The snapshot goes out first: ACTIVE promises that the bundle is callable already, and a
+    /// call that a link hands back must find the new state.
+    fn change(&self, edit: impl FnOnce(&mut Catalog) -> Vec<Notice>, finish: impl FnOnce()) {
+        let mut catalog = self.catalog.lock();
+        let notices = edit(&mut catalog);
+        let moved = notices.iter().any(|notice| notice.retired.or(notice.activated).is_some());
+        if moved {
+            self.published.store(Arc::new(catalog.snapshot()));
+        }
+        let told: Vec<_> =
+            notices.iter().filter_map(|it| Some((self.link(it.stream)?, it))).collect();
+        told.iter().for_each(|(link, notice)| link.apply(notice));
+        finish();
+        drop(catalog);
+        if moved {
+            self.changed.send_replace(());
+        }
+        for (link, notice) in told {
+            notice.status.as_ref().inspect(|status| log(&link, status));
+        }
+    }
+}
+
+fn log(link: &Link, status: &BundleStatus) {
+    let (peer, bundle) = (&link.peer, quote(&status.bundle));
+    let reason = status.reason.as_ref().map(ToString::to_string).unwrap_or_default();
+    match status.state() {
+        BundleState::Active => info!("bundle {bundle} of {peer} is active"),
+        BundleState::Standby => info!("bundle {bundle} of {peer} is on standby. {reason}"),
+        _ => warn!("bundle {bundle} of {peer} is rejected. {reason}"),
+    }
+}

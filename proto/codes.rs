@@ -1,0 +1,67 @@
+//! The codes of the gateway and the SDK. `docs/codes.md` gives each one's remedy.
+
+macro_rules! codes {
+    ($($(#[$meaning:meta])* $code:ident,)*) => {
+        $($(#[$meaning])* pub const $code: &str = stringify!($code);)*
+
+        /// Every code of this module.
+        pub const ALL: &[&str] = &[$($code),*];
+    };
+}
+
+codes! {
+    /// This caller has no such tool. The call did not run.
+    UNKNOWN_TOOL,
+    /// The arguments do not fit the tool's schema. The call did not run.
+    INVALID_ARGS,
+    /// The tool's digest is not the expected one. The call did not run.
+    TOOL_CHANGED,
+    /// No provider serves `web_search` or `web_fetch`. The call did not run.
+    WEB_UNAVAILABLE,
+    /// No language server can take the call. It did not run.
+    LSP_UNAVAILABLE,
+    /// The tool is listed, but no provider can take this call. It did not run.
+    PROVIDER_UNAVAILABLE,
+    /// The calling model does not declare an input that the tool needs. The call did not run.
+    MODEL_INPUT_UNSUPPORTED,
+    /// The call's time ran out.
+    TOOL_TIMEOUT,
+    /// The call may have run, and its answer is lost.
+    OUTCOME_UNKNOWN,
+    /// There was no room for the call. It did not run.
+    OVERLOADED,
+    /// The call ran, and its result was over the limit.
+    RESULT_TOO_LARGE,
+    /// The call ran, and its result holds JSON that MCP cannot carry.
+    INVALID_RESULT,
+    /// The provider's handler panicked.
+    PROVIDER_PANIC,
+    /// The caller withdrew the call.
+    CANCELLED,
+    /// A bundle holds a malformed name, schema or offer.
+    INVALID_TOOL,
+    /// A bundle holds a name that no tool may have.
+    RESERVED_NAME,
+    /// A bundle holds a tool of a family that is off.
+    FAMILY_DISABLED,
+    /// A bundle holds part of a family.
+    FAMILY_INCOMPLETE,
+    /// A bundle's definition differs from the one that holds the name.
+    SCHEMA_CONFLICT,
+    /// A provider may not offer a name to the callers that it asked for.
+    NOT_PERMITTED,
+    /// A bundle is over a limit.
+    LIMIT_EXCEEDED,
+}
+
+/// The codes of a call that promise that it did not run.
+pub const DID_NOT_RUN: &[&str] = &[
+    UNKNOWN_TOOL,
+    INVALID_ARGS,
+    TOOL_CHANGED,
+    WEB_UNAVAILABLE,
+    LSP_UNAVAILABLE,
+    PROVIDER_UNAVAILABLE,
+    MODEL_INPUT_UNSUPPORTED,
+    OVERLOADED,
+];

@@ -1,0 +1,103 @@
+//! Short ways to build and read messages.
+
+use std::fmt;
+
+use super::{
+    codes,
+    text::abridge,
+    v1::{
+        AttachRequest, AttachResponse, Content, Progress, ToolError, ToolResult, attach_request,
+        attach_response, content::Kind,
+    },
+};
+
+impl ToolError {
+    /// A failure with a stable `UPPER_SNAKE_CASE` code and a message for the model.
+    pub fn new(code: impl Into<String>, message: impl Into<String>) -> Self {
+        Self { code: code.into(), message: message.into(), retryable: false }
+    }
+
+    /// Says whether sending the same call again is safe and may succeed.
+    #[must_use]
+    pub fn with_retryable(self, retryable: bool) -> Self {
+        Self { retryable, ..self }
+    }
+
+    pub(crate) fn invalid_args(message: impl Into<String>) -> Self {
+        Self::new(codes::INVALID_ARGS, message)
+    }
+
+    pub(crate) fn result_too_large(size: usize, limit: usize) -> Self {
+        Self::new(
+            codes::RESULT_TOO_LARGE,
+            format!(
+                "The call ran, but its result of {size} bytes is over the limit of {limit}. \
+                 Ask for less at a time."
+            ),
+        )
+    }
+}
+
+impl fmt::Display for ToolError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}: {}", self.code, self.message)
+    }
+}
+
+impl std::error::Error for ToolError {}
+
+impl Content {
+    /// A block of text.
+    pub fn text(text: impl Into<String>) -> Self {
+        Self { kind: Some(Kind::Text(text.into())) }
+    }
+}
+
+impl ToolResult {
+    /// A result of one text block.
+    pub fn from_text(text: impl Into<String>) -> Self {
+        Self { content: vec![Content::text(text)], ..Self::default() }
+    }
+
+    /// The text blocks, joined by line breaks.
+    pub fn text(&self) -> String {
+        let texts = self.content.iter().filter_map(|block| match &block.kind {
+            Some(Kind::Text(text)) => Some(text.as_str()),
+            _ => None,
+        });
+        texts.collect::<Vec<_>>().join("\n")
+    }
+
+    /// The error's code, if the call failed or was refused.
+    pub fn code(&self) -> Option<&str> {
+        self.error.as_ref().map(|error| error.code.as_str())
+    }
+}
+
+impl From<ToolError> for ToolResult {
+    fn from(error: ToolError) -> Self {
+        Self { error: Some(error), ..Self::default() }
+    }
+}
+
+impl Progress {
+    /// Reports wait in queues that are bounded in count, so each is bounded in size.
+    pub(crate) fn shorten(&mut self) {
+        const LONGEST: usize = 4096;
+        if self.message.len() > LONGEST {
+            self.message = abridge(&self.message, LONGEST - '…'.len_utf8()).into_owned();
+        }
+    }
+}
+
+impl From<attach_request::Message> for AttachRequest {
+    fn from(message: attach_request::Message) -> Self {
+        Self { message: Some(message) }
+    }
+}
+
+impl From<attach_response::Message> for AttachResponse {
+    fn from(message: attach_response::Message) -> Self {
+        Self { message: Some(message) }
+    }
+}

@@ -1,0 +1,35 @@
+//! The wire contract: the generated bindings, and the checked types that both sides share.
+
+pub(crate) mod activity;
+pub mod codes;
+pub mod headers;
+mod messages;
+mod names;
+pub mod pinned;
+pub(crate) mod text;
+
+pub use names::{InvalidName, Scope, ToolName, Workspace};
+
+/// The messages and services of `toolgate.v1`.
+///
+/// Messages gain fields over time, so build them with `..Default::default()`.
+#[allow(missing_docs, clippy::large_enum_variant)]
+pub mod v1 {
+    include!(concat!(env!("OUT_DIR"), "/toolgate.v1.rs"));
+
+    /// The encoded `FileDescriptorSet` of this package and its imports.
+    pub const DESCRIPTORS: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/descriptors.bin"));
+}
+
+/// Where a gateway listens unless told otherwise.
+pub const DEFAULT_ADDRESS: &str = "127.0.0.1:7400";
+
+/// A wire duration as a usable one. Unset, zero and negative all mean "none".
+pub(crate) fn duration_from_wire(
+    wire: Option<prost_types::Duration>,
+) -> Option<std::time::Duration> {
+    // Beyond this, adding it to an `Instant` could overflow.
+    const LONGEST: std::time::Duration = std::time::Duration::from_secs(365 * 24 * 3600);
+    let duration = std::time::Duration::try_from(wire?).ok()?;
+    (!duration.is_zero()).then(|| duration.min(LONGEST))
+}

@@ -1,0 +1,24 @@
+//! Keeps other people's text short when we quote it.
+
+use std::borrow::Cow;
+
+/// At most `max_bytes` of `text`, and an ellipsis if there was more.
+pub(crate) fn abridge(text: &str, max_bytes: usize) -> Cow<'_, str> {
+    if text.len() <= max_bytes {
+        return Cow::Borrowed(text);
+    }
+    Cow::Owned(format!("{}…", &text[..text.floor_char_boundary(max_bytes)]))
+}
+
+/// A name or value in quotes, with control characters escaped, fit for a message or a log.
+pub(crate) fn quote(text: &str) -> String {
+    format!("{:?}", abridge(text, 100))
+}
+
+/// An error and its causes on one line.
+pub(crate) fn with_causes(error: &(dyn std::error::Error + 'static)) -> String {
+    let mut parts: Vec<String> =
+        std::iter::successors(Some(error), |error| error.source()).map(|e| e.to_string()).collect();
+    parts.dedup();
+    parts.join(": ")
+}

@@ -1,0 +1,137 @@
+//! What a handler knows of its call, and can say about it.
+
+use std::{
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
+    time::Instant,
+};
+
+use parking_lot::Mutex;
+use tokio::sync::{Notify, mpsc};
+use tokio_util::sync::CancellationToken;
+
+use crate::proto::{
+    duration_from_wire,
+    v1::{
+        AttachRequest, CallProgress, Caller, Invoke, Progress, ToolError, attach_request::Message,
+    },
+};
+
+/// The call that a handler is serving. Clones are cheap.
+#[derive(Debug, Clone)]
+pub struct Context(Arc<Shared>);
+
+#[derive(Debug)]
+struct Shared {
+    call_id: u64,
+    caller: Caller,
+    instance_id: Arc<str>,
+    deadline: Option<Instant>,
+    traceparent: String,
+    cancel: CancellationToken,
+    declined: AtomicBool,
+    outbox: mpsc::Sender<AttachRequest>,
+    /// The newest progress that found the outbox full.
+    held: Mutex<Option<Progress>>,
+    held_changed: Notify,
+}
+
+impl Context {
+    pub(super) fn new(
+        invoke: Invoke,
+        instance_id: Arc<str>,
+        cancel: CancellationToken,
+        outbox: mpsc::Sender<AttachRequest>,
+    ) -> Self {
+        Self(Arc::new(Shared {
+            call_id: invoke.call_id,
+            caller: invoke.caller.unwrap_or_default(),
+            instance_id,
+            deadline: duration_from_wire(invoke.timeout).map(|left| Instant::now() + left),
+            traceparent: invoke.traceparent,
+            cancel,
+            declined: AtomicBool::new(false),
+            outbox,
+            held: Mutex::new(None),
+            held_changed: Notify::new(),
+        }))
+    }
+
+    /// Who is calling, as the gateway established it.
+    pub fn caller(&self) -> &Caller {
+        &self.0.caller
+    }
+
+    /// This process's id among its replicas.
+    pub fn instance_id(&self) -> &str {
+        &self.0.instance_id
+    }
+
+    /// When the gateway will cancel the call.
+    pub fn deadline(&self) -> Option<Instant> {
+        self.0.deadline
+    }
+
+    /// The caller's W3C `traceparent`, or nothing.
+    pub fn traceparent(&self) -> &str {
+        &self.0.traceparent
+    }
+
+    /// Whether nobody waits for the call any more. Check it in work that dropping the handler's
+    /// future does not stop, such as a blocking thread.
+    pub fn is_cancelled(&self) -> bool {
+        self.0.cancel.is_cancelled()
+    }
+
+    /// Ends when [`is_cancelled`](Self::is_cancelled) turns true.
+    pub async fn cancelled(&self) {
+        self.0.cancel.cancelled().await;
+    }
+
+    /// Tells the caller how far the call has come. Never waits: under load only the newest report
+    /// is delivered.
+    pub fn progress(&self, done: f64, total: Option<f64>, message: impl Into<String>) {
+        let progress = Progress { done, total, message: message.into() };
+        let mut held = self.0.held.lock();
+        if let Ok(room) = self.0.outbox.try_reserve() {
+            *held = None;
+            room.send(self.report(progress));
+        } else {
+            *held = Some(progress);
+            self.0.held_changed.notify_one();
+        }
+    }
+
+    /// Says that the handler did nothing, so the gateway may try a replica. Return the error: the
+    /// caller gets it if there is none.
+    pub fn decline(&self, error: ToolError) -> ToolError {
+        self.0.declined.store(true, Ordering::Relaxed);
+        error
+    }
+
+    pub(super) fn declined(&self) -> bool {
+        self.0.declined.load(Ordering::Relaxed)
+    }
+
+    pub(super) async fn progress_is_held(&self) {
+        self.0.held_changed.notified().await;
+    }
+
+    pub(super) async fn send_held_progress(&self) {
+        if self.0.held.lock().is_none() {
+            return;
+        }
+        let Ok(room) = self.0.outbox.reserve().await else { return };
+        let mut held = self.0.held.lock();
+        if let Some(progress) = held.take() {
+            room.send(self.report(progress));
+        }
+    }
+
+    fn report(&self, mut progress: Progress) -> AttachRequest {
+        progress.shorten();
+        Message::Progress(CallProgress { call_id: self.0.call_id, progress: Some(progress) }).into()
+    }
+}

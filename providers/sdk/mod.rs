@@ -1,0 +1,22 @@
+//! Turns async functions into tools, and keeps them offered to a gateway.
+//!
+//! ```no_run
+#![doc = include_str!("../../examples/echo.rs")]
+//! ```
+
+mod context;
+mod invocation;
+mod options;
+mod output;
+mod provider;
+mod schema;
+mod session;
+mod tool;
+
+pub use context::Context;
+pub use options::Options;
+pub use output::{Output, Structured};
+pub use provider::{Error, Provider};
+pub use tool::{Tool, ToolFn};
+
+pub use crate::proto::v1::{Routing, ToolError, ToolResult};

@@ -1,0 +1,207 @@
+//! A provider: its bundles, and the loop that keeps it attached.
+
+use std::{collections::HashMap, io, sync::Arc, time::Duration};
+
+use backon::{BackoffBuilder, ExponentialBuilder};
+use http::HeaderMap;
+use tokio::{sync::watch, time::sleep};
+use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
+
+use super::{
+    Options, Tool,
+    session::{self, Milestones, Profile},
+};
+use crate::{
+    client::{GatewayUrl, connection::add_bearer},
+    process::StopSignals,
+    proto::{
+        InvalidName, Scope, ToolName,
+        v1::{Hello, Register},
+    },
+    telemetry,
+};
+
+/// With its jitter, a wait is between one and two times this series.
+const RECONNECT: ExponentialBuilder = ExponentialBuilder::new()
+    .with_min_delay(Duration::from_millis(50))
+    .with_max_delay(Duration::from_secs(1))
+    .without_max_times()
+    .with_jitter();
+
+/// Why a provider could not start.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// A tool's name is illegal.
+    #[error(transparent)]
+    InvalidName(#[from] InvalidName),
+    /// Two tools have one name.
+    #[error("the tool {0} is added twice")]
+    DuplicateTool(String),
+    /// The options name no gateway.
+    #[error("no gateway URL was given")]
+    NoUrl,
+    /// The token cannot go in a header.
+    #[error("the token holds a control character")]
+    InvalidToken,
+    /// The process's signals could not be taken over.
+    #[error("cannot listen for SIGTERM: {0}")]
+    Signals(#[from] io::Error),
+}
+
+/// A set of tools, offered for as long as it runs.
+#[derive(Debug)]
+#[must_use]
+pub struct Provider {
+    name: String,
+    version: String,
+    usual_scope: Option<Scope>,
+    drain_limit: Duration,
+    bundles: Vec<(String, Vec<Tool>)>,
+}
+
+impl Provider {
+    /// A provider with no tools yet. Its replicas share the name.
+    pub fn new(name: &str) -> Self {
+        Self {
+            name: name.into(),
+            version: String::new(),
+            usual_scope: None,
+            drain_limit: Duration::from_secs(30),
+            bundles: Vec::new(),
+        }
+    }
+
+    /// The version that `toolgate providers` shows.
+    pub fn version(mut self, version: &str) -> Self {
+        self.version = version.into();
+        self
+    }
+
+    /// Serves every workspace, unless the options name one.
+    pub fn for_everyone(mut self) -> Self {
+        self.usual_scope = Some(Scope::Everyone);
+        self
+    }
+
+    /// How long running calls get to finish when the provider stops. The default is 30 s.
+    pub fn drain_limit(mut self, limit: Duration) -> Self {
+        self.drain_limit = limit;
+        self
+    }
+
+    /// Adds a tool to the bundle that has the provider's own name.
+    pub fn tool(self, tool: Tool) -> Self {
+        let name = self.name.clone();
+        self.bundle(&name, [tool])
+    }
+
+    /// Adds tools to a bundle. A bundle's tools are accepted, listed and withdrawn together.
+    pub fn bundle(mut self, name: &str, tools: impl IntoIterator<Item = Tool>) -> Self {
+        match self.bundles.iter_mut().find(|(bundle, _)| bundle == name) {
+            Some((_, earlier)) => earlier.extend(tools),
+            None => self.bundles.push((name.into(), tools.into_iter().collect())),
+        }
+        self
+    }
+
+    /// Serves until SIGTERM or SIGINT, then drains. A second signal ends the drain.
+    ///
+    /// Logs go to standard error, unless the program has a `tracing` subscriber of its own.
+    pub async fn run(self, options: Options) -> Result<(), Error> {
+        telemetry::init_logs();
+        let mut signals = StopSignals::install()?;
+        let stop = CancellationToken::new();
+        tokio::select! {
+            outcome = self.run_until(options, stop.cancelled()) => outcome,
+            () = async {
+                signals.next().await;
+                stop.cancel();
+                signals.next().await;
+            } => Ok(()),
+        }
+    }
+
+    /// Serves until `stop` ends, then drains. Leaves signals and logs to the program.
+    pub async fn run_until(self, options: Options, stop: impl Future) -> Result<(), Error> {
+        if options.gateway.is_empty() {
+            return Err(Error::NoUrl);
+        }
+        let profile = Arc::new(self.profile(&options)?);
+        let mut sessions = Vec::new();
+        tokio::select! {
+            _ = stop => {}
+            () = stay_attached(&profile, &options.gateway, &mut sessions) => {}
+        }
+        sessions.iter().for_each(|session| session.retire.cancel());
+        for session in sessions {
+            let _ = session.task.await;
+        }
+        Ok(())
+    }
+
+    fn profile(self, options: &Options) -> Result<Profile, Error> {
+        let mut handlers = HashMap::new();
+        for tool in self.bundles.iter().flat_map(|(_, tools)| tools) {
+            let name: ToolName = tool.definition.name.parse()?;
+            if handlers.insert(name, tool.handler.clone()).is_some() {
+                return Err(Error::DuplicateTool(tool.definition.name.clone()));
+            }
+        }
+        let mut headers = HeaderMap::new();
+        if let Some(token) = &options.token {
+            add_bearer(&mut headers, token).map_err(|_| Error::InvalidToken)?;
+        }
+        let scope = options.workspace.clone().or(self.usual_scope);
+        let hello = Hello {
+            provider: self.name,
+            instance_id: uuid::Uuid::new_v4().simple().to_string(),
+            workspace: scope.map(|scope| scope.to_string()).unwrap_or_default(),
+            max_concurrent_calls: options.max_concurrent_calls.unwrap_or_default(),
+            version: self.version,
+        };
+        let bundles = self.bundles.into_iter().map(|(bundle, tools)| Register {
+            bundle,
+            offers: tools.iter().map(Tool::offer).collect(),
+        });
+        Ok(Profile {
+            instance_id: hello.instance_id.as_str().into(),
+            hello,
+            headers,
+            bundles: bundles.collect(),
+            handlers,
+            drain_limit: self.drain_limit,
+            complaints: Default::default(),
+        })
+    }
+}
+
+struct RunningSession {
+    retire: CancellationToken,
+    task: AbortOnDropHandle<()>,
+}
+
+/// Opens a session whenever there is none, or the gateway asks us to move. Never ends.
+async fn stay_attached(
+    profile: &Arc<Profile>,
+    urls: &[GatewayUrl],
+    sessions: &mut Vec<RunningSession>,
+) {
+    let mut waits = RECONNECT.build();
+    for url in urls.iter().cycle() {
+        sessions.retain(|session| !session.task.is_finished());
+        let earlier = sessions.len();
+        let retire = CancellationToken::new();
+        let (report, mut reached) = watch::channel(Milestones::default());
+        let task = tokio::spawn(session::run(profile.clone(), url.clone(), retire.clone(), report));
+        sessions.push(RunningSession { retire, task: AbortOnDropHandle::new(task) });
+
+        if reached.wait_for(|reached| reached.registered).await.is_ok() {
+            // Only now, so that a move between nodes leaves no gap.
+            sessions[..earlier].iter().for_each(|session| session.retire.cancel());
+            waits = RECONNECT.build();
+        }
+        let _ = reached.wait_for(|reached| reached.asked_to_move).await;
+        sleep(waits.next().unwrap_or_default()).await;
+    }
+}
