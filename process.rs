@@ -3,6 +3,7 @@
 use std::io;
 
 use tokio::signal::unix::{Signal, SignalKind, signal};
+use tokio_util::sync::CancellationToken;
 
 /// SIGTERM and SIGINT, the two ways of asking a process to stop.
 #[derive(Debug)]
@@ -20,8 +21,25 @@ impl StopSignals {
         })
     }
 
-    /// Waits for the next one.
-    pub async fn next(&mut self) {
+    /// Runs `work`. The first signal cancels `stop`, on which `work` should wind down. The second
+    /// drops it, and gives None.
+    pub async fn govern<T>(
+        mut self,
+        stop: &CancellationToken,
+        work: impl Future<Output = T>,
+    ) -> Option<T> {
+        let impatience = async {
+            self.next().await;
+            stop.cancel();
+            self.next().await;
+        };
+        tokio::select! {
+            outcome = work => Some(outcome),
+            () = impatience => None,
+        }
+    }
+
+    async fn next(&mut self) {
         tokio::select! {
             _ = self.terminate.recv() => {}
             _ = self.interrupt.recv() => {}

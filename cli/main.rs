@@ -1,1 +1,78 @@
-fn main() {}
+//! The `toolgate` command.
+
+mod call;
+mod check;
+mod dev;
+mod exit;
+mod output;
+mod provide;
+mod providers;
+mod remote;
+mod serve;
+mod tools;
+
+use std::process::ExitCode;
+
+use clap::{CommandFactory, Parser};
+
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+/// One address at which AI agents find and call tools.
+#[derive(Parser)]
+#[command(name = "toolgate", version, max_term_width = 100)]
+#[command(
+    after_help = "New here? Run `toolgate dev .`, then `toolgate tools` in another terminal."
+)]
+enum Command {
+    /// Run a gateway and the built-in providers on a folder
+    Dev(dev::Dev),
+    /// Run a gateway
+    Serve(serve::Serve),
+    /// Run a built-in provider
+    #[command(subcommand)]
+    Provide(provide::Kind),
+    /// List the tools that a caller sees, or show one
+    Tools(tools::Tools),
+    /// Call a tool
+    Call(call::Call),
+    /// List the attached providers and their bundles
+    Providers(providers::Providers),
+    /// Validate the settings without starting anything
+    Check(check::Check),
+    /// Print a shell's completion script
+    Completions {
+        /// The shell to complete in
+        shell: clap_complete::Shell,
+    },
+}
+
+fn main() -> ExitCode {
+    let command = Command::parse();
+    toolgate::telemetry::init_logs();
+    let outcome = tokio::runtime::Runtime::new().map_err(Into::into).and_then(|runtime| {
+        let outcome = runtime.block_on(run(command));
+        // A thread that is stuck in a slow check or a name lookup must not hold up the exit.
+        runtime.shutdown_background();
+        outcome
+    });
+    outcome.unwrap_or_else(|error| exit::report(&error))
+}
+
+async fn run(command: Command) -> anyhow::Result<ExitCode> {
+    match command {
+        Command::Call(call) => return call.run().await,
+        Command::Dev(dev) => dev.run().await?,
+        Command::Serve(serve) => serve.run().await?,
+        Command::Provide(kind) => kind.run().await?,
+        Command::Tools(tools) => tools.run().await?,
+        Command::Providers(providers) => providers.run().await?,
+        Command::Check(check) => check.run()?,
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Command::command(), "toolgate", &mut script);
+            output::print(&String::from_utf8(script)?)?;
+        }
+    }
+    Ok(ExitCode::SUCCESS)
+}

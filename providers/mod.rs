@@ -2,6 +2,8 @@
 //!
 //! They know the gateway by the wire alone.
 
+#[cfg(any(feature = "files", feature = "lsp", feature = "web"))]
+mod blocking;
 #[cfg(feature = "files")]
 pub mod files;
 #[cfg(feature = "lsp")]
@@ -11,3 +13,8 @@ mod root;
 pub mod sdk;
 #[cfg(feature = "web")]
 pub mod web;
+
+/// Why a built-in provider cannot start with the settings that it was given.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct SetupError(String);

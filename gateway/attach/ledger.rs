@@ -42,6 +42,7 @@ impl Entry {
     }
 }
 
+#[expect(clippy::large_enum_variant, reason = "returned and taken apart at once")]
 pub(super) enum Next {
     Control(Message),
     Invoke {

@@ -1,6 +1,6 @@
 //! `tools/call`: a thin translation onto the call service.
 
-use std::future::ready;
+use std::{future::ready, time::Duration};
 
 use futures_util::{
     FutureExt, StreamExt,
@@ -9,6 +9,7 @@ use futures_util::{
 };
 use serde::Serialize;
 use serde_json::value::RawValue;
+use tokio::time::timeout;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::{
@@ -25,6 +26,8 @@ use crate::{
     },
     proto::v1::{Progress, ToolResult},
 };
+
+const STREAM_AFTER: Duration = Duration::from_millis(250);
 
 /// A call that is read and checked as far as the protocol goes. It borrows nothing, so the body
 /// that it came in can be freed while it runs.
@@ -107,7 +110,14 @@ impl Door {
                 .await
                 .map_or_else(|| Reply::Events(stream::empty().boxed()), Reply::Json);
         };
-        let messages = call::events(progress, answer).filter_map(move |event| {
+        // Clients cap the size of an event more tightly than that of a body, so a call that ends
+        // at once with nothing to report is not streamed.
+        let mut events = Box::pin(call::events(progress, answer));
+        let first = timeout(STREAM_AFTER, events.next()).await.ok().flatten();
+        if let Some(Event::Done(Some(answer))) = first {
+            return Reply::Json(answer);
+        }
+        let messages = stream::iter(first).chain(events).filter_map(move |event| {
             ready(match event {
                 Event::Progress(progress) => reporter.notification(&progress),
                 Event::Done(answer) => answer,

@@ -1,1 +1,83 @@
-//! x
+//! `read_file`, `write_file`, `edit_file`, `glob` and `grep`, confined to one folder.
+
+mod edit;
+mod error;
+mod folder;
+mod glob;
+mod grep;
+mod read;
+mod text;
+mod write;
+
+use std::{path::PathBuf, sync::Arc};
+
+use schemars::JsonSchema;
+use serde::{Serialize, de::DeserializeOwned};
+
+use self::{error::FsError, folder::Folder};
+use super::{
+    SetupError,
+    blocking::Workers,
+    sdk::{Context, Provider, Routing, Structured, Tool},
+};
+
+const WORKERS: usize = 8;
+
+/// The settings of the files provider.
+#[derive(Debug, Clone, clap::Args)]
+#[non_exhaustive]
+pub struct Config {
+    /// The folder that the tools are confined to
+    #[arg(long, env = "TOOLGATE_ROOT", value_name = "DIR")]
+    pub root: PathBuf,
+}
+
+impl Config {
+    /// Settings for one folder.
+    pub fn new(root: impl Into<PathBuf>) -> Self {
+        Self { root: root.into() }
+    }
+}
+
+/// The files provider, ready to run.
+pub fn provider(config: &Config) -> Result<Provider, SetupError> {
+    let kit = Kit { folder: Arc::new(Folder::open(&config.root)?), workers: Workers::new(WORKERS) };
+    // A write is not marked idempotent: sent again, it would land in another provider's folder.
+    let tools = [
+        kit.tool("read_file", read::DESCRIPTION, read::run).title("Read a file").read_only(),
+        kit.tool("write_file", write::DESCRIPTION, write::run)
+            .title("Write a file")
+            .destructive(true),
+        kit.tool("edit_file", edit::DESCRIPTION, edit::run).title("Edit a file").destructive(true),
+        kit.tool("glob", glob::DESCRIPTION, glob::run).title("Find files").read_only(),
+        kit.tool("grep", grep::DESCRIPTION, grep::run).title("Search in files").read_only(),
+    ];
+    Ok(Provider::new("files").version(env!("CARGO_PKG_VERSION")).bundle("files", tools))
+}
+
+type Outcome<T> = Result<Structured<T>, FsError>;
+
+struct Kit {
+    folder: Arc<Folder>,
+    workers: Workers,
+}
+
+impl Kit {
+    fn tool<A, T>(
+        &self,
+        name: &str,
+        description: &str,
+        run: fn(&Folder, A, &Context) -> Outcome<T>,
+    ) -> Tool
+    where
+        A: DeserializeOwned + JsonSchema + Send + 'static,
+        T: Serialize + JsonSchema + Send + 'static,
+    {
+        let (folder, workers) = (self.folder.clone(), self.workers.clone());
+        let handler = move |arguments: A, context: Context| {
+            let (folder, workers) = (folder.clone(), workers.clone());
+            async move { Ok(workers.run(move || run(&folder, arguments, &context)).await?) }
+        };
+        Tool::new(name, description, handler).open_world(false).routing(Routing::Single)
+    }
+}

@@ -110,16 +110,8 @@ impl Provider {
     /// Logs go to standard error, unless the program has a `tracing` subscriber of its own.
     pub async fn run(self, options: Options) -> Result<(), Error> {
         telemetry::init_logs();
-        let mut signals = StopSignals::install()?;
-        let stop = CancellationToken::new();
-        tokio::select! {
-            outcome = self.run_until(options, stop.cancelled()) => outcome,
-            () = async {
-                signals.next().await;
-                stop.cancel();
-                signals.next().await;
-            } => Ok(()),
-        }
+        let (signals, stop) = (StopSignals::install()?, CancellationToken::new());
+        signals.govern(&stop, self.run_until(options, stop.cancelled())).await.unwrap_or(Ok(()))
     }
 
     /// Serves until `stop` ends, then drains. Leaves signals and logs to the program.

@@ -1,1 +1,78 @@
-//! x
+//! Backends for `web_fetch` and `web_search`.
+
+mod charset;
+mod download;
+mod fetch;
+mod guard;
+mod page;
+mod search;
+
+use std::{sync::Arc, time::Duration};
+
+use clap::builder::BoolishValueParser;
+pub use guard::AllowedHost;
+use url::Url;
+
+use self::{fetch::Fetcher, search::Searcher};
+use super::{
+    SetupError,
+    sdk::{Provider, Tool},
+};
+use crate::proto::pinned;
+
+/// Longer than the tools' own limits, whose errors say more than the gateway's timeout can.
+const CALL_TIMEOUT: Duration = Duration::from_secs(40);
+
+/// The settings of the web provider. Search backends are tried in the order of these fields.
+#[derive(Debug, Clone, Default, clap::Args)]
+#[non_exhaustive]
+pub struct Config {
+    /// Search with this SearXNG instance, which must have the json format enabled
+    #[arg(long, env = "TOOLGATE_SEARXNG", value_name = "URL", value_parser = http_url)]
+    pub searxng: Option<Url>,
+    /// Search with Brave, using the key in BRAVE_API_KEY
+    #[arg(long, env = "TOOLGATE_BRAVE", value_parser = BoolishValueParser::new())]
+    pub brave: bool,
+    /// Search with Tavily, using the key in TAVILY_API_KEY
+    #[arg(long, env = "TOOLGATE_TAVILY", value_parser = BoolishValueParser::new())]
+    pub tavily: bool,
+    /// Reach Brave's API at this base URL instead of its own
+    #[arg(long, env = "TOOLGATE_BRAVE_URL", value_name = "URL", value_parser = http_url)]
+    pub brave_url: Option<Url>,
+    /// Reach Tavily's API at this base URL instead of its own
+    #[arg(long, env = "TOOLGATE_TAVILY_URL", value_name = "URL", value_parser = http_url)]
+    pub tavily_url: Option<Url>,
+    /// Let web_fetch reach this private host, as URLs spell it: HOST or HOST:PORT. Repeatable
+    #[arg(long, env = "TOOLGATE_ALLOW_HOST", value_name = "HOST", value_delimiter = ',')]
+    pub allow_host: Vec<AllowedHost>,
+}
+
+/// The web provider, ready to run. It serves every workspace unless its options name one.
+pub fn provider(config: &Config) -> Result<Provider, SetupError> {
+    let unusable = |error| {
+        let cause = crate::proto::text::with_causes(&error);
+        SetupError(format!("cannot set up HTTPS ({cause}); is ca-certificates installed?"))
+    };
+    let fetcher = Arc::new(Fetcher::new(config).map_err(unusable)?);
+    let searcher = Arc::new(Searcher::new(config).map_err(unusable)?);
+    let fetch =
+        Tool::backend(&pinned::WEB_FETCH, move |call, context| fetcher.clone().run(call, context));
+    let search = Tool::backend(&pinned::WEB_SEARCH, move |call, context| {
+        searcher.clone().run(call, context)
+    });
+    let tools = [fetch, search].map(|tool| tool.timeout(CALL_TIMEOUT));
+    Ok(Provider::new("web").version(env!("CARGO_PKG_VERSION")).for_everyone().bundle("web", tools))
+}
+
+fn http_url(text: &str) -> Result<Url, &'static str> {
+    let url = Url::parse(text.trim()).ok().filter(|url| ["http", "https"].contains(&url.scheme()));
+    url.ok_or("write a whole URL, beginning with http:// or https://")
+}
+
+/// Redirects are never followed unseen: each hop needs the guard, and a key must not travel.
+fn client() -> reqwest::ClientBuilder {
+    reqwest::Client::builder()
+        .user_agent(concat!("toolgate/", env!("CARGO_PKG_VERSION")))
+        .redirect(reqwest::redirect::Policy::none())
+        .pool_max_idle_per_host(4)
+}

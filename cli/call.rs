@@ -1,0 +1,128 @@
+//! `toolgate call`.
+
+use std::{
+    io::{self, IsTerminal},
+    process::ExitCode,
+    time::Duration,
+};
+
+use base64::{Engine, prelude::BASE64_STANDARD};
+use serde::de::IgnoredAny;
+use serde_json::{Value, json};
+use toolgate::{
+    client::{self, Identity},
+    proto::v1::{Progress, ToolResult, content::Kind},
+};
+
+use crate::{
+    exit::{self, Usage},
+    output::{self, Format},
+    remote::Remote,
+};
+
+#[derive(clap::Args)]
+#[command(after_help = "Example: toolgate call grep '{\"pattern\": \"TODO\"}'\n\n\
+    Exits 0 on success, 1 on a tool error, 2 on wrong usage, and 3 if no gateway answers.")]
+pub struct Call {
+    /// The tool's name
+    tool: String,
+    /// The arguments as a JSON object, or - to read them from standard input [default: {}]
+    #[arg(value_name = "JSON")]
+    arguments: Option<String>,
+    /// Give up after this long, such as 500ms or 2min
+    #[arg(long, env = "TOOLGATE_TIMEOUT", value_name = "TIME", value_parser = duration)]
+    timeout: Option<Duration>,
+    #[command(flatten)]
+    format: Format,
+    #[command(flatten)]
+    remote: Remote,
+    #[command(flatten)]
+    identity: Identity,
+}
+
+impl Call {
+    pub async fn run(self) -> anyhow::Result<ExitCode> {
+        let mut call = client::Call::new(&self.tool, self.arguments()?);
+        if let Some(timeout) = self.timeout {
+            call = call.timeout(timeout);
+        }
+        let client = self.remote.connect(&self.identity).await?;
+        let result = client.call_with_progress(call, show_progress).await?;
+        let printed = match self.format.json {
+            true => output::print(&to_json(&result).to_string()),
+            false => show(&result),
+        };
+        if result.error.is_some() {
+            return Ok(exit::FAILED.into());
+        }
+        printed?;
+        Ok(ExitCode::SUCCESS)
+    }
+
+    fn arguments(&self) -> Result<String, Usage> {
+        let text = match self.arguments.as_deref() {
+            Some("-") => io::read_to_string(io::stdin())
+                .map_err(|error| Usage(format!("cannot read standard input: {error}")))?,
+            given => given.unwrap_or_default().to_owned(),
+        };
+        let text = text.trim_start_matches('\u{feff}');
+        if text.trim().is_empty() {
+            return Ok("{}".into());
+        }
+        serde_json::from_str::<IgnoredAny>(text).map_err(|error| {
+            Usage(format!(
+                "INVALID_ARGS: the arguments are not JSON ({error}). Write one object, in single \
+                 quotes for the shell: '{{\"name\": \"value\"}}'"
+            ))
+        })?;
+        Ok(text.into())
+    }
+}
+
+/// A bare number is seconds.
+fn duration(text: &str) -> Result<Duration, humantime::DurationError> {
+    let seconds = text.parse().ok().and_then(|it| Duration::try_from_secs_f64(it).ok());
+    seconds.map_or_else(|| humantime::parse_duration(text), Ok)
+}
+
+fn show_progress(Progress { done, total, message }: Progress) {
+    if io::stderr().is_terminal() {
+        let total = total.map(|total| format!("/{total}")).unwrap_or_default();
+        eprintln!("[{done}{total}] {}", output::harmless(&message));
+    }
+}
+
+fn show(result: &ToolResult) -> io::Result<()> {
+    if let Some(error) = &result.error {
+        eprintln!("{}", output::harmless(&error.to_string()));
+    }
+    for kind in result.content.iter().filter_map(|block| block.kind.as_ref()) {
+        match kind {
+            Kind::Text(text) | Kind::McpJson(text) => output::print(text)?,
+            Kind::Media(media) => output::print(&format!(
+                "[{} of {} bytes; --json gives the data]",
+                media.mime_type,
+                media.data.len()
+            ))?,
+        }
+    }
+    if result.content.is_empty() && !result.structured_json.is_empty() {
+        output::print(&result.structured_json)?;
+    }
+    Ok(())
+}
+
+fn to_json(result: &ToolResult) -> Value {
+    let blocks = result.content.iter().filter_map(|block| block.kind.as_ref()).map(|kind| match kind {
+        Kind::Text(text) => json!({"type": "text", "text": text}),
+        Kind::Media(media) => json!({
+            "type": "media", "mime_type": media.mime_type, "data": BASE64_STANDARD.encode(&media.data),
+        }),
+        Kind::McpJson(block) => json!({"type": "mcp", "block": output::embedded(block)}),
+    });
+    json!({
+        "content": Vec::from_iter(blocks),
+        "structured": output::embedded(&result.structured_json),
+        "error": result.error.as_ref().map(output::error_json),
+    })
+}

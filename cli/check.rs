@@ -1,0 +1,46 @@
+//! `toolgate check`.
+
+use std::path::PathBuf;
+
+use serde_json::json;
+
+use crate::{
+    output::{self, Format},
+    serve::Serve,
+};
+
+#[derive(clap::Args)]
+pub struct Check {
+    /// The settings file; the same as --config
+    file: Option<PathBuf>,
+    #[command(flatten)]
+    serve: Serve,
+    #[command(flatten)]
+    format: Format,
+}
+
+impl Check {
+    pub fn run(mut self) -> anyhow::Result<()> {
+        self.serve.config = self.file.or(self.serve.config);
+        let settings = self.serve.settings()?;
+        let families: Vec<String> = settings.enable.iter().map(ToString::to_string).collect();
+        let models: Vec<String> = settings.models.keys().cloned().collect();
+        let listen = settings.listen.to_string();
+        if self.format.json {
+            let summary = json!({"listen": listen, "enable": families, "models": models});
+            return Ok(output::print(&summary.to_string())?);
+        }
+        let verdict = match &self.serve.config {
+            Some(file) => format!("{} is valid.", file.display()),
+            None => {
+                "No settings file is named (--config). The flags and defaults are valid.".into()
+            }
+        };
+        let listed =
+            |names: Vec<String>| if names.is_empty() { "none".into() } else { names.join(", ") };
+        let (families, models) = (listed(families), listed(models));
+        Ok(output::print(&format!(
+            "{verdict}\n  listen    {listen}\n  families  {families}\n  models    {models}"
+        ))?)
+    }
+}

@@ -1,0 +1,87 @@
+//! Keeps one provider process running.
+
+use std::{env, ffi::OsString, io, path::PathBuf, process::Stdio, time::Duration};
+
+use backon::{BackoffBuilder, ExponentialBuilder};
+use rustix::process::{Pid, Signal, kill_process, kill_process_group};
+use tokio::{
+    process::Command,
+    time::{Instant, sleep},
+};
+use tokio_util::sync::CancellationToken;
+use tracing::warn;
+
+const RESTART: ExponentialBuilder = ExponentialBuilder::new()
+    .with_min_delay(Duration::from_secs(1))
+    .with_max_delay(Duration::from_secs(30))
+    .without_max_times();
+/// One that ran this long did not fail for its settings.
+const HEALTHY_AFTER: Duration = Duration::from_secs(2);
+/// Once the gateway is gone, a provider has only its own children left to end.
+const EXIT_WAIT: Duration = Duration::from_millis(1500);
+
+pub struct Supervisor {
+    pub name: &'static str,
+    pub program: PathBuf,
+    pub arguments: Vec<OsString>,
+}
+
+impl Supervisor {
+    /// Restarts the process until `stop`, and returns once it is gone.
+    pub async fn run(self, stop: &CancellationToken, gateway_gone: &CancellationToken) {
+        let mut waits = RESTART.build();
+        while !stop.is_cancelled() {
+            let started = Instant::now();
+            let ending = self.run_once(stop, gateway_gone).await;
+            if stop.is_cancelled() {
+                return;
+            }
+            if started.elapsed() >= HEALTHY_AFTER {
+                waits = RESTART.build();
+            }
+            let wait = waits.next().unwrap_or_default();
+            let ending = ending.unwrap_or_else(|error| error.to_string());
+            warn!("the {} provider ended ({ending}); starting it again in {wait:?}", self.name);
+            stop.run_until_cancelled(sleep(wait)).await;
+        }
+    }
+
+    /// Returns how it ended.
+    async fn run_once(
+        &self,
+        stop: &CancellationToken,
+        gateway_gone: &CancellationToken,
+    ) -> io::Result<String> {
+        let mut command = Command::new(&self.program);
+        // In a group of its own, so that Ctrl-C reaches it once, through us.
+        command.args(&self.arguments).process_group(0).stdin(Stdio::piped()).stdout(Stdio::null());
+        if env::var_os("TOOLGATE_LOG").is_none() {
+            // The gateway logs their comings and goings already.
+            command.env("TOOLGATE_LOG", "warn");
+        }
+        let mut child = command.spawn()?;
+        // Held open for as long as we live, however we die. `wait` would close it.
+        let _lifeline = child.stdin.take();
+        let group = child.id().and_then(|id| Pid::from_raw(id.cast_signed())).map(Group);
+        let dismissal = async {
+            stop.cancelled().await;
+            group.as_ref().map(|group| kill_process(group.0, Signal::TERM));
+            gateway_gone.cancelled().await;
+            sleep(EXIT_WAIT).await;
+        };
+        tokio::select! {
+            status = child.wait() => return Ok(status?.to_string()),
+            () = dismissal => drop(group),
+        }
+        Ok(child.wait().await?.to_string())
+    }
+}
+
+/// Kills a process group when dropped.
+struct Group(Pid);
+
+impl Drop for Group {
+    fn drop(&mut self) {
+        let _ = kill_process_group(self.0, Signal::KILL);
+    }
+}

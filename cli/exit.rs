@@ -1,0 +1,33 @@
+//! How a failure ends the command: its message and its exit code.
+
+use std::{io, process::ExitCode};
+
+use toolgate::client;
+
+pub const FAILED: u8 = 1;
+const WRONG_USAGE: u8 = 2;
+const NO_GATEWAY: u8 = 3;
+
+/// A mistake on the command line that clap cannot see.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct Usage(pub String);
+
+pub fn report(error: &anyhow::Error) -> ExitCode {
+    // As in `toolgate tools | head -1`: the reader has what it wanted.
+    if error.downcast_ref::<io::Error>().is_some_and(|it| it.kind() == io::ErrorKind::BrokenPipe) {
+        return ExitCode::SUCCESS;
+    }
+    eprintln!("error: {error:#}");
+    ExitCode::from(match error.downcast_ref::<client::Error>() {
+        Some(client::Error::Unreachable(_) | client::Error::Lost(_)) => {
+            eprintln!(
+                "Start one with `toolgate dev` or `toolgate serve`, or name another with --gateway."
+            );
+            NO_GATEWAY
+        }
+        Some(_) => WRONG_USAGE,
+        None if error.is::<Usage>() => WRONG_USAGE,
+        None => FAILED,
+    })
+}

@@ -1,0 +1,73 @@
+//! Writes for people and for programs. Providers' text never acts on the terminal.
+
+use std::io::{self, IsTerminal, Write};
+
+use clap::builder::BoolishValueParser;
+use comfy_table::{Table, presets::NOTHING};
+use serde_json::{Value, json};
+use toolgate::proto::v1::ToolError;
+
+#[derive(clap::Args)]
+pub struct Format {
+    /// Print JSON, for programs
+    #[arg(long, env = "TOOLGATE_JSON", value_parser = BoolishValueParser::new())]
+    pub json: bool,
+}
+
+/// Prints `text` and ends its last line. Into a pipe it goes unchanged.
+pub fn print(text: &str) -> io::Result<()> {
+    let mut out = io::stdout().lock();
+    let text = if out.is_terminal() { &harmless(text) } else { text };
+    write!(out, "{text}{}", if text.ends_with('\n') { "" } else { "\n" })?;
+    out.flush()
+}
+
+/// `text` with its control characters spelled out, but for line ends and tabs.
+pub fn harmless(text: &str) -> String {
+    let mut safe = String::with_capacity(text.len());
+    for character in text.replace("\r\n", "\n").chars() {
+        if character.is_control() && !matches!(character, '\n' | '\t') {
+            safe.extend(character.escape_default());
+        } else {
+            safe.push(character);
+        }
+    }
+    safe
+}
+
+pub fn table<const N: usize>(
+    header: [&str; N],
+    rows: impl IntoIterator<Item = [String; N]>,
+) -> String {
+    let mut table = Table::new();
+    let one_line = |cell: String| harmless(&cell.split_whitespace().collect::<Vec<_>>().join(" "));
+    table
+        .load_style(NOTHING)
+        .set_header(header)
+        .add_rows(rows.into_iter().map(|row| row.map(one_line)));
+    for column in table.column_iter_mut() {
+        column.set_padding((0, 2));
+    }
+    table.trim_fmt()
+}
+
+/// At most `width` characters of `text`.
+pub fn clip(text: &str, width: usize) -> String {
+    match text.chars().nth(width) {
+        None => text.into(),
+        Some(_) => text.chars().take(width - 1).chain(['…']).collect(),
+    }
+}
+
+/// JSON text from the wire as a value: null if it is empty, and a string if it is broken.
+pub fn embedded(text: &str) -> Value {
+    if text.is_empty() {
+        Value::Null
+    } else {
+        serde_json::from_str(text).unwrap_or_else(|_| text.into())
+    }
+}
+
+pub fn error_json(error: &ToolError) -> Value {
+    json!({"code": error.code, "message": error.message, "retryable": error.retryable})
+}

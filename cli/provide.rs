@@ -1,0 +1,57 @@
+//! `toolgate provide`.
+
+use std::{io, thread};
+
+use rustix::process::{Signal, getpid, kill_process};
+use toolgate::providers::{files, lsp, sdk::Options, web};
+
+#[derive(clap::Subcommand)]
+#[expect(clippy::large_enum_variant, reason = "there is one per process")]
+pub enum Kind {
+    /// read_file, write_file, edit_file, glob and grep, on one folder
+    Files(Flags<files::Config>),
+    /// web_fetch and web_search, for every workspace unless one is named
+    Web(Flags<web::Config>),
+    /// lsp, with a language server for each language of one folder
+    Lsp(Flags<lsp::Config>),
+}
+
+#[derive(clap::Args)]
+pub struct Flags<C: clap::Args> {
+    #[command(flatten)]
+    config: C,
+    #[command(flatten)]
+    options: Options,
+    /// Stop when standard input closes, as it does when `toolgate dev` is killed
+    #[arg(long, hide = true)]
+    exit_with_stdin: bool,
+}
+
+impl Kind {
+    pub async fn run(self) -> anyhow::Result<()> {
+        match self {
+            Self::Files(flags) => files::provider(&flags.config)?.run(flags.attach()).await?,
+            Self::Web(flags) => web::provider(&flags.config)?.run(flags.attach()).await?,
+            Self::Lsp(flags) => {
+                let (provider, servers) = lsp::provider(&flags.config)?;
+                let outcome = provider.run(flags.attach()).await;
+                servers.stop().await;
+                outcome?;
+            }
+        }
+        Ok(())
+    }
+}
+
+impl<C: clap::Args> Flags<C> {
+    fn attach(self) -> Options {
+        if self.exit_with_stdin {
+            // Ends with the process.
+            thread::spawn(|| {
+                let _ = io::copy(&mut io::stdin(), &mut io::sink());
+                kill_process(getpid(), Signal::TERM)
+            });
+        }
+        self.options
+    }
+}

@@ -1,0 +1,118 @@
+//! `toolgate providers`.
+
+use std::time::{Duration, SystemTime};
+
+use serde_json::{Value, json};
+use toolgate::{
+    client::Identity,
+    proto::v1::{AttachedProvider, BundleStatus, RegisteredBundle},
+};
+
+use crate::{
+    output::{self, Format},
+    remote::Remote,
+};
+
+#[derive(clap::Args)]
+pub struct Providers {
+    #[command(flatten)]
+    format: Format,
+    #[command(flatten)]
+    remote: Remote,
+    /// The credential to present
+    #[arg(long, env = "TOOLGATE_TOKEN", hide_env_values = true)]
+    token: Option<String>,
+}
+
+impl Providers {
+    pub async fn run(self) -> anyhow::Result<()> {
+        let mut identity = Identity::default();
+        identity.token = self.token;
+        let list = self.remote.connect(&identity).await?.list_providers().await?;
+        let text = if self.format.json {
+            let providers: Vec<Value> = list.providers.iter().map(to_json).collect();
+            json!({"providers": providers, "bytes_in_flight": list.bytes_in_flight}).to_string()
+        } else if list.providers.is_empty() {
+            "No provider is attached. Start one with `toolgate provide`.".into()
+        } else {
+            describe(&list.providers)
+        };
+        Ok(output::print(&text)?)
+    }
+}
+
+/// A row for each bundle, then the reason for each that is not active.
+fn describe(providers: &[AttachedProvider]) -> String {
+    let (mut rows, mut reasons) = (Vec::new(), Vec::new());
+    for provider in providers {
+        let age = attached_at(provider).elapsed().unwrap_or_default().as_secs();
+        let row = |bundle: &str, state: String, tools: &[String]| {
+            [
+                provider.provider.clone(),
+                output::clip(&provider.instance_id, 12),
+                provider.workspace.clone(),
+                humantime::format_duration(Duration::from_secs(age)).to_string(),
+                provider.running_calls.to_string(),
+                provider.queued_calls.to_string(),
+                bundle.into(),
+                state,
+                output::clip(&tools.join(" "), 50),
+            ]
+        };
+        if provider.bundles.is_empty() {
+            rows.push(row("-", if provider.draining { "draining" } else { "-" }.into(), &[]));
+        }
+        for RegisteredBundle { status, tools } in &provider.bundles {
+            let status = status.clone().unwrap_or_default();
+            rows.push(row(&status.bundle, state(&status), tools));
+            let whose = format!("{} ({})", status.bundle, state(&status));
+            reasons.extend(status.reason.map(|reason| format!("\n\n{whose}: {reason}")));
+        }
+    }
+    let header = [
+        "PROVIDER",
+        "INSTANCE",
+        "WORKSPACE",
+        "AGE",
+        "RUNNING",
+        "QUEUED",
+        "BUNDLE",
+        "STATE",
+        "TOOLS",
+    ];
+    output::table(header, rows) + &reasons.concat()
+}
+
+fn state(status: &BundleStatus) -> String {
+    status.state().as_str_name().trim_start_matches("BUNDLE_STATE_").to_lowercase()
+}
+
+fn attached_at(provider: &AttachedProvider) -> SystemTime {
+    provider.attach_time.and_then(|time| time.try_into().ok()).unwrap_or(SystemTime::UNIX_EPOCH)
+}
+
+fn to_json(provider: &AttachedProvider) -> Value {
+    let bundles = provider.bundles.iter().map(|RegisteredBundle { status, tools }| {
+        let status = status.clone().unwrap_or_default();
+        json!({
+            "name": status.bundle,
+            "state": state(&status),
+            "tools": tools,
+            "reason": status.reason.as_ref().map(output::error_json),
+            "reason_tools": status.tools,
+        })
+    });
+    json!({
+        "provider": provider.provider,
+        "instance_id": provider.instance_id,
+        "workspace": provider.workspace,
+        "version": provider.version,
+        "node_id": provider.node_id,
+        "attach_time": humantime::format_rfc3339_seconds(attached_at(provider)).to_string(),
+        "running_calls": provider.running_calls,
+        "queued_calls": provider.queued_calls,
+        "max_concurrent_calls": provider.max_concurrent_calls,
+        "draining": provider.draining,
+        "bundles": Vec::from_iter(bundles),
+    })
+}

@@ -1,0 +1,93 @@
+//! `glob`.
+
+use std::path::Path;
+
+use globset::{GlobBuilder, GlobMatcher};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::{
+    Outcome,
+    error::{About, Problem},
+    folder::Folder,
+};
+use crate::providers::{
+    root::BadPath,
+    sdk::{Context, Structured},
+};
+
+pub(super) const DESCRIPTION: &str = "List the files whose path matches a glob, in order. * stays \
+    within a folder and ** crosses folders, as in src/**/*.{c,h}. Files that .gitignore names \
+    are left out. Up to 1,000 paths are returned.";
+const MOST_PATHS: usize = 1000;
+const LONGEST_PATTERN: usize = 1024;
+
+#[derive(Deserialize, JsonSchema)]
+pub(super) struct Arguments {
+    /// The glob, relative to path.
+    #[schemars(length(min = 1))]
+    pattern: String,
+    /// The folder to look in. Default: the root folder.
+    path: Option<String>,
+}
+
+#[derive(Serialize, JsonSchema)]
+pub(super) struct Paths {
+    /// Relative to the root folder.
+    paths: Vec<String>,
+    /// Whether more files match.
+    truncated: bool,
+}
+
+pub(super) fn run(folder: &Folder, arguments: Arguments, context: &Context) -> Outcome<Paths> {
+    let (asked, pattern) = (arguments.path.as_deref().unwrap_or("."), &arguments.pattern);
+    let start = folder.resolve(asked).about(asked)?;
+    if !folder.is_folder(&start).about(asked)? {
+        return Err(Problem::Io(std::io::ErrorKind::NotADirectory.into())).about(asked);
+    }
+    let matcher = compile(folder, &start, pattern).about(pattern)?;
+    let mut unreadable = 0;
+    let mut paths: Vec<String> = folder
+        .files_below(&start, context)
+        .filter_map(|file| file.inspect_err(|_| unreadable += 1).ok())
+        .filter(|file| matcher.is_match(file.strip_prefix(&start).unwrap_or(file)))
+        .map(|file| file.display().to_string())
+        .take(MOST_PATHS + 1)
+        .collect();
+    let truncated = paths.len() > MOST_PATHS;
+    paths.truncate(MOST_PATHS);
+
+    let mut lines = paths.clone();
+    if truncated {
+        lines.push("[Cut at 1,000 paths. Narrow the pattern or the path to see the rest.]".into());
+    } else if paths.is_empty() {
+        let deeper =
+            if pattern.contains('/') { "" } else { " To look in subfolders, begin with **/." };
+        lines.push(format!("No file matches.{deeper}"));
+    }
+    lines.extend(unreadable_note(unreadable));
+    Ok(Structured { text: lines.join("\n"), value: Paths { paths, truncated } })
+}
+
+pub(super) fn unreadable_note(count: usize) -> Option<String> {
+    (count > 0).then(|| format!("[Files or folders that could not be read: {count}.]"))
+}
+
+/// A matcher for paths relative to `start`.
+pub(super) fn compile(
+    folder: &Folder,
+    start: &Path,
+    pattern: &str,
+) -> Result<GlobMatcher, Problem> {
+    if pattern.len() > LONGEST_PATTERN {
+        return Err(Problem::BadPattern(format!("it is longer than {LONGEST_PATTERN} bytes")));
+    }
+    let within =
+        Path::new(pattern).strip_prefix(folder.root().join(start)).ok().and_then(Path::to_str);
+    let pattern = within.unwrap_or(pattern).trim_start_matches("./");
+    if pattern.starts_with('/') || pattern.split('/').any(|part| part == "..") {
+        return Err(BadPath::Outside.into());
+    }
+    let glob = GlobBuilder::new(pattern).literal_separator(true).empty_alternates(true).build();
+    Ok(glob.map_err(|error| Problem::BadPattern(error.kind().to_string()))?.compile_matcher())
+}

@@ -1,0 +1,202 @@
+//! Keeps a server's picture of the project equal to the disk.
+//!
+//! Telling it which files changed is not enough. clangd ignores that news, and keeps an open
+//! file's headers as they were. So after any change the open files are closed, and the changed
+//! ones are opened, which every server takes in.
+
+use std::{
+    collections::VecDeque,
+    path::{Path, PathBuf},
+    sync::Arc,
+    time::Duration,
+};
+
+use serde_json::{Value, json};
+use tokio::time::{Instant, timeout, timeout_at};
+
+use super::{
+    disk::{Change, Scan},
+    error::LspError,
+    languages::{Language, language_id},
+    server::Server,
+    source::Source,
+    status::{at_rest, uri_of},
+};
+
+const MOST_OPEN: usize = 40;
+/// With more changed sources than this, a new server is quicker.
+const MOST_REOPENED: usize = 32;
+/// A server that has just started or heard of a change gets this long to show that it has begun.
+const FIRST_SIGN_WAIT: Duration = Duration::from_secs(3);
+const PAUSE: Duration = Duration::from_millis(300);
+/// How long a question waits for indexing to end, before it is answered with a warning.
+const INDEXING_WAIT: Duration = Duration::from_secs(10);
+
+pub(super) struct Documents {
+    scan: Arc<Scan>,
+    /// The least recently used comes first.
+    open: VecDeque<Open>,
+    last_version: u64,
+    /// Changed sources that the server has yet to read.
+    unread: Vec<PathBuf>,
+    /// It has not come to rest since it started or heard of a change.
+    unsettled: bool,
+}
+
+struct Open {
+    path: PathBuf,
+    version: u64,
+    source: Arc<Source>,
+}
+
+impl Documents {
+    pub(super) fn new(scan: Arc<Scan>) -> Self {
+        Self { scan, open: VecDeque::new(), last_version: 0, unread: Vec::new(), unsettled: true }
+    }
+
+    pub(super) fn scan(&self) -> &Scan {
+        &self.scan
+    }
+
+    pub(super) fn is_far_behind(&self, now: &Scan, language: &Language) -> bool {
+        let changes = now.changes_since(&self.scan);
+        let sources = changes.iter().filter(|(path, _)| language.covers(path));
+        self.unread.len() + sources.count() > MOST_REOPENED
+    }
+}
+
+impl Server {
+    /// Brings the server up to date with `now`, opens `path`, and lets it finish its work.
+    /// Returns the version that `path` is open at.
+    pub(super) async fn catch_up(
+        &mut self,
+        (root, language): (&Path, &Language),
+        now: Arc<Scan>,
+        (path, source): (&Path, &Arc<Source>),
+    ) -> Result<u64, LspError> {
+        self.announce_changes(root, language, now, (path, source));
+        if self.documents.unsettled {
+            self.barrier().await?;
+        }
+        while let Some(changed) = self.documents.unread.last().cloned() {
+            if let Ok(source) = Source::read(&changed) {
+                self.open(&changed, &Arc::new(source));
+                self.wire
+                    .notify("textDocument/didSave", json!({"textDocument": identify(&changed)}));
+                self.read_through(&changed).await?;
+            }
+            self.documents.unread.pop();
+        }
+        let version = self.open(path, source);
+
+        let (mut status, closed) = (self.status.subscribe(), self.wire.closed().clone());
+        let (deadline, unsettled) = (Instant::now() + INDEXING_WAIT, self.documents.unsettled);
+        let settling = async {
+            if unsettled {
+                let first_sign =
+                    status.wait_for(|it| it.is_busy() || it.has_diagnosed(path, version));
+                drop(timeout(FIRST_SIGN_WAIT, first_sign).await);
+            }
+            at_rest(&mut status, if unsettled { PAUSE } else { Duration::ZERO }).await;
+        };
+        let _ = timeout_at(deadline, closed.run_until_cancelled(settling)).await;
+        self.documents.unsettled = false;
+        Ok(version)
+    }
+
+    fn announce_changes(
+        &mut self,
+        root: &Path,
+        language: &Language,
+        now: Arc<Scan>,
+        (path, source): (&Path, &Source),
+    ) {
+        let earlier = std::mem::replace(&mut self.documents.scan, now.clone());
+        let mut changes = now.changes_since(&earlier);
+        // The scan leaves out ignored files, but one that is open must not go stale.
+        let unscanned = self.documents.open.iter().filter(|open| match open.path == path {
+            true => open.source.text != source.text,
+            false if now.contains(&open.path) => false,
+            false => !Source::read(&open.path).is_ok_and(|it| it.text == open.source.text),
+        });
+        let unscanned: Vec<PathBuf> = unscanned.map(|open| open.path.clone()).collect();
+        for path in &unscanned {
+            if !changes.iter().any(|(changed, _)| changed == path) {
+                changes.push((path, if path.exists() { Change::Changed } else { Change::Deleted }));
+            }
+        }
+        if changes.is_empty() {
+            return;
+        }
+
+        while self.close_oldest() {}
+        let events = changes
+            .iter()
+            .map(|&(path, change)| json!({"uri": uri_of(path), "type": change as u8}));
+        self.wire
+            .notify("workspace/didChangeWatchedFiles", json!({"changes": Vec::from_iter(events)}));
+        if self.is_clangd && changes.iter().any(|&(_, change)| change != Change::Changed) {
+            self.configure(root);
+        }
+        let sources =
+            changes.iter().filter(|&&(path, it)| it != Change::Deleted && language.covers(path));
+        self.documents.unread.extend(sources.map(|&(path, _)| path.to_owned()));
+        self.documents.unsettled = true;
+    }
+
+    /// A request that every server refuses. Once it has, it has said all that it had to say about
+    /// the files that we closed, and none of that can be mistaken for news.
+    async fn barrier(&mut self) -> Result<(), LspError> {
+        let mut refusal = self.wire.request("$/toolgate/barrier", json!({}));
+        match timeout(FIRST_SIGN_WAIT, refusal.answer()).await {
+            Ok(Err(exited @ LspError::Exited(_))) => Err(exited),
+            _ => Ok(()),
+        }
+    }
+
+    /// Makes the server parse a file now, rather than when it gets round to it.
+    async fn read_through(&mut self, path: &Path) -> Result<(), LspError> {
+        if !self.offers("documentSymbolProvider") {
+            return Ok(());
+        }
+        match self.ask("textDocument/documentSymbol", json!({"textDocument": identify(path)})).await
+        {
+            Err(fatal @ (LspError::Exited(_) | LspError::TimedOut)) => Err(fatal),
+            _ => Ok(()),
+        }
+    }
+
+    fn open(&mut self, path: &Path, source: &Arc<Source>) -> u64 {
+        let open = &mut self.documents.open;
+        if let Some(known) =
+            open.iter().position(|it| it.path == path).and_then(|at| open.remove(at))
+        {
+            let version = known.version;
+            open.push_back(known);
+            return version;
+        }
+        if open.len() == MOST_OPEN {
+            self.close_oldest();
+        }
+        self.documents.last_version += 1;
+        let version = self.documents.last_version;
+        self.status.send_modify(|status| drop(status.diagnostics.remove(path)));
+        let document = json!({
+            "uri": uri_of(path), "languageId": language_id(path), "version": version, "text": source.text,
+        });
+        self.wire.notify("textDocument/didOpen", json!({"textDocument": document}));
+        self.documents.open.push_back(Open { path: path.into(), version, source: source.clone() });
+        version
+    }
+
+    /// Returns whether there was one.
+    fn close_oldest(&mut self) -> bool {
+        let Some(oldest) = self.documents.open.pop_front() else { return false };
+        self.wire.notify("textDocument/didClose", json!({"textDocument": identify(&oldest.path)}));
+        true
+    }
+}
+
+pub(super) fn identify(path: &Path) -> Value {
+    json!({"uri": uri_of(path)})
+}

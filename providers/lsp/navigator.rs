@@ -1,0 +1,158 @@
+//! Takes a question to the right server, starting or replacing it as needed.
+
+use std::{
+    path::{Path, PathBuf},
+    sync::Arc,
+};
+
+use futures_util::future::join_all;
+use tokio::sync::Mutex;
+use tracing::warn;
+
+use super::{
+    disk::Scan,
+    error::LspError,
+    languages::Language,
+    question::{Answer, Operation, Question},
+    report::Report,
+    server::Server,
+    source::{Encoding, Source},
+};
+use crate::{
+    proto::text::quote,
+    providers::{blocking::Workers, root::Root},
+};
+
+const SCANNERS: usize = 4;
+
+pub(super) struct Navigator {
+    root: Arc<Root>,
+    seats: Vec<Seat>,
+    scanners: Workers,
+}
+
+/// A language and its server. Questions take turns, so none sees another's changes half told.
+struct Seat {
+    language: Language,
+    server: Mutex<Option<Server>>,
+}
+
+impl Navigator {
+    pub(super) fn new(root: Root, languages: Vec<Language>) -> Self {
+        let seats =
+            languages.into_iter().map(|language| Seat { language, server: Mutex::new(None) });
+        Self { root: Arc::new(root), seats: seats.collect(), scanners: Workers::new(SCANNERS) }
+    }
+
+    pub(super) async fn answer(&self, question: &Question) -> Result<Report, LspError> {
+        let asked = quote(&question.path);
+        let within = self.root.resolve(Path::new(&question.path));
+        let path = self
+            .root
+            .path()
+            .join(within.map_err(|it| LspError::OutsideRoot(format!("{asked} {it}.")))?);
+        if path.is_dir() {
+            if question.operation != Operation::WorkspaceSymbols {
+                return Err(LspError::BadFile(format!("{asked} is a folder. Name a file.")));
+            }
+            question.check()?;
+            return self.search_folder(question, &path).await;
+        }
+        let seat = self.seats.iter().find(|seat| seat.language.covers(&path)).ok_or_else(|| {
+            LspError::Unavailable(format!(
+                "No language server is set up for files like {asked}. An operator adds one with \
+                 --server 'EXT=COMMAND'. Use grep meanwhile."
+            ))
+        })?;
+        question.check()?;
+        let (answer, encoding) = self.ask(seat, question, &path).await?;
+        let mut report = Report::default();
+        report.add(answer, encoding, self.root.path());
+        Ok(report)
+    }
+
+    /// Asks the server of each language that has files in `folder`.
+    async fn search_folder(&self, question: &Question, folder: &Path) -> Result<Report, LspError> {
+        let scan = self.scan().await;
+        let samples = self.seats.iter().filter_map(|seat| {
+            let sample =
+                scan.paths().find(|it| it.starts_with(folder) && seat.language.covers(it))?;
+            Some((seat, PathBuf::from(sample)))
+        });
+        let asking =
+            samples.map(|(seat, sample)| async move { self.ask(seat, question, &sample).await });
+        let (mut report, mut failures, mut answered) = (Report::default(), Vec::new(), false);
+        for outcome in join_all(asking.collect::<Vec<_>>()).await {
+            match outcome {
+                Ok((mut answer, encoding)) => {
+                    answer.findings.retain(|finding| finding.path.starts_with(folder));
+                    report.add(answer, encoding, self.root.path());
+                    answered = true;
+                }
+                Err(error) => failures.push(error),
+            }
+        }
+        if !answered {
+            let none =
+                format!("{} has no files that a language server reads.", quote(&question.path));
+            return Err(failures.into_iter().next().unwrap_or(LspError::Unavailable(none)));
+        }
+        report.unsearched = failures.iter().map(ToString::to_string).collect();
+        Ok(report)
+    }
+
+    async fn ask(
+        &self,
+        seat: &Seat,
+        question: &Question,
+        path: &Path,
+    ) -> Result<(Answer, Encoding), LspError> {
+        let mut server = seat.server.lock().await;
+        match self.ask_once(&seat.language, &mut server, question, path).await {
+            Err(exited @ LspError::Exited(_)) => {
+                warn!("restarting {}. {exited}", seat.language.name());
+                self.ask_once(&seat.language, &mut server, question, path).await
+            }
+            outcome => outcome,
+        }
+    }
+
+    async fn ask_once(
+        &self,
+        language: &Language,
+        seated: &mut Option<Server>,
+        question: &Question,
+        path: &Path,
+    ) -> Result<(Answer, Encoding), LspError> {
+        let (root, scan) = (self.root.path(), self.scan().await);
+        let source = Source::read(path).map(Arc::new).map_err(|error| {
+            LspError::BadFile(format!("{} cannot be read: {error}.", quote(&question.path)))
+        })?;
+        let is_spent =
+            |it: &mut Server| it.is_dead() || it.documents.is_far_behind(&scan, language);
+        if let Some(spent) = seated.take_if(is_spent) {
+            spent.stop().await;
+        }
+        let server = match seated {
+            Some(server) => server,
+            None => seated.insert(Server::start(language, root, scan.clone())?),
+        };
+        server.finish_handshake(language.name(), root).await?;
+        let version = server.catch_up((root, language), scan, (path, &source)).await?;
+        Ok((question.put_to(server, (path, &source), version).await?, server.encoding))
+    }
+
+    async fn scan(&self) -> Arc<Scan> {
+        let root = self.root.clone();
+        Arc::new(self.scanners.run(move || Scan::of(&root)).await)
+    }
+
+    pub(super) async fn stop_servers(&self) {
+        let stops = self.seats.iter().map(|seat| async {
+            if let Some(server) = seat.server.lock().await.take() {
+                server.stop().await;
+            }
+        });
+        join_all(stops).await;
+    }
+}

@@ -1,0 +1,123 @@
+//! Findings as the caller gets them: in its positions, as text and as a value.
+
+use std::path::{Path, PathBuf};
+
+use schemars::JsonSchema;
+use serde::Serialize;
+
+use super::{
+    question::{Answer, Operation},
+    source::{Encoding, Source},
+};
+use crate::{proto::text::abridge, providers::sdk::Structured};
+
+const MOST_RESULTS: usize = 200;
+const LONGEST_LINE: usize = 200;
+const LONGEST_TEXT: usize = 10_000;
+
+#[derive(Default, Serialize, JsonSchema)]
+pub(super) struct Report {
+    results: Vec<Entry>,
+    total: usize,
+    indexing: bool,
+    /// Why some of a folder's languages were not searched.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub unsearched: Vec<String>,
+}
+
+#[derive(Serialize, JsonSchema)]
+struct Entry {
+    path: String,
+    line: usize,
+    character: usize,
+    end_line: usize,
+    end_character: usize,
+    #[serde(skip_serializing_if = "String::is_empty")]
+    text: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    name: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    container: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    kind: Option<&'static str>,
+}
+
+impl Report {
+    /// Adds one server's answer.
+    pub(super) fn add(&mut self, answer: Answer, encoding: Encoding, root: &Path) {
+        self.indexing |= answer.indexing;
+        let mut last_read = (PathBuf::new(), Source::default());
+        for finding in answer.findings {
+            // An index can outlive a file.
+            let Ok(path) = finding.path.canonicalize() else { continue };
+            self.total += 1;
+            if self.results.len() == MOST_RESULTS {
+                continue;
+            }
+            if last_read.0 != path {
+                last_read = (path.clone(), Source::read(&path).unwrap_or_default());
+            }
+            let (source, within) = (&last_read.1, path.strip_prefix(root).ok());
+            let (line, character) = source.to_caller(finding.range.start, encoding);
+            let (end_line, end_character) = source.to_caller(finding.range.end, encoding);
+            let text = match (&finding.text, within) {
+                (Some(text), _) => abridge(text, LONGEST_TEXT),
+                (None, Some(_)) => {
+                    abridge(source.line(finding.range.start.line).trim(), LONGEST_LINE)
+                }
+                // We quote nothing from outside the root.
+                (None, None) => "".into(),
+            };
+            self.results.push(Entry {
+                path: within.unwrap_or(&path).display().to_string(),
+                line,
+                character,
+                end_line,
+                end_character,
+                text: text.into_owned(),
+                name: finding.name.map(|name| abridge(&name, LONGEST_LINE).into_owned()),
+                container: finding.container.map(|name| abridge(&name, LONGEST_LINE).into_owned()),
+                kind: finding.kind,
+            });
+        }
+    }
+
+    pub(super) fn present(self, operation: Operation) -> Structured<Self> {
+        let mut lines: Vec<String> = self.results.iter().map(|it| it.describe(operation)).collect();
+        if self.results.is_empty() {
+            lines.push(match operation {
+                Operation::Diagnostics => "No diagnostics.".into(),
+                Operation::DocumentSymbols | Operation::WorkspaceSymbols => "No symbols.".into(),
+                _ => "Nothing found. Check that line and character point at a name.".into(),
+            });
+        }
+        if self.total > self.results.len() {
+            lines.push(format!(
+                "[Cut at {MOST_RESULTS} of {} results. Narrow the question, or use grep.]",
+                self.total
+            ));
+        }
+        lines.extend(self.unsearched.iter().map(|why| format!("[A language was left out. {why}]")));
+        if self.indexing {
+            lines.push(
+                "[The server is still indexing, so this may be incomplete. Ask again soon.]".into(),
+            );
+        }
+        Structured { text: lines.join("\n"), value: self }
+    }
+}
+
+impl Entry {
+    fn describe(&self, operation: Operation) -> String {
+        let Self { path, line, character, text, .. } = self;
+        let (place, kind) = (format!("{path}:{line}:{character}"), self.kind.unwrap_or("symbol"));
+        match (operation, &self.name, &self.container) {
+            (Operation::Hover, ..) => text.clone(),
+            (Operation::Diagnostics, ..) => format!("{place}: {kind}: {text}"),
+            (_, Some(name), Some(container)) => format!("{place}: {kind} {name} (in {container})"),
+            (_, Some(name), None) => format!("{place}: {kind} {name}"),
+            _ if text.is_empty() => place,
+            _ => format!("{place}: {text}"),
+        }
+    }
+}

@@ -1,0 +1,191 @@
+//! One running language server, from its handshake to its exit.
+
+use std::{path::Path, sync::Arc, time::Duration};
+
+use serde::Deserialize;
+use serde_json::{Value, json};
+use tokio::{
+    sync::watch,
+    time::{sleep, timeout},
+};
+
+use super::{
+    clangd,
+    disk::Scan,
+    documents::Documents,
+    error::LspError,
+    languages::Language,
+    process::Process,
+    source::Encoding,
+    status::{self, Status, uri_of},
+    wire::{Pending, Wire},
+};
+
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(30);
+const EXIT_TIMEOUT: Duration = Duration::from_secs(1);
+/// LSP's ContentModified and ServerCancelled: the server wants the question again.
+const ASK_AGAIN: [i64; 2] = [-32801, -32802];
+const RETRIES: usize = 5;
+const RETRY_PAUSE: Duration = Duration::from_millis(200);
+
+pub(super) struct Server {
+    process: Process,
+    pub wire: Wire,
+    pub status: watch::Sender<Status>,
+    /// Kept here, so that a call cancelled during a slow start does not restart it.
+    handshake: Option<Pending>,
+    pub capabilities: Value,
+    pub encoding: Encoding,
+    pub is_clangd: bool,
+    pub documents: Documents,
+}
+
+impl Server {
+    pub(super) fn start(
+        language: &Language,
+        root: &Path,
+        scan: Arc<Scan>,
+    ) -> Result<Self, LspError> {
+        let name = language.name();
+        let (program, arguments) = language.find_command().ok_or_else(|| {
+            LspError::Unavailable(format!(
+                "The language server {name} is not on the provider's PATH. An operator installs \
+                 it, or names another with --server. Use grep meanwhile."
+            ))
+        })?;
+        let (process, input, output) =
+            Process::start(&program, arguments, root).map_err(|error| {
+                LspError::Unavailable(format!("{name} cannot be started: {error}."))
+            })?;
+        let folder_name = root.file_name().unwrap_or_default().to_string_lossy();
+        let folders = json!([{"uri": uri_of(root), "name": folder_name}]);
+        let status = watch::Sender::new(Status::new());
+        let wire = Wire::new(input, output, status::listener(status.clone(), folders.clone()));
+        Ok(Self {
+            handshake: Some(wire.request("initialize", introduction(root, folders))),
+            process,
+            wire,
+            status,
+            capabilities: Value::Null,
+            encoding: Encoding::default(),
+            is_clangd: false,
+            documents: Documents::new(scan),
+        })
+    }
+
+    pub(super) async fn finish_handshake(
+        &mut self,
+        name: &str,
+        root: &Path,
+    ) -> Result<(), LspError> {
+        let Some(handshake) = &mut self.handshake else { return Ok(()) };
+        let answer = timeout(REQUEST_TIMEOUT, handshake.answer()).await;
+        let mut answer = match answer.unwrap_or(Err(LspError::TimedOut)) {
+            Ok(answer) => answer,
+            Err(error) => {
+                self.wire.closed().cancel();
+                let words = self.process.last_words().await;
+                return Err(LspError::Unavailable(format!("{name} did not start. {error}{words}")));
+            }
+        };
+        self.handshake = None;
+        self.is_clangd = answer["serverInfo"]["name"] == "clangd";
+        self.capabilities = answer.get_mut("capabilities").map(Value::take).unwrap_or_default();
+        self.encoding =
+            Encoding::deserialize(&self.capabilities["positionEncoding"]).unwrap_or_default();
+        self.wire.notify("initialized", json!({}));
+        self.configure(root);
+        Ok(())
+    }
+
+    /// Again whenever files come or go. pyright, for one, does nothing until it has heard this.
+    pub(super) fn configure(&self, root: &Path) {
+        let settings = match self.is_clangd {
+            true => clangd::compile_commands(root, self.documents.scan()),
+            false => json!({"settings": {}}),
+        };
+        self.wire.notify("workspace/didChangeConfiguration", settings);
+    }
+
+    pub(super) fn is_dead(&self) -> bool {
+        self.wire.closed().is_cancelled()
+    }
+
+    pub(super) fn is_busy(&self) -> bool {
+        self.status.borrow().is_busy()
+    }
+
+    pub(super) fn offers(&self, capability: &str) -> bool {
+        !matches!(self.capabilities[capability], Value::Null | Value::Bool(false))
+    }
+
+    pub(super) async fn ask(&mut self, method: &str, params: Value) -> Result<Value, LspError> {
+        let mut retries = 0;
+        loop {
+            match timeout(REQUEST_TIMEOUT, self.wire.request(method, params.clone()).answer()).await
+            {
+                Ok(Err(LspError::Refused { code, .. }))
+                    if ASK_AGAIN.contains(&code) && retries < RETRIES =>
+                {
+                    retries += 1;
+                    sleep(RETRY_PAUSE).await;
+                }
+                Ok(Err(LspError::Exited(_))) => {
+                    return Err(LspError::Exited(self.process.last_words().await));
+                }
+                Ok(answer) => return answer,
+                Err(_) => {
+                    // Silent with no job to show for it is hung. The next call gets a new one.
+                    if !self.is_busy() {
+                        self.wire.closed().cancel();
+                    }
+                    return Err(LspError::TimedOut);
+                }
+            }
+        }
+    }
+
+    /// Asks it to exit, so that it removes its temporary files, and then makes sure.
+    pub(super) async fn stop(mut self) {
+        let farewell = async {
+            if self.wire.request("shutdown", Value::Null).answer().await.is_ok() {
+                self.wire.notify("exit", Value::Null);
+                self.process.exited().await;
+            }
+        };
+        let _ = timeout(EXIT_TIMEOUT, farewell).await;
+    }
+}
+
+fn introduction(root: &Path, folders: Value) -> Value {
+    json!({
+        // Servers exit when this process is gone, even if it was killed.
+        "processId": std::process::id(),
+        "clientInfo": {"name": "toolgate", "version": env!("CARGO_PKG_VERSION")},
+        "rootUri": uri_of(root),
+        "workspaceFolders": folders,
+        "capabilities": {
+            "general": {"positionEncodings": ["utf-16", "utf-8", "utf-32"]},
+            "window": {"workDoneProgress": true},
+            "workspace": {
+                "configuration": true,
+                "workspaceFolders": true,
+                "didChangeWatchedFiles": {"dynamicRegistration": true},
+                "symbol": {"symbolKind": {"valueSet": Vec::from_iter(1..=26)}},
+            },
+            "textDocument": {
+                "synchronization": {"didSave": true},
+                "definition": {"linkSupport": true},
+                "implementation": {"linkSupport": true},
+                "references": {},
+                "hover": {"contentFormat": ["markdown", "plaintext"]},
+                "documentSymbol": {
+                    "hierarchicalDocumentSymbolSupport": true,
+                    "symbolKind": {"valueSet": Vec::from_iter(1..=26)},
+                },
+                "publishDiagnostics": {"versionSupport": true},
+            },
+            "experimental": {"serverStatusNotification": true},
+        },
+    })
+}

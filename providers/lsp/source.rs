@@ -1,0 +1,140 @@
+//! A source file's text, and positions in it: ours count characters from 1, the server's count
+//! its own units from 0.
+
+use std::{fs, io, path::Path};
+
+use serde::{Deserialize, Serialize};
+
+const LARGEST_SOURCE: u64 = 16 << 20;
+const MARK: char = '\u{feff}';
+
+#[derive(Debug, Clone, Copy, Default, Deserialize)]
+pub(super) enum Encoding {
+    #[serde(rename = "utf-8")]
+    Utf8,
+    #[default]
+    #[serde(rename = "utf-16")]
+    Utf16,
+    #[serde(rename = "utf-32")]
+    Utf32,
+}
+
+impl Encoding {
+    fn width(self, character: char) -> usize {
+        match self {
+            Self::Utf8 => character.len_utf8(),
+            Self::Utf16 => character.len_utf16(),
+            Self::Utf32 => 1,
+        }
+    }
+}
+
+/// A position as the server counts it.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub(super) struct Position {
+    pub line: usize,
+    pub character: usize,
+}
+
+/// A byte order mark stays in the text, since servers count it when they read a file themselves.
+/// It is no character to the caller.
+#[derive(Debug, Default)]
+pub(super) struct Source {
+    pub text: String,
+    line_starts: Vec<usize>,
+}
+
+impl Source {
+    pub(super) fn read(path: &Path) -> io::Result<Self> {
+        let metadata = fs::metadata(path)?;
+        if !metadata.is_file() || metadata.len() > LARGEST_SOURCE {
+            return Err(io::Error::other("it is not a regular file of at most 16 MiB"));
+        }
+        let text = String::from_utf8_lossy(&fs::read(path)?).into_owned();
+        if text.contains('\0') {
+            return Err(io::Error::other("it has NUL bytes, as binary and UTF-16 files do"));
+        }
+        Ok(Self::new(text))
+    }
+
+    fn new(text: String) -> Self {
+        let ends =
+            text.match_indices(['\n', '\r']).filter(|(at, _)| !text[*at..].starts_with("\r\n"));
+        let line_starts = [0].into_iter().chain(ends.map(|(at, _)| at + 1)).collect();
+        Self { text, line_starts }
+    }
+
+    /// The line with this index from 0: what precedes its first character, and its characters.
+    fn split_line(&self, index: usize) -> Option<(&str, &str)> {
+        let rest = &self.text[*self.line_starts.get(index)?..];
+        let line = rest.split(['\n', '\r']).next()?;
+        Some(line.split_at(if index == 0 && line.starts_with(MARK) { MARK.len_utf8() } else { 0 }))
+    }
+
+    pub(super) fn line(&self, index: usize) -> &str {
+        self.split_line(index).map_or("", |(_, line)| line)
+    }
+
+    /// The error says what the file has instead.
+    pub(super) fn to_server(
+        &self,
+        line: usize,
+        character: usize,
+        encoding: Encoding,
+    ) -> Result<Position, String> {
+        let (index, before) = (line.saturating_sub(1), character.saturating_sub(1));
+        let (mark, text) = self.split_line(index).ok_or_else(|| {
+            let lines = self.line_starts.iter().filter(|&&start| start < self.text.len()).count();
+            format!("has {lines} lines, so there is no line {line}")
+        })?;
+        let length = text.chars().count();
+        if before > length {
+            return Err(format!(
+                "has {length} characters in line {line}, so there is no character {character}"
+            ));
+        }
+        let units = mark.chars().chain(text.chars().take(before)).map(|it| encoding.width(it));
+        Ok(Position { line: index, character: units.sum() })
+    }
+
+    /// The line and the character.
+    pub(super) fn to_caller(&self, position: Position, encoding: Encoding) -> (usize, usize) {
+        let line = position.line.saturating_add(1);
+        let Some((mark, text)) = self.split_line(position.line) else {
+            return (line, position.character.saturating_add(1));
+        };
+        let mut units: usize = mark.chars().map(|it| encoding.width(it)).sum();
+        let passed = text.chars().take_while(|&it| {
+            units += encoding.width(it);
+            units <= position.character
+        });
+        (line, passed.count() + 1)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn positions_convert_both_ways_in_every_encoding() {
+        let source = Source::new("\u{feff}é😀x\r\nab\rc😀y\n".into());
+        for (encoding, x, y) in
+            [(Encoding::Utf8, 9, 5), (Encoding::Utf16, 4, 3), (Encoding::Utf32, 3, 2)]
+        {
+            for (line, character) in [(0, x), (2, y)] {
+                let position = Position { line, character };
+                assert_eq!(source.to_server(line + 1, 3, encoding), Ok(position));
+                assert_eq!(source.to_caller(position, encoding), (line + 1, 3));
+            }
+        }
+    }
+
+    #[test]
+    fn a_position_past_the_end_says_where_the_end_is() {
+        let source = Source::new("ab\ncd\n".into());
+        assert!(source.to_server(1, 3, Encoding::Utf16).is_ok());
+        assert!(source.to_server(1, 4, Encoding::Utf16).unwrap_err().contains("2 characters"));
+        assert!(source.to_server(9, 1, Encoding::Utf16).unwrap_err().contains("2 lines"));
+    }
+}

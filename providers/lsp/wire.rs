@@ -1,0 +1,180 @@
+//! JSON-RPC over a server's pipes.
+//!
+//! Written here because the usual LSP client library queues without bound, allocates whatever
+//! length a header names, and cannot cancel a request.
+
+use std::{
+    collections::HashMap,
+    io,
+    sync::{
+        Arc,
+        atomic::{AtomicU64, Ordering},
+    },
+};
+
+use parking_lot::Mutex;
+use serde_json::{Value, json};
+use tokio::{
+    io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader},
+    process::{ChildStdin, ChildStdout},
+    sync::{mpsc, oneshot},
+};
+use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
+
+use super::error::LspError;
+use crate::proto::text::abridge;
+
+const LARGEST_MESSAGE: u64 = 256 << 20;
+const LONGEST_HEADER: u64 = 4096;
+/// A server that leaves this many messages unread is taken for dead.
+const UNREAD_MESSAGES: usize = 1024;
+const METHOD_NOT_FOUND: i64 = -32601;
+
+/// Hears what a server sends of its own accord. For a request it gives the result, if it knows
+/// the method.
+pub(super) type Listener = Box<dyn FnMut(&str, Value) -> Option<Value> + Send>;
+
+pub(super) struct Wire {
+    shared: Arc<Shared>,
+    _pump: AbortOnDropHandle<()>,
+}
+
+struct Shared {
+    outbox: mpsc::Sender<String>,
+    last_id: AtomicU64,
+    waiting: Mutex<HashMap<u64, oneshot::Sender<Value>>>,
+    closed: CancellationToken,
+}
+
+impl Wire {
+    pub(super) fn new(input: ChildStdin, output: ChildStdout, listener: Listener) -> Self {
+        let (outbox, queued) = mpsc::channel(UNREAD_MESSAGES);
+        let shared = Arc::new(Shared {
+            outbox,
+            last_id: AtomicU64::new(0),
+            waiting: Mutex::default(),
+            closed: CancellationToken::new(),
+        });
+        let ours = shared.clone();
+        let pump = tokio::spawn(async move {
+            let _closed = ours.closed.clone().drop_guard();
+            tokio::select! {
+                _ = write_all(input, queued) => {}
+                _ = read_all(output, &ours, listener) => {}
+            }
+        });
+        Self { shared, _pump: AbortOnDropHandle::new(pump) }
+    }
+
+    pub(super) fn closed(&self) -> &CancellationToken {
+        &self.shared.closed
+    }
+
+    /// Never waits, so a cancelled call cannot leave a change half told.
+    pub(super) fn notify(&self, method: &str, params: Value) {
+        self.shared.send(json!({"method": method, "params": params}));
+    }
+
+    /// Sends a request now.
+    pub(super) fn request(&self, method: &str, params: Value) -> Pending {
+        let id = self.shared.last_id.fetch_add(1, Ordering::Relaxed) + 1;
+        let (reply, response) = oneshot::channel();
+        self.shared.waiting.lock().insert(id, reply);
+        self.shared.send(json!({"id": id, "method": method, "params": params}));
+        Pending { shared: self.shared.clone(), id, response }
+    }
+}
+
+/// A request under way. Dropping it cancels the request.
+pub(super) struct Pending {
+    shared: Arc<Shared>,
+    id: u64,
+    response: oneshot::Receiver<Value>,
+}
+
+impl Pending {
+    pub(super) async fn answer(&mut self) -> Result<Value, LspError> {
+        let response = self.shared.closed.run_until_cancelled(&mut self.response).await;
+        let mut response = response.and_then(Result::ok).ok_or(LspError::Exited(String::new()))?;
+        let error = &response["error"];
+        match error["code"].as_i64() {
+            None => Ok(response["result"].take()),
+            Some(METHOD_NOT_FOUND) => Err(LspError::Unsupported),
+            Some(code) => {
+                let message =
+                    abridge(error["message"].as_str().unwrap_or_default(), 500).into_owned();
+                Err(LspError::Refused { code, message })
+            }
+        }
+    }
+}
+
+impl Drop for Pending {
+    fn drop(&mut self) {
+        if self.shared.waiting.lock().remove(&self.id).is_some() {
+            self.shared.send(json!({"method": "$/cancelRequest", "params": {"id": self.id}}));
+        }
+    }
+}
+
+impl Shared {
+    fn send(&self, mut message: Value) {
+        message["jsonrpc"] = "2.0".into();
+        if let Some(fields) = message.as_object_mut() {
+            fields.retain(|key, value| !(key == "params" && value.is_null()));
+        }
+        let body = message.to_string();
+        if self.outbox.try_send(format!("Content-Length: {}\r\n\r\n{body}", body.len())).is_err() {
+            self.closed.cancel();
+        }
+    }
+}
+
+async fn write_all(mut input: ChildStdin, mut queued: mpsc::Receiver<String>) -> io::Result<()> {
+    while let Some(message) = queued.recv().await {
+        input.write_all(message.as_bytes()).await?;
+    }
+    Ok(())
+}
+
+async fn read_all(output: ChildStdout, shared: &Shared, mut listener: Listener) -> io::Result<()> {
+    let mut output = BufReader::new(output);
+    loop {
+        let Value::Object(mut message) = read_message(&mut output).await? else { continue };
+        let (id, params) = (message.remove("id"), message.remove("params").unwrap_or_default());
+        match (message.get("method").and_then(Value::as_str), id) {
+            (Some(method), None) => drop(listener(method, params)),
+            (Some(method), Some(id)) => shared.send(match listener(method, params) {
+                Some(result) => json!({"id": id, "result": result}),
+                None => json!({"id": id, "error": {"code": METHOD_NOT_FOUND, "message": method}}),
+            }),
+            (None, id) => {
+                let asker = id.and_then(|id| shared.waiting.lock().remove(&id.as_u64()?));
+                asker.map(|asker| asker.send(message.into()));
+            }
+        }
+    }
+}
+
+/// Lines that are not headers are skipped: wrapper scripts print banners.
+async fn read_message(output: &mut BufReader<ChildStdout>) -> io::Result<Value> {
+    let mut length = None;
+    let length = loop {
+        let mut line = Vec::new();
+        if (&mut *output).take(LONGEST_HEADER).read_until(b'\n', &mut line).await? == 0 {
+            return Err(io::ErrorKind::UnexpectedEof.into());
+        }
+        let line = String::from_utf8_lossy(&line).trim().to_ascii_lowercase();
+        match (line.strip_prefix("content-length:"), length) {
+            (Some(value), _) => length = value.trim().parse::<u64>().ok(),
+            (None, Some(length)) if line.is_empty() => break length,
+            _ => {}
+        }
+    };
+    if length > LARGEST_MESSAGE {
+        return Err(io::ErrorKind::InvalidData.into());
+    }
+    let mut body = Vec::new();
+    output.take(length).read_to_end(&mut body).await?;
+    Ok(serde_json::from_str(&String::from_utf8_lossy(&body))?)
+}

@@ -1,0 +1,145 @@
+//! Keeps `web_fetch` away from the provider's own network.
+
+use std::{
+    net::{IpAddr, Ipv4Addr, Ipv6Addr},
+    str::FromStr,
+    sync::LazyLock,
+};
+
+use ipnet::IpNet;
+use reqwest::dns::{Addrs, Name, Resolve, Resolving};
+use url::{Host, Url};
+
+/// What IANA's special-purpose registries do not mark as globally reachable, and multicast. IPv6
+/// outside 2000::/3 is not listed, since none of it is public.
+static NOT_PUBLIC: LazyLock<Vec<IpNet>> = LazyLock::new(|| {
+    "0.0.0.0/8 10.0.0.0/8 100.64.0.0/10 127.0.0.0/8 169.254.0.0/16 172.16.0.0/12 192.0.0.0/24 \
+     192.0.2.0/24 192.88.99.0/24 192.168.0.0/16 198.18.0.0/15 198.51.100.0/24 203.0.113.0/24 \
+     224.0.0.0/3 2001::/23 2001:db8::/32 3fff::/20"
+        .split_whitespace()
+        .map(|range| range.parse().expect("the ranges are well formed"))
+        .collect()
+});
+
+pub(super) fn is_public(address: IpAddr) -> bool {
+    let address = match address {
+        IpAddr::V6(v6) => carried_v4(v6).map_or(address, IpAddr::V4),
+        IpAddr::V4(_) => address,
+    };
+    let is_allocated = !matches!(address, IpAddr::V6(v6) if v6.segments()[0] >> 13 != 0b001);
+    is_allocated && !NOT_PUBLIC.iter().any(|range| range.contains(&address))
+}
+
+/// The IPv4 address that a mapped, NAT64 or 6to4 address leads to.
+fn carried_v4(address: Ipv6Addr) -> Option<Ipv4Addr> {
+    match address.segments() {
+        [0, 0, 0, 0, 0, 0xffff, high, low]
+        | [0x64, 0xff9b, 0, 0, 0, 0, high, low]
+        | [0x2002, high, low, ..] => Some((u32::from(high) << 16 | u32::from(low)).into()),
+        _ => None,
+    }
+}
+
+/// A host that `web_fetch` may reach whatever its address: `HOST` or `HOST:PORT`.
+#[derive(Debug, Clone)]
+pub struct AllowedHost {
+    host: Host,
+    port: Option<u16>,
+}
+
+impl AllowedHost {
+    /// By the URL's spelling, so that allowing an address lets no stranger's name lead there.
+    pub(super) fn covers(&self, url: &Url) -> bool {
+        url.host().is_some_and(|host| host.to_owned() == self.host)
+            && self.port.is_none_or(|port| url.port_or_known_default() == Some(port))
+    }
+}
+
+impl FromStr for AllowedHost {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let text = text.trim();
+        if let Ok(bare) = text.parse() {
+            return Ok(Self { host: Host::Ipv6(bare), port: None });
+        }
+        let with_port =
+            text.rsplit_once(':').and_then(|(host, port)| Some((host, port.parse().ok()?)));
+        let (host, port) = with_port.map_or((text, None), |(host, port)| (host, Some(port)));
+        let host = Host::parse(host).ok().filter(|_| !text.contains('*'));
+        Ok(Self { host: host.ok_or("write HOST or HOST:PORT, with no scheme or wildcard")?, port })
+    }
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("it is not a public address")]
+pub(super) struct NotPublic;
+
+/// Gives the HTTP client public addresses only. The address that is judged is the one connected
+/// to, so a name cannot change its answer in between.
+pub(super) struct PublicOnly;
+
+impl Resolve for PublicOnly {
+    fn resolve(&self, name: Name) -> Resolving {
+        Box::pin(async move {
+            let all = tokio::net::lookup_host((name.as_str(), 0)).await?;
+            let public: Vec<_> = all.filter(|address| is_public(address.ip())).collect();
+            if public.is_empty() {
+                return Err(NotPublic.into());
+            }
+            Ok(Box::new(public.into_iter()) as Addrs)
+        })
+    }
+}
+
+/// A URL that spells out an address never reaches the resolver.
+pub(super) fn names_private_address(url: &Url) -> bool {
+    match url.host() {
+        Some(Host::Ipv4(address)) => !is_public(address.into()),
+        Some(Host::Ipv6(address)) => !is_public(address.into()),
+        Some(Host::Domain(_)) | None => false,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn refused(host: &str) -> bool {
+        names_private_address(&format!("http://{host}/").parse().unwrap())
+    }
+
+    #[test]
+    fn private_addresses_are_known_in_every_spelling() {
+        let hosts = "127.0.0.1 127.1 2130706433 0x7f.1 0177.0.0.1 0.0.0.0 10.1.2.3 172.31.255.255 \
+            192.168.0.1 169.254.169.254 100.100.100.200 198.19.0.1 224.0.0.1 255.255.255.255 \
+            [::1] [::] [fe80::1] [fd00:ec2::254] [fec0::1] [ff02::1] [::ffff:10.0.0.1] \
+            [::127.0.0.1] [64:ff9b::a9fe:a9fe] [64:ff9b:1::1] [2002:7f00:1::] [2001::1]";
+        for host in hosts.split_whitespace() {
+            assert!(refused(host), "{host}");
+        }
+    }
+
+    #[test]
+    fn their_public_neighbours_pass() {
+        let hosts = "9.255.255.255 11.0.0.0 172.15.255.255 172.32.0.0 100.128.0.0 169.253.0.1 \
+            223.255.255.255 [2600::1] [::ffff:11.0.0.1] [64:ff9b::b00:1]";
+        for host in hosts.split_whitespace() {
+            assert!(!refused(host), "{host}");
+        }
+    }
+
+    #[test]
+    fn an_allowed_host_covers_its_own_spelling_and_port() {
+        let covers = |allowed: &str, url: &str| {
+            allowed.parse::<AllowedHost>().unwrap().covers(&url.parse().unwrap())
+        };
+        assert!(covers("Wiki.Corp", "https://wiki.corp:8443/a"));
+        assert!(covers("wiki.corp:443", "https://wiki.corp/"));
+        assert!(covers("::1", "http://[::1]:9/") && covers("[::1]:9", "http://[::1]:9/"));
+        assert!(!covers("wiki.corp:443", "http://wiki.corp/"));
+        assert!(!covers("wiki.corp", "http://wiki.corp.evil.test/"));
+        assert!(!covers("wiki.corp", "http://wiki.corp@evil.test/"));
+        assert!("http://wiki.corp".parse::<AllowedHost>().is_err());
+    }
+}

@@ -1,0 +1,60 @@
+//! SearXNG's JSON format.
+
+use http::StatusCode;
+use reqwest::{Client, RequestBuilder};
+use serde_json::Value;
+use url::Url;
+
+use super::{Backend, Failure, Hit, endpoint, hits};
+use crate::{proto::text::abridge, providers::web::page::squeeze};
+
+pub(super) struct Searxng(String);
+
+impl Searxng {
+    pub(super) fn new(base: &Url) -> Self {
+        Self(endpoint(base, "/search"))
+    }
+}
+
+impl Backend for Searxng {
+    fn name(&self) -> &'static str {
+        "SearXNG (--searxng)"
+    }
+
+    /// It takes no count: a page has as many results as its engines gave.
+    fn request(&self, client: &Client, query: &str, _: usize) -> Result<RequestBuilder, Failure> {
+        Ok(client.get(&self.0).query(&[("q", as_plain_text(query).as_str()), ("format", "json")]))
+    }
+
+    fn read(&self, status: StatusCode, body: &Value) -> Result<Vec<Hit>, Failure> {
+        if status == StatusCode::FORBIDDEN {
+            let why = "it answered HTTP 403; add json to search.formats in its settings.yml";
+            return Err(Failure::Permanent(why.into()));
+        }
+        if !(status.is_success() && body["results"].is_array()) {
+            return Err(Failure::of(status, &body["error"]));
+        }
+        let found = hits(&body["results"], "content", squeeze);
+        let down = &body["unresponsive_engines"];
+        if found.is_empty() && down.get(0).is_some() {
+            let why = format!("nothing was found, and engines are down: {down}");
+            return Err(Failure::Passing(abridge(&why, 400).into_owned()));
+        }
+        Ok(found)
+    }
+}
+
+/// SearXNG reads `!word`, `:word` and `<3` as commands: to pick an engine, redirect elsewhere, or
+/// set the language or the timeout. In quotes they are searched for.
+fn as_plain_text(query: &str) -> String {
+    let words = query.split_inclusive(char::is_whitespace).map(|spaced| {
+        let word = spaced.trim_end();
+        match word.as_bytes() {
+            [b'!', b'!' | b'0'..=b'9' | b'A'..=b'Z' | b'a'..=b'z' | 0x80.., ..]
+            | [b':', b'A'..=b'Z' | b'a'..=b'z' | 0x80.., ..]
+            | [b'<', b'0'..=b'9', ..] => format!("\"{word}\"{}", &spaced[word.len()..]),
+            _ => spaced.to_owned(),
+        }
+    });
+    words.collect()
+}
