@@ -1,1 +1,14 @@
+//! End-to-end tests: the built binary, over real sockets, against scripted and real peers.
+//!
+//! Run them with `tests/run`, which fetches the real peers first.
 
+#![allow(clippy::unwrap_used)]
+
+mod cli;
+mod dev;
+mod docs;
+mod gateway;
+mod harness;
+mod mcp;
+mod providers;
+mod sdk;

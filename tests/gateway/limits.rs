@@ -1,0 +1,204 @@
+//! Every size and count, at its default where a test can afford that.
+
+use tokio::{io::AsyncWriteExt, net::TcpStream};
+use tonic::Code;
+use toolgate::client::Error;
+
+use crate::harness::{mcp::Mcp, *};
+
+const MIB: usize = 1 << 20;
+const SMALL_BUDGET: &str = "[limits]\nargument_bytes = '1 MiB'\nresult_bytes = '1 MiB'\n\
+                            message_bytes = '2 MiB'\nbytes_in_flight = '16 MiB'\n";
+
+/// Arguments for `echo` of exactly this size.
+fn sized(bytes: usize) -> String {
+    format!(r#"{{"text":"{}"}}"#, "x".repeat(bytes - r#"{"text":""}"#.len()))
+}
+
+#[tokio::test]
+async fn arguments_may_have_8_mib_and_a_message_32() {
+    let gateway = Gateway::start().await;
+    let _echo = gateway.echo().await;
+    assert_eq!(text(&gateway.call("echo", sized(8 * MIB)).await).len(), 8 * MIB - 11);
+    let too_large = gateway.call("echo", sized(8 * MIB + 1)).await;
+    assert_has(&refusal(&too_large, "INVALID_ARGS").message, "8388608");
+
+    let outcome = gateway.client.call(Call::new("echo", sized(32 * MIB))).await;
+    assert!(
+        matches!(&outcome, Err(Error::Refused(it)) if it.code() == Code::OutOfRange),
+        "{outcome:?}"
+    );
+    assert_eq!(text(&gateway.call("echo", sized(12)).await), "x");
+    gateway.until_idle().await;
+}
+
+#[tokio::test]
+async fn arguments_may_nest_128_levels() {
+    let gateway = Gateway::start().await;
+    let recursive = r##"{"type": "object", "properties": {"a": {"anyOf": [{"$ref": "#"}]}}}"##;
+    let offers = [offer_with("t", |tool| tool.input_schema_json = recursive.into())];
+    let _provider = Scripted::offering(&gateway, offers).await.answering("ran");
+    let nested =
+        |depth: usize| format!("{}{{}}{}", r#"{"a":"#.repeat(depth - 1), "}".repeat(depth - 1));
+    assert_eq!(text(&gateway.call("t", nested(128)).await), "ran");
+    for depth in [129, 100_000] {
+        assert_has(
+            &refusal(&gateway.call("t", nested(depth)).await, "INVALID_ARGS").message,
+            "128 levels",
+        );
+    }
+    let [_, mcp] = Mcp::both(&gateway).await;
+    let body = mcp.message("tools/call", json!({"name": "t", "arguments": "HERE"})).to_string();
+    for (depth, is_error) in [(128, false), (129, true), (100_000, true)] {
+        let (_, response) = mcp::answer(mcp.post(body.replace("\"HERE\"", &nested(depth)))).await;
+        assert_eq!(response["result"]["isError"], is_error, "{depth}: {response}");
+    }
+}
+
+#[tokio::test]
+async fn an_oversized_result_fails_its_call_and_an_oversized_message_its_stream() {
+    let gateway = Gateway::start().await;
+    let mut provider = Scripted::offering(&gateway, [offer("t")]).await;
+    for (size, code) in
+        [(16 * MIB - 100, None), (16 * MIB + 1, Some("RESULT_TOO_LARGE")), (1, None)]
+    {
+        let call = gateway.start_call("t", "{}");
+        let invoke = provider.invoke().await;
+        provider.finish(&invoke, &"x".repeat(size)).await;
+        assert_eq!(call.await.unwrap().code(), code);
+    }
+    let call = gateway.start_call("t", "{}");
+    let invoke = provider.invoke().await;
+    provider.finish(&invoke, &"x".repeat(32 * MIB)).await;
+    assert_eq!(provider.end().await.code(), Code::OutOfRange);
+    refusal(&call.await.unwrap(), "OUTCOME_UNKNOWN");
+    gateway.until_idle().await;
+}
+
+#[tokio::test]
+async fn a_schema_may_have_256_kib_and_a_bundle_2000_tools() {
+    let gateway = Gateway::start().await;
+    let mut provider = Scripted::attach(&gateway, hello()).await;
+    let schema = |bytes: usize| format!("{{{}}}", " ".repeat(bytes - 2));
+    let fits = offer_with("t", |tool| tool.input_schema_json = schema(256 << 10));
+    assert_eq!(provider.register("main", [fits]).await.state(), BundleState::Active);
+    for oversized in [
+        offer_with("t", |tool| tool.input_schema_json = schema((256 << 10) + 1)),
+        offer_with("t", |tool| tool.output_schema_json = schema((256 << 10) + 1)),
+        offer_with("t", |tool| tool.description = "x".repeat(MIB)),
+    ] {
+        assert_eq!(provider.rejected("LIMIT_EXCEEDED", [oversized]).await.tools, ["t"]);
+    }
+
+    let many = |count| (0..count).map(|index| offer(&format!("t{index}")));
+    provider.rejected("LIMIT_EXCEEDED", many(2001)).await;
+    assert_eq!(provider.register("main", many(2000)).await.state(), BundleState::Active);
+    assert_eq!(gateway.offered().await.len(), 2000);
+}
+
+#[tokio::test]
+async fn a_provider_takes_256_calls_then_a_bounded_queue_in_order() {
+    let gateway = Gateway::with("[limits]\nqueue_per_provider = 2").await;
+    let mut provider = Scripted::offering(&gateway, [offer("t")]).await;
+    let mut calls: Vec<_> = (0..256).map(|_| gateway.start_call("t", "{}")).collect();
+    let mut running = Vec::new();
+    for _ in 0..256 {
+        running.push(provider.invoke().await);
+    }
+    for place in 1..=2 {
+        calls.push(gateway.start_call("t", json!({"place": place})));
+        gateway.until_queued(place).await;
+    }
+    assert!(refusal(&gateway.call("t", "{}").await, "OVERLOADED").retryable);
+    provider.expect_nothing().await;
+
+    for place in 1..=2 {
+        provider.finish(&running.pop().unwrap(), "done").await;
+        assert_eq!(provider.invoke().await.arguments_json, json!({"place": place}).to_string());
+    }
+    calls.iter().for_each(|call| call.abort());
+    gateway.until_idle().await;
+}
+
+#[tokio::test]
+async fn providers_and_their_bundles_are_bounded() {
+    let gateway = Gateway::with("[limits]\nproviders = 1\nbundles_per_provider = 1").await;
+    let mut first = Scripted::offering(&gateway, [offer("t")]).await;
+    assert_eq!(first.register("second", []).await.reason.unwrap().code, "LIMIT_EXCEEDED");
+    assert_eq!(first.register("main", []).await.state(), BundleState::Active);
+    assert_eq!(Scripted::open(&gateway).await.end().await.code(), Code::ResourceExhausted);
+}
+
+#[tokio::test]
+async fn a_hung_provider_cannot_take_the_budget_from_the_others() {
+    let gateway = Gateway::with(SMALL_BUDGET).await;
+    let mut hung = Scripted::offering(&gateway, [offer("hung")]).await;
+    let _echo = gateway.echo().await;
+    let mut held = Vec::new();
+    let refused = loop {
+        let mut call = gateway.start_call("hung", sized(MIB));
+        tokio::select! {
+            _ = hung.invoke() => held.push(call),
+            result = &mut call => break result.unwrap(),
+        }
+    };
+    refusal(&refused, "OVERLOADED");
+    assert_eq!(held.len(), 3, "a fifth of the budget");
+    assert_eq!(text(&gateway.call("echo", sized(MIB / 2)).await).len(), MIB / 2 - 11);
+    drop(hung);
+    gateway.until_idle().await;
+}
+
+#[tokio::test]
+async fn requests_beyond_the_budget_are_overloaded_at_both_doors() {
+    let gateway = Gateway::with(SMALL_BUDGET).await;
+    let _echo = gateway.echo().await;
+    let mut uploads = Vec::new();
+    for size in [[2 * MIB; 7].as_slice(), &[3 * MIB / 2]].concat() {
+        let mut socket = TcpStream::connect(gateway.address()).await.unwrap();
+        let head =
+            format!("POST /mcp HTTP/1.1\r\nhost: localhost\r\ncontent-length: {size}\r\n\r\n");
+        socket.write_all(head.as_bytes()).await.unwrap();
+        uploads.push(socket);
+    }
+    let in_flight = async || gateway.client.list_providers().await.unwrap().bytes_in_flight;
+    eventually("the uploads", async || in_flight().await == 31 * MIB as u64 / 2).await;
+
+    assert!(refusal(&gateway.call("echo", sized(MIB)).await, "OVERLOADED").retryable);
+    let [mcp, _] = Mcp::both(&gateway).await;
+    let large = json!({"name": "echo", "arguments": {"text": "x".repeat(MIB - 11)}});
+    let (status, response) = mcp::answer(mcp.request("tools/call", large)).await;
+    assert_eq!(
+        (status, &response["error"]["data"]["toolgate/error"]["code"]),
+        (503, &json!("OVERLOADED"))
+    );
+    assert_eq!(text(&gateway.call("echo", sized(12)).await), "x");
+    drop(uploads);
+    gateway.until_idle().await;
+}
+
+#[tokio::test]
+async fn a_caller_that_stops_reading_is_cut_and_its_held_back_provider_is_not() {
+    let pace = "stall_limit = '24s'\nping_interval = '500ms'\nsilence_limit = '3s'";
+    let gateway = Gateway::with(&format!("{SMALL_BUDGET}{pace}")).await;
+    let mut provider = Scripted::offering(&gateway, [offer("bulk")]).await;
+    let mut slow = tool_service_client::ToolServiceClient::new(gateway.connection().await);
+    let (mut unread, mut invokes) = (Vec::new(), Vec::new());
+    for _ in 0..30 {
+        let call = Some(toolgate::proto::v1::Call { tool: "bulk".into(), ..Default::default() });
+        unread.push(slow.stream_tool(StreamToolRequest { call }).await.unwrap());
+        invokes.push(provider.invoke().await);
+    }
+    for invoke in &invokes {
+        provider.finish(invoke, &"x".repeat(MIB - 100)).await;
+    }
+    let in_flight = async || gateway.client.list_providers().await.unwrap().bytes_in_flight;
+    eventually("results to pile up", async || in_flight().await > 8 * MIB as u64).await;
+
+    let _other = Scripted::offering(&gateway, [offer("other")]).await.answering("fine");
+    assert_eq!(text(&gateway.call("other", "{}").await), "fine");
+    assert!(in_flight().await < 10 * MIB as u64, "the provider is held back at half the budget");
+    gateway.process.logged("stopped reading").await;
+    gateway.until_idle().await;
+    assert_eq!(gateway.offered().await, ["bulk", "other"]);
+}

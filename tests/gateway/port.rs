@@ -1,0 +1,69 @@
+//! What else the one port serves, and whom it turns away.
+
+use tonic_reflection::pb::v1::{
+    ServerReflectionRequest, server_reflection_client::ServerReflectionClient,
+    server_reflection_request::MessageRequest, server_reflection_response::MessageResponse,
+};
+
+use crate::harness::{mcp::http, *};
+
+#[tokio::test]
+async fn reflection_describes_every_service() {
+    let gateway = Gateway::start().await;
+    let mut client = ServerReflectionClient::new(gateway.connection().await);
+    let mut ask = async |request| {
+        let request =
+            ServerReflectionRequest { message_request: Some(request), ..Default::default() };
+        let mut answers = client.server_reflection_info(tokio_stream::once(request)).await.unwrap();
+        answers.get_mut().message().await.unwrap().unwrap().message_response.unwrap()
+    };
+    let MessageResponse::ListServicesResponse(list) =
+        ask(MessageRequest::ListServices(String::new())).await
+    else {
+        panic!("no list of services");
+    };
+    for name in ["toolgate.v1.ToolService", "toolgate.v1.ProviderService", "grpc.health.v1.Health"]
+    {
+        assert!(list.service.iter().any(|service| service.name == name), "{name}");
+        let file = ask(MessageRequest::FileContainingSymbol(name.into())).await;
+        assert!(matches!(file, MessageResponse::FileDescriptorResponse(_)), "{file:?}");
+    }
+}
+
+#[tokio::test]
+async fn a_foreign_origin_or_host_gets_403_on_every_route() {
+    let gateway = Gateway::with("allowed_origins = ['app://desk']").await;
+    let own = gateway.url.to_string();
+    for (path, usual) in [
+        ("/", 200),
+        ("/healthz", 200),
+        ("/readyz", 200),
+        ("/mcp", 405),
+        ("/nowhere", 404),
+        ("/toolgate.v1.ToolService/ListTools", 200),
+        ("/toolgate.v1.ProviderService/Attach", 200),
+    ] {
+        for (header, value, expected) in [
+            ("origin", "https://evil.test", 403),
+            ("origin", "null", 403),
+            ("host", "evil.test", 403),
+            ("origin", &own, usual),
+            ("origin", "app://desk", usual),
+            ("host", "localhost", usual),
+        ] {
+            let response = http().get(format!("{own}{path}")).header(header, value).send().await;
+            assert_eq!(response.unwrap().status(), expected, "{path} with {header}: {value}");
+        }
+    }
+}
+
+#[tokio::test]
+async fn it_refuses_to_listen_beyond_loopback_and_says_why() {
+    for command in ["serve", "dev", "check"] {
+        for address in ["0.0.0.0:0", "[::]:0"] {
+            let ended = Process::start(&mut toolgate([command, "--listen", address])).ended().await;
+            assert_eq!(ended.code, Some(1));
+            assert_has(&ended.err, "has no credentials");
+        }
+    }
+}

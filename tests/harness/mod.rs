@@ -1,0 +1,96 @@
+//! What the tests share. Everything uses ephemeral ports, and waits on conditions.
+
+mod gateway;
+pub mod mcp;
+mod process;
+mod scripted;
+mod site;
+
+use std::{
+    fs,
+    path::{Path, PathBuf},
+    time::Duration,
+};
+
+pub use gateway::{Gateway, PINNED, start_call};
+pub use process::{Process, children_of, is_running, signal, toolgate};
+pub use rustix::process::Signal;
+pub use scripted::{Scripted, hello, named, offer, offer_with};
+pub use serde_json::{Value, json};
+pub use site::Site;
+use tempfile::TempDir;
+pub use toolgate::{
+    client::Call,
+    proto::v1::{attach_request::Message as Up, attach_response::Message as Down, *},
+};
+
+/// Only there so that a broken test ends. No test passes or fails by how long it takes.
+const PATIENCE: Duration = Duration::from_secs(120);
+
+pub async fn within<T>(what: &str, future: impl Future<Output = T>) -> T {
+    let outcome = tokio::time::timeout(PATIENCE, future).await;
+    outcome.unwrap_or_else(|_| panic!("gave up waiting for {what}"))
+}
+
+/// For conditions that announce themselves in no way.
+pub async fn eventually(what: &str, mut holds: impl AsyncFnMut() -> bool) {
+    let polling = async {
+        while !holds().await {
+            tokio::time::sleep(Duration::from_millis(10)).await;
+        }
+    };
+    within(what, polling).await;
+}
+
+/// The result's error, which must have this code.
+#[track_caller]
+pub fn refusal(result: &ToolResult, code: &str) -> ToolError {
+    assert_eq!(result.code(), Some(code), "{result:?}");
+    result.error.clone().unwrap()
+}
+
+#[track_caller]
+pub fn text(result: &ToolResult) -> String {
+    assert_eq!(result.error, None);
+    result.text()
+}
+
+#[track_caller]
+pub fn structured(result: &ToolResult) -> Value {
+    assert_eq!(result.error, None);
+    serde_json::from_str(&result.structured_json).unwrap()
+}
+
+#[track_caller]
+pub fn assert_has(text: &str, part: &str) {
+    assert!(text.contains(part), "{part:?} is not in {text:?}");
+}
+
+pub fn project() -> &'static Path {
+    Path::new(env!("CARGO_MANIFEST_DIR"))
+}
+
+/// Something that `tests/peers/fetch` installs.
+pub fn peer(path: &str) -> PathBuf {
+    let path = project().join("target/peers").join(path);
+    assert!(path.exists(), "{} is missing: run the tests with tests/run", path.display());
+    path
+}
+
+/// `PATH` with the real language servers on it.
+pub fn path_with_peers() -> String {
+    let (native, node) = (peer("bin"), peer("node_modules/.bin"));
+    format!("{}:{}:{}", native.display(), node.display(), std::env::var("PATH").unwrap())
+}
+
+pub fn folder(files: &[(&str, &str)]) -> TempDir {
+    let folder = tempfile::Builder::new().prefix("toolgate test é ").tempdir().unwrap();
+    files.iter().for_each(|(path, content)| write(&folder, path, content));
+    folder
+}
+
+pub fn write(folder: &TempDir, path: &str, content: impl AsRef<[u8]>) {
+    let path = folder.path().join(path);
+    fs::create_dir_all(path.parent().unwrap()).unwrap();
+    fs::write(path, content).unwrap();
+}

@@ -1,0 +1,78 @@
+//! `glob` and `grep`.
+
+use super::Served;
+use crate::harness::*;
+
+const TREE: [(&str, &str); 9] = [
+    (".gitignore", "build/\r\n*.log\r\n!keep.log\r\n"),
+    (".ci/run", "needle\n"),
+    ("build/out.rs", "needle\n"),
+    ("keep.log", "needle\n"),
+    ("main.rs", "Needle\n"),
+    ("src/.gitignore", "\u{feff}generated.rs\n"),
+    ("src/generated.rs", "needle\n"),
+    ("src/lib.rs", "hay\na needle\n"),
+    ("src/trace.log", "needle\n"),
+];
+
+#[tokio::test]
+async fn both_honour_gitignore_in_a_repository_or_not() {
+    let files = Served::files(&TREE).await;
+    write(&files.root, "binary", "needle\n\0");
+    for _ in 0..2 {
+        let found = files.call("grep", json!({"pattern": "needle"})).await;
+        assert_eq!(text(&found), ".ci/run:1:needle\nkeep.log:1:needle\nsrc/lib.rs:2:a needle");
+        assert_eq!(
+            text(&files.call("glob", json!({"pattern": "**/*.rs"})).await),
+            "main.rs\nsrc/lib.rs"
+        );
+        let below = files.call("glob", json!({"pattern": "*.{rs,log}", "path": "src"})).await;
+        assert_eq!(text(&below), "src/lib.rs");
+        write(&files.root, ".git/HEAD", "needle\n");
+    }
+    let asked_for = files.call("grep", json!({"pattern": "needle", "path": "build"})).await;
+    assert_eq!(text(&asked_for), "build/out.rs:1:needle");
+    refusal(
+        &files.call("grep", json!({"pattern": "needle", "path": "binary"})).await,
+        "FS_NOT_TEXT",
+    );
+}
+
+#[tokio::test]
+async fn grep_narrows_by_include_and_names_a_bad_pattern() {
+    let files = Served::files(&TREE).await;
+    for (include, expected) in [
+        ("*.rs", "main.rs:1:Needle\nsrc/lib.rs:2:a needle"),
+        ("./src/*.rs", "src/lib.rs:2:a needle"),
+    ] {
+        assert_eq!(
+            text(&files.call("grep", json!({"pattern": "(?i)needle", "include": include})).await),
+            expected
+        );
+    }
+    assert_has(
+        &refusal(&files.call("grep", json!({"pattern": "f("})).await, "FS_BAD_PATTERN").message,
+        "unclosed group",
+    );
+    refusal(&files.call("glob", json!({"pattern": "[a"})).await, "FS_BAD_PATTERN");
+    refusal(&files.call("grep", json!({"pattern": "a", "path": "missing"})).await, "FS_NOT_FOUND");
+}
+
+#[tokio::test]
+async fn long_output_is_cut_and_says_so() {
+    let wide = format!("{}needle{}", "é".repeat(50_000), "é".repeat(50_000));
+    let files = Served::files(&[("tall", &"hay\n".repeat(201)), ("wide", &wide)]).await;
+    let tall = files.call("grep", json!({"pattern": "hay"})).await;
+    assert_eq!(
+        (structured(&tall)["matches"].as_array().unwrap().len(), &structured(&tall)["truncated"]),
+        (200, &json!(true))
+    );
+    assert_has(&text(&tall), "[Cut at 200 lines. Narrow");
+    let wide = text(&files.call("grep", json!({"pattern": "needle"})).await);
+    assert!(wide.contains("éneedleé") && wide.len() < 450, "{wide}");
+
+    (0..1000).for_each(|n| write(&files.root, &format!("f{n}"), ""));
+    let many = files.call("glob", json!({"pattern": "*"})).await;
+    assert_eq!(structured(&many)["paths"].as_array().unwrap().len(), 1000);
+    assert_has(&text(&many), "[Cut at 1,000 paths. Narrow");
+}
