@@ -2,7 +2,7 @@
 //!
 //! Each connection and each provider has an account, and an account may grow only while it holds
 //! less than the node has left. So one hog stops at half the budget, n hogs leave a part in n + 1,
-//! and a small account always finds room.
+//! and the first few kilobytes of any account always fit.
 
 use std::sync::{
     Arc,
@@ -10,6 +10,11 @@ use std::sync::{
 };
 
 use parking_lot::Mutex;
+use tokio::time::Instant;
+
+/// What an account may hold even when the budget is spent, so that small calls never fail for
+/// others' large ones.
+const ALWAYS_FITS: usize = 32 << 10;
 
 /// A provider's waiting arguments stop well before their callers' accounts do, so that a caller
 /// of a hung provider can still call others.
@@ -28,6 +33,11 @@ impl Budget {
 
     pub(super) fn used(&self) -> usize {
         self.used.load(Relaxed)
+    }
+
+    /// From here on someone may be held back or refused.
+    pub(super) fn is_tight(&self) -> bool {
+        self.used() > self.free()
     }
 
     fn free(&self) -> usize {
@@ -53,17 +63,19 @@ pub(super) struct Account {
 }
 
 impl Account {
-    pub(super) fn held(&self) -> usize {
+    fn held(&self) -> usize {
         self.held.load(Relaxed)
     }
 
     pub(super) fn has_room_for(&self, bytes: usize) -> bool {
-        self.held().saturating_add(bytes) <= self.budget.free()
+        self.held().saturating_add(bytes) <= self.budget.free().max(ALWAYS_FITS)
     }
 
     pub(super) fn has_room_for_arguments(&self, bytes: usize) -> bool {
         let held = self.held();
-        held == 0 || (held + bytes).saturating_mul(ARGUMENTS_WEIGHT) <= self.budget.free()
+        held == 0
+            || held + bytes <= ALWAYS_FITS
+            || (held + bytes).saturating_mul(ARGUMENTS_WEIGHT) <= self.budget.free()
     }
 
     /// Never refuses: a result that has arrived is in memory whether or not there is room.
@@ -101,17 +113,35 @@ impl Drop for Charge {
 }
 
 /// All that one request is charged. It is settled when the last clone is dropped, which is when
-/// the response's last byte is written, not when its headers are.
+/// the response's body has gone out, not when its headers have.
 #[derive(Debug, Clone)]
-pub(super) struct Tab(Arc<Mutex<(Charge, Vec<Charge>)>>);
+pub(super) struct Tab(Arc<Entries>);
+
+#[derive(Debug)]
+struct Entries {
+    opened: Instant,
+    /// The connection's, and notes against providers.
+    charges: Mutex<(Charge, Vec<Charge>)>,
+}
 
 impl Tab {
     pub(super) fn open(connection: &Arc<Account>) -> Self {
-        Self(Arc::new(Mutex::new((connection.charge(0), Vec::new()))))
+        let charges = Mutex::new((connection.charge(0), Vec::new()));
+        Self(Arc::new(Entries { opened: Instant::now(), charges }))
+    }
+
+    /// Another on the same connection, which is settled on its own.
+    pub(super) fn sibling(&self) -> Self {
+        Self::open(&self.0.charges.lock().0.account)
+    }
+
+    /// When the request's headers came.
+    pub(super) fn opened(&self) -> Instant {
+        self.0.opened
     }
 
     pub(super) fn try_add(&self, bytes: usize) -> bool {
-        let (own, _) = &mut *self.0.lock();
+        let (own, _) = &mut *self.0.charges.lock();
         let fits = own.account.has_room_for(bytes);
         if fits {
             own.add(bytes);
@@ -120,14 +150,20 @@ impl Tab {
     }
 
     pub(super) fn add(&self, bytes: usize) {
-        self.0.lock().0.add(bytes);
+        self.0.charges.lock().0.add(bytes);
     }
 
     /// Adds a result, and notes it against the provider that sent it.
     pub(super) fn add_result(&self, bytes: usize, provider: &Arc<Account>) {
-        let (own, noted) = &mut *self.0.lock();
+        let (own, noted) = &mut *self.0.charges.lock();
         own.add(bytes);
         noted.push(provider.charge(bytes));
+    }
+
+    /// Takes back what was added, for a request that is thrown away.
+    pub(super) fn forgive(&self) {
+        let (own, _) = &mut *self.0.charges.lock();
+        *own = own.account.charge(0);
     }
 }
 
@@ -147,12 +183,20 @@ mod tests {
     }
 
     #[test]
+    fn a_small_request_fits_even_in_an_overdrawn_budget() {
+        let budget = Budget::new(1_000_000);
+        let _results = budget.for_connection().charge(2_000_000);
+        let tab = Tab::open(&budget.for_connection());
+        assert!(tab.try_add(ALWAYS_FITS) && !tab.try_add(1));
+    }
+
+    #[test]
     fn a_result_counts_once_and_holds_its_provider_back_until_it_is_written() {
-        let budget = Budget::new(1000);
+        let budget = Budget::new(1_000_000);
         let provider = budget.for_provider();
         let tab = Tab::open(&budget.for_connection());
-        tab.add_result(600, &provider);
-        assert_eq!(budget.used(), 600);
+        tab.add_result(600_000, &provider);
+        assert_eq!(budget.used(), 600_000);
         assert!(!provider.has_room_for(0) && budget.for_provider().has_room_for(0));
         drop(tab);
         assert!(provider.has_room_for(0));

@@ -26,13 +26,16 @@ use std::{io, net::SocketAddr, sync::Arc, time::Duration};
 
 pub use catalog::Family;
 pub use settings::{Limits, ListenAddress, Model, Settings, SettingsError};
-use tokio::{net::TcpListener, time::timeout};
+use tokio::{
+    net::TcpListener,
+    time::{Instant, timeout},
+};
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 use tracing::{info, warn};
 
 use self::{budget::Budget, grpc::Health, registry::Registry};
 
-/// How long the last responses get to reach their callers.
+/// How long the last responses get to reach their callers, even when the grace is used up.
 const FLUSH_LIMIT: Duration = Duration::from_secs(2);
 
 /// Why a gateway could not start.
@@ -96,7 +99,7 @@ impl Gateway {
         node.stopping.cancel();
         health.stop_serving().await;
         node.registry.links().iter().for_each(|link| link.ask_to_move());
-        let grace = node.settings.limits.shutdown_grace;
+        let (grace, stopped) = (node.settings.limits.shutdown_grace, Instant::now());
         if timeout(grace, node.running_calls.wait()).await.is_err() {
             warn!("giving up on {} calls after {grace:?}", node.running_calls.len());
         }
@@ -105,7 +108,9 @@ impl Gateway {
         node.watches_end.cancel();
         node.closing.cancel();
         node.tasks.close();
-        let _ = timeout(FLUSH_LIMIT, node.tasks.wait()).await;
+        let _ =
+            timeout(grace.saturating_sub(stopped.elapsed()).max(FLUSH_LIMIT), node.tasks.wait())
+                .await;
     }
 }
 
@@ -140,5 +145,16 @@ impl Node {
             closing: aborted.child_token(),
             aborted,
         }
+    }
+}
+
+/// Property tests give the same cases on every run, unless `PROPTEST_RNG_SEED` names another seed.
+#[cfg(test)]
+fn seeded(cases: u32) -> proptest::test_runner::Config {
+    use proptest::test_runner::{Config, RngSeed};
+    let usual = Config { cases, failure_persistence: None, ..Config::default() };
+    match usual.rng_seed {
+        RngSeed::Random => Config { rng_seed: RngSeed::Fixed(7400), ..usual },
+        RngSeed::Fixed(_) => usual,
     }
 }

@@ -1,6 +1,6 @@
 //! Joins the catalog to the live streams, and publishes each change to readers.
 
-use std::sync::Arc;
+use std::{future::ready, sync::Arc};
 
 use arc_swap::ArcSwap;
 use dashmap::DashMap;
@@ -28,6 +28,9 @@ pub(super) struct Registry {
     catalog: Mutex<Catalog>,
     published: ArcSwap<Snapshot>,
     changed: watch::Sender<()>,
+    /// The revisions of unrestricted lists, by their editions. A change wakes every watcher at once,
+    /// and most watch the same few lists.
+    known_revisions: DashMap<[u64; 2], String>,
     links: DashMap<StreamId, Arc<Link>>,
 }
 
@@ -40,6 +43,7 @@ impl Registry {
             catalog: Mutex::new(catalog),
             admission,
             changed: watch::Sender::new(()),
+            known_revisions: DashMap::new(),
             links: DashMap::new(),
         }
     }
@@ -54,6 +58,18 @@ impl Registry {
         self.snapshot()
     }
 
+    pub(super) fn revision(&self, snapshot: &Snapshot, caller: &Caller) -> String {
+        let compute = || snapshot.list(caller).revision();
+        match caller.is_unrestricted() {
+            true => self
+                .known_revisions
+                .entry(snapshot.editions(caller))
+                .or_insert_with(compute)
+                .clone(),
+            false => compute(),
+        }
+    }
+
     /// This caller's revision now, and again whenever it differs, until `end`.
     pub(super) fn revisions(
         self: &Arc<Self>,
@@ -62,17 +78,21 @@ impl Registry {
     ) -> impl Stream<Item = String> + Send + use<> {
         let mut changed = self.changed.subscribe();
         changed.mark_changed();
-        let watcher = (self.clone(), caller, changed, String::new());
-        stream::unfold(watcher, |(registry, caller, mut changed, last)| async move {
-            loop {
-                changed.changed().await.ok()?;
-                let revision = registry.snapshot().list(&caller).revision();
-                if revision != last {
-                    return Some((revision.clone(), (registry, caller, changed, revision)));
-                }
+        let (registry, mut last_editions, mut last_revision) = (self.clone(), None, None);
+        let changes = stream::unfold(changed, async |mut changed| {
+            changed.changed().await.ok().map(|()| ((), changed))
+        });
+        let mut news = move || {
+            let snapshot = registry.snapshot();
+            let editions = snapshot.editions(&caller);
+            if last_editions.replace(editions) == Some(editions) {
+                return None;
             }
-        })
-        .take_until(end.cancelled_owned())
+            let revision = registry.revision(&snapshot, &caller);
+            (last_revision.replace(revision.clone()).as_ref() != Some(&revision))
+                .then_some(revision)
+        };
+        changes.filter_map(move |()| ready(news())).take_until(end.cancelled_owned())
     }
 
     pub(super) fn link(&self, id: StreamId) -> Option<Arc<Link>> {
@@ -132,6 +152,7 @@ impl Registry {
         finish();
         drop(catalog);
         if moved {
+            self.known_revisions.clear();
             self.changed.send_replace(());
         }
         for (link, notice) in told {

@@ -18,7 +18,7 @@ const RESTART: ExponentialBuilder = ExponentialBuilder::new()
 /// One that ran this long did not fail for its settings.
 const HEALTHY_AFTER: Duration = Duration::from_secs(2);
 /// Once the gateway is gone, a provider has only its own children left to end.
-const EXIT_WAIT: Duration = Duration::from_millis(1500);
+const EXIT_WAIT: Duration = Duration::from_millis(1200);
 
 pub struct Supervisor {
     pub name: &'static str,

@@ -70,6 +70,11 @@ impl Caller {
         }
     }
 
+    /// Whether it sees just what any other such caller of its workspace does.
+    pub fn is_unrestricted(&self) -> bool {
+        !self.code_mode && self.restriction.is_none()
+    }
+
     pub fn to_wire(&self) -> v1::Caller {
         v1::Caller {
             subject: self.subject().into(),

@@ -23,6 +23,10 @@ impl Restriction {
         Ok(Self { allow: allow.transpose()?, deny: globs(map, headers::DENY)? })
     }
 
+    pub(super) fn is_none(&self) -> bool {
+        self.allow.is_none() && self.deny.is_empty()
+    }
+
     pub(super) fn allows(&self, tool: &str) -> bool {
         self.allow.as_ref().is_none_or(|globs| globs.iter().any(|glob| glob.matches(tool)))
     }

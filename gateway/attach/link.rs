@@ -163,9 +163,7 @@ impl Link {
 
     /// Whether its results are waiting on slow callers in such bulk that we should read no more.
     pub(super) fn must_be_held_back(&self) -> bool {
-        // A few small results are never worth a provider's whole stream.
-        const TRIFLE: usize = 1 << 20;
-        self.results.held() > TRIFLE && !self.results.has_room_for(0)
+        !self.results.has_room_for(0)
     }
 
     pub(super) fn progress(&self, report: CallProgress) {

@@ -4,7 +4,7 @@ use std::{pin::pin, sync::Arc, time::Duration};
 
 use tokio::{
     task::{coop::consume_budget, spawn_blocking},
-    time::sleep,
+    time::{Instant, sleep},
 };
 use tokio_util::sync::CancellationToken;
 use tonic::{Status, Streaming};
@@ -70,7 +70,12 @@ impl Reader {
         match message {
             Message::Finished(finished) => {
                 self.link.finish(finished);
-                while self.link.must_be_held_back() {
+                // Bounded, since nothing shows whether it is still alive while we do not read.
+                let limit = self.node.settings.limits.stall_limit;
+                let mut since = None;
+                while self.link.must_be_held_back()
+                    && since.get_or_insert_with(Instant::now).elapsed() < limit
+                {
                     sleep(HOLD_BACK_STEP).await;
                     self.activity.touch();
                 }

@@ -1,30 +1,38 @@
 //! Checks a call's arguments against its tool's schema.
+//!
+//! Most checks are so short that moving to another thread would cost more than they do. The rest
+//! must not hold up the thread that serves other calls.
+
+use std::{sync::Arc, thread};
 
 use jsonschema::ValidationError;
 use serde_json::Value;
-use tokio::task::spawn_blocking;
+use tokio::sync::{Semaphore, oneshot};
+use tokio_util::sync::CancellationToken;
 
 use crate::{
     gateway::{
         Limits,
-        catalog::{Definition, Found},
+        catalog::{Allowance, Definition, Found, Seen, Spent},
         json,
     },
     proto::text::abridge,
 };
 
-/// A check's work is at most the schema's size times the arguments'. Up to these it is done in
-/// place, since moving to another thread would cost more.
 const QUICK_BYTES: usize = 256 << 10;
-const QUICK_PRODUCT: usize = 1 << 27;
-/// Listing every fault takes memory for each, so larger arguments get only their first.
-const ALL_FAULTS_BYTES: usize = 16 << 10;
+/// About a millisecond.
+const QUICK: Allowance = Allowance { steps: 100_000, stack_bytes: 256 << 10, abandoned: None };
+const SLOW_STEPS: usize = 10_000_000;
+const SLOW_STEPS_PER_BYTE: usize = 64;
+/// Half of it is kept for runs of subschemas that never look at the value.
+const SLOW_STACK_BYTES: usize = 64 << 20;
+/// Parsed JSON can be forty times its text, so this many of the largest are parsed at once.
+const LARGEST_AT_ONCE: usize = 4;
 const MOST_FAULTS: usize = 5;
 
-/// The string arguments that a tool's offers route by. The parsed rest is not kept: it can be many
-/// times the size of its text.
+/// The string arguments that a tool's offers route by. The parsed rest is not kept.
 #[derive(Debug, Default)]
-pub(super) struct RoutingArguments(pub Vec<(String, String)>);
+pub(super) struct RoutingArguments(Vec<(String, String)>);
 
 impl RoutingArguments {
     pub(super) fn get(&self, name: &str) -> Option<&str> {
@@ -32,59 +40,94 @@ impl RoutingArguments {
     }
 }
 
-pub(super) fn is_quick(definition: &Definition, text: &str) -> bool {
-    let product = text.len().saturating_mul(definition.tool.input_schema_json.len());
-    !definition.open_ended && text.len() <= QUICK_BYTES && product <= QUICK_PRODUCT
+/// The error says what is wrong with the arguments.
+type Verdict = Result<RoutingArguments, String>;
+
+#[derive(Clone)]
+pub(super) struct Checker {
+    most_bytes: usize,
+    deepest: usize,
+    /// In units of `QUICK_BYTES`.
+    room: Arc<Semaphore>,
 }
 
-/// Like [`check`], on a thread where a slow check holds up only calls of the same tool.
-pub(super) async fn check_aside(
-    found: Found,
-    text: std::sync::Arc<str>,
-    limits: Limits,
-) -> Result<RoutingArguments, String> {
-    let turn = found.definition.slow_checks.clone().acquire_owned().await;
-    let checking = spawn_blocking(move || {
-        let _turn = turn;
-        check(&found, &text, &limits)
-    });
-    checking.await.unwrap_or_else(|_| Err("they could not be checked against the schema".into()))
-}
-
-pub(super) fn check(
-    found: &Found,
-    text: &str,
-    limits: &Limits,
-) -> Result<RoutingArguments, String> {
-    if text.len() > limits.argument_bytes {
-        let (size, limit) = (text.len(), limits.argument_bytes);
-        return Err(format!("they have {size} bytes, and the limit is {limit}"));
-    }
-    let mut value = json::parse(text, limits.argument_depth)
-        .map_err(|error| format!("they are not acceptable JSON: {error}"))?;
-    if !value.is_object() {
-        return Err("they must be a JSON object".into());
-    }
-    let validator = &found.definition.validator;
-    if !validator.is_valid(&value) {
-        let faults: Vec<String> = if text.len() <= ALL_FAULTS_BYTES {
-            validator.iter_errors(&value).take(MOST_FAULTS).map(|it| describe(&it)).collect()
-        } else {
-            validator.validate(&value).err().iter().map(describe).collect()
-        };
-        return Err(faults.join("; "));
-    }
-
-    let mut kept = RoutingArguments::default();
-    for terms in found.routes().map(|route| &route.terms) {
-        let by_suffix = terms.only_for.as_ref().map(|only| &only.argument);
-        for name in by_suffix.into_iter().chain(&terms.instance_argument) {
-            if let Some(Value::String(text)) = value.get_mut(name).map(Value::take) {
-                kept.0.push((name.clone(), text));
-            }
+impl Checker {
+    pub(super) fn new(limits: &Limits) -> Self {
+        let room = (limits.argument_bytes.div_ceil(QUICK_BYTES) * LARGEST_AT_ONCE).max(32);
+        Self {
+            most_bytes: limits.argument_bytes,
+            deepest: limits.argument_depth,
+            room: Arc::new(Semaphore::new(room)),
         }
     }
-    Ok(kept)
+
+    /// None if it takes more than a moment.
+    pub(super) fn quickly(&self, found: &Found, text: &str) -> Option<Verdict> {
+        if text.len() > self.most_bytes {
+            return Some(Err(format!(
+                "they have {} bytes, and the limit is {}",
+                text.len(),
+                self.most_bytes
+            )));
+        }
+        if text.len() > QUICK_BYTES || found.definition.is_hard_to_meter {
+            return None;
+        }
+        self.check(found, text, &QUICK).ok()
+    }
+
+    /// On a thread of its own. Dropping the future stops it.
+    pub(super) async fn at_leisure(&self, found: &Found, text: &Arc<str>) -> Verdict {
+        let turn = found.definition.slow_checks.clone().acquire_owned().await;
+        let room =
+            self.room.clone().acquire_many_owned(text.len().div_ceil(QUICK_BYTES) as u32).await;
+        let abandoned = CancellationToken::new();
+        let _stop_it = abandoned.clone().drop_guard();
+        let allowance = Allowance {
+            steps: SLOW_STEPS + text.len() * SLOW_STEPS_PER_BYTE,
+            stack_bytes: SLOW_STACK_BYTES / 2,
+            abandoned: Some(abandoned),
+        };
+        let (checker, found, text) = (self.clone(), found.clone(), text.clone());
+        let (reply, verdict) = oneshot::channel();
+        // If it cannot start, `reply` is dropped.
+        let _ = thread::Builder::new().stack_size(SLOW_STACK_BYTES).spawn(move || {
+            let _held = (turn, room);
+            let _ = reply.send(checker.check(&found, &text, &allowance));
+        });
+        let verdict = verdict.await.unwrap_or(Err(Spent));
+        verdict.unwrap_or_else(|Spent| {
+            Err("checking them against the tool's schema takes too much work; nest them less"
+                .into())
+        })
+    }
+
+    fn check(&self, found: &Found, text: &str, allowance: &Allowance) -> Result<Verdict, Spent> {
+        let value = match json::parse(text, self.deepest) {
+            Ok(value) if value.is_object() => value,
+            Ok(_) => return Ok(Err("they must be a JSON object".into())),
+            Err(error) => return Ok(Err(format!("they are not acceptable JSON: {error}"))),
+        };
+        if allowance.spend_on(|| found.definition.validator.is_valid(Seen(&value)))? {
+            return Ok(Ok(routing_arguments(found, value)));
+        }
+        match explain(&found.definition, &value, allowance) {
+            Err(Spent) if allowance.abandoned.is_some() => {
+                Ok(Err("they do not fit the tool's schema, in more ways than can be listed".into()))
+            }
+            faults => faults.map(Err),
+        }
+    }
+}
+
+/// Every fault if there are few, else the first.
+fn explain(definition: &Definition, value: &Value, allowance: &Allowance) -> Result<String, Spent> {
+    let validator = &definition.validator;
+    let all =
+        || validator.iter_errors(Seen(value)).take(MOST_FAULTS).map(|it| describe(&it)).collect();
+    let first = || validator.validate(Seen(value)).err().iter().map(describe).collect();
+    let faults: Vec<String> = allowance.spend_on(all).or_else(|Spent| allowance.spend_on(first))?;
+    Ok(faults.join("; "))
 }
 
 /// Names the field, and never repeats its value, which may be huge or secret.
@@ -100,4 +143,17 @@ fn describe(fault: &ValidationError<'_>) -> String {
     } else {
         format!("in {field}, {sentence}")
     }
+}
+
+fn routing_arguments(found: &Found, mut value: Value) -> RoutingArguments {
+    let mut kept = RoutingArguments::default();
+    for terms in found.routes().map(|route| &route.terms) {
+        let by_suffix = terms.only_for.as_ref().map(|only| &only.argument);
+        for name in by_suffix.into_iter().chain(&terms.instance_argument) {
+            if let Some(Value::String(text)) = value.get_mut(name).map(Value::take) {
+                kept.0.push((name.clone(), text));
+            }
+        }
+    }
+    kept
 }

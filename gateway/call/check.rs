@@ -11,7 +11,7 @@ use tower::{Service, ServiceExt};
 
 use super::{
     Refusal,
-    arguments::{self, RoutingArguments},
+    arguments::{Checker, RoutingArguments},
     at_most_once::{Attempt, Miss},
 };
 use crate::{
@@ -32,12 +32,13 @@ pub(super) struct Checked {
 #[derive(Clone)]
 pub(super) struct Check<S> {
     node: Arc<Node>,
+    checker: Checker,
     inner: S,
 }
 
 impl<S> Check<S> {
     pub(super) fn new(node: Arc<Node>, inner: S) -> Self {
-        Self { node, inner }
+        Self { checker: Checker::new(&node.settings.limits), node, inner }
     }
 }
 
@@ -54,12 +55,12 @@ where
     }
 
     fn call(&mut self, attempt: Attempt) -> Self::Future {
-        let Self { node, inner } = self.clone();
-        Box::pin(async move { inner.oneshot(check(&node, attempt).await?).await })
+        let Self { node, checker, inner } = self.clone();
+        Box::pin(async move { inner.oneshot(check(&node, &checker, attempt).await?).await })
     }
 }
 
-async fn check(node: &Node, attempt: Attempt) -> Result<Checked, Refusal> {
+async fn check(node: &Node, checker: &Checker, attempt: Attempt) -> Result<Checked, Refusal> {
     let (call, limits) = (&attempt.call, &node.settings.limits);
     let registry = &node.registry;
     let snapshot = if attempt.is_first { registry.snapshot() } else { registry.settled_snapshot() };
@@ -75,13 +76,12 @@ async fn check(node: &Node, attempt: Attempt) -> Result<Checked, Refusal> {
     }
     check_model(&node.settings, &call.caller.model, &found.definition)?;
 
-    let arguments = if arguments::is_quick(&found.definition, &call.arguments) {
-        arguments::check(&found, &call.arguments, limits)
+    let arguments = if let Some(verdict) = checker.quickly(&found, &call.arguments) {
+        verdict
     } else {
         let longest = found.routes().map(|route| route.terms.timeout).max();
         let allowed = call.allowance(longest.unwrap_or(limits.call_timeout));
-        let checking =
-            arguments::check_aside(found.clone(), call.arguments.clone(), limits.clone());
+        let checking = checker.at_leisure(&found, &call.arguments);
         let checked = timeout_at(call.received + allowed, checking).await;
         checked.map_err(|_| Refusal::TimedOutWaiting(allowed))?
     };

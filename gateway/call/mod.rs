@@ -74,7 +74,7 @@ impl Call {
             tool,
             arguments: if arguments.is_empty() { "{}" } else { arguments }.into(),
             expected_digest: String::new(),
-            received: Instant::now(),
+            received: tab.opened(),
             timeout: None,
             trace: TraceContext::default(),
             progress: None,

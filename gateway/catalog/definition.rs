@@ -7,7 +7,10 @@ use serde_json::{Value, json, value::RawValue};
 use sha2::{Digest as _, Sha256};
 use tokio::sync::Semaphore;
 
-use super::schema::{Mirrored, Schema};
+use super::{
+    meter::Metered,
+    schema::{Mirrored, Schema},
+};
 use crate::proto::{ToolName, pinned::Pinned, v1};
 
 /// How many slow argument checks of one tool may hold a thread at once.
@@ -19,9 +22,8 @@ pub(in crate::gateway) struct Definition {
     /// With its digest set.
     pub tool: v1::Tool,
     pub pinned: Option<&'static Pinned>,
-    pub validator: Validator,
-    /// Whether a small value can take long to check.
-    pub open_ended: bool,
+    pub validator: Validator<Metered>,
+    pub is_hard_to_meter: bool,
     pub slow_checks: Arc<Semaphore>,
     pub mcp: McpSchemas,
 }
@@ -29,7 +31,8 @@ pub(in crate::gateway) struct Definition {
 pub(in crate::gateway) struct McpSchemas {
     pub input: Box<RawValue>,
     pub output: Option<Box<RawValue>>,
-    pub output_is_object: bool,
+    /// Whether clients of the 2025 versions can be shown `output`.
+    pub output_suits_2025: bool,
     pub mirrored: Vec<Mirrored>,
 }
 
@@ -51,14 +54,16 @@ impl Definition {
         let mcp = McpSchemas {
             input: input.for_mcp(true),
             output: output.as_ref().map(|output| output.for_mcp(false)),
-            output_is_object: output.as_ref().is_some_and(Schema::describes_objects),
+            output_suits_2025: output
+                .as_ref()
+                .is_some_and(|it| it.describes_objects() && it.compiles_in_ajv()),
             mirrored: input.mirrored().map_err(of_input)?,
         };
         Ok(Self {
             name,
             tool,
             pinned: None,
-            open_ended: input.is_open_ended(),
+            is_hard_to_meter: input.is_hard_to_meter(),
             validator: input.validator,
             slow_checks: Arc::new(Semaphore::new(SLOW_CHECKS)),
             mcp,

@@ -7,6 +7,7 @@ mod bundle;
 mod definition;
 mod family;
 mod holdings;
+mod meter;
 #[cfg(test)]
 mod properties;
 mod schema;
@@ -21,6 +22,7 @@ pub(super) use bundle::{Admission, Objection, Offer, Terms};
 pub(super) use definition::Definition;
 pub use family::Family;
 use holdings::Holdings;
+pub(super) use meter::{Allowance, Seen, Spent};
 pub(super) use schema::Mirrored;
 pub(super) use snapshot::{Found, Listing, Route, Served, Snapshot};
 

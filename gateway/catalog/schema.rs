@@ -3,6 +3,7 @@
 use jsonschema::{Draft, Validator};
 use serde_json::{Value, json, value::RawValue};
 
+use super::meter::Metered;
 use crate::{
     gateway::json,
     proto::text::{abridge, quote},
@@ -10,14 +11,13 @@ use crate::{
 
 const DEEPEST: usize = 128;
 const MIRROR: &str = "x-mcp-header";
-/// With these, a small value can take long to check.
-const OPEN_ENDED: [&str; 5] =
-    ["$ref", "$dynamicRef", "$recursiveRef", "pattern", "patternProperties"];
+/// A run of subschemas that never looks at the value is no longer than there are objects.
+const MOST_OBJECTS_TO_METER: usize = 400;
 
 /// A valid schema that refers to nothing outside itself.
 pub(super) struct Schema {
     pub value: Value,
-    pub validator: Validator,
+    pub validator: Validator<Metered>,
     text: Box<RawValue>,
 }
 
@@ -34,7 +34,7 @@ impl Schema {
         if !value.is_object() {
             return Err("must be a JSON object".into());
         }
-        let options = jsonschema::options().offline().should_validate_formats(false);
+        let options = jsonschema::options_for::<Metered>().offline().should_validate_formats(false);
         let validator = options.build(&value).map_err(|error| {
             let problem = error.to_string();
             let problem = abridge(&problem, 400);
@@ -54,8 +54,28 @@ impl Schema {
         self.value["type"] == "object"
     }
 
-    pub(super) fn is_open_ended(&self) -> bool {
-        self.subschemas().any(|schema| OPEN_ENDED.iter().any(|&word| schema.get(word).is_some()))
+    /// Whether a check could go far, in time or in stack, between two looks at the value.
+    pub(super) fn is_hard_to_meter(&self) -> bool {
+        let may_backtrack = |pattern: &str| {
+            let refers_back =
+                |after: &str| after.starts_with(|c: char| c == 'k' || c.is_ascii_digit());
+            ["(?=", "(?!", "(?<", "(?>", "(?P"].iter().any(|it| pattern.contains(it))
+                || pattern.split('\\').skip(1).any(refers_back)
+        };
+        self.objects().count() > MOST_OBJECTS_TO_METER || self.patterns().any(may_backtrack)
+    }
+
+    /// The TypeScript SDK compiles every output schema of a listing with Ajv, and gives up the
+    /// listing if one fails.
+    pub(super) fn compiles_in_ajv(&self) -> bool {
+        let offends = |schema: &Value| {
+            schema.get("nullable").is_some() && schema.get("type").is_none()
+                || schema.get("id").is_some()
+                || schema["enum"].as_array().is_some_and(Vec::is_empty)
+        };
+        self.validator.draft() != Draft::Draft4
+            && !self.subschemas().any(offends)
+            && self.patterns().all(|pattern| regress::Regex::with_flags(pattern, "u").is_ok())
     }
 
     /// The same schema in the spelling that MCP clients insist on: one that breaks their rules
@@ -83,6 +103,25 @@ impl Schema {
             return Err(format!("has an {MIRROR} that is not reached by properties alone"));
         }
         Ok(found)
+    }
+
+    /// Every object, since a `$ref` can make a schema of any.
+    fn objects(&self) -> impl Iterator<Item = &Value> {
+        let mut unvisited = vec![&self.value];
+        let values = std::iter::from_fn(move || {
+            let value = unvisited.pop()?;
+            unvisited.extend(value.as_array().into_iter().flatten());
+            unvisited.extend(value.as_object().into_iter().flat_map(|fields| fields.values()));
+            Some(value)
+        });
+        values.filter(|value| value.is_object())
+    }
+
+    fn patterns(&self) -> impl Iterator<Item = &str> {
+        self.objects().flat_map(|object| {
+            let keys = object["patternProperties"].as_object().into_iter().flat_map(|it| it.keys());
+            keys.map(String::as_str).chain(object["pattern"].as_str())
+        })
     }
 
     fn subschemas(&self) -> impl Iterator<Item = &Value> {

@@ -4,6 +4,7 @@
 
 use std::sync::Arc;
 
+use prost::Message;
 use rpds::{HashTrieMapSync, RedBlackTreeMapSync};
 use sha2::{Digest as _, Sha256};
 
@@ -52,6 +53,11 @@ impl Found {
 pub(in crate::gateway) struct Listing<'a>(pub Vec<&'a Definition>);
 
 impl Listing<'_> {
+    /// Close to its size in either door's form.
+    pub fn bytes(&self) -> usize {
+        self.0.iter().map(|definition| definition.tool.encoded_len()).sum()
+    }
+
     pub fn revision(&self) -> String {
         let mut hash = Sha256::new();
         self.0.iter().for_each(|definition| hash.update(definition.digest()));
@@ -62,19 +68,27 @@ impl Listing<'_> {
 #[derive(Debug, Clone)]
 pub(in crate::gateway) struct Snapshot {
     pinned: Arc<[Arc<Definition>]>,
-    scopes: HashTrieMapSync<Scope, RedBlackTreeMapSync<ToolName, Arc<Served>>>,
+    scopes: HashTrieMapSync<Scope, Shelf>,
+    last_edition: u64,
+}
+
+#[derive(Debug, Clone, Default)]
+struct Shelf {
+    tools: RedBlackTreeMapSync<ToolName, Arc<Served>>,
+    /// New whenever a name comes or goes, and never used again.
+    edition: u64,
 }
 
 impl Snapshot {
     pub(super) fn new(pinned: Arc<[Arc<Definition>]>) -> Self {
-        Self { pinned, scopes: HashTrieMapSync::new_sync() }
+        Self { pinned, scopes: HashTrieMapSync::new_sync(), last_edition: 0 }
     }
 
     pub fn list(&self, caller: &Caller) -> Listing<'_> {
         let offered = scopes_of(caller)
             .into_iter()
             .filter_map(|scope| self.scopes.get(&scope))
-            .flat_map(|tools| tools.values().map(|served| &served.definition))
+            .flat_map(|shelf| shelf.tools.values().map(|served| &served.definition))
             .filter(|definition| definition.pinned.is_none());
         let mut tools: Vec<&Definition> = offered
             .chain(self.pinned.iter())
@@ -83,6 +97,11 @@ impl Snapshot {
             .collect();
         tools.sort_by(|a, b| a.name.cmp(&b.name));
         Listing(tools)
+    }
+
+    /// While these stay the same, so does this caller's list. Far cheaper than its revision.
+    pub fn editions(&self, caller: &Caller) -> [u64; 2] {
+        scopes_of(caller).map(|scope| self.scopes.get(&scope).map_or(0, |shelf| shelf.edition))
     }
 
     pub fn find(&self, caller: &Caller, name: &str) -> Option<Found> {
@@ -94,13 +113,17 @@ impl Snapshot {
     }
 
     pub(super) fn served(&self, scope: &Scope, name: &str) -> Option<&Arc<Served>> {
-        self.scopes.get(scope)?.get(name)
+        self.scopes.get(scope)?.tools.get(name)
     }
 
     /// Gives a name these routes. With none, the name is free.
     pub(super) fn set(&mut self, scope: &Scope, definition: Arc<Definition>, routes: Vec<Route>) {
-        let mut tools = self.scopes.get(scope).cloned().unwrap_or_default();
+        let Shelf { mut tools, mut edition } = self.scopes.get(scope).cloned().unwrap_or_default();
         let name = definition.name.clone();
+        if routes.is_empty() || !tools.contains_key(&name) {
+            self.last_edition += 1;
+            edition = self.last_edition;
+        }
         if routes.is_empty() {
             tools.remove_mut(&name);
         } else {
@@ -109,7 +132,7 @@ impl Snapshot {
         if tools.is_empty() {
             self.scopes.remove_mut(scope);
         } else {
-            self.scopes.insert_mut(scope.clone(), tools);
+            self.scopes.insert_mut(scope.clone(), Shelf { tools, edition });
         }
     }
 }

@@ -5,7 +5,7 @@ use std::{future::ready, sync::Arc, time::Duration};
 use axum::{Extension, body::Body, extract::State, middleware::Next};
 use futures_util::{StreamExt, stream, stream::BoxStream};
 use http::HeaderMap;
-use prost::Message;
+
 use tokio_util::task::AbortOnDropHandle;
 use tonic::{Request, Response, Status};
 
@@ -69,13 +69,15 @@ impl ToolService for ToolDoor {
         request: Request<ListToolsRequest>,
     ) -> Result<Response<ListToolsResponse>, Status> {
         let snapshot = self.node.registry.snapshot();
-        let listing = snapshot.list(&Caller::from_headers(request.metadata().as_ref())?);
-        let response = ListToolsResponse {
+        let caller = Caller::from_headers(request.metadata().as_ref())?;
+        let listing = snapshot.list(&caller);
+        if !tab_of(&request)?.try_add(listing.bytes()) {
+            return Err(Status::resource_exhausted(format!("{}; try again", Unread::NoRoom)));
+        }
+        Ok(Response::new(ListToolsResponse {
             tools: listing.0.iter().map(|definition| definition.tool.clone()).collect(),
-            revision: listing.revision(),
-        };
-        tab_of(&request)?.add(response.encoded_len());
-        Ok(Response::new(response))
+            revision: self.node.registry.revision(&snapshot, &caller),
+        }))
     }
 
     async fn watch_tools(

@@ -20,10 +20,7 @@ use super::{
     version::Version,
 };
 use crate::{
-    gateway::{
-        call::{self, Call, Event, TraceContext},
-        json,
-    },
+    gateway::call::{self, Call, Event, TraceContext},
     proto::v1::{Progress, ToolResult},
 };
 
@@ -38,6 +35,12 @@ pub(super) struct Ready {
     progress_token: Option<Box<RawValue>>,
     /// Set in a session, where a notification cancels the call and a disconnect does not.
     cancelled: Option<BoxFuture<'static, ()>>,
+}
+
+impl Ready {
+    pub(super) fn id(&self) -> &RawValue {
+        &self.id
+    }
 }
 
 impl Door {
@@ -78,14 +81,13 @@ impl Door {
 
     fn check_mirrors(&self, exchange: &Exchange<'_>, call: &Call) -> Result<(), Fault> {
         mirror::expect_name(exchange.headers, &call.tool)?;
-        let limits = &self.node.settings.limits;
+
         // An unknown tool and unacceptable arguments are for the call service to answer.
         if let Some(found) = self.node.registry.snapshot().find(&call.caller, &call.tool)
             && !found.definition.mcp.mirrored.is_empty()
-            && call.arguments.len() <= limits.argument_bytes
-            && let Ok(arguments) = json::parse(&call.arguments, limits.argument_depth)
+            && let Ok(arguments) = serde_json::from_str(&call.arguments)
         {
-            mirror::expect_arguments(exchange.headers, &found.definition.mcp.mirrored, &arguments)?;
+            mirror::expect_arguments(exchange.headers, &found.definition.mcp.mirrored, arguments)?;
         }
         Ok(())
     }

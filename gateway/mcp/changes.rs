@@ -48,19 +48,26 @@ impl Door {
         Reply::Events(messages.boxed())
     }
 
-    /// A session's GET stream. Clients open it some time after they first list, and again after
-    /// a break, so it starts with a notice unless the list is as it was at `initialize`.
-    pub(super) fn session_stream(&self, caller: Caller, session: &Session<'_>) -> Reply {
+    /// A session's GET stream. Clients open it some time after they first list, so it starts with a
+    /// notice unless the list is as it was at `initialize`. A client that `resumes` it has seen
+    /// other lists since, and always gets one.
+    pub(super) fn session_stream(
+        &self,
+        caller: Caller,
+        session: &Session<'_>,
+        resumes: bool,
+    ) -> Reply {
         // A message may go to only one of a session's streams, and the older may be dead.
         self.under_way.cancel(&session.change_stream());
         let replaced = self.under_way.enter(session.change_stream()).cancelled();
-        let changes = self.changes_since(caller, session.first_revision.into());
+        let changes =
+            self.changes_since(caller, if resumes { "" } else { session.first_revision }.into());
         let messages = changes.map(|()| rpc::notification(LIST_CHANGED, &json!({})));
-        Reply::Events(messages.take_until(replaced).boxed())
+        Reply::Resumable(messages.take_until(replaced).boxed())
     }
 
     pub(super) fn revision(&self, caller: &Caller) -> String {
-        self.node.registry.snapshot().list(caller).revision()
+        self.node.registry.revision(&self.node.registry.snapshot(), caller)
     }
 
     fn changes_since(

@@ -12,7 +12,7 @@ use super::{
     session::Session,
     version::Version,
 };
-use crate::proto::text::quote;
+use crate::{gateway::port::Unread, proto::text::quote};
 
 /// What remains to do for a message once it has been read.
 pub(super) enum Step {
@@ -135,9 +135,11 @@ impl Door {
             return Err(Fault::invalid_params("This gateway gives out no cursors."));
         }
         let snapshot = self.node.registry.snapshot();
-        let json = render::tool_list(id, version, &snapshot.list(&exchange.caller));
-        exchange.tab.add(json.len());
-        Ok(Reply::Json(json))
+        let listing = snapshot.list(&exchange.caller);
+        if !exchange.tab.try_add(listing.bytes()) {
+            return Err(Unread::NoRoom.into());
+        }
+        Ok(Reply::Json(render::tool_list(id, version, &listing)))
     }
 }
 

@@ -1,10 +1,10 @@
 //! Checks the headers that repeat parts of the body, on which proxies may have acted.
 
-use std::borrow::Cow;
+use std::{borrow::Cow, collections::HashMap};
 
 use base64::{Engine, prelude::BASE64_STANDARD};
 use http::HeaderMap;
-use serde_json::Value;
+use serde_json::{Value, value::RawValue};
 
 use super::rpc::Fault;
 use crate::{gateway::catalog::Mirrored, proto::text::quote};
@@ -35,16 +35,15 @@ pub(super) fn expect_name(headers: &HeaderMap, tool: &str) -> Result<(), Fault> 
 pub(super) fn expect_arguments(
     headers: &HeaderMap,
     mirrored: &[Mirrored],
-    arguments: &Value,
+    arguments: &RawValue,
 ) -> Result<(), Fault> {
     for Mirrored { header, path } in mirrored {
-        let in_body = path.iter().fold(arguments, |value, key| &value[key]);
+        // The schema check will name a value of the wrong kind.
+        let Some(in_body) = &scalar_at(arguments, path) else { continue };
         let in_header = decoded(headers, header)?;
         let agrees = match (in_body, in_header.as_deref()) {
             (Value::Null, text) => text.is_none(),
-            // The schema check will name these.
-            (Value::Array(_) | Value::Object(_), _) => true,
-            (_, None) => false,
+            (_, None) | (Value::Array(_) | Value::Object(_), _) => false,
             (Value::String(value), Some(text)) => value == text,
             (Value::Bool(value), Some(text)) => text.parse() == Ok(*value),
             (Value::Number(value), Some(text)) => text.parse().ok() == value.as_f64(),
@@ -55,6 +54,15 @@ pub(super) fn expect_arguments(
         }
     }
     Ok(())
+}
+
+/// Null if nothing is there, and None if it is no scalar. Builds nothing of the rest.
+fn scalar_at(arguments: &RawValue, path: &[String]) -> Option<Value> {
+    let found = path.iter().try_fold(arguments, |object, key| {
+        serde_json::from_str::<HashMap<String, &RawValue>>(object.get()).ok()?.remove(key)
+    });
+    let text = found.map_or("null", RawValue::get);
+    if text.starts_with(['[', '{']) { None } else { serde_json::from_str(text).ok() }
 }
 
 /// A header's value, out of its `=?base64?…?=` wrapping if it has one.

@@ -1,5 +1,6 @@
 //! The MCP door: Streamable HTTP at `/mcp`, for the 2025 versions and for 2026-07-28.
 
+mod batch;
 mod call;
 mod changes;
 mod methods;
@@ -21,12 +22,12 @@ use axum::{
     response::{IntoResponse, Response},
     routing::post,
 };
-use futures_util::future::join_all;
+
 use http::{
     HeaderMap, StatusCode,
     header::{ALLOW, CONTENT_TYPE},
 };
-use serde_json::{json, value::RawValue};
+use serde_json::json;
 
 use self::{
     methods::Step,
@@ -43,8 +44,6 @@ use super::{
     port::{Unread, read_body},
 };
 
-const LARGEST_BATCH: usize = 64;
-
 pub(super) fn routes(node: Arc<Node>, calls: Calls) -> Router {
     let door = Arc::new(Door { node, calls, under_way: UnderWay::default() });
     // DELETE gets 405, as MCP allows: a session is nothing but its id, so there is nothing to end.
@@ -59,6 +58,7 @@ struct Door {
 }
 
 /// What the messages of one HTTP request share.
+#[derive(Clone)]
 struct Exchange<'a> {
     headers: &'a HeaderMap,
     caller: Caller,
@@ -117,7 +117,7 @@ async fn on_get(State(door): State<Arc<Door>>, headers: HeaderMap) -> Result<Res
             .with_status(StatusCode::NOT_ACCEPTABLE));
     }
     let caller = Caller::from_headers(&headers).map_err(Fault::invalid_request)?;
-    Ok(door.session_stream(caller, &session).into_response())
+    Ok(door.session_stream(caller, &session, headers.contains_key("last-event-id")).into_response())
 }
 
 impl Door {
@@ -126,28 +126,6 @@ impl Door {
             Step::Answer(reply) => reply,
             Step::Run(call) => self.run_call(*call).await,
         }
-    }
-
-    async fn batch(&self, exchange: &Exchange<'_>, text: &str) -> Result<Reply, Fault> {
-        // Counted first: `IgnoredAny` takes no memory, however many there are.
-        let count =
-            serde_json::from_str::<Vec<serde::de::IgnoredAny>>(text).map_err(Fault::parse)?;
-        if Version::of_headers(exchange.headers)? != Version::March2025 {
-            return Err(Fault::invalid_request("Only MCP 2025-03-26 has batches."));
-        }
-        if !(1..=LARGEST_BATCH).contains(&count.len()) {
-            let rule = format!("A batch has from 1 to {LARGEST_BATCH} messages.");
-            return Err(Fault::invalid_request(rule));
-        }
-        Session::of(exchange.headers)?;
-        let messages: Vec<&RawValue> = serde_json::from_str(text).map_err(Fault::parse)?;
-        let steps = messages.iter().map(|message| self.read_message(exchange, message.get()));
-        let replies = join_all(steps.map(|step| self.finish(step)).collect::<Vec<_>>()).await;
-        let answers: Vec<String> = replies.into_iter().filter_map(Reply::into_json).collect();
-        Ok(match answers.is_empty() {
-            true => Reply::Accepted,
-            false => Reply::Json(format!("[{}]", answers.join(","))),
-        })
     }
 }
 

@@ -130,7 +130,7 @@ fn tool(definition: &Definition, version: Version) -> Tool<'_> {
         output_schema: mcp
             .output
             .as_deref()
-            .filter(|_| version.is_modern() || mcp.output_is_object),
+            .filter(|_| version.is_modern() || mcp.output_suits_2025),
         annotations,
         meta,
     }

@@ -6,7 +6,7 @@ use axum::response::{
     IntoResponse, Response, Sse,
     sse::{Event, KeepAlive},
 };
-use futures_util::{StreamExt, stream::BoxStream};
+use futures_util::{Stream, StreamExt, stream::BoxStream};
 use http::{
     HeaderMap, StatusCode,
     header::{ACCEPT, CONTENT_TYPE},
@@ -31,6 +31,8 @@ pub(super) enum Reply {
         json: String,
     },
     Events(BoxStream<'static, String>),
+    /// Events with ids, so that a client that reconnects says so.
+    Resumable(BoxStream<'static, String>),
 }
 
 impl Reply {
@@ -44,7 +46,7 @@ impl Reply {
             Self::Json(json) | Self::Initialized { json, .. } | Self::Refused { json, .. } => {
                 Some(json)
             }
-            Self::Accepted | Self::Events(_) => None,
+            Self::Accepted | Self::Events(_) | Self::Resumable(_) => None,
         }
     }
 }
@@ -59,15 +61,22 @@ impl IntoResponse for Reply {
                 (json_type, [(session::HEADER, session)], json).into_response()
             }
             Self::Refused { status, json } => (status, json_type, json).into_response(),
-            Self::Events(messages) => {
-                // In JSON a raw line break can only be spacing, so each message can be one line.
-                let event = |json: String| Event::default().data(json.replace(['\n', '\r'], " "));
-                let events = messages.map(event).map(Ok::<_, Infallible>);
-                let stream = Sse::new(events).keep_alive(KeepAlive::default());
-                ([("x-accel-buffering", "no")], stream).into_response()
+            Self::Events(messages) => sse(messages.map(event)),
+            Self::Resumable(messages) => {
+                sse(messages.map(|json| event(json).id(uuid::Uuid::new_v4().simple().to_string())))
             }
         }
     }
+}
+
+/// In JSON a raw line break can only be spacing, so each message can be one line.
+fn event(json: String) -> Event {
+    Event::default().data(json.replace(['\n', '\r'], " "))
+}
+
+fn sse(events: impl Stream<Item = Event> + Send + 'static) -> Response {
+    let stream = Sse::new(events.map(Ok::<_, Infallible>)).keep_alive(KeepAlive::default());
+    ([("x-accel-buffering", "no")], stream).into_response()
 }
 
 impl IntoResponse for Fault {

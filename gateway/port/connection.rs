@@ -10,7 +10,7 @@ use std::{
 };
 
 use axum::Router;
-use http::Request;
+use http::{Request, Version};
 use hyper::{body::Incoming, service::service_fn};
 use hyper_util::{
     rt::{TokioExecutor, TokioIo, TokioTimer},
@@ -18,7 +18,7 @@ use hyper_util::{
 };
 use tokio::{
     net::TcpStream,
-    time::{Instant, MissedTickBehavior, interval_at},
+    time::{Instant, MissedTickBehavior, interval_at, sleep},
 };
 use tower::ServiceExt;
 use tracing::{debug, warn};
@@ -30,8 +30,10 @@ use crate::gateway::{Limits, Node};
 /// to use.
 const IDLE_LIMIT: Duration = Duration::from_secs(120);
 const KEEP_ALIVE_INTERVAL: Duration = Duration::from_secs(60);
-/// A caller that holds more than its share of the budget is cut after one check without progress.
-const CHECKS_PER_STALL: u32 = 6;
+/// While the budget is tight, a response is shed after one check without progress.
+const CHECKS_PER_STALL: u32 = 12;
+/// When the node closes, a connection stays for as long as it delivers something this often.
+const LINGER: Duration = Duration::from_millis(2500);
 
 pub(super) fn protocols(limits: &Limits) -> Builder<TokioExecutor> {
     let mut builder = Builder::new(TokioExecutor::new());
@@ -60,9 +62,10 @@ pub(super) async fn serve(
 ) {
     let _ = socket.set_nodelay(true);
     let courier = Courier::new(node.budget.for_connection());
-    let used = AtomicBool::new(false);
+    let (used, is_http1) = (AtomicBool::new(false), AtomicBool::new(false));
     let service = service_fn(|mut request: Request<Incoming>| {
         used.store(true, Relaxed);
+        is_http1.store(request.version() < Version::HTTP_2, Relaxed);
         request.extensions_mut().insert(courier.clone());
         routes.clone().oneshot(request)
     });
@@ -72,9 +75,15 @@ pub(super) async fn serve(
     let period = node.settings.limits.stall_limit / CHECKS_PER_STALL;
     let mut checks = interval_at(opened + period, period);
     checks.set_missed_tick_behavior(MissedTickBehavior::Delay);
-    let mut stall = courier.stall_meter();
+
     let mut closing = pin!(node.closing.cancelled());
-    let mut aborted = pin!(node.aborted.cancelled());
+    let mut given_up = pin!(node.aborted.run_until_cancelled(async {
+        node.closing.cancelled().await;
+        let mut seen = None;
+        while seen.replace(courier.delivered()) != Some(courier.delivered()) {
+            sleep(LINGER).await;
+        }
+    }));
     let mut told_to_close = false;
     loop {
         tokio::select! {
@@ -84,9 +93,13 @@ pub(super) async fn serve(
                 return;
             }
             _ = checks.tick() => {
-                let patience = if courier.is_over_its_share() { 1 } else { CHECKS_PER_STALL };
-                if stall.check() >= patience {
-                    return warn!("closing the connection of a caller that has stopped reading");
+                let patience = if node.budget.is_tight() { 1 } else { CHECKS_PER_STALL };
+                if let shed @ 1.. = courier.shed_stalled(patience) {
+                    warn!("dropped {shed} responses of a caller that has stopped reading");
+                    // HTTP/2's other streams are not affected.
+                    if is_http1.load(Relaxed) {
+                        return;
+                    }
                 }
                 if !used.load(Relaxed) && opened.elapsed() > IDLE_LIMIT {
                     return;
@@ -96,7 +109,7 @@ pub(super) async fn serve(
                 told_to_close = true;
                 connection.as_mut().graceful_shutdown();
             }
-            () = &mut aborted => return,
+            _ = &mut given_up => return,
         }
     }
 }

@@ -6,8 +6,8 @@
 use std::{
     pin::Pin,
     sync::{
-        Arc,
-        atomic::{AtomicU64, Ordering::Relaxed},
+        Arc, Weak,
+        atomic::{AtomicU32, AtomicU64, Ordering::Relaxed},
     },
     task::{Context, Poll, ready},
 };
@@ -15,51 +15,55 @@ use std::{
 use axum::{Extension, body::Body, extract::Request, middleware::Next, response::Response};
 use bytes::Bytes;
 use http_body::{Frame, SizeHint};
+use parking_lot::Mutex;
 
-use crate::gateway::budget::{Account, Tab};
+use crate::gateway::budget::{Account, Charge, Tab};
 
 /// Small enough that a slow reader shows progress, large enough to cost nothing.
 const PARCEL_BYTES: usize = 128 << 10;
 
 /// Carries one connection's responses.
-#[derive(Debug, Clone)]
-pub(super) struct Courier(Arc<Counts>);
+#[derive(Clone)]
+pub(super) struct Courier(Arc<Depot>);
 
-#[derive(Debug)]
-struct Counts {
+struct Depot {
     account: Arc<Account>,
-    handed_over: AtomicU64,
+    shipments: Mutex<Vec<Weak<Shipment>>>,
     delivered: AtomicU64,
 }
 
 impl Courier {
     pub(super) fn new(account: Arc<Account>) -> Self {
-        Self(Arc::new(Counts { account, handed_over: 0.into(), delivered: 0.into() }))
+        Self(Arc::new(Depot { account, shipments: Mutex::default(), delivered: 0.into() }))
     }
 
-    pub(super) fn is_over_its_share(&self) -> bool {
-        self.0.account.held() > PARCEL_BYTES && !self.0.account.has_room_for(0)
+    /// How many parcels have left so far.
+    pub(super) fn delivered(&self) -> u64 {
+        self.0.delivered.load(Relaxed)
     }
 
-    pub(super) fn stall_meter(&self) -> StallMeter {
-        StallMeter { courier: self.clone(), stuck_at: None, checks: 0 }
+    /// Throws away each response that has been stuck for more than `patience` of these checks.
+    /// Returns how many.
+    pub(super) fn shed_stalled(&self, patience: u32) -> usize {
+        let shipments: Vec<_> = self.0.shipments.lock().iter().filter_map(Weak::upgrade).collect();
+        let stalled = shipments.iter().filter(|shipment| {
+            shipment.waiting.load(Relaxed) > 0 && shipment.stuck.fetch_add(1, Relaxed) >= patience
+        });
+        stalled.filter_map(|shipment| shipment.cargo.lock().take()).count()
     }
-}
 
-pub(super) struct StallMeter {
-    courier: Courier,
-    stuck_at: Option<u64>,
-    checks: u32,
-}
-
-impl StallMeter {
-    /// For how many checks in a row parcels have waited and none has left.
-    pub(super) fn check(&mut self) -> u32 {
-        let delivered = self.courier.0.delivered.load(Relaxed);
-        let waiting = self.courier.0.handed_over.load(Relaxed) > delivered;
-        self.checks = if self.stuck_at == Some(delivered) { self.checks + 1 } else { 0 };
-        self.stuck_at = waiting.then_some(delivered);
-        self.checks
+    fn ship(self, body: Body, tab: Tab) -> Delivery {
+        let cargo = Mutex::new(Some(Cargo { body, rest: Bytes::new(), _tab: tab }));
+        let shipment =
+            Arc::new(Shipment { cargo, waiting: 0.into(), stuck: 0.into(), courier: self.clone() });
+        let mut shipments = self.0.shipments.lock();
+        if shipments.len() == shipments.capacity() {
+            shipments.retain(|earlier| earlier.strong_count() > 0);
+            let live = shipments.len();
+            shipments.reserve(live);
+        }
+        shipments.push(Arc::downgrade(&shipment));
+        Delivery(shipment)
     }
 }
 
@@ -71,54 +75,82 @@ pub(super) async fn open_tab(
 ) -> Response {
     let tab = Tab::open(&courier.0.account);
     request.extensions_mut().insert(tab.clone());
-    let response = next.run(request).await;
-    response.map(|body| Body::new(Delivery { body, rest: Bytes::new(), tab, courier }))
+    next.run(request).await.map(|body| Body::new(courier.ship(body, tab)))
 }
 
-struct Delivery {
-    body: Body,
-    rest: Bytes,
-    tab: Tab,
+/// One response.
+struct Shipment {
+    /// None once it is shed.
+    cargo: Mutex<Option<Cargo>>,
+    /// Parcels that hyper has and has not written.
+    waiting: AtomicU32,
+    /// Checks since one last left.
+    stuck: AtomicU32,
     courier: Courier,
 }
+
+struct Cargo {
+    body: Body,
+    rest: Bytes,
+    _tab: Tab,
+}
+
+struct Delivery(Arc<Shipment>);
 
 impl http_body::Body for Delivery {
     type Data = Bytes;
     type Error = axum::Error;
 
     fn poll_frame(
-        mut self: Pin<&mut Self>,
+        self: Pin<&mut Self>,
         cx: &mut Context<'_>,
     ) -> Poll<Option<Result<Frame<Bytes>, axum::Error>>> {
-        while self.rest.is_empty() {
-            match ready!(Pin::new(&mut self.body).poll_frame(cx)) {
-                Some(Ok(frame)) if frame.is_data() => {
-                    self.rest = frame.into_data().unwrap_or_default();
-                }
+        let Some(Cargo { body, rest, .. }) = &mut *self.0.cargo.lock() else {
+            return Poll::Ready(Some(Err(axum::Error::new("the caller stopped reading"))));
+        };
+        let is_whole_frame = rest.is_empty();
+        while rest.is_empty() {
+            match ready!(Pin::new(&mut *body).poll_frame(cx)) {
+                Some(Ok(frame)) if frame.is_data() => *rest = frame.into_data().unwrap_or_default(),
                 other => return Poll::Ready(other),
             }
         }
-        let size = self.rest.len().min(PARCEL_BYTES);
-        self.courier.0.handed_over.fetch_add(1, Relaxed);
-        let bytes = self.rest.split_to(size);
-        let parcel = Parcel { bytes, _tab: self.tab.clone(), courier: self.courier.clone() };
+        let mut bytes = rest.split_to(rest.len().min(PARCEL_BYTES));
+        if !(is_whole_frame && rest.is_empty()) {
+            // A slice would keep the whole frame in memory after the rest is shed.
+            bytes = Bytes::copy_from_slice(&bytes);
+        }
+        self.0.waiting.fetch_add(1, Relaxed);
+        let _charge = self.0.courier.0.account.charge(bytes.len());
+        let parcel = Parcel { bytes, _charge, shipment: self.0.clone() };
         Poll::Ready(Some(Ok(Frame::data(Bytes::from_owner(parcel)))))
     }
 
     fn is_end_stream(&self) -> bool {
-        self.rest.is_empty() && self.body.is_end_stream()
+        self.0.cargo.lock().as_ref().is_some_and(|it| it.rest.is_empty() && it.body.is_end_stream())
     }
 
     fn size_hint(&self) -> SizeHint {
-        let exact = self.body.size_hint().exact();
-        exact.map_or_else(SizeHint::new, |size| SizeHint::with_exact(size + self.rest.len() as u64))
+        let cargo = self.0.cargo.lock();
+        let exact =
+            cargo.as_ref().and_then(|it| Some(it.body.size_hint().exact()? + it.rest.len() as u64));
+        exact.map_or_else(SizeHint::new, SizeHint::with_exact)
+    }
+}
+
+/// hyper drops the body when the caller leaves, and that must cancel the call even while a parcel
+/// lingers in its buffers.
+impl Drop for Delivery {
+    fn drop(&mut self) {
+        let cargo = self.0.cargo.lock().take();
+        drop(cargo);
     }
 }
 
 struct Parcel {
     bytes: Bytes,
-    _tab: Tab,
-    courier: Courier,
+    _charge: Charge,
+    shipment: Arc<Shipment>,
 }
 
 impl AsRef<[u8]> for Parcel {
@@ -129,6 +161,8 @@ impl AsRef<[u8]> for Parcel {
 
 impl Drop for Parcel {
     fn drop(&mut self) {
-        self.courier.0.delivered.fetch_add(1, Relaxed);
+        self.shipment.waiting.fetch_sub(1, Relaxed);
+        self.shipment.stuck.store(0, Relaxed);
+        self.shipment.courier.0.delivered.fetch_add(1, Relaxed);
     }
 }

@@ -6,13 +6,10 @@ use axum::body::Body;
 use bytes::{Bytes, BytesMut};
 use http_body::Body as _;
 use http_body_util::BodyExt;
-use tokio::time::{Instant, sleep, timeout};
+use tokio::time::timeout;
 
 use crate::gateway::{Limits, budget::Tab};
 
-/// How long a request of known size waits for room. It holds nothing meanwhile.
-const ROOM_WAIT: Duration = Duration::from_secs(2);
-const ROOM_STEP: Duration = Duration::from_millis(10);
 const DISCARD_LIMIT: Duration = Duration::from_secs(1);
 /// A sender that never quite stalls gets this many stall limits for the whole body.
 const STALLS_PER_BODY: u32 = 10;
@@ -38,6 +35,7 @@ pub(in crate::gateway) async fn read_body(
 ) -> Result<Bytes, Unread> {
     let outcome = read(&mut body, framing, tab, limits).await;
     if matches!(outcome, Err(Unread::TooLarge(_) | Unread::NoRoom)) {
+        tab.forgive();
         // Most clients read no answer until they have sent it all, and would see only a reset.
         let discard = async { while let Some(Ok(_)) = body.frame().await {} };
         let _ = timeout(DISCARD_LIMIT, discard).await;
@@ -45,6 +43,7 @@ pub(in crate::gateway) async fn read_body(
     outcome
 }
 
+/// Bytes are charged as they come, so a declared length reserves nothing.
 async fn read(
     body: &mut Body,
     framing: usize,
@@ -52,33 +51,23 @@ async fn read(
     limits: &Limits,
 ) -> Result<Bytes, Unread> {
     let most = limits.message_bytes + framing;
-    let mut paid = usize::try_from(body.size_hint().lower()).unwrap_or(usize::MAX);
-    if paid > most {
+    if body.size_hint().lower() > most as u64 {
         return Err(Unread::TooLarge(limits.message_bytes));
     }
-    let started = Instant::now();
-    while !tab.try_add(paid) {
-        if started.elapsed() >= ROOM_WAIT {
-            return Err(Unread::NoRoom);
-        }
-        sleep(ROOM_STEP).await;
-    }
-    let mut whole = BytesMut::with_capacity(paid);
+    let mut whole = BytesMut::new();
     while let Some(frame) =
         timeout(limits.stall_limit, body.frame()).await.map_err(|_| Unread::Stalled)?
     {
         let Ok(data) = frame.map_err(|_| Unread::Broken)?.into_data() else { continue };
-        let size = whole.len() + data.len();
-        if size > most {
+        if whole.len() + data.len() > most {
             return Err(Unread::TooLarge(limits.message_bytes));
         }
-        if size > paid && !tab.try_add(size - paid) {
+        if !tab.try_add(data.len()) {
             return Err(Unread::NoRoom);
         }
-        if started.elapsed() > limits.stall_limit * STALLS_PER_BODY {
+        if tab.opened().elapsed() > limits.stall_limit * STALLS_PER_BODY {
             return Err(Unread::Stalled);
         }
-        paid = paid.max(size);
         whole.extend_from_slice(&data);
     }
     Ok(whole.freeze())

@@ -51,22 +51,22 @@ pub struct Limits {
     /// Requests at once on one HTTP/2 connection.
     pub streams_per_connection: u32,
     /// A call whose offer names no timeout.
-    #[serde(with = "humantime_serde")]
+    #[serde(deserialize_with = "time")]
     pub call_timeout: Duration,
     /// The time between pings to a provider.
-    #[serde(with = "humantime_serde")]
+    #[serde(deserialize_with = "time")]
     pub ping_interval: Duration,
     /// A provider that sends no byte for this long is dropped.
-    #[serde(with = "humantime_serde")]
+    #[serde(deserialize_with = "time")]
     pub silence_limit: Duration,
     /// How long a cancelled call keeps its place if the provider does not confirm its end.
-    #[serde(with = "humantime_serde")]
+    #[serde(deserialize_with = "time")]
     pub cancel_grace: Duration,
     /// How long a caller may pause while sending a request or reading a response.
-    #[serde(with = "humantime_serde")]
+    #[serde(deserialize_with = "time")]
     pub stall_limit: Duration,
     /// How long running calls get to finish after SIGTERM.
-    #[serde(with = "humantime_serde")]
+    #[serde(deserialize_with = "time")]
     pub shutdown_grace: Duration,
 }
 
@@ -152,6 +152,14 @@ impl Limits {
         ];
         broken.iter().find(|(broken, _)| *broken).map_or(Ok(()), |&(_, rule)| Err(rule.into()))
     }
+}
+
+fn time<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Duration, D::Error> {
+    let text = String::deserialize(deserializer).ok();
+    let time = text.and_then(|text| humantime::parse_duration(&text).ok());
+    time.ok_or_else(|| {
+        de::Error::custom(r#"write a time in quotes with its unit, like "60s" or "500ms""#)
+    })
 }
 
 fn bytes<'de, D: Deserializer<'de>>(deserializer: D) -> Result<usize, D::Error> {

@@ -97,6 +97,47 @@ async fn a_schema_that_refers_to_itself_in_circles_harms_nobody() {
 }
 
 #[tokio::test]
+async fn a_check_that_would_never_end_or_overflow_the_stack_is_cut_short() {
+    let gateway = Gateway::with("[limits]\ncall_timeout = '1h'").await;
+    let nested = |key: &str, depth, leaf| (0..depth).fold(leaf, |inner, _| json!({key: inner}));
+    let chain = |hops: usize| {
+        let hop = |n| {
+            (
+                format!("d{n}"),
+                json!({"allOf": [{"$ref": format!("#/$defs/d{}", n + 1)}], "minProperties": 0}),
+            )
+        };
+        let mut defs: Value = (0..hops).map(hop).collect();
+        defs[format!("d{hops}")] =
+            json!({"properties": {"a": {"$ref": "#/$defs/d0"}}, "type": "object"});
+        json!({"$ref": "#/$defs/d0", "$defs": defs})
+    };
+    let unevaluated = (0..40).fold(
+        json!({"properties": {"a": true}}),
+        |inner, _| json!({"anyOf": [inner], "unevaluatedProperties": false}),
+    );
+    let branch = |kind: &str| json!({"type": "object", "properties": {"a": {"$ref": "#"}, "kind": {"const": kind}}});
+    let tree = json!({"anyOf": [branch("x"), branch("y"), branch("z")]});
+    let mut provider = Scripted::attach(&gateway, hello()).await;
+    let cases = [
+        (chain(60), nested("a", 126, json!({})), None),
+        (chain(2000), nested("a", 2, json!({})), None),
+        (chain(2000), nested("a", 126, json!(1)), Some("INVALID_ARGS")),
+        (unevaluated, json!({"a": 1}), Some("INVALID_ARGS")),
+        (tree.clone(), nested("a", 40, json!({})), None),
+        (tree, nested("a", 40, json!(1)), Some("INVALID_ARGS")),
+    ];
+    let offers = cases.iter().enumerate().map(|(n, (schema, ..))| {
+        offer_with(&format!("t{n}"), |it| it.input_schema_json = schema.to_string())
+    });
+    assert_eq!(provider.register("main", offers).await.state(), BundleState::Active);
+    let _answering = provider.answering("ran");
+    for (n, (_, arguments, code)) in cases.iter().enumerate() {
+        assert_eq!(gateway.call(&format!("t{n}"), arguments).await.code(), *code, "case {n}");
+    }
+}
+
+#[tokio::test]
 async fn messages_out_of_order_end_only_their_own_stream() {
     let gateway = Gateway::start().await;
     let _bystander = Scripted::offering(&gateway, [offer("t")]).await.answering("fine");

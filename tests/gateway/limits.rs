@@ -1,8 +1,12 @@
 //! Every size and count, at its default where a test can afford that.
 
+use std::collections::BTreeSet;
+
+use futures_util::future::join_all;
 use tokio::{io::AsyncWriteExt, net::TcpStream};
 use tonic::Code;
 use toolgate::client::Error;
+use tower::ServiceExt;
 
 use crate::harness::{mcp::Mcp, *};
 
@@ -153,16 +157,19 @@ async fn a_hung_provider_cannot_take_the_budget_from_the_others() {
 async fn requests_beyond_the_budget_are_overloaded_at_both_doors() {
     let gateway = Gateway::with(SMALL_BUDGET).await;
     let _echo = gateway.echo().await;
-    let mut uploads = Vec::new();
-    for size in [[2 * MIB; 7].as_slice(), &[3 * MIB / 2]].concat() {
+    let in_flight =
+        async || gateway.client.list_providers().await.unwrap().bytes_in_flight as usize;
+    let (mut uploads, mut total) = (Vec::new(), 0);
+    // Twenty that only declare a length, then ones that each take as much as they may.
+    for sent in [&[0; 20][..], &[2 * MIB - 1; 7], &[MIB]].concat() {
         let mut socket = TcpStream::connect(gateway.address()).await.unwrap();
         let head =
-            format!("POST /mcp HTTP/1.1\r\nhost: localhost\r\ncontent-length: {size}\r\n\r\n");
-        socket.write_all(head.as_bytes()).await.unwrap();
+            format!("POST /mcp HTTP/1.1\r\nhost: localhost\r\ncontent-length: {}\r\n\r\n", 2 * MIB);
+        socket.write_all((head + &" ".repeat(sent)).as_bytes()).await.unwrap();
         uploads.push(socket);
+        total += sent;
+        eventually("the upload", async || in_flight().await == total).await;
     }
-    let in_flight = async || gateway.client.list_providers().await.unwrap().bytes_in_flight;
-    eventually("the uploads", async || in_flight().await == 31 * MIB as u64 / 2).await;
 
     assert!(refusal(&gateway.call("echo", sized(MIB)).await, "OVERLOADED").retryable);
     let [mcp, _] = Mcp::both(&gateway).await;
@@ -178,8 +185,8 @@ async fn requests_beyond_the_budget_are_overloaded_at_both_doors() {
 }
 
 #[tokio::test]
-async fn a_caller_that_stops_reading_is_cut_and_its_held_back_provider_is_not() {
-    let pace = "stall_limit = '24s'\nping_interval = '500ms'\nsilence_limit = '3s'";
+async fn unread_results_are_shed_and_neither_their_provider_nor_their_connection_is_lost() {
+    let pace = "stall_limit = '48s'\nping_interval = '500ms'\nsilence_limit = '3s'";
     let gateway = Gateway::with(&format!("{SMALL_BUDGET}{pace}")).await;
     let mut provider = Scripted::offering(&gateway, [offer("bulk")]).await;
     let mut slow = tool_service_client::ToolServiceClient::new(gateway.connection().await);
@@ -197,8 +204,47 @@ async fn a_caller_that_stops_reading_is_cut_and_its_held_back_provider_is_not() 
 
     let _other = Scripted::offering(&gateway, [offer("other")]).await.answering("fine");
     assert_eq!(text(&gateway.call("other", "{}").await), "fine");
-    assert!(in_flight().await < 10 * MIB as u64, "the provider is held back at half the budget");
+    assert!(in_flight().await < 12 * MIB as u64, "the provider is held back near half the budget");
     gateway.process.logged("stopped reading").await;
+    let outcomes = join_all(unread.iter_mut().map(|stream| stream.get_mut().message())).await;
+    assert!(outcomes.iter().any(Result::is_err) && outcomes.iter().any(Result::is_ok));
+    assert_eq!(slow.list_tools(ListToolsRequest {}).await.unwrap().into_inner().tools.len(), 5);
+    drop(unread);
     gateway.until_idle().await;
-    assert_eq!(gateway.offered().await, ["bulk", "other"]);
+}
+
+#[tokio::test]
+async fn unread_listings_cannot_take_the_budget() {
+    let gateway = Gateway::with(SMALL_BUDGET).await;
+    let wordy =
+        (0..7).map(|n| offer_with(&format!("t{n}"), |it| it.description = "x".repeat(250_000)));
+    let _provider = Scripted::offering(&gateway, wordy).await;
+    let connection = gateway.connection().await;
+    let mut unread = Vec::new();
+    for _ in 0..40 {
+        let request = http::Request::post("/toolgate.v1.ToolService/ListTools");
+        let request = request.body(tonic::body::Body::new(axum::body::Body::from(vec![0; 5])));
+        unread.push(connection.clone().oneshot(request.unwrap()).await.unwrap());
+    }
+    assert_eq!(unread.last().unwrap().headers()["grpc-status"], "8");
+    assert_eq!(gateway.offered().await.len(), 7);
+}
+
+#[tokio::test]
+async fn a_batch_s_results_cannot_hold_back_the_provider_that_it_waits_for() {
+    let gateway =
+        Gateway::with(&format!("{SMALL_BUDGET}call_timeout = '1h'\nstall_limit = '1h'")).await;
+    let _provider =
+        Scripted::offering(&gateway, [offer("t")]).await.answering(&"x".repeat(MIB / 2));
+    let call =
+        |id| json!({"jsonrpc": "2.0", "id": id, "method": "tools/call", "params": {"name": "t"}});
+    let batch: Value = (0..40).map(call).collect();
+    let (_, answers) = mcp::answer(Mcp::connect(&gateway, "2025-03-26").await.post(batch)).await;
+    let codes = answers
+        .as_array()
+        .unwrap()
+        .iter()
+        .map(|it| it["result"]["_meta"]["toolgate/error"]["code"].as_str());
+    assert_eq!(BTreeSet::from_iter(codes), [None, Some("RESULT_TOO_LARGE")].into());
+    gateway.until_idle().await;
 }

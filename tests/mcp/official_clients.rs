@@ -4,6 +4,11 @@ use tokio::process::Command;
 
 use crate::harness::*;
 
+fn yielding(name: &str, property: Value) -> Offer {
+    let schema = json!({"type": "object", "properties": {"a": property}});
+    offer_with(name, |tool| tool.output_schema_json = schema.to_string())
+}
+
 async fn go_through(client: &mut Command) -> String {
     let gateway = Gateway::start().await;
     let root = folder(&[("notes.txt", "one\na needle\n")]);
@@ -12,6 +17,10 @@ async fn go_through(client: &mut Command) -> String {
         r#"{"properties": {"any": true, "region": {"type": "string", "x-mcp-header": "Region"}}}"#;
     let offers = [
         offer("work"),
+        // Each is a valid schema that the TypeScript SDK's validator cannot compile.
+        yielding("escaped", json!({"pattern": "^\\d\\-\\d$"})),
+        yielding("nullable", json!({"nullable": true})),
+        yielding("empty", json!({"enum": []})),
         offer_with("odd", |tool| {
             tool.input_schema_json = loose.into();
             tool.output_schema_json = r#"{"type": "array"}"#.into();

@@ -51,10 +51,19 @@ async fn a_session_s_newest_stream_hears_of_what_changed_before_it_opened() {
     let gateway = Gateway::start().await;
     let [_, mcp] = Mcp::both(&gateway).await;
     let mut older = mcp.changes().await;
-    let _provider = Scripted::offering(&gateway, [offer("t")]).await;
+    let provider = Scripted::offering(&gateway, [offer("t")]).await;
     assert_eq!(older.next().await.unwrap()["method"], CHANGED);
     assert_eq!(mcp.changes().await.next().await.unwrap()["method"], CHANGED);
     assert_eq!(older.next().await, None);
+
+    drop(provider);
+    gateway.until_offered(&[]).await;
+    let mut resumed = Events::of(mcp.get().header("last-event-id", "any")).await;
+    assert_eq!(
+        resumed.next().await.unwrap()["method"],
+        CHANGED,
+        "back as at first, but not as last seen"
+    );
 }
 
 #[tokio::test]

@@ -1,0 +1,61 @@
+//! JSON-RPC batches, which only MCP 2025-03-26 has.
+
+use futures_util::future::join_all;
+use serde::de::IgnoredAny;
+use serde_json::value::RawValue;
+
+use super::{
+    Door, Exchange, methods::Step, render, reply::Reply, rpc::Fault, session::Session,
+    version::Version,
+};
+use crate::proto::{codes, v1::ToolError};
+
+const LARGEST: usize = 64;
+
+impl Door {
+    pub(super) async fn batch(&self, exchange: &Exchange<'_>, text: &str) -> Result<Reply, Fault> {
+        // Counted first: `IgnoredAny` takes no memory, however many there are.
+        let count = serde_json::from_str::<Vec<IgnoredAny>>(text).map_err(Fault::parse)?.len();
+        if Version::of_headers(exchange.headers)? != Version::March2025 {
+            return Err(Fault::invalid_request("Only MCP 2025-03-26 has batches."));
+        }
+        if !(1..=LARGEST).contains(&count) {
+            return Err(Fault::invalid_request(format!(
+                "A batch has from 1 to {LARGEST} messages."
+            )));
+        }
+        Session::of(exchange.headers)?;
+        let messages: Vec<&RawValue> = serde_json::from_str(text).map_err(Fault::parse)?;
+        let members = messages.iter().map(|message| self.member(exchange, message.get()));
+        let answers: Vec<String> =
+            join_all(members.collect::<Vec<_>>()).await.into_iter().flatten().collect();
+        Ok(match answers.is_empty() {
+            true => Reply::Accepted,
+            false => Reply::Json(format!("[{}]", answers.join(","))),
+        })
+    }
+
+    /// Each has a tab of its own. A result that stayed on its provider's account while it waited
+    /// for the others could get that provider held back, and the others with it.
+    async fn member(&self, batch: &Exchange<'_>, text: &str) -> Option<String> {
+        let tab = batch.tab.sibling();
+        let call = match self.read_message(&Exchange { tab: &tab, ..batch.clone() }, text) {
+            Step::Run(call) => call,
+            Step::Answer(reply) => {
+                let answer = reply.into_json()?;
+                batch.tab.add(answer.len());
+                return Some(answer);
+            }
+        };
+        let id = call.id().to_owned();
+        let answer = self.run_call(*call).await.into_json()?;
+        drop(tab);
+        if batch.tab.try_add(answer.len()) {
+            return Some(answer);
+        }
+        let message =
+            "The call ran, but its batch's results are too large together. Send fewer at once.";
+        let error = ToolError::new(codes::RESULT_TOO_LARGE, message);
+        Some(render::call_result(&id, Version::March2025, &error.into()))
+    }
+}
