@@ -5,6 +5,7 @@ pub mod codes;
 pub mod headers;
 mod messages;
 mod names;
+pub(crate) mod numbers;
 pub mod pinned;
 pub(crate) mod text;
 

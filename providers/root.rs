@@ -5,7 +5,7 @@ use std::{
     path::{Component, Path, PathBuf},
 };
 
-use ignore::WalkBuilder;
+use ignore::{DirEntry, WalkBuilder};
 
 use super::SetupError;
 
@@ -67,12 +67,28 @@ impl Root {
         real.strip_prefix(&self.0).map(Path::to_owned).map_err(|_| BadPath::Outside)
     }
 
-    /// A walk from `start` that honours `.gitignore`, in a repository or not, and follows no link.
-    pub(super) fn walk(&self, start: &Path) -> WalkBuilder {
-        let in_repository = self.0.ancestors().any(|folder| folder.join(".git").exists());
-        let mut walk = WalkBuilder::new(self.0.join(start));
-        // In a repository, this stops the ignore files of folders above it from counting.
-        walk.require_git(in_repository).git_global(false);
-        walk
+    /// What lies below `start`, in order, less what `.gitignore` and `skip` name. It follows
+    /// no link. A `start` that is itself ignored was asked for, so the rules above it are void.
+    pub(super) fn walk(
+        &self,
+        start: &Path,
+        skip: fn(&DirEntry) -> bool,
+    ) -> impl Iterator<Item = Result<DirEntry, ignore::Error>> + use<> {
+        let start = self.0.join(start);
+        let walk_from = |top: &Path| {
+            let start = start.clone();
+            let mut walk = WalkBuilder::new(top);
+            walk.standard_filters(false).git_ignore(true).git_exclude(true).require_git(false);
+            walk.sort_by_file_name(Ord::cmp).filter_entry(move |entry| {
+                start.starts_with(entry.path()) || entry.path().starts_with(&start) && !skip(entry)
+            });
+            walk.build()
+        };
+        let repository = self.0.ancestors().find(|folder| folder.join(".git").exists());
+        let mut from_top = walk_from(repository.unwrap_or(&self.0));
+        match from_top.find(|entry| entry.as_ref().is_ok_and(|entry| entry.path() == start)) {
+            Some(_) => from_top,
+            None => walk_from(&start),
+        }
     }
 }

@@ -11,9 +11,7 @@ async fn dev() -> (Gateway, TempDir) {
     let mut command = toolgate(["dev", "--listen", "127.0.0.1:0"]);
     let dev = Gateway::from_command(command.arg(root.path()).env("PATH", path_with_peers())).await;
     assert_eq!(dev.process.printed("MCP URL").await.trim(), format!("{}/mcp", dev.url));
-    let registered =
-        async || dev.providers().await.iter().filter(|it| !it.bundles.is_empty()).count() == 3;
-    eventually("the three providers", registered).await;
+    dev.until_serving(3).await;
     (dev, root)
 }
 

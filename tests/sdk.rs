@@ -133,8 +133,7 @@ async fn it_registers_again_as_the_same_instance_when_the_gateway_returns() {
     let mut gateway = Gateway::start().await;
     let echo = gateway.echo().await;
     let instance = gateway.providers().await.remove(0).instance_id;
-    // A held-open connection would not stop another test from taking the port, but the kernel
-    // hands ephemeral ports out in a long cycle.
+
     gateway.process.signal(Signal::KILL);
     gateway.process.ended().await;
     echo.logged("no gateway answers").await;

@@ -3,7 +3,7 @@
 use std::{fmt, sync::Arc};
 
 use jsonschema::Validator;
-use serde_json::{Value, json, value::RawValue};
+use serde_json::{json, value::RawValue};
 use sha2::{Digest as _, Sha256};
 use tokio::sync::Semaphore;
 
@@ -11,7 +11,7 @@ use super::{
     meter::Metered,
     schema::{Mirrored, Schema},
 };
-use crate::proto::{ToolName, pinned::Pinned, v1};
+use crate::proto::{ToolName, numbers::spell_whole_numbers_plainly, pinned::Pinned, v1};
 
 /// How many slow argument checks of one tool may hold a thread at once.
 const SLOW_CHECKS: usize = 2;
@@ -107,21 +107,4 @@ fn digest(tool: &v1::Tool, input: &Schema, output: Option<&Schema>) -> String {
     canonical.sort_all_objects();
     spell_whole_numbers_plainly(&mut canonical);
     hex::encode(Sha256::digest(canonical.to_string()))
-}
-
-/// Languages disagree on whether to write 1 or 1.0.
-fn spell_whole_numbers_plainly(value: &mut Value) {
-    const EXACT_BELOW: f64 = (1u64 << 53) as f64;
-    match value {
-        Value::Array(items) => items.iter_mut().for_each(spell_whole_numbers_plainly),
-        Value::Object(fields) => fields.values_mut().for_each(spell_whole_numbers_plainly),
-        Value::Number(number) => {
-            if let Some(whole) =
-                number.as_f64().filter(|n| n.fract() == 0.0 && n.abs() < EXACT_BELOW)
-            {
-                *number = (whole as i64).into();
-            }
-        }
-        _ => {}
-    }
 }

@@ -17,6 +17,8 @@ pub(super) enum Problem {
     NotAFile(&'static str),
     #[error("is not UTF-8 text ({0}), so it is left alone. Convert it to UTF-8 first")]
     NotText(String),
+    #[error("would no longer be text: what is to be written holds a NUL")]
+    NulInContent,
     #[error("is over the limit of {0} MiB. grep can still search it")]
     TooLarge(usize),
     #[error("may not be changed or read: {0}")]
@@ -70,7 +72,7 @@ impl From<FsError> for ToolError {
             Problem::Path(BadPath::Unusable) => "FS_BAD_PATH",
             Problem::NotFound => "FS_NOT_FOUND",
             Problem::NotAFile(_) => "FS_NOT_A_FILE",
-            Problem::NotText(_) => "FS_NOT_TEXT",
+            Problem::NotText(_) | Problem::NulInContent => "FS_NOT_TEXT",
             Problem::TooLarge(_) => "FS_TOO_LARGE",
             Problem::Denied(_) => "FS_PERMISSION_DENIED",
             Problem::OutOfRange(_) => "FS_OUT_OF_RANGE",

@@ -16,6 +16,7 @@ use cap_std::{
 use cap_tempfile::TempFile;
 use parking_lot::{Mutex, MutexGuard};
 use rustix::fs::OFlags;
+use xattr::FileExt;
 
 use super::{error::Problem, text};
 use crate::providers::{SetupError, root::Root, sdk::Context};
@@ -24,16 +25,17 @@ pub(super) const LARGEST_FILE: usize = 128 << 20;
 
 pub(super) struct Folder {
     root: Root,
-    dir: Dir,
     writing: Mutex<()>,
 }
 
 impl Folder {
     pub(super) fn open(path: &Path) -> Result<Self, SetupError> {
-        let root = Root::open(path)?;
-        let dir = Dir::open_ambient_dir(root.path(), ambient_authority())
-            .map_err(|error| SetupError(format!("cannot open {}: {error}", path.display())))?;
-        Ok(Self { root, dir, writing: Mutex::new(()) })
+        Ok(Self { root: Root::open(path)?, writing: Mutex::new(()) })
+    }
+
+    /// Opened anew each time: the folder may have been moved away and made again.
+    fn dir(&self) -> io::Result<Dir> {
+        Dir::open_ambient_dir(self.root.path(), ambient_authority())
     }
 
     pub(super) fn root(&self) -> &Path {
@@ -46,14 +48,15 @@ impl Folder {
     }
 
     pub(super) fn is_folder(&self, path: &Path) -> Result<bool, Problem> {
-        Ok(self.dir.metadata(path)?.is_dir())
+        Ok(self.dir()?.metadata(path)?.is_dir())
     }
 
     pub(super) fn open_file(&self, path: &Path) -> Result<(File, Metadata), Problem> {
         // Merely opening a device can act on it, and opening a pipe waits for a writer.
-        regular(self.dir.metadata(path)?)?;
+        let dir = self.dir()?;
+        regular(dir.metadata(path)?)?;
         let flags = (OFlags::NONBLOCK | OFlags::NOCTTY).bits().cast_signed();
-        let file = self.dir.open_with(path, OpenOptions::new().read(true).custom_flags(flags))?;
+        let file = dir.open_with(path, OpenOptions::new().read(true).custom_flags(flags))?;
         let metadata = regular(file.metadata()?)?;
         Ok((file, metadata))
     }
@@ -76,7 +79,7 @@ impl Folder {
     }
 
     /// Readers see the old file or the new one, never part of either. It keeps the `earlier`
-    /// file's mode and, where we may, its owner.
+    /// file's mode and, where we may, its owner and extended attributes.
     pub(super) fn replace(
         &self,
         path: &Path,
@@ -87,14 +90,19 @@ impl Folder {
         if earlier.is_some_and(|earlier| earlier.permissions().readonly()) {
             return Err(Problem::Denied("it is marked read-only"));
         }
+        if content.contains('\0') {
+            return Err(Problem::NulInContent);
+        }
         let name = path.file_name().ok_or(Problem::NotAFile("a folder"))?;
         let parent = Path::new(".").join(path.parent().unwrap_or(Path::new("")));
-        self.dir.create_dir_all(&parent)?;
-        let parent = self.dir.open_dir(parent)?;
+        let dir = self.dir()?;
+        dir.create_dir_all(&parent)?;
+        let parent = dir.open_dir(parent)?;
         let mut fresh = TempFile::new(&parent)?;
         if let Some(earlier) = earlier {
             let _ = fchown(fresh.as_file(), Some(earlier.uid()), None);
             let _ = fchown(fresh.as_file(), None, Some(earlier.gid()));
+            let _ = copy_attributes(self.open_file(path)?.0, fresh.as_file());
             fresh.as_file().set_permissions(earlier.permissions())?;
         }
         fresh.write_all(content.as_bytes())?;
@@ -109,9 +117,8 @@ impl Folder {
         start: &Path,
         context: &'a Context,
     ) -> impl Iterator<Item = io::Result<PathBuf>> + use<'a> {
-        let mut walk = self.root.walk(start.strip_prefix(".").unwrap_or(start));
-        walk.hidden(false).sort_by_file_name(Ord::cmp).filter_entry(|it| it.file_name() != ".git");
-        walk.build().take_while(|_| !context.is_cancelled()).filter_map(|entry| {
+        let walk = self.root.walk(start, |entry| entry.file_name() == ".git");
+        walk.take_while(|_| !context.is_cancelled()).filter_map(|entry| {
             let entry = match entry {
                 Ok(entry) => entry,
                 // The others are bad lines in ignore files, which git skips too.
@@ -119,10 +126,20 @@ impl Folder {
             };
             let path = entry.path().strip_prefix(self.root()).ok()?;
             let kind = entry.file_type()?;
-            let leads_to_file = || self.resolve(path).is_ok_and(|target| self.dir.is_file(target));
+            let leads_to_file =
+                || self.resolve(path).is_ok_and(|target| self.root().join(target).is_file());
             (kind.is_file() || kind.is_symlink() && leads_to_file()).then(|| Ok(path.to_owned()))
         })
     }
+}
+
+/// Access control lists are among them.
+fn copy_attributes(from: File, to: &File) -> io::Result<()> {
+    let (from, to) = (from.into_std(), to.try_clone()?.into_std());
+    for name in from.list_xattr()? {
+        let _ = to.set_xattr(&name, &from.get_xattr(&name)?.unwrap_or_default());
+    }
+    Ok(())
 }
 
 fn regular(metadata: Metadata) -> Result<Metadata, Problem> {

@@ -61,9 +61,12 @@ pub(super) fn run(folder: &Folder, arguments: Arguments, context: &Context) -> O
     if truncated {
         lines.push("[Cut at 1,000 paths. Narrow the pattern or the path to see the rest.]".into());
     } else if paths.is_empty() {
-        let deeper =
-            if pattern.contains('/') { "" } else { " To look in subfolders, begin with **/." };
-        lines.push(format!("No file matches.{deeper}"));
+        let advice = match pattern {
+            _ if pattern.contains('[') => " For a bracket in a name, write [[] or []].",
+            _ if !pattern.contains('/') => " To look in subfolders, begin with **/.",
+            _ => "",
+        };
+        lines.push(format!("No file matches, of those that .gitignore leaves.{advice}"));
     }
     lines.extend(unreadable_note(unreadable));
     Ok(Structured { text: lines.join("\n"), value: Paths { paths, truncated } })

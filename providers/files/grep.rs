@@ -5,6 +5,7 @@ use std::{
     path::Path,
 };
 
+use globset::GlobMatcher;
 use grep_matcher::{LineTerminator, Matcher};
 use grep_regex::{RegexMatcher, RegexMatcherBuilder};
 use grep_searcher::{BinaryDetection, Searcher, SearcherBuilder, Sink, SinkMatch};
@@ -38,7 +39,7 @@ pub(super) struct Arguments {
     pattern: String,
     /// The file or folder to search. Default: the root folder.
     path: Option<String>,
-    /// Search only files that match this glob, such as *.py or src/**/*.{c,h}.
+    /// Search only files that match this glob, such as *.py or src/**/*.{c,h}. A leading ! excludes.
     include: Option<String>,
 }
 
@@ -68,15 +69,14 @@ pub(super) fn run(folder: &Folder, arguments: Arguments, context: &Context) -> O
         .heap_limit(Some(LARGEST_FILE))
         .build();
 
-    let mut unreadable = 0;
+    let (mut unreadable, mut searched) = (0, 0);
     if folder.is_folder(&start).about(asked)? {
-        let include = arguments.include.as_deref().filter(|glob| !glob.is_empty()).unwrap_or("*");
-        let anywhere = if include.contains('/') { "" } else { "**/" };
-        let included =
-            glob::compile(folder, &start, &format!("{anywhere}{include}")).about(include)?;
+        let include = arguments.include.as_deref().unwrap_or_default();
+        let included = Include::compile(folder, &start, include).about(include)?;
         for file in folder.files_below(&start, context) {
             let outcome = file.map_err(Problem::from).and_then(|file| {
-                let wanted = included.is_match(file.strip_prefix(&start).unwrap_or(&file));
+                let wanted = included.takes(&file, &start);
+                searched += usize::from(wanted);
                 if wanted { search.file(&mut searcher, &file) } else { Ok(()) }
             });
             unreadable += usize::from(!matches!(outcome, Ok(()) | Err(Problem::NotText(_))));
@@ -85,6 +85,7 @@ pub(super) fn run(folder: &Folder, arguments: Arguments, context: &Context) -> O
             }
         }
     } else {
+        searched = 1;
         search.file(&mut searcher, &start).about(asked)?;
     }
 
@@ -96,11 +97,41 @@ pub(super) fn run(folder: &Folder, arguments: Arguments, context: &Context) -> O
         lines.push(
             "[Cut at 200 lines. Narrow the pattern, path or include to see the rest.]".into(),
         );
+    } else if searched == 0 {
+        lines.push(
+            "No file was searched: path and include name none that .gitignore leaves.".into(),
+        );
     } else if matches.is_empty() {
         lines.push("No line matches.".into());
     }
     lines.extend(glob::unreadable_note(unreadable));
     Ok(Structured { text: lines.join("\n"), value: Matches { matches, truncated } })
+}
+
+/// The `include` argument, in the forms that people know from other tools.
+struct Include {
+    glob: GlobMatcher,
+    negated: bool,
+}
+
+impl Include {
+    fn compile(folder: &Folder, start: &Path, text: &str) -> Result<Self, Problem> {
+        let (negated, text) = text.strip_prefix('!').map_or((false, text), |rest| (true, rest));
+        let anywhere = if text.contains('/') { "" } else { "**/" };
+        let pattern = match text {
+            "" => "**".into(),
+            list if list.contains(',') && !list.contains('{') => {
+                format!("{anywhere}{{{}}}", list.replace(", ", ","))
+            }
+            one => format!("{anywhere}{one}"),
+        };
+        Ok(Self { glob: glob::compile(folder, start, &pattern)?, negated })
+    }
+
+    fn takes(&self, file: &Path, start: &Path) -> bool {
+        let from_start = file.strip_prefix(start).is_ok_and(|file| self.glob.is_match(file));
+        (from_start || self.glob.is_match(file)) != self.negated
+    }
 }
 
 fn compile(pattern: &str) -> Result<RegexMatcher, Problem> {

@@ -5,15 +5,18 @@
 
 use std::{
     collections::BTreeMap,
+    fs::{self, Metadata},
     os::unix::fs::MetadataExt,
     path::{Path, PathBuf},
 };
 
+use ignore::{DirEntry, WalkBuilder};
+
 use crate::providers::root::Root;
 
 const MOST_FILES: usize = 200_000;
-/// Skipped even where no `.gitignore` names them.
-const GENERATED: [&str; 2] = ["node_modules", "__pycache__"];
+/// A folder that holds one of these is a Python environment or a build cache.
+const FOREIGN_MARKS: [&str; 2] = ["pyvenv.cfg", "CACHEDIR.TAG"];
 
 /// LSP's numbers for them.
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -26,35 +29,77 @@ pub(super) enum Change {
 /// The change time is in it because a program can set the modification time back.
 type Stamp = (u64, u64, i64, i64);
 
-/// The project's files at one moment, by absolute path.
-#[derive(Default)]
-pub(super) struct Scan(BTreeMap<PathBuf, Stamp>);
+/// The project at one moment, by absolute path.
+pub(super) struct Scan {
+    /// Every file that `.gitignore` leaves, and the sources among the rest: those are generated
+    /// code that the project uses.
+    files: BTreeMap<PathBuf, Stamp>,
+    own: Vec<PathBuf>,
+    /// The folders that packages are installed into.
+    libraries: Vec<Stamp>,
+}
 
 impl Scan {
-    pub(super) fn of(root: &Root) -> Self {
-        let mut walk = root.walk(Path::new(""));
-        walk.filter_entry(|entry| !GENERATED.iter().any(|name| entry.file_name() == *name));
-        let files = walk.build().flatten().filter_map(|entry| {
-            let it = entry.metadata().ok().filter(|it| it.is_file())?;
-            Some((entry.into_path(), (it.ino(), it.size(), it.ctime(), it.ctime_nsec())))
-        });
-        Self(files.take(MOST_FILES).collect())
+    pub(super) fn of(root: &Root, is_source: impl Fn(&Path) -> bool) -> Self {
+        let own = root.walk(Path::new(""), is_foreign).flatten().filter_map(stamped);
+        let mut files: BTreeMap<_, _> = own.take(MOST_FILES).collect();
+        let own = files.keys().cloned().collect();
+        let mut all = WalkBuilder::new(root.path());
+        all.standard_filters(false).filter_entry(|entry| !is_foreign(entry));
+        let unseen =
+            |entry: &DirEntry| is_source(entry.path()) && !files.contains_key(entry.path());
+        let generated: Vec<_> =
+            all.build().flatten().take(MOST_FILES).filter(unseen).filter_map(stamped).collect();
+        files.extend(generated);
+        Self { files, own, libraries: libraries(root.path()) }
     }
 
+    /// The files that `.gitignore` leaves, in order.
     pub(super) fn paths(&self) -> impl Iterator<Item = &Path> {
-        self.0.keys().map(PathBuf::as_path)
+        self.own.iter().map(PathBuf::as_path)
     }
 
     pub(super) fn contains(&self, path: &Path) -> bool {
-        self.0.contains_key(path)
+        self.files.contains_key(path)
+    }
+
+    pub(super) fn has_other_libraries_than(&self, earlier: &Self) -> bool {
+        self.libraries != earlier.libraries
     }
 
     pub(super) fn changes_since<'a>(&'a self, earlier: &'a Self) -> Vec<(&'a Path, Change)> {
-        let present = self.0.iter().filter_map(|(path, stamp)| match earlier.0.get(path) {
+        let present = self.files.iter().filter_map(|(path, stamp)| match earlier.files.get(path) {
             None => Some((path.as_path(), Change::Created)),
             Some(old) => (old != stamp).then_some((path.as_path(), Change::Changed)),
         });
-        let gone = earlier.paths().filter(|path| !self.contains(path));
-        present.chain(gone.map(|path| (path, Change::Deleted))).collect()
+        let gone = earlier.files.keys().filter(|path| !self.contains(path));
+        present.chain(gone.map(|path| (path.as_path(), Change::Deleted))).collect()
     }
+}
+
+/// Hidden entries are among them because servers keep their own caches there.
+fn is_foreign(entry: &DirEntry) -> bool {
+    let name = entry.file_name().to_string_lossy();
+    let is_folder = entry.file_type().is_some_and(|kind| kind.is_dir());
+    name.starts_with('.')
+        || ["node_modules", "__pycache__"].contains(&&*name)
+        || is_folder && FOREIGN_MARKS.iter().any(|mark| entry.path().join(mark).exists())
+}
+
+fn libraries(root: &Path) -> Vec<Stamp> {
+    let pythons =
+        [".venv", "venv"].into_iter().flat_map(|it| fs::read_dir(root.join(it).join("lib")));
+    let packages = pythons.flatten().flatten().map(|python| python.path().join("site-packages"));
+    let folders =
+        packages.chain([root.join("node_modules"), root.join("node_modules/.package-lock.json")]);
+    folders.filter_map(|folder| Some(stamp(&fs::metadata(folder).ok()?))).collect()
+}
+
+fn stamped(entry: DirEntry) -> Option<(PathBuf, Stamp)> {
+    let metadata = entry.metadata().ok().filter(Metadata::is_file)?;
+    Some((entry.into_path(), stamp(&metadata)))
+}
+
+fn stamp(it: &Metadata) -> Stamp {
+    (it.ino(), it.size(), it.ctime(), it.ctime_nsec())
 }

@@ -41,6 +41,8 @@ pub(super) struct Documents {
     unread: Vec<PathBuf>,
     /// It has not come to rest since it started or heard of a change.
     unsettled: bool,
+    /// Some source has changed since the server started.
+    sources_changed: bool,
 }
 
 struct Open {
@@ -51,21 +53,39 @@ struct Open {
 
 impl Documents {
     pub(super) fn new(scan: Arc<Scan>) -> Self {
-        Self { scan, open: VecDeque::new(), last_version: 0, unread: Vec::new(), unsettled: true }
+        Self {
+            scan,
+            open: VecDeque::new(),
+            last_version: 0,
+            unread: Vec::new(),
+            unsettled: true,
+            sources_changed: false,
+        }
     }
 
     pub(super) fn scan(&self) -> &Scan {
         &self.scan
     }
-
-    pub(super) fn is_far_behind(&self, now: &Scan, language: &Language) -> bool {
-        let changes = now.changes_since(&self.scan);
-        let sources = changes.iter().filter(|(path, _)| language.covers(path));
-        self.unread.len() + sources.count() > MOST_REOPENED
-    }
 }
 
 impl Server {
+    /// Whether only a new server would see the project as it is `now`.
+    pub(super) fn is_past_mending(
+        &self,
+        now: &Scan,
+        language: &Language,
+        needs_index: bool,
+    ) -> bool {
+        let Documents { scan, unread, sources_changed, .. } = &self.documents;
+        let changed =
+            now.changes_since(scan).iter().filter(|(path, _)| language.covers(path)).count();
+        // clangd indexes a file once in its life, and keeps what was deleted from it.
+        let index_is_stale = self.is_clangd && (*sources_changed || changed > 0);
+        unread.len() + changed > MOST_REOPENED
+            || now.has_other_libraries_than(scan)
+            || needs_index && index_is_stale
+    }
+
     /// Brings the server up to date with `now`, opens `path`, and lets it finish its work.
     /// Returns the version that `path` is open at.
     pub(super) async fn catch_up(
@@ -88,6 +108,9 @@ impl Server {
             self.documents.unread.pop();
         }
         let version = self.open(path, source);
+        if self.wraps_tsserver() {
+            self.check_tsserver(path).await?;
+        }
 
         let (mut status, closed) = (self.status.subscribe(), self.wire.closed().clone());
         let (deadline, unsettled) = (Instant::now() + INDEXING_WAIT, self.documents.unsettled);
@@ -113,7 +136,7 @@ impl Server {
     ) {
         let earlier = std::mem::replace(&mut self.documents.scan, now.clone());
         let mut changes = now.changes_since(&earlier);
-        // The scan leaves out ignored files, but one that is open must not go stale.
+        // The scan leaves out hidden files and libraries, but one that is open must not go stale.
         let unscanned = self.documents.open.iter().filter(|open| match open.path == path {
             true => open.source.text != source.text,
             false if now.contains(&open.path) => false,
@@ -135,7 +158,8 @@ impl Server {
             .map(|&(path, change)| json!({"uri": uri_of(path), "type": change as u8}));
         self.wire
             .notify("workspace/didChangeWatchedFiles", json!({"changes": Vec::from_iter(events)}));
-        if self.is_clangd && changes.iter().any(|&(_, change)| change != Change::Changed) {
+        self.documents.sources_changed |= changes.iter().any(|(path, _)| language.covers(path));
+        if self.is_clangd && changes.iter().any(|&(_, change)| change == Change::Created) {
             self.configure(root);
         }
         let sources =
@@ -182,7 +206,7 @@ impl Server {
         let version = self.documents.last_version;
         self.status.send_modify(|status| drop(status.diagnostics.remove(path)));
         let document = json!({
-            "uri": uri_of(path), "languageId": language_id(path), "version": version, "text": source.text,
+            "uri": uri_of(path), "languageId": language_id(path), "version": version, "text": source.for_server(self.encoding),
         });
         self.wire.notify("textDocument/didOpen", json!({"textDocument": document}));
         self.documents.open.push_back(Open { path: path.into(), version, source: source.clone() });

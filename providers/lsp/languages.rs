@@ -38,7 +38,7 @@ impl FromStr for ServerSpec {
     }
 }
 
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 pub(super) struct Language {
     extensions: Vec<String>,
     commands: Vec<Vec<String>>,

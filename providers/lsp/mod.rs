@@ -13,6 +13,7 @@ mod report;
 mod server;
 mod source;
 mod status;
+mod typescript;
 mod wire;
 
 use std::{path::PathBuf, sync::Arc, time::Duration};

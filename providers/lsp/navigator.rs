@@ -27,6 +27,7 @@ const SCANNERS: usize = 4;
 
 pub(super) struct Navigator {
     root: Arc<Root>,
+    languages: Arc<[Language]>,
     seats: Vec<Seat>,
     scanners: Workers,
 }
@@ -40,8 +41,13 @@ struct Seat {
 impl Navigator {
     pub(super) fn new(root: Root, languages: Vec<Language>) -> Self {
         let seats =
-            languages.into_iter().map(|language| Seat { language, server: Mutex::new(None) });
-        Self { root: Arc::new(root), seats: seats.collect(), scanners: Workers::new(SCANNERS) }
+            languages.iter().cloned().map(|language| Seat { language, server: Mutex::new(None) });
+        Self {
+            root: Arc::new(root),
+            seats: seats.collect(),
+            languages: languages.into(),
+            scanners: Workers::new(SCANNERS),
+        }
     }
 
     pub(super) async fn answer(&self, question: &Question) -> Result<Report, LspError> {
@@ -75,9 +81,13 @@ impl Navigator {
     async fn search_folder(&self, question: &Question, folder: &Path) -> Result<Report, LspError> {
         let scan = self.scan().await;
         let samples = self.seats.iter().filter_map(|seat| {
-            let sample =
-                scan.paths().find(|it| it.starts_with(folder) && seat.language.covers(it))?;
-            Some((seat, PathBuf::from(sample)))
+            let sources: Vec<_> = scan
+                .paths()
+                .filter(|it| it.starts_with(folder) && seat.language.covers(it))
+                .collect();
+            // Some servers search only the open file's project, and the middle one is the likeliest
+            // to lie in the main one.
+            Some((seat, PathBuf::from(sources.get(sources.len() / 2)?)))
         });
         let asking =
             samples.map(|(seat, sample)| async move { self.ask(seat, question, &sample).await });
@@ -128,8 +138,9 @@ impl Navigator {
         let source = Source::read(path).map(Arc::new).map_err(|error| {
             LspError::BadFile(format!("{} cannot be read: {error}.", quote(&question.path)))
         })?;
-        let is_spent =
-            |it: &mut Server| it.is_dead() || it.documents.is_far_behind(&scan, language);
+        let is_spent = |it: &mut Server| {
+            it.is_dead() || it.is_past_mending(&scan, language, question.spans_files())
+        };
         if let Some(spent) = seated.take_if(is_spent) {
             spent.stop().await;
         }
@@ -143,8 +154,9 @@ impl Navigator {
     }
 
     async fn scan(&self) -> Arc<Scan> {
-        let root = self.root.clone();
-        Arc::new(self.scanners.run(move || Scan::of(&root)).await)
+        let (root, languages) = (self.root.clone(), self.languages.clone());
+        let is_source = move |path: &Path| languages.iter().any(|language| language.covers(path));
+        Arc::new(self.scanners.run(move || Scan::of(&root, is_source)).await)
     }
 
     pub(super) async fn stop_servers(&self) {

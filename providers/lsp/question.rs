@@ -52,10 +52,19 @@ impl Question {
     pub(super) fn check(&self) -> Result<(), LspError> {
         let missing = match self.operation {
             Operation::DocumentSymbols | Operation::Diagnostics => None,
-            Operation::WorkspaceSymbols => self.query.is_none().then_some("query"),
+            Operation::WorkspaceSymbols => {
+                self.query.as_ref().is_none_or(|it| it.trim().is_empty()).then_some("a query")
+            }
             _ => self.line.and(self.character).is_none().then_some("line and character"),
         };
         missing.map_or(Ok(()), |it| Err(LspError::Arguments(format!("This operation needs {it}."))))
+    }
+
+    pub(super) fn spans_files(&self) -> bool {
+        !matches!(
+            self.operation,
+            Operation::Hover | Operation::DocumentSymbols | Operation::Diagnostics
+        )
     }
 
     /// `path` is open on the server at `version`.
@@ -84,7 +93,12 @@ impl Question {
                 findings::symbols(&server.ask(method, params).await?, path)
             }
             Operation::WorkspaceSymbols => {
-                findings::symbols(&server.ask(method, json!({"query": self.query})).await?, path)
+                let mut params = json!({"query": self.query});
+                if server.is_clangd {
+                    // Otherwise it stops at 100, and does not say so.
+                    params["limit"] = 0.into();
+                }
+                findings::symbols(&server.ask(method, params).await?, path)
             }
             operation => {
                 let (line, character) = (self.line.unwrap_or(1), self.character.unwrap_or(1));
@@ -109,10 +123,20 @@ impl Question {
 
 /// Some servers answer when asked, some publish when they are ready, and rust-analyzer does both.
 async fn diagnostics(server: &mut Server, path: &Path, version: u64) -> Result<Answer, LspError> {
+    if server.wraps_tsserver() {
+        let list = server.tsserver_diagnostics(path).await?;
+        return Ok(Answer {
+            findings: findings::diagnostics([&list].into_iter(), path),
+            indexing: false,
+        });
+    }
     let mut pulled = None;
     if server.offers("diagnosticProvider") {
         let params = json!({"textDocument": identify(path)});
-        pulled = server.ask("textDocument/diagnostic", params).await.ok();
+        pulled = match server.ask("textDocument/diagnostic", params).await {
+            Err(LspError::Unsupported) => None,
+            answer => Some(answer?),
+        };
     }
     let (mut status, closed) = (server.status.subscribe(), server.wire.closed().clone());
     let needs_publishing = pulled.is_none();

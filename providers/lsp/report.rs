@@ -86,6 +86,7 @@ impl Report {
         let mut lines: Vec<String> = self.results.iter().map(|it| it.describe(operation)).collect();
         if self.results.is_empty() {
             lines.push(match operation {
+                _ if self.indexing => "Nothing yet.".into(),
                 Operation::Diagnostics => "No diagnostics.".into(),
                 Operation::DocumentSymbols | Operation::WorkspaceSymbols => "No symbols.".into(),
                 _ => "Nothing found. Check that line and character point at a name.".into(),

@@ -38,6 +38,8 @@ pub(super) struct Server {
     pub encoding: Encoding,
     pub is_clangd: bool,
     pub documents: Documents,
+    /// Whether the last request went unanswered.
+    timed_out: bool,
 }
 
 impl Server {
@@ -62,7 +64,7 @@ impl Server {
         let status = watch::Sender::new(Status::new());
         let wire = Wire::new(input, output, status::listener(status.clone(), folders.clone()));
         Ok(Self {
-            handshake: Some(wire.request("initialize", introduction(root, folders))),
+            handshake: Some(wire.request("initialize", introduction(name, root, folders))),
             process,
             wire,
             status,
@@ -70,6 +72,7 @@ impl Server {
             encoding: Encoding::default(),
             is_clangd: false,
             documents: Documents::new(scan),
+            timed_out: false,
         })
     }
 
@@ -93,6 +96,9 @@ impl Server {
         self.capabilities = answer.get_mut("capabilities").map(Value::take).unwrap_or_default();
         self.encoding =
             Encoding::deserialize(&self.capabilities["positionEncoding"]).unwrap_or_default();
+        if self.wraps_tsserver() {
+            self.encoding = Encoding::Utf16Unmarked;
+        }
         self.wire.notify("initialized", json!({}));
         self.configure(root);
         Ok(())
@@ -133,10 +139,13 @@ impl Server {
                 Ok(Err(LspError::Exited(_))) => {
                     return Err(LspError::Exited(self.process.last_words().await));
                 }
-                Ok(answer) => return answer,
+                Ok(answer) => {
+                    self.timed_out = false;
+                    return answer;
+                }
                 Err(_) => {
-                    // Silent with no job to show for it is hung. The next call gets a new one.
-                    if !self.is_busy() {
+                    // A job excuses silence once. After that it is hung, and the next call gets a new one.
+                    if std::mem::replace(&mut self.timed_out, true) || !self.is_busy() {
                         self.wire.closed().cancel();
                     }
                     return Err(LspError::TimedOut);
@@ -157,8 +166,16 @@ impl Server {
     }
 }
 
-fn introduction(root: &Path, folders: Value) -> Value {
+fn introduction(program: &str, root: &Path, folders: Value) -> Value {
+    let options = match program.rsplit('/').next().unwrap_or_default() {
+        // Otherwise its analyzers report a second after its type checker.
+        "gopls" => json!({"pullDiagnostics": true, "diagnosticsDelay": "0s"}),
+        // Otherwise it runs npm.
+        "typescript-language-server" => json!({"disableAutomaticTypingAcquisition": true}),
+        _ => Value::Null,
+    };
     json!({
+        "initializationOptions": options,
         // Servers exit when this process is gone, even if it was killed.
         "processId": std::process::id(),
         "clientInfo": {"name": "toolgate", "version": env!("CARGO_PKG_VERSION")},

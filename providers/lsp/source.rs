@@ -17,13 +17,17 @@ pub(super) enum Encoding {
     Utf16,
     #[serde(rename = "utf-32")]
     Utf32,
+    /// tsserver drops a byte order mark when it reads a file, so it is never shown one.
+    #[serde(skip)]
+    Utf16Unmarked,
 }
 
 impl Encoding {
     fn width(self, character: char) -> usize {
         match self {
             Self::Utf8 => character.len_utf8(),
-            Self::Utf16 => character.len_utf16(),
+            Self::Utf16Unmarked if character == MARK => 0,
+            Self::Utf16 | Self::Utf16Unmarked => character.len_utf16(),
             Self::Utf32 => 1,
         }
     }
@@ -62,6 +66,10 @@ impl Source {
             text.match_indices(['\n', '\r']).filter(|(at, _)| !text[*at..].starts_with("\r\n"));
         let line_starts = [0].into_iter().chain(ends.map(|(at, _)| at + 1)).collect();
         Self { text, line_starts }
+    }
+
+    pub(super) fn for_server(&self, encoding: Encoding) -> &str {
+        if encoding.width(MARK) == 0 { self.text.trim_start_matches(MARK) } else { &self.text }
     }
 
     /// The line with this index from 0: what precedes its first character, and its characters.

@@ -4,11 +4,14 @@ use std::{fmt, sync::Arc, time::Duration};
 
 use futures_util::future::BoxFuture;
 use schemars::JsonSchema;
-use serde::de::DeserializeOwned;
+use serde::{Deserialize, de::DeserializeOwned};
+use serde_json::Value;
 
 use super::{Context, Output, schema};
 use crate::proto::{
+    numbers::spell_whole_numbers_plainly,
     pinned::Pinned,
+    text::abridge,
     v1::{self, Hints, Offer, Routing, SuffixMatch, ToolError, ToolResult},
 };
 
@@ -182,11 +185,19 @@ impl fmt::Debug for Tool {
 }
 
 fn parse<A: DeserializeOwned>(arguments: &str) -> Result<A, ToolError> {
-    let mut json = serde_json::Deserializer::from_str(arguments);
-    // The gateway has bounded the depth, at a limit that may lie above serde_json's.
-    json.disable_recursion_limit();
-    serde_path_to_error::deserialize(&mut json).map_err(|error| {
-        let problem = crate::proto::text::abridge(&error.to_string(), 500).into_owned();
-        ToolError::invalid_args(format!("The arguments do not fit this tool: {problem}."))
+    let parser = || {
+        let mut parser = serde_json::Deserializer::from_str(arguments);
+        // The gateway has bounded the depth, at a limit that may lie above serde_json's.
+        parser.disable_recursion_limit();
+        parser
+    };
+    A::deserialize(&mut parser()).or_else(|_| {
+        // To JSON Schema 2.0 is an integer, and to serde it is not.
+        let mut value = Value::deserialize(&mut parser()).unwrap_or_default();
+        spell_whole_numbers_plainly(&mut value);
+        serde_path_to_error::deserialize(value).map_err(|error| {
+            let problem = abridge(&error.to_string(), 500).into_owned();
+            ToolError::invalid_args(format!("The arguments do not fit this tool: {problem}."))
+        })
     })
 }

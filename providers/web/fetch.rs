@@ -2,8 +2,11 @@
 
 use std::{sync::Arc, time::Duration};
 
-use http::{StatusCode, header::CONTENT_TYPE};
-use mime::Mime;
+use http::{
+    StatusCode,
+    header::{CONTENT_ENCODING, CONTENT_TYPE},
+};
+
 use serde::{Deserialize, Serialize};
 use tokio::time::timeout;
 use url::Url;
@@ -70,8 +73,20 @@ impl Fetcher {
         let mut response = self.downloader.get(asked).await?;
         let (url, status) = (response.url().clone(), response.status());
         let declared = response.headers().get(CONTENT_TYPE).and_then(|value| value.to_str().ok());
-        let media_type = declared.and_then(media_type);
-        let content_type = media_type.as_ref().map_or("", Mime::essence_str).to_owned();
+        let declared = declared.unwrap_or_default().to_ascii_lowercase();
+        let content_type = essence(&declared).to_owned();
+        // The client removes this header from what it has decompressed.
+        if let Some(coding) = response.headers().get(CONTENT_ENCODING)
+            && ["gzip", "x-gzip", "deflate", "br", "zstd", "compress"]
+                .iter()
+                .any(|it| coding.as_bytes().eq_ignore_ascii_case(it.as_bytes()))
+        {
+            let message = format!(
+                "{} came in the content encoding {coding:?}, which cannot be read.",
+                quote(asked)
+            );
+            return Err(ToolError::new("WEB_NOT_TEXT", message));
+        }
         let mut fetched = Fetched {
             url: url.to_string(),
             status: status.as_u16(),
@@ -80,11 +95,11 @@ impl Fetcher {
         };
 
         let mut text = None;
-        if !media_type.as_ref().is_some_and(is_never_text) {
+        if !is_never_text(&fetched.content_type) {
             let body = download::read_capped(&mut response).await;
             let (body, cut) = body.map_err(|error| download::failed(&url, error))?;
             fetched.download_cut = cut;
-            let convert = move || to_text(&body, media_type.as_ref(), &url, &context);
+            let convert = move || to_text(&body, &declared, &url, &context);
             text = self.converters.run(convert).await;
         }
         match text {
@@ -101,38 +116,36 @@ impl Fetcher {
     }
 }
 
-fn media_type(header: &str) -> Option<Mime> {
-    // A malformed parameter does not take the type with it.
-    header.parse().ok().or_else(|| header.split(';').next()?.trim().parse().ok())
+fn essence(content_type: &str) -> &str {
+    content_type.split([';', ',', ' ']).next().unwrap_or_default()
 }
 
-fn is_never_text(media_type: &Mime) -> bool {
-    let family = [mime::IMAGE, mime::AUDIO, mime::VIDEO, mime::FONT].contains(&media_type.type_());
-    family && media_type.suffix() != Some(mime::XML) || media_type.subtype() == mime::PDF
+fn is_never_text(essence: &str) -> bool {
+    let binary = ["image/", "audio/", "video/", "font/", "application/pdf"];
+    binary.iter().any(|kind| essence.starts_with(kind)) && !essence.ends_with("+xml")
 }
 
 /// None if the body is binary, or the call is over.
-fn to_text(
-    body: &[u8],
-    media_type: Option<&Mime>,
-    url: &Url,
-    context: &Context,
-) -> Option<page::Page> {
-    let is_html = match media_type.map(Mime::essence_str) {
-        Some(essence) => ["text/html", "application/xhtml+xml"].contains(&essence),
-        None => [&b"<!doctype html"[..], b"<html"].iter().any(|opening| {
+fn to_text(body: &[u8], content_type: &str, url: &Url, context: &Context) -> Option<page::Page> {
+    let is_xhtml = essence(content_type) == "application/xhtml+xml";
+    let is_html = match essence(content_type) {
+        "" => [&b"<!doctype html"[..], b"<html"].iter().any(|opening| {
             body.trim_ascii_start()
                 .get(..opening.len())
                 .is_some_and(|it| it.eq_ignore_ascii_case(opening))
         }),
+        essence => essence == "text/html" || is_xhtml,
     };
-    let text = charset::decode(body, media_type, is_html);
-    match is_html {
-        true => page::read(&text, url, || context.is_cancelled()),
-        false => {
-            (!text.contains('\0')).then_some(page::Page { title: String::new(), markdown: text })
-        }
+    let text = charset::decode(body, content_type, is_html);
+    // A stray NUL further on does not make a page binary.
+    if text[..text.floor_char_boundary(1024)].contains('\0') {
+        return None;
     }
+    if !is_html {
+        return Some(page::Page { title: String::new(), markdown: text });
+    }
+    let html = if is_xhtml { page::close_empty_elements(&text) } else { text };
+    page::read(&html, url, || context.is_cancelled())
 }
 
 fn present(mut fetched: Fetched, arguments: &Arguments) -> Result<Structured<Fetched>, ToolError> {

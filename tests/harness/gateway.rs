@@ -84,6 +84,13 @@ impl Gateway {
         eventually("the number of providers", async || self.providers().await.len() == count).await;
     }
 
+    /// This many providers have registered.
+    pub async fn until_serving(&self, count: usize) {
+        let serving =
+            async || self.providers().await.iter().filter(|it| !it.bundles.is_empty()).count();
+        eventually("registered providers", async || serving().await == count).await;
+    }
+
     pub async fn until_queued(&self, count: u32) {
         let queued = async || self.providers().await.iter().map(|it| it.queued_calls).sum::<u32>();
         eventually("queued calls", async || queued().await == count).await;

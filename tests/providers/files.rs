@@ -110,7 +110,10 @@ async fn pipes_sockets_and_devices_are_refused() {
     for (tool, arguments) in [on("pipe"), on("socket")].concat() {
         refusal(&files.call(tool, arguments).await, "FS_NOT_A_FILE");
     }
-    assert_eq!(text(&files.call("grep", json!({"pattern": "."})).await), "No line matches.");
+    assert_eq!(
+        text(&files.call("grep", json!({"pattern": "."})).await).split(':').next(),
+        Some("No file was searched")
+    );
 
     let devices = Served::start("files", &[], |command| _ = command.args(["--root", "/dev"])).await;
     let zero = devices.call("read_file", json!({"path": "zero"})).await;
@@ -202,6 +205,24 @@ async fn a_write_makes_its_folders_and_is_never_seen_in_part() {
     tokio::select! { () = writing => {}, () = reading => {} }
     assert_eq!(fs::read_dir(files.path("a/b")).unwrap().count(), 1, "no temporary file stays");
     refusal(&files.call("write_file", json!({"path": "a", "content": ""})).await, "FS_NOT_A_FILE");
+}
+
+#[tokio::test]
+async fn a_root_that_is_made_anew_is_the_one_that_is_used() {
+    let files = Served::files(&[("old", "")]).await;
+    let elsewhere = folder(&[]);
+    fs::rename(files.root.path(), elsewhere.path().join("moved")).unwrap();
+    write(&files.root, "fresh", "1\n2\n");
+    assert_eq!(
+        text(&files.call("read_file", json!({"path": "fresh", "offset": 2.0})).await),
+        "     2\t2\n"
+    );
+    text(&files.call("write_file", json!({"path": "new", "content": ""})).await);
+    assert!(files.path("new").exists());
+    refusal(
+        &files.call("write_file", json!({"path": "new", "content": "\0"})).await,
+        "FS_NOT_TEXT",
+    );
 }
 
 #[tokio::test]

@@ -39,10 +39,24 @@ async fn both_honour_gitignore_in_a_repository_or_not() {
 }
 
 #[tokio::test]
+async fn a_repository_above_the_root_counts_unless_it_ignores_the_root_itself() {
+    let outer = folder(&[(".git/HEAD", ""), ("project/a.rs", ""), ("project/b.log", "")]);
+    let files =
+        Served::start("files", &[], |it| _ = it.arg("--root").arg(outer.path().join("project")))
+            .await;
+    for (rule, expected) in [("*.log", "a.rs"), ("*", "a.rs\nb.log")] {
+        write(&outer, ".gitignore", rule);
+        assert_eq!(text(&files.call("glob", json!({"pattern": "*"})).await), expected);
+    }
+}
+
+#[tokio::test]
 async fn grep_narrows_by_include_and_names_a_bad_pattern() {
     let files = Served::files(&TREE).await;
     for (include, expected) in [
         ("*.rs", "main.rs:1:Needle\nsrc/lib.rs:2:a needle"),
+        ("*.c, lib.*", "src/lib.rs:2:a needle"),
+        ("!*.rs", ".ci/run:1:needle\nkeep.log:1:needle"),
         ("./src/*.rs", "src/lib.rs:2:a needle"),
     ] {
         assert_eq!(

@@ -1,4 +1,4 @@
-//! `lsp`, against real pyright and clangd.
+//! `lsp`, against real pyright, clangd and typescript-language-server.
 
 use std::fs;
 
@@ -141,6 +141,67 @@ async fn clangd_sees_changed_sources_and_headers() {
         "struct A { virtual void f() = 0; };\nstruct B : A { void f() override {} };\n",
     );
     assert_eq!(places(&lsp.at("implementation", "shape.cpp:1:25").await), ["shape.cpp:2:21"]);
+}
+
+#[tokio::test]
+async fn clangd_forgets_what_was_moved_or_removed() {
+    let lsp = Served::lsp(&C).await;
+    lsp.about("document_symbols", "src/sum.c").await;
+    fs::rename(lsp.path("src/sum.c"), lsp.path("src/total.c")).unwrap();
+    assert_eq!(places(&lsp.at("definition", "src/main.c:2:33").await), ["src/total.c:1:13"]);
+    write(
+        &lsp.root,
+        "src/total.c",
+        String::from_iter((0..150).map(|n| format!("void fn_{n}(void) {{}}\n"))),
+    );
+    lsp.about("diagnostics", "src/total.c").await;
+    assert_eq!(places(&lsp.at("definition", "src/main.c:2:33").await), ["include/sum.h:1:5"]);
+    let all =
+        lsp.settled(json!({"operation": "workspace_symbols", "path": "src", "query": "fn_"})).await;
+    assert_eq!(all.lines().count(), 150);
+}
+
+#[tokio::test]
+async fn generated_sources_are_followed_although_git_ignores_them() {
+    let lsp = Served::lsp(&[PYTHON[0], PYTHON[1], (".gitignore", "shapes.py")]).await;
+    assert_eq!(places(&lsp.at("definition", "app.py:3:27").await), ["shapes.py:2:9"]);
+    write(&lsp.root, "shapes.py", format!("\n{}", PYTHON[0].1));
+    assert_eq!(places(&lsp.at("definition", "app.py:3:27").await), ["shapes.py:3:9"]);
+}
+
+#[tokio::test]
+async fn typescript_reports_late_errors_and_survives_the_loss_of_its_inner_server() {
+    let filler = String::from_iter(
+        (0..1500).map(|n| format!("export const f{n} = <T>(x: T[]) => x.map(y => [y]);\n")),
+    );
+    let slow = format!("{filler}export const bad: number = 's';\n");
+    let lsp = Served::lsp(&[
+        ("aaa.config.js", ""),
+        (
+            "tsconfig.json",
+            r#"{"include": ["src"], "compilerOptions": {"lib": ["es5"], "types": []}}"#,
+        ),
+        ("src/lib.ts", "\u{feff}export function greet() {}\n"),
+        ("src/app.ts", "import { greet } from './lib';\ngreet();\n"),
+        ("src/slow.ts", &slow),
+    ])
+    .await;
+    assert_eq!(places(&lsp.at("definition", "src/app.ts:2:1").await), ["src/lib.ts:1:17"]);
+    assert_has(
+        &lsp.about("diagnostics", "src/slow.ts").await,
+        "src/slow.ts:1501:14: error: Type 'string'",
+    );
+    let found =
+        lsp.settled(json!({"operation": "workspace_symbols", "path": ".", "query": "greet"})).await;
+    assert_has(&found, "function greet");
+
+    let inner = children_of(children_of(lsp.provider.id, "")[0], "tsserver");
+    inner.iter().for_each(|&server| signal(server, Signal::KILL));
+    assert!(!inner.is_empty());
+    assert_eq!(
+        places(&lsp.at("references", "src/lib.ts:1:17").await),
+        ["src/app.ts:1:10", "src/app.ts:2:1", "src/lib.ts:1:17"]
+    );
 }
 
 #[tokio::test]

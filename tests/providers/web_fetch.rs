@@ -89,6 +89,23 @@ async fn a_page_with_no_article_keeps_all_that_a_reader_would_see() {
             format!("<div>{}</div><ul>{links}</ul>", intro.repeat(2)),
             vec!["lists our", "Release 0", "Release 49"],
         ),
+        (
+            format!(
+                "<div>{}</div><div class=comment>{}</div>",
+                intro.repeat(8),
+                "<p>An answer, and a long one.</p>".repeat(12)
+            ),
+            vec!["An answer"],
+        ),
+        (
+            format!(
+                "<main>{}<section id=pagination>Paging</section><aside>Beware</aside></main>",
+                intro.repeat(8)
+            ),
+            vec!["Paging", "Beware"],
+        ),
+        ("<title>App</title><div id=app></div>".into(), vec!["# App", "may need JavaScript"]),
+        ("<meta http-equiv=Refresh content='0; URL=/next'>".into(), vec!["leads to http", "/next"]),
         (format!("{}deep down", "<div>".repeat(3000)), vec!["deep down"]),
     ];
     let web =
@@ -100,8 +117,44 @@ async fn a_page_with_no_article_keeps_all_that_a_reader_would_see() {
 }
 
 #[tokio::test]
+async fn markup_that_carries_meaning_keeps_it() {
+    let cases = [
+        ("10<sup>6</sup> for <del>€50</del> €30", "10<sup>6</sup> for ~~€50~~ €30"),
+        ("<pre>a <a href=x>*b*</a><br>  c</pre>", "```\na *b*\n  c\n```"),
+        (
+            "<table><tr><th>Born<td>1815<tr><th>Died<td>1852</table>",
+            "| Born | 1815 |\n| --- | --- |\n| Died | 1852 |",
+        ),
+        (
+            "<table><caption>T</caption><tr><td rowspan=2>a<td colspan=2>b<td>c<tr><td>d<td><p>e<p>f<td>g</table>",
+            "T\n\n| a | b |  | c |\n| --- | --- | --- | --- |\n|  | d | e f | g |",
+        ),
+        ("<table><tr><td><h2>Laid out</h2><td>text</table>", "## Laid out\n\ntext"),
+    ];
+    let mut bodies: Vec<_> = cases.iter().map(|&(html, _)| ("text/html", html.into())).collect();
+    bodies.push((
+        "application/xhtml+xml",
+        "<html><head><script src='a.js'/></head><body>Seen</body></html>".into(),
+    ));
+    let wide = format!("<table><tr><td>{}{}</table>", "x".repeat(60_000), "<tr><td>y".repeat(3000));
+    bodies.push(("text/html", wide.into()));
+    let web = Web::of(bodies).await;
+    for (index, (_, markdown)) in cases.iter().enumerate() {
+        assert_eq!(text(&web.fetch(index).await), *markdown);
+    }
+    assert_eq!(text(&web.fetch(cases.len()).await), "Seen");
+    assert_eq!(structured(&web.fetch(cases.len() + 1).await)["total_characters"], 78_012);
+}
+
+#[tokio::test]
 async fn text_is_read_in_its_declared_charset() {
-    let cases: [(&str, &[u8], &str); 7] = [
+    let cases: [(&str, &[u8], &str); 9] = [
+        ("Text/HTML ; Charset='iso-8859-1'", b"caf\xe9", "café"),
+        (
+            "text/html",
+            b"<meta http-equiv=content-type content='text/html charset=koi8-r'>\xc4\xc1",
+            "да",
+        ),
         ("text/html; charset=ISO-8859-1", b"<meta charset=utf-8>caf\xe9 \x80", "café €"),
         ("text/html", b"<meta charset='shift_jis'>\x93\xfa\x96\x7b", "日本"),
         (

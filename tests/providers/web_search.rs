@@ -74,7 +74,7 @@ async fn tavily(headers: HeaderMap, body: String) -> Reply {
     }
 }
 
-struct Search(Served, Site);
+struct Search(Served, #[expect(dead_code, reason = "it serves until it is dropped")] Site);
 
 impl Search {
     /// Every backend's URL is our server's, whether or not it is in use.
@@ -155,7 +155,5 @@ async fn searxng_s_failures_are_explained_and_its_commands_stay_text() {
 async fn the_next_backend_steps_in_for_one_that_fails() {
     let search = Search::with(&["--searxng", "--tavily"], Some("good")).await;
     assert_has(&text(&search.find("forbidden").await), "1. forbidden");
-    let Search(served, site) = search;
-    drop(site);
-    served.provider.logged("search.formats").await;
+    search.0.provider.logged("search.formats").await;
 }
