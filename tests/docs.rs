@@ -1,1 +1,98 @@
+//! The docs say what the code does.
 
+use std::{collections::BTreeSet, fs};
+
+use toolgate::{
+    gateway::{Limits, Settings},
+    proto::codes,
+};
+
+use crate::harness::*;
+
+fn read(path: &str) -> String {
+    fs::read_to_string(project().join(path)).unwrap()
+}
+
+fn blocks(page: &str, language: &str) -> Vec<String> {
+    let text = read(page);
+    let fenced =
+        text.split("```").filter_map(|part| part.strip_prefix(language)?.strip_prefix('\n'));
+    fenced.map(str::to_owned).collect()
+}
+
+/// The words in capitals that stand between two of `quote`.
+fn quoted_codes(text: &str, quote: char) -> impl Iterator<Item = String> {
+    let is_code = |word: &&str| {
+        word.len() > 4 && word.bytes().all(|it| it.is_ascii_uppercase() || it == b'_')
+    };
+    text.split(quote).filter(is_code).map(str::to_owned)
+}
+
+#[test]
+fn every_code_is_documented_and_no_other() {
+    let mut in_code: BTreeSet<String> = codes::ALL.iter().map(|&code| code.into()).collect();
+    for file in ignore::Walk::new(project().join("providers")).flatten() {
+        let source = fs::read_to_string(file.path()).unwrap_or_default();
+        let is_own = |code: &String| ["FS_", "WEB_", "LSP_"].iter().any(|it| code.starts_with(it));
+        in_code.extend(quoted_codes(&source, '"').filter(is_own));
+    }
+    assert_eq!(BTreeSet::from_iter(quoted_codes(&read("docs/codes.md"), '`')), in_code);
+}
+
+#[test]
+fn the_example_settings_load_and_the_stated_limits_are_the_defaults() {
+    let loaded = blocks("docs/settings.md", "toml").into_iter().map(|text| {
+        let settings = Settings::load(&folder(&[("t.toml", &text)]).path().join("t.toml")).unwrap();
+        settings.validate().unwrap();
+        (text, settings)
+    });
+    let [_, (text, settings)] = &Vec::from_iter(loaded)[..] else { panic!("two examples") };
+    let defaults = format!("{:#?}", Limits::default());
+    assert_eq!(format!("{:#?}", settings.limits), defaults);
+    for (key, _) in defaults.lines().filter_map(|line| line.trim().split_once(':')) {
+        assert_has(text, &format!("\n{key} = "));
+    }
+}
+
+#[test]
+fn the_readme_s_provider_is_the_example() {
+    assert!(read("examples/echo.rs").ends_with(&blocks("README.md", "rust")[0]));
+}
+
+#[tokio::test]
+async fn the_readme_s_calls_work() {
+    let mut command = toolgate(["dev", "--listen", "127.0.0.1:0", "."]);
+    let dev =
+        Gateway::from_command(command.current_dir(project()).env("PATH", path_with_peers())).await;
+    dev.until_serving(3).await;
+    let binaries = std::path::Path::new(env!("CARGO_BIN_EXE_toolgate")).parent().unwrap();
+    let script = blocks("README.md", "sh")[1]
+        .replace("$PWD/target/release", &binaries.display().to_string());
+    let mut shell = tokio::process::Command::new("sh");
+    let ended =
+        Process::start(shell.args(["-ec", &script]).env("TOOLGATE_GATEWAY", dev.url.to_string()))
+            .ended()
+            .await;
+    assert_eq!(ended.code, Some(0));
+    for part in ["web_search", "cli/main.rs:", "async def list_and_call(client):"] {
+        assert_has(&ended.out, part);
+    }
+}
+
+#[test]
+fn links_lead_somewhere() {
+    let pages = fs::read_dir(project().join("docs")).unwrap().map(|entry| entry.unwrap().path());
+    for page in pages.chain([project().join("README.md")]) {
+        for link in fs::read_to_string(&page).unwrap().split("](").skip(1) {
+            let link = link.split(')').next().unwrap();
+            let (file, anchor) = link.split_once('#').unwrap_or((link, ""));
+            let target =
+                fs::read_to_string(page.with_file_name(file)).unwrap_or_else(|_| panic!("{link}"));
+            let heading = format!("# {}\n", anchor.replace('-', " "));
+            assert!(
+                anchor.is_empty() || target.to_lowercase().replace('-', " ").contains(&heading),
+                "{link}"
+            );
+        }
+    }
+}
