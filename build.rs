@@ -16,6 +16,7 @@ fn main() -> Result<(), Box<dyn Error>> {
         .build_transport(false)
         .build_server(env::var_os("CARGO_FEATURE_GATEWAY").is_some())
         .bytes(".")
+        .type_attribute(".toolgate.v1.ToolError", "#[derive(serde::Serialize)]")
         .compile_fds(descriptors)?;
     Ok(())
 }

@@ -11,7 +11,7 @@ use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 use toolgate::{
     client::{self, Identity},
-    proto::v1::{Progress, ToolResult, content::Kind},
+    proto::v1::{Media, Progress, ToolResult, content::Kind},
 };
 
 use crate::{
@@ -113,16 +113,17 @@ fn show(result: &ToolResult) -> io::Result<()> {
 }
 
 fn to_json(result: &ToolResult) -> Value {
-    let blocks = result.content.iter().filter_map(|block| block.kind.as_ref()).map(|kind| match kind {
+    let block = |kind: &Kind| match kind {
         Kind::Text(text) => json!({"type": "text", "text": text}),
-        Kind::Media(media) => json!({
-            "type": "media", "mime_type": media.mime_type, "data": BASE64_STANDARD.encode(&media.data),
-        }),
+        Kind::Media(Media { mime_type, data }) => {
+            json!({"type": "media", "mime_type": mime_type, "data": BASE64_STANDARD.encode(data)})
+        }
         Kind::McpJson(block) => json!({"type": "mcp", "block": output::embedded(block)}),
-    });
+    };
+    let blocks = result.content.iter().filter_map(|it| it.kind.as_ref()).map(block);
     json!({
         "content": Vec::from_iter(blocks),
         "structured": output::embedded(&result.structured_json),
-        "error": result.error.as_ref().map(output::error_json),
+        "error": result.error,
     })
 }

@@ -4,8 +4,7 @@ use std::io::{self, IsTerminal, Write};
 
 use clap::builder::BoolishValueParser;
 use comfy_table::{Table, presets::NOTHING};
-use serde_json::{Value, json};
-use toolgate::proto::v1::ToolError;
+use serde_json::Value;
 
 #[derive(clap::Args)]
 pub struct Format {
@@ -66,8 +65,4 @@ pub fn embedded(text: &str) -> Value {
     } else {
         serde_json::from_str(text).unwrap_or_else(|_| text.into())
     }
-}
-
-pub fn error_json(error: &ToolError) -> Value {
-    json!({"code": error.code, "message": error.message, "retryable": error.retryable})
 }

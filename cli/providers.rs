@@ -98,7 +98,7 @@ fn to_json(provider: &AttachedProvider) -> Value {
             "name": status.bundle,
             "state": state(&status),
             "tools": tools,
-            "reason": status.reason.as_ref().map(output::error_json),
+            "reason": status.reason,
             "reason_tools": status.tools,
         })
     });

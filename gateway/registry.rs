@@ -28,8 +28,8 @@ pub(super) struct Registry {
     catalog: Mutex<Catalog>,
     published: ArcSwap<Snapshot>,
     changed: watch::Sender<()>,
-    /// The revisions of unrestricted lists, by their editions. A change wakes every watcher at once,
-    /// and most watch the same few lists.
+    /// The revisions of unrestricted lists, by their editions. A change wakes every watcher at
+    /// once, and most watch the same few lists.
     known_revisions: DashMap<[u64; 2], String>,
     links: DashMap<StreamId, Arc<Link>>,
 }

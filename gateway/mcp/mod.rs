@@ -139,7 +139,7 @@ impl From<Unread> for Fault {
             Unread::NoRoom => {
                 let error = Refusal::NodeFull.into_result("").error.unwrap_or_default();
                 return Self::internal(&error)
-                    .with_data(json!({"toolgate/error": render::error_fields(&error)}))
+                    .with_data(json!({"toolgate/error": error}))
                     .with_status(StatusCode::SERVICE_UNAVAILABLE);
             }
         };

@@ -51,7 +51,7 @@ pub(super) struct Meta<'a> {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub subscription: Option<&'a RawValue>,
     #[serde(rename = "toolgate/error", skip_serializing_if = "Option::is_none")]
-    error: Option<Value>,
+    error: Option<ToolError>,
 }
 
 impl Meta<'_> {
@@ -201,12 +201,8 @@ pub(super) fn call_result(id: &RawValue, version: Version, result: &ToolResult) 
     }
     let body = Body { content, structured_content: carried, is_error: error.is_some() };
     let mut outcome = Outcome::new(version, body);
-    outcome.meta.error = error.as_ref().map(error_fields);
+    outcome.meta.error = error;
     rpc::response(id, &outcome)
-}
-
-pub(super) fn error_fields(error: &ToolError) -> Value {
-    json!({"code": error.code, "message": error.message, "retryable": error.retryable})
 }
 
 fn block(kind: &Kind, version: Version) -> Result<Block<'_>, String> {

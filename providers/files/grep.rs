@@ -39,7 +39,7 @@ pub(super) struct Arguments {
     pattern: String,
     /// The file or folder to search. Default: the root folder.
     path: Option<String>,
-    /// Search only files that match this glob, such as *.py or src/**/*.{c,h}. A leading ! excludes.
+    /// Search only files that match this glob, such as *.py or src/*.{c,h}. A leading ! excludes.
     include: Option<String>,
 }
 

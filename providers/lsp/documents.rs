@@ -206,7 +206,10 @@ impl Server {
         let version = self.documents.last_version;
         self.status.send_modify(|status| drop(status.diagnostics.remove(path)));
         let document = json!({
-            "uri": uri_of(path), "languageId": language_id(path), "version": version, "text": source.for_server(self.encoding),
+            "uri": uri_of(path),
+            "languageId": language_id(path),
+            "version": version,
+            "text": source.for_server(self.encoding),
         });
         self.wire.notify("textDocument/didOpen", json!({"textDocument": document}));
         self.documents.open.push_back(Open { path: path.into(), version, source: source.clone() });

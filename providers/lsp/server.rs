@@ -144,7 +144,7 @@ impl Server {
                     return answer;
                 }
                 Err(_) => {
-                    // A job excuses silence once. After that it is hung, and the next call gets a new one.
+                    // A job excuses silence once. After that it is hung, and gets replaced.
                     if std::mem::replace(&mut self.timed_out, true) || !self.is_busy() {
                         self.wire.closed().cancel();
                     }

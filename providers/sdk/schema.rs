@@ -76,7 +76,8 @@ fn close_fields(schema: &mut Schema) {
     }
 }
 
-#[cfg(all(test, feature = "gateway"))]
+#[cfg(test)]
+#[cfg(feature = "gateway")]
 #[allow(dead_code)]
 mod tests {
     use std::collections::BTreeMap;

@@ -131,9 +131,8 @@ async fn a_call_that_runs_out_of_time_is_cancelled_at_its_provider() {
 #[tokio::test]
 async fn a_call_that_ends_in_the_queue_is_never_sent() {
     let gateway = Gateway::start().await;
-    let one_at_a_time = Hello { max_concurrent_calls: 1, ..hello() };
     let offers = [offer("t"), with_timeout("brief", Duration::from_millis(50))];
-    let mut provider = Scripted::offering_as(&gateway, one_at_a_time, offers).await;
+    let mut provider = Scripted::offering_as(&gateway, one_at_a_time(), offers).await;
     let _running = gateway.start_call("t", "{}");
     let invoke = provider.invoke().await;
     let error = refusal(&gateway.call("brief", "{}").await, "TOOL_TIMEOUT");
@@ -151,8 +150,7 @@ async fn a_call_that_ends_in_the_queue_is_never_sent() {
 #[tokio::test]
 async fn a_cancelled_call_gives_its_place_back_even_if_the_provider_never_confirms() {
     let gateway = Gateway::start().await;
-    let one_at_a_time = Hello { max_concurrent_calls: 1, ..hello() };
-    let mut provider = Scripted::offering_as(&gateway, one_at_a_time, [offer("t")]).await;
+    let mut provider = Scripted::offering_as(&gateway, one_at_a_time(), [offer("t")]).await;
     for _ in 0..2 {
         let call = gateway.start_call("t", "{}");
         let invoke = provider.invoke().await;

@@ -89,8 +89,7 @@ async fn a_provider_that_sends_one_result_slowly_is_not_silent() {
 #[tokio::test]
 async fn a_draining_provider_finishes_its_calls_and_gets_no_more() {
     let gateway = Gateway::start().await;
-    let one_at_a_time = Hello { max_concurrent_calls: 1, ..hello() };
-    let mut provider = Scripted::offering_as(&gateway, one_at_a_time, [offer("t")]).await;
+    let mut provider = Scripted::offering_as(&gateway, one_at_a_time(), [offer("t")]).await;
     let running = gateway.start_call("t", "{}");
     let invoke = provider.invoke().await;
     let queued = gateway.start_call("t", "{}");

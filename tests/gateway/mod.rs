@@ -1,5 +1,6 @@
 //! The gateway, through its gRPC services.
 
+mod at_most_once;
 mod bad_input;
 mod calls;
 mod limits;

@@ -34,8 +34,7 @@ async fn a_higher_priority_number_is_used_only_when_no_lower_one_can_be() {
     let _backup = Scripted::offering(&gateway, [Offer { priority: 5, ..offer("t") }])
         .await
         .answering("backup");
-    let one_at_a_time = Hello { max_concurrent_calls: 1, ..hello() };
-    let mut primary = Scripted::offering_as(&gateway, one_at_a_time, [offer("t")]).await;
+    let mut primary = Scripted::offering_as(&gateway, one_at_a_time(), [offer("t")]).await;
 
     let declined = gateway.start_call("t", "{}");
     let invoke = primary.invoke().await;
@@ -98,8 +97,8 @@ async fn a_chat_keeps_to_its_replica_and_only_a_leaver_s_chats_move() {
 #[tokio::test]
 async fn single_routing_keeps_to_the_oldest_even_when_it_is_full() {
     let gateway = Gateway::with("[limits]\nqueue_per_provider = 0").await;
-    let one_at_a_time = Hello { max_concurrent_calls: 1, ..hello() };
-    let mut oldest = Scripted::offering_as(&gateway, one_at_a_time, routed(Routing::Single)).await;
+    let mut oldest =
+        Scripted::offering_as(&gateway, one_at_a_time(), routed(Routing::Single)).await;
     let _second = Scripted::offering(&gateway, routed(Routing::Single)).await.answering("second");
     let _third = Scripted::offering(&gateway, routed(Routing::Single)).await.answering("third");
     oldest.register("main", routed(Routing::Single)).await;

@@ -16,6 +16,10 @@ pub fn hello() -> Hello {
     Hello { provider: "scripted".into(), instance_id, ..Hello::default() }
 }
 
+pub fn one_at_a_time() -> Hello {
+    Hello { max_concurrent_calls: 1, ..hello() }
+}
+
 /// An offer that takes any object.
 pub fn offer(name: &str) -> Offer {
     offer_with(name, |_| {})

@@ -10,7 +10,7 @@ use htmd::{
 
 use super::squeeze;
 
-/// Handlers pass text upwards, so rows and cells begin with these until their table is put together.
+/// Handlers pass text upwards, so these mark rows and cells until their table is put together.
 const ROW: char = '\u{1e}';
 const CELL: char = '\u{1f}';
 /// A span becomes empty cells, so this bounds how much a row can grow.
