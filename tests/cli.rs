@@ -113,6 +113,7 @@ async fn check_names_the_key_and_the_line() {
         ("enable = ['terminals']", &["line 1", "`terminal`"]),
         ("listen = '7400'", &["line 1", "HOST:PORT"]),
         ("[limits]\ncall_timeout = 60", &["line 2", "60s"]),
+        ("[limits]\nresult_bytes = 'big'", &["line 2", "8 MiB"]),
         ("[limits]\nresult_bytes = '1 GB'", &["message_bytes must be"]),
         ("[limits]\nconnections = 0", &["connections is 0"]),
     ] {

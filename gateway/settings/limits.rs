@@ -163,5 +163,6 @@ fn time<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Duration, D::Error
 }
 
 fn bytes<'de, D: Deserializer<'de>>(deserializer: D) -> Result<usize, D::Error> {
-    ByteSize::deserialize(deserializer)?.as_u64().try_into().map_err(de::Error::custom)
+    let size = ByteSize::deserialize(deserializer).ok().and_then(|it| it.as_u64().try_into().ok());
+    size.ok_or_else(|| de::Error::custom(r#"write a number of bytes, or a size like "8 MiB""#))
 }
