@@ -4,8 +4,12 @@ use std::{env, error::Error, fs, path::PathBuf};
 
 use prost::Message;
 
-const FILES: [&str; 3] =
-    ["toolgate/v1/admin.proto", "toolgate/v1/caller.proto", "toolgate/v1/provider.proto"];
+const FILES: [&str; 4] = [
+    "toolgate/v1/admin.proto",
+    "toolgate/v1/caller.proto",
+    "toolgate/v1/provider.proto",
+    "toolgate/v1/token.proto",
+];
 
 fn main() -> Result<(), Box<dyn Error>> {
     println!("cargo:rerun-if-changed=proto/toolgate");
@@ -17,6 +21,12 @@ fn main() -> Result<(), Box<dyn Error>> {
         .build_server(env::var_os("CARGO_FEATURE_GATEWAY").is_some())
         .bytes(".")
         .type_attribute(".toolgate.v1.ToolError", "#[derive(serde::Serialize)]")
+        .field_attribute(
+            ".toolgate.v1.ToolError.retry_after_ms",
+            "#[serde(skip_serializing_if = \"Option::is_none\")]",
+        )
+        .type_attribute(".toolgate.v1.Finding", "#[derive(serde::Serialize)]")
+        .type_attribute(".toolgate.v1.ExplainToolResponse", "#[derive(serde::Serialize)]")
         .compile_fds(descriptors)?;
     Ok(())
 }

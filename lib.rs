@@ -5,7 +5,8 @@
 //! - [`proto`] is the wire contract that all sides share.
 //!
 //! With `default-features = false` the crate is just those. The `gateway` feature adds the
-//! server, and `files`, `web` and `lsp` each add a built-in provider.
+//! server, `tls` adds `https://`, and `files`, `web`, `lsp` and `code` each add a built-in
+//! provider.
 
 pub mod client;
 #[cfg(feature = "gateway")]

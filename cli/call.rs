@@ -80,7 +80,7 @@ impl Call {
 }
 
 /// A bare number is seconds.
-fn duration(text: &str) -> Result<Duration, humantime::DurationError> {
+pub fn duration(text: &str) -> Result<Duration, humantime::DurationError> {
     let seconds = text.parse().ok().and_then(|it| Duration::try_from_secs_f64(it).ok());
     seconds.map_or_else(|| humantime::parse_duration(text), Ok)
 }

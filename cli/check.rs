@@ -25,9 +25,12 @@ impl Check {
         let settings = self.serve.settings()?;
         let families: Vec<String> = settings.enable.iter().map(ToString::to_string).collect();
         let models: Vec<String> = settings.models.keys().cloned().collect();
+        let mut credentials: Vec<String> =
+            settings.keys.iter().map(|key| format!("{} ({})", key.name, key.role)).collect();
+        credentials.extend(settings.oidc.as_ref().map(|oidc| oidc.issuer.clone()));
         let listen = settings.listen.to_string();
         if self.format.json {
-            let summary = json!({"listen": listen, "enable": families, "models": models});
+            let summary = json!({"listen": listen, "enable": families, "models": models, "credentials": credentials});
             return Ok(output::print(&summary.to_string())?);
         }
         let verdict = match &self.serve.config {
@@ -38,9 +41,9 @@ impl Check {
         };
         let listed =
             |names: Vec<String>| if names.is_empty() { "none".into() } else { names.join(", ") };
-        let (families, models) = (listed(families), listed(models));
+        let [families, models, access] = [families, models, credentials].map(listed);
         Ok(output::print(&format!(
-            "{verdict}\n  listen    {listen}\n  families  {families}\n  models    {models}"
+            "{verdict}\n  listen    {listen}\n  families  {families}\n  models    {models}\n  access    {access}"
         ))?)
     }
 }

@@ -5,7 +5,7 @@ use std::{io, process::ExitCode};
 use toolgate::client;
 
 pub const FAILED: u8 = 1;
-const WRONG_USAGE: u8 = 2;
+pub const WRONG_USAGE: u8 = 2;
 const NO_GATEWAY: u8 = 3;
 
 /// A mistake on the command line that clap cannot see.

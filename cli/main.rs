@@ -7,13 +7,17 @@ mod exit;
 mod output;
 mod provide;
 mod providers;
+mod reload;
 mod remote;
 mod serve;
+mod token;
 mod tools;
+mod why;
 
 use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser};
+use toolgate::providers::code::run_engine;
 
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
@@ -38,6 +42,10 @@ enum Command {
     Call(call::Call),
     /// List the attached providers and their bundles
     Providers(providers::Providers),
+    /// Say why a tool is missing or refusing, and what would fix it
+    Why(why::Why),
+    /// Make an API key, or mint a token for a sub-agent
+    Token(token::Token),
     /// Validate the settings without starting anything
     Check(check::Check),
     /// Print a shell's completion script
@@ -45,10 +53,16 @@ enum Command {
         /// The shell to complete in
         shell: clap_complete::Shell,
     },
+    #[command(hide = true)]
+    ScriptEngine,
 }
 
 fn main() -> ExitCode {
     let command = Command::parse();
+    // Before the runtime, whose threads every script would pay for.
+    if let Command::ScriptEngine = command {
+        run_engine();
+    }
     toolgate::telemetry::init_logs();
     let outcome = tokio::runtime::Runtime::new().map_err(Into::into).and_then(|runtime| {
         let outcome = runtime.block_on(run(command));
@@ -62,12 +76,15 @@ fn main() -> ExitCode {
 async fn run(command: Command) -> anyhow::Result<ExitCode> {
     match command {
         Command::Call(call) => return call.run().await,
+        Command::Why(why) => why.run().await?,
+        Command::Token(token) => token.run().await?,
         Command::Dev(dev) => dev.run().await?,
         Command::Serve(serve) => serve.run().await?,
         Command::Provide(kind) => kind.run().await?,
         Command::Tools(tools) => tools.run().await?,
         Command::Providers(providers) => providers.run().await?,
         Command::Check(check) => check.run()?,
+        Command::ScriptEngine => run_engine(),
         Command::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Command::command(), "toolgate", &mut script);

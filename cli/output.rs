@@ -3,7 +3,7 @@
 use std::io::{self, IsTerminal, Write};
 
 use clap::builder::BoolishValueParser;
-use comfy_table::{Table, presets::NOTHING};
+use comfy_table::{ContentArrangement, Table, presets::NOTHING};
 use serde_json::Value;
 
 #[derive(clap::Args)]
@@ -44,6 +44,10 @@ pub fn table<const N: usize>(
         .load_style(NOTHING)
         .set_header(header)
         .add_rows(rows.into_iter().map(|row| row.map(one_line)));
+    let width = rustix::termios::tcgetwinsize(io::stdout()).map_or(0, |size| size.ws_col);
+    if width > 0 {
+        table.set_content_arrangement(ContentArrangement::Dynamic).set_width(width);
+    }
     for column in table.column_iter_mut() {
         column.set_padding((0, 2));
     }

@@ -1,9 +1,9 @@
 //! `toolgate provide`.
 
-use std::{io, thread};
+use std::{env, io, path::PathBuf, process::Command, thread};
 
 use rustix::process::{Signal, getpid, kill_process};
-use toolgate::providers::{files, lsp, sdk::Options, web};
+use toolgate::providers::{code, files, lsp, sdk::Options, web};
 
 #[derive(clap::Subcommand)]
 #[expect(clippy::large_enum_variant, reason = "there is one per process")]
@@ -14,6 +14,8 @@ pub enum Kind {
     Web(Flags<web::Config>),
     /// lsp, with a language server for each language of one folder
     Lsp(Flags<lsp::Config>),
+    /// run_code, for every workspace unless one is named
+    Code(Flags<code::Config>),
 }
 
 #[derive(clap::Args)]
@@ -32,6 +34,15 @@ impl Kind {
         match self {
             Self::Files(flags) => files::provider(&flags.config)?.run(flags.attach()).await?,
             Self::Web(flags) => web::provider(&flags.config)?.run(flags.attach()).await?,
+            Self::Code(flags) => {
+                let program = this_program()?;
+                let engine = move || {
+                    let mut command = Command::new(&program);
+                    command.arg("script-engine");
+                    command
+                };
+                code::provider(&flags.config, engine).run(flags.attach()).await?;
+            }
             Self::Lsp(flags) => {
                 let (provider, servers) = lsp::provider(&flags.config)?;
                 let outcome = provider.run(flags.attach()).await;
@@ -54,4 +65,9 @@ impl<C: clap::Args> Flags<C> {
         }
         self.options
     }
+}
+
+/// On Linux, this very build, even once an upgrade has replaced its file.
+fn this_program() -> io::Result<PathBuf> {
+    if cfg!(target_os = "linux") { Ok("/proc/self/exe".into()) } else { env::current_exe() }
 }

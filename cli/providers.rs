@@ -4,7 +4,7 @@ use std::time::{Duration, SystemTime};
 
 use serde_json::{Value, json};
 use toolgate::{
-    client::Identity,
+    client::{Identity, TlsFiles},
     proto::v1::{AttachedProvider, BundleStatus, RegisteredBundle},
 };
 
@@ -22,12 +22,14 @@ pub struct Providers {
     /// The credential to present
     #[arg(long, env = "TOOLGATE_TOKEN", hide_env_values = true)]
     token: Option<String>,
+    #[command(flatten)]
+    tls: TlsFiles,
 }
 
 impl Providers {
     pub async fn run(self) -> anyhow::Result<()> {
         let mut identity = Identity::default();
-        identity.token = self.token;
+        (identity.token, identity.tls) = (self.token, self.tls);
         let list = self.remote.connect(&identity).await?.list_providers().await?;
         let text = if self.format.json {
             let providers: Vec<Value> = list.providers.iter().map(to_json).collect();
@@ -105,6 +107,7 @@ fn to_json(provider: &AttachedProvider) -> Value {
     json!({
         "provider": provider.provider,
         "instance_id": provider.instance_id,
+        "subject": provider.subject,
         "workspace": provider.workspace,
         "version": provider.version,
         "node_id": provider.node_id,

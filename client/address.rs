@@ -2,14 +2,20 @@
 
 use std::{fmt, str::FromStr};
 
-use http::{Uri, uri::Authority};
+use http::{
+    Uri,
+    uri::{Authority, Scheme},
+};
 
 use crate::proto::{DEFAULT_ADDRESS, text::quote};
 
-/// Where a gateway listens: `http://HOST:PORT`. The scheme may be left out, and the MCP URL of
+/// Where a gateway listens: `http://HOST:PORT` or `https://…`. `http://` may be left out, and the MCP URL of
 /// the same gateway does as well.
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub struct GatewayUrl(Authority);
+pub struct GatewayUrl {
+    pub(super) scheme: Scheme,
+    pub(super) authority: Authority,
+}
 
 /// Text that is not a gateway's URL.
 #[derive(Debug, Clone, thiserror::Error)]
@@ -20,12 +26,9 @@ pub struct InvalidUrl {
 }
 
 impl GatewayUrl {
-    pub(super) fn authority(&self) -> &Authority {
-        &self.0
-    }
-
     pub(super) fn host_and_port(&self) -> (&str, u16) {
-        (self.0.host().trim_matches(['[', ']']), self.0.port_u16().unwrap_or(80))
+        let usual = if self.scheme == Scheme::HTTPS { 443 } else { 80 };
+        (self.authority.host().trim_matches(['[', ']']), self.authority.port_u16().unwrap_or(usual))
     }
 }
 
@@ -37,9 +40,9 @@ impl FromStr for GatewayUrl {
         let invalid = |problem| InvalidUrl { url: quote(text), problem };
         let whole = if text.contains("://") { text.to_owned() } else { format!("http://{text}") };
         let uri: Uri = whole.parse().map_err(|_| invalid("it is malformed"))?;
-        if uri.scheme_str() != Some("http") {
-            return Err(invalid("only http:// is supported"));
-        }
+        let scheme = uri.scheme().filter(|it| [Scheme::HTTP, Scheme::HTTPS].contains(it));
+        let scheme =
+            scheme.ok_or_else(|| invalid("only http:// and https:// are supported"))?.clone();
         if !["/", "/mcp", "/mcp/"].contains(&uri.path()) || uri.query().is_some() {
             return Err(invalid("it has a path"));
         }
@@ -54,13 +57,13 @@ impl FromStr for GatewayUrl {
         if authority.as_str() != host && authority.port_u16().is_none() {
             return Err(invalid("its port is not a number up to 65535"));
         }
-        Ok(Self(authority.clone()))
+        Ok(Self { scheme, authority: authority.clone() })
     }
 }
 
 impl fmt::Display for GatewayUrl {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "http://{}", self.0)
+        write!(f, "{}://{}", self.scheme, self.authority)
     }
 }
 

@@ -71,6 +71,8 @@ impl From<Status> for Error {
                 | Code::PermissionDenied
                 | Code::Unauthenticated
                 | Code::Unimplemented
+                | Code::NotFound
+                | Code::FailedPrecondition
         );
         // A status that the gateway sent has no source; one made from a local error does.
         if refusal && status.source().is_none() {

@@ -20,7 +20,7 @@ use tonic_health::pb::{
     HealthCheckRequest, health_check_response::ServingStatus, health_client::HealthClient,
 };
 
-use super::GatewayUrl;
+use super::{GatewayUrl, TlsFiles, tls::Socket};
 use crate::proto::{activity::Activity, text::with_causes};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
@@ -57,16 +57,20 @@ pub(super) struct NeverSent;
 
 impl Connection {
     /// Connects, and checks that a ready gateway is at the other end.
-    pub async fn open(url: &GatewayUrl) -> Result<Self, ConnectError> {
-        let opened = timeout(CONNECT_TIMEOUT, Self::dial(url)).await;
+    pub async fn open(url: &GatewayUrl, tls: &TlsFiles) -> Result<Self, ConnectError> {
+        let opened = timeout(CONNECT_TIMEOUT, Self::dial(url, tls)).await;
         opened
             .unwrap_or_else(|_| Err(format!("no answer within {CONNECT_TIMEOUT:?}")))
             .map_err(|cause| ConnectError { url: url.clone(), cause })
     }
 
-    async fn dial(url: &GatewayUrl) -> Result<Self, String> {
+    async fn dial(url: &GatewayUrl, tls: &TlsFiles) -> Result<Self, String> {
         let socket = TcpStream::connect(url.host_and_port()).await.map_err(|e| e.to_string())?;
         socket.set_nodelay(true).map_err(|error| error.to_string())?;
+        let socket: Box<dyn Socket> = match url.scheme == Scheme::HTTPS {
+            true => tls.secure(socket, url.host_and_port().0).await?,
+            false => Box::new(socket),
+        };
         let (sender, driver) = http2::Builder::new(TokioExecutor::new())
             .timer(TokioTimer::new())
             .keep_alive_interval(KEEP_ALIVE_INTERVAL)
@@ -91,7 +95,10 @@ impl Connection {
             Ok(health) if health.get_ref().status() == ServingStatus::Serving => Ok(()),
             Ok(_) => Err("it is stopping".into()),
             Err(status) if status.code() == Code::PermissionDenied => Err(status.message().into()),
-            Err(_) => Err("what listens there is not a gateway".into()),
+            Err(_) if self.url().scheme == Scheme::HTTPS => {
+                Err("it refused our client certificate, or is not a gateway".into())
+            }
+            Err(_) => Err("what listens there wants https://, or is not a gateway".into()),
         }
     }
 
@@ -118,8 +125,8 @@ impl tower::Service<Request<Body>> for Connection {
         let mut connection = self.clone();
         Box::pin(async move {
             let mut uri = std::mem::take(request.uri_mut()).into_parts();
-            uri.scheme = Some(Scheme::HTTP);
-            uri.authority = Some(connection.url().authority().clone());
+            uri.scheme = Some(connection.url().scheme.clone());
+            uri.authority = Some(connection.url().authority.clone());
             *request.uri_mut() = Uri::from_parts(uri)?;
             let activity = request.extensions_mut().remove::<Activity>();
             let response = match connection.sender.try_send_request(request).await {

@@ -2,7 +2,7 @@
 
 use http::{HeaderMap, HeaderValue};
 
-use super::{Error, connection::add_bearer};
+use super::{Error, TlsFiles, connection::add_bearer};
 use crate::proto::headers;
 
 /// The caller that a [`Client`](super::Client) speaks for. The default is an unrestricted caller
@@ -22,12 +22,18 @@ pub struct Identity {
     /// The exact model that answers the chat
     #[arg(long, env = "TOOLGATE_MODEL", value_name = "NAME")]
     pub model: Option<String>,
+    /// direct, or code to see run_code alone [default: direct]
+    #[arg(long, env = "TOOLGATE_MODE", value_name = "MODE")]
+    pub mode: Option<String>,
     /// See only the tools that match one of these comma-separated globs
     #[arg(long, env = "TOOLGATE_ALLOW", value_name = "GLOBS")]
     pub allow: Option<String>,
     /// Hide the tools that match one of these comma-separated globs
     #[arg(long, env = "TOOLGATE_DENY", value_name = "GLOBS")]
     pub deny: Option<String>,
+    /// How to reach an https:// gateway.
+    #[command(flatten)]
+    pub tls: TlsFiles,
 }
 
 impl Identity {
@@ -37,6 +43,7 @@ impl Identity {
             (headers::WORKSPACE, &self.workspace),
             (headers::CHAT, &self.chat),
             (headers::MODEL, &self.model),
+            (headers::MODE, &self.mode),
             (headers::ALLOW, &self.allow),
             (headers::DENY, &self.deny),
         ] {

@@ -18,6 +18,9 @@ mod address;
 mod call;
 pub(crate) mod connection;
 mod identity;
+#[cfg(feature = "tls")]
+pub(crate) mod pem;
+mod tls;
 
 use std::{sync::Arc, time::Duration};
 
@@ -27,6 +30,7 @@ pub use connection::{ConnectError, Connection};
 use http::HeaderMap;
 pub use identity::Identity;
 use parking_lot::Mutex;
+pub use tls::TlsFiles;
 use tokio::time::timeout;
 use tonic::{Extensions, Request, Status, Streaming, metadata::MetadataMap};
 
@@ -34,7 +38,8 @@ use crate::proto::{
     codes,
     v1::{
         self, Progress, ToolError, ToolResult, admin_service_client::AdminServiceClient,
-        stream_tool_response::Event, tool_service_client::ToolServiceClient,
+        stream_tool_response::Event, token_service_client::TokenServiceClient,
+        tool_service_client::ToolServiceClient,
     },
 };
 
@@ -71,6 +76,7 @@ pub enum Error {
 #[derive(Debug, Clone)]
 pub struct Client {
     urls: Arc<[GatewayUrl]>,
+    tls: Arc<TlsFiles>,
     connection: Arc<Mutex<Connection>>,
     headers: HeaderMap,
 }
@@ -83,8 +89,19 @@ impl Client {
     ) -> Result<Self, Error> {
         let headers = identity.headers()?;
         let urls: Arc<[GatewayUrl]> = urls.into_iter().collect();
-        let connection = Arc::new(Mutex::new(open_first(&urls).await?));
-        Ok(Self { urls, connection, headers })
+        let connection = Arc::new(Mutex::new(open_first(&urls, &identity.tls).await?));
+        Ok(Self { urls, tls: identity.tls.clone().into(), connection, headers })
+    }
+
+    /// A client on a provider's own connection, which presents a call's token.
+    pub(crate) fn on_behalf(connection: Connection, headers: HeaderMap) -> Self {
+        // No address: the token dies with the connection.
+        Self {
+            urls: Arc::default(),
+            tls: Arc::default(),
+            connection: Arc::new(Mutex::new(connection)),
+            headers,
+        }
     }
 
     /// A client for another caller, on the same connection.
@@ -112,6 +129,27 @@ impl Client {
             .list_providers(self.request(v1::ListProvidersRequest {}, None))
             .await?
             .into_inner())
+    }
+
+    /// Why a tool is missing or refusing: for the key with this name, or else for this caller.
+    pub async fn explain_tool(
+        &self,
+        tool: &str,
+        key: Option<&str>,
+    ) -> Result<v1::ExplainToolResponse, Error> {
+        let question =
+            v1::ExplainToolRequest { tool: tool.into(), key: key.unwrap_or_default().into() };
+        let mut admin = AdminServiceClient::new(self.connection().await?);
+        Ok(admin.explain_tool(self.request(question, None)).await?.into_inner())
+    }
+
+    /// A token for a sub-agent, which may do no more than this caller.
+    pub async fn mint_token(
+        &self,
+        terms: v1::MintTokenRequest,
+    ) -> Result<v1::MintTokenResponse, Error> {
+        let mut tokens = TokenServiceClient::new(self.connection().await?);
+        Ok(tokens.mint_token(self.request(terms, None)).await?.into_inner())
     }
 
     /// Makes a call, at most once. Dropping the future cancels it.
@@ -153,7 +191,7 @@ impl Client {
             return Ok(current);
         }
         // Not under the lock: callers would wait out each other's failed attempts in turn.
-        let opened = open_first(&self.urls).await?;
+        let opened = open_first(&self.urls, &self.tls).await?;
         let mut current = self.connection.lock();
         if current.is_closed() {
             *current = opened;
@@ -188,10 +226,10 @@ impl Revisions {
     }
 }
 
-async fn open_first(urls: &[GatewayUrl]) -> Result<Connection, Error> {
+async fn open_first(urls: &[GatewayUrl], tls: &TlsFiles) -> Result<Connection, Error> {
     let mut failures = Vec::new();
     for url in urls {
-        match Connection::open(url).await {
+        match Connection::open(url, tls).await {
             Ok(connection) => return Ok(connection),
             Err(error) => failures.push(error),
         }

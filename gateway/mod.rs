@@ -15,6 +15,8 @@ mod attach;
 mod budget;
 mod call;
 mod catalog;
+mod departures;
+mod explain;
 mod grpc;
 mod json;
 mod mcp;
@@ -22,10 +24,18 @@ mod port;
 mod registry;
 mod settings;
 
-use std::{io, net::SocketAddr, sync::Arc, time::Duration};
+use std::{
+    io,
+    net::{Ipv4Addr, SocketAddr},
+    sync::Arc,
+    time::Duration,
+};
 
+pub use access::Glob;
 pub use catalog::Family;
-pub use settings::{Limits, ListenAddress, Model, Settings, SettingsError};
+pub use settings::{
+    Key, Limits, ListenAddress, Model, Oidc, Rate, Role, Secret, Settings, SettingsError, Tls,
+};
 use tokio::{
     net::TcpListener,
     time::{Instant, timeout},
@@ -33,7 +43,7 @@ use tokio::{
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 use tracing::{info, warn};
 
-use self::{budget::Budget, grpc::Health, registry::Registry};
+use self::{access::Authority, budget::Budget, grpc::Health, registry::Registry};
 
 /// How long the last responses get to reach their callers, even when the grace is used up.
 const FLUSH_LIMIT: Duration = Duration::from_secs(2);
@@ -57,10 +67,10 @@ pub enum StartError {
 }
 
 /// A gateway that has its port, and is about to serve.
-#[derive(Debug)]
 pub struct Gateway {
-    settings: Settings,
-    listener: TcpListener,
+    node: Arc<Node>,
+    /// Each with whether it speaks TLS.
+    listeners: Vec<(TcpListener, bool)>,
     address: SocketAddr,
 }
 
@@ -75,7 +85,37 @@ impl Gateway {
         };
         let listener = port::listen(wanted).map_err(failed)?;
         let address = listener.local_addr().map_err(failed)?;
-        Ok(Self { settings, listener, address })
+        let is_tls = settings.tls.cert.is_some();
+        if !settings.listen.is_loopback() && !is_tls {
+            warn!("there is no TLS, so credentials cross the network readable; see [tls]");
+        }
+        Ok(Self {
+            node: Arc::new(Node::new(settings)?),
+            listeners: vec![(listener, is_tls)],
+            address,
+        })
+    }
+
+    /// Its URL, for clients on this machine or wherever it listens.
+    pub fn url(&self) -> String {
+        let mut address = self.address;
+        if address.ip().is_unspecified() {
+            address.set_ip(Ipv4Addr::LOCALHOST.into());
+        }
+        format!("{}://{address}", self.node.scheme())
+    }
+
+    /// Opens a second port, on loopback and without TLS, for the program's own providers.
+    pub fn open_side_port(&mut self) -> io::Result<SocketAddr> {
+        let listener = port::listen((Ipv4Addr::LOCALHOST, 0).into())?;
+        let address = listener.local_addr()?;
+        self.listeners.push((listener, false));
+        Ok(address)
+    }
+
+    /// A handle with which to change the settings while it serves.
+    pub fn reloader(&self) -> Reloader {
+        Reloader(self.node.clone())
     }
 
     /// The address that it listens on, with the real port if the settings said 0.
@@ -86,11 +126,14 @@ impl Gateway {
     /// Serves until `stop` ends. Then it stops being ready, lets running calls finish within the
     /// grace period, and returns. Dropping the future closes every connection at once.
     pub async fn serve(self, stop: impl Future) {
-        let node = Arc::new(Node::new(self.settings));
+        let node = self.node;
         let _abort_on_drop = node.aborted.clone().drop_guard();
         let health = Health::new().await;
-        node.tasks.spawn(port::accept(node.clone(), self.listener, port::routes(&node, &health)));
-        info!("listening on http://{}", self.address);
+        let routes = port::routes(&node, &health);
+        for (listener, is_tls) in self.listeners {
+            node.tasks.spawn(port::accept(node.clone(), listener, is_tls, routes.clone()));
+        }
+        info!("listening on {}://{}", node.scheme(), self.address);
         stop.await;
 
         // The port stays open, so that probes are told "not ready" rather than refused.
@@ -114,10 +157,37 @@ impl Gateway {
     }
 }
 
+/// Changes a running gateway's keys, OIDC issuer, models, origins and TLS files.
+#[derive(Clone)]
+pub struct Reloader(Arc<Node>);
+
+impl Reloader {
+    /// On an error nothing changes. Returns the keys that differ and need a restart to change.
+    pub fn reload(&self, mut settings: Settings) -> Result<Vec<&'static str>, SettingsError> {
+        let running = &self.0.settings;
+        if settings.tls.cert.is_some() != running.tls.cert.is_some() {
+            return Err(SettingsError::Access("turning TLS on or off needs a restart".into()));
+        }
+        let fixed = [
+            ("listen", settings.listen.0 != running.listen.0),
+            ("enable", settings.enable != running.enable),
+            ("data_dir", settings.data_dir != running.data_dir),
+            ("limits", settings.limits != running.limits),
+        ];
+        // Judged by where it really listens, or a reload could open it to the network.
+        settings.listen = running.listen;
+        settings.validate()?;
+        self.0.authority.reload(&settings)?;
+        Ok(fixed.into_iter().filter_map(|(key, differs)| differs.then_some(key)).collect())
+    }
+}
+
 /// What all parts of one gateway share.
 struct Node {
     id: String,
+    /// As at the start. What a reload can change is read from `authority`.
     settings: Settings,
+    authority: Authority,
     registry: Arc<Registry>,
     budget: Arc<Budget>,
     running_calls: TaskTracker,
@@ -131,9 +201,14 @@ struct Node {
 }
 
 impl Node {
-    fn new(settings: Settings) -> Self {
+    fn scheme(&self) -> &'static str {
+        if self.settings.tls.cert.is_some() { "https" } else { "http" }
+    }
+
+    fn new(settings: Settings) -> Result<Self, SettingsError> {
         let aborted = CancellationToken::new();
-        Self {
+        Ok(Self {
+            authority: Authority::new(&settings)?,
             id: uuid::Uuid::new_v4().simple().to_string()[..12].to_owned(),
             registry: Arc::new(Registry::new(&settings)),
             budget: Budget::new(settings.limits.bytes_in_flight),
@@ -144,7 +219,7 @@ impl Node {
             watches_end: aborted.child_token(),
             closing: aborted.child_token(),
             aborted,
-        }
+        })
     }
 }
 

@@ -1,6 +1,6 @@
 //! Joins the catalog to the live streams, and publishes each change to readers.
 
-use std::{future::ready, sync::Arc};
+use std::{collections::HashSet, future::ready, sync::Arc, time::SystemTime};
 
 use arc_swap::ArcSwap;
 use dashmap::DashMap;
@@ -16,8 +16,10 @@ use super::{
     access::Caller,
     attach::Link,
     catalog::{Admission, Catalog, Notice, Objection, Offer, Snapshot, StreamId},
+    departures::{Departure, Departures},
 };
 use crate::proto::{
+    Scope,
     text::quote,
     v1::{AttachedProvider, BundleState, BundleStatus},
 };
@@ -32,6 +34,7 @@ pub(super) struct Registry {
     /// once, and most watch the same few lists.
     known_revisions: DashMap<[u64; 2], String>,
     links: DashMap<StreamId, Arc<Link>>,
+    departures: Mutex<Departures>,
 }
 
 impl Registry {
@@ -45,6 +48,7 @@ impl Registry {
             changed: watch::Sender::new(()),
             known_revisions: DashMap::new(),
             links: DashMap::new(),
+            departures: Mutex::default(),
         }
     }
 
@@ -70,7 +74,7 @@ impl Registry {
         }
     }
 
-    /// This caller's revision now, and again whenever it differs, until `end`.
+    /// This caller's revision now, and again whenever it differs, until `end` or its credential's.
     pub(super) fn revisions(
         self: &Arc<Self>,
         caller: Caller,
@@ -78,6 +82,7 @@ impl Registry {
     ) -> impl Stream<Item = String> + Send + use<> {
         let mut changed = self.changed.subscribe();
         changed.mark_changed();
+        let lapsed = caller.credential.clone().lapsed();
         let (registry, mut last_editions, mut last_revision) = (self.clone(), None, None);
         let changes = stream::unfold(changed, async |mut changed| {
             changed.changed().await.ok().map(|()| ((), changed))
@@ -92,7 +97,10 @@ impl Registry {
             (last_revision.replace(revision.clone()).as_ref() != Some(&revision))
                 .then_some(revision)
         };
-        changes.filter_map(move |()| ready(news())).take_until(end.cancelled_owned())
+        changes
+            .filter_map(move |()| ready(news()))
+            .take_until(end.cancelled_owned())
+            .take_until(lapsed)
     }
 
     pub(super) fn link(&self, id: StreamId) -> Option<Arc<Link>> {
@@ -111,37 +119,70 @@ impl Registry {
 
     pub(super) fn attach(&self, link: Arc<Link>) {
         let mut catalog = self.catalog.lock();
-        catalog.attach(link.id, link.peer.scope.clone(), link.peer.instance.clone());
+        catalog.attach(link.id, link.peer.scope.clone(), link.peer.replica.clone());
         self.links.insert(link.id, link);
     }
 
-    pub(super) fn register(&self, id: StreamId, name: &str, offers: Result<Vec<Offer>, Objection>) {
-        self.change(|catalog| catalog.register(id, name, offers), || {});
+    pub(super) fn register(
+        &self,
+        link: &Link,
+        name: &str,
+        checked: (Vec<String>, Result<Vec<Offer>, Objection>),
+    ) {
+        let register = |catalog: &mut Catalog| catalog.register(link.id, name, checked);
+        self.change(link, Some(name), "it replaced its bundle", register, || {});
     }
 
-    pub(super) fn unregister(&self, id: StreamId, name: &str) {
-        self.change(|catalog| catalog.unregister(id, name), || {});
+    pub(super) fn unregister(&self, link: &Link, name: &str) {
+        let unregister = |catalog: &mut Catalog| catalog.unregister(link.id, name);
+        self.change(link, Some(name), "it withdrew its bundle", unregister, || {});
     }
 
     /// Withdraws a stream's offers, and lets its running calls finish.
     pub(super) fn drain(&self, link: &Link) {
-        self.change(|catalog| catalog.detach(link.id), || link.mark_drained());
+        self.change(link, None, "it was stopped", |it| it.detach(link.id), || link.mark_drained());
     }
 
     /// Withdraws a stream's offers, answers its calls, and ends it with `status`.
-    pub(super) fn detach(&self, link: &Link, status: Status) {
+    pub(super) fn detach(&self, link: &Link, status: &Status) {
         let close = || {
             self.links.remove(&link.id);
-            link.close(status);
+            link.close(status.clone());
         };
-        self.change(|catalog| catalog.detach(link.id), close);
+        self.change(link, None, status.message(), |catalog| catalog.detach(link.id), close);
     }
 
+    pub(super) fn last_departure(
+        &self,
+        tool: &str,
+        counts: impl Fn(&Scope) -> bool,
+    ) -> Option<Arc<Departure>> {
+        self.departures.lock().last(tool, counts)
+    }
+
+    /// Changes one of a link's bundles, or all. `cause` is noted for the tools that it loses.
+    ///
     /// The snapshot goes out first: ACTIVE promises that the bundle is callable already, and a
     /// call that a link hands back must find the new state.
-    fn change(&self, edit: impl FnOnce(&mut Catalog) -> Vec<Notice>, finish: impl FnOnce()) {
+    fn change(
+        &self,
+        link: &Link,
+        bundle: Option<&str>,
+        cause: &str,
+        edit: impl FnOnce(&mut Catalog) -> Vec<Notice>,
+        finish: impl FnOnce(),
+    ) {
         let mut catalog = self.catalog.lock();
+        let mut tools = catalog.held_by(link.id, bundle);
         let notices = edit(&mut catalog);
+        let kept = HashSet::<_>::from_iter(catalog.held_by(link.id, bundle));
+        tools.retain(|tool| !kept.contains(tool));
+        if !tools.is_empty() {
+            let (scope, provider) = (link.peer.scope.clone(), link.peer.provider.clone());
+            let departure =
+                Departure { scope, provider, tools, cause: cause.into(), at: SystemTime::now() };
+            self.departures.lock().record(departure);
+        }
         let moved = notices.iter().any(|notice| notice.retired.or(notice.activated).is_some());
         if moved {
             self.published.store(Arc::new(catalog.snapshot()));

@@ -30,6 +30,8 @@ codes! {
     OUTCOME_UNKNOWN,
     /// There was no room for the call. It did not run.
     OVERLOADED,
+    /// The caller's key has used up its rate. The call did not run.
+    RATE_LIMITED,
     /// The call ran, and its result was over the limit.
     RESULT_TOO_LARGE,
     /// The call ran, and its result holds JSON that MCP cannot carry.
@@ -64,4 +66,5 @@ pub const DID_NOT_RUN: &[&str] = &[
     PROVIDER_UNAVAILABLE,
     MODEL_INPUT_UNSUPPORTED,
     OVERLOADED,
+    RATE_LIMITED,
 ];

@@ -14,7 +14,7 @@ use super::{
 impl ToolError {
     /// A failure with a stable `UPPER_SNAKE_CASE` code and a message for the model.
     pub fn new(code: impl Into<String>, message: impl Into<String>) -> Self {
-        Self { code: code.into(), message: message.into(), retryable: false }
+        Self { code: code.into(), message: message.into(), ..Self::default() }
     }
 
     /// Says whether sending the same call again is safe and may succeed.

@@ -4,6 +4,8 @@
 
 #[cfg(any(feature = "files", feature = "lsp", feature = "web"))]
 mod blocking;
+#[cfg(feature = "code")]
+pub mod code;
 #[cfg(feature = "files")]
 pub mod files;
 #[cfg(feature = "lsp")]

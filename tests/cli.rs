@@ -116,6 +116,9 @@ async fn check_names_the_key_and_the_line() {
         ("[limits]\nresult_bytes = 'big'", &["line 2", "8 MiB"]),
         ("[limits]\nresult_bytes = '1 GB'", &["message_bytes must be"]),
         ("[limits]\nconnections = 0", &["connections is 0"]),
+        ("allowed_origins = ['*']", &["is not an origin"]),
+        ("allowed_origins = ['localhost:3000']", &["is not an origin"]),
+        ("[models.gpt-4.1]\ninput = []", &["line 1", "Quote a name"]),
     ] {
         let folder = folder(&[("t.toml", settings)]);
         let file = folder.path().join("t.toml").display().to_string();
@@ -161,6 +164,10 @@ async fn every_flag_has_its_variable() {
         "provide files",
         "provide web",
         "provide lsp",
+        "provide code",
+        "why",
+        "token",
+        "token mint",
     ] {
         let (_, help) = run(&Vec::from_iter(command.split(' ').chain(["-h"]))).await;
         let flags =

@@ -11,7 +11,7 @@ async fn dev() -> (Gateway, TempDir) {
     let mut command = toolgate(["dev", "--listen", "127.0.0.1:0"]);
     let dev = Gateway::from_command(command.arg(root.path()).env("PATH", path_with_peers())).await;
     assert_eq!(dev.process.printed("MCP URL").await.trim(), format!("{}/mcp", dev.url));
-    dev.until_serving(3).await;
+    dev.until_serving(4).await;
     (dev, root)
 }
 
@@ -56,7 +56,7 @@ async fn it_leaves_no_process_behind_however_it_ends() {
         assert_has(&text(&dev.call("lsp", question).await), "a.py:1:5");
         let providers = children_of(dev.process.id, "provide");
         let servers: Vec<u32> = providers.iter().flat_map(|&it| children_of(it, "")).collect();
-        assert_eq!((providers.len(), servers.len()), (3, 1));
+        assert_eq!((providers.len(), servers.len()), (4, 1));
         let _open = Mcp::connect(&dev, "2025-11-25").await.changes().await;
         if ending == Signal::TERM {
             signal(children_of(dev.process.id, "provide web")[0], Signal::STOP);
@@ -67,4 +67,19 @@ async fn it_leaves_no_process_behind_however_it_ends() {
         let all = [providers, servers].concat();
         eventually("every process's end", async || !all.iter().any(|&it| is_running(it))).await;
     }
+}
+
+#[tokio::test]
+async fn a_provider_s_bad_variable_ends_it_at_once() {
+    let mut command = toolgate(["dev", "--listen", "127.0.0.1:0"]);
+    let ended = Process::start(command.env("TOOLGATE_SEARXNG", "nonsense")).ended().await;
+    assert_eq!(ended.code, Some(2));
+    assert_has(&ended.err, "the web provider refuses a setting");
+}
+
+#[tokio::test]
+async fn a_mistyped_log_level_silences_nothing() {
+    let mut command = toolgate(["serve", "--listen", "127.0.0.1:0"]);
+    let gateway = Gateway::from_command(command.env("TOOLGATE_LOG", "verbose")).await;
+    assert_has(&gateway.process.log(), "TOOLGATE_LOG is ignored");
 }

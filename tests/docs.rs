@@ -23,7 +23,9 @@ fn blocks(page: &str, language: &str) -> Vec<String> {
 /// The words in capitals that stand between two of `quote`.
 fn quoted_codes(text: &str, quote: char) -> impl Iterator<Item = String> {
     let is_code = |word: &&str| {
-        word.len() > 4 && word.bytes().all(|it| it.is_ascii_uppercase() || it == b'_')
+        word.len() > 4
+            && !word.starts_with("TOOLGATE_")
+            && word.bytes().all(|it| it.is_ascii_uppercase() || it == b'_')
     };
     text.split(quote).filter(is_code).map(str::to_owned)
 }
@@ -33,7 +35,8 @@ fn every_code_is_documented_and_no_other() {
     let mut in_code: BTreeSet<String> = codes::ALL.iter().map(|&code| code.into()).collect();
     for file in ignore::Walk::new(project().join("providers")).flatten() {
         let source = fs::read_to_string(file.path()).unwrap_or_default();
-        let is_own = |code: &String| ["FS_", "WEB_", "LSP_"].iter().any(|it| code.starts_with(it));
+        let is_own =
+            |code: &String| ["FS_", "WEB_", "LSP_", "CODE_"].iter().any(|it| code.starts_with(it));
         in_code.extend(quoted_codes(&source, '"').filter(is_own));
     }
     assert_eq!(BTreeSet::from_iter(quoted_codes(&read("docs/codes.md"), '`')), in_code);
@@ -64,7 +67,7 @@ async fn the_readme_s_calls_work() {
     let mut command = toolgate(["dev", "--listen", "127.0.0.1:0", "."]);
     let dev =
         Gateway::from_command(command.current_dir(project()).env("PATH", path_with_peers())).await;
-    dev.until_serving(3).await;
+    dev.until_serving(4).await;
     let binaries = std::path::Path::new(env!("CARGO_BIN_EXE_toolgate")).parent().unwrap();
     let script = blocks("README.md", "sh")[1]
         .replace("$PWD/target/release", &binaries.display().to_string());
@@ -90,9 +93,17 @@ fn links_lead_somewhere() {
                 fs::read_to_string(page.with_file_name(file)).unwrap_or_else(|_| panic!("{link}"));
             let heading = format!("# {}\n", anchor.replace('-', " "));
             assert!(
-                anchor.is_empty() || target.to_lowercase().replace('-', " ").contains(&heading),
+                anchor.is_empty()
+                    || target.to_lowercase().replace('-', " ").replace('\'', "").contains(&heading),
                 "{link}"
             );
         }
     }
+}
+
+#[test]
+fn the_security_page_s_settings_load() {
+    let whole = blocks("docs/security.md", "toml").concat();
+    let settings = Settings::load(&folder(&[("t.toml", &whole)]).path().join("t.toml")).unwrap();
+    assert!(settings.keys.len() == 1 && settings.oidc.is_some() && settings.tls.cert.is_some());
 }

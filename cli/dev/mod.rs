@@ -8,20 +8,23 @@ use std::{
     time::Duration,
 };
 
-use anyhow::{Context, ensure};
+use anyhow::Context;
 use futures_util::future::join_all;
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 use toolgate::{
     client::{Client, Identity},
+    gateway::{Key, Role},
     process::StopSignals,
 };
 
 use self::supervisor::Supervisor;
-use crate::{output, serve::Serve};
+use crate::{output, reload::Hangups, serve::Serve};
 
 /// Each kind, and whether it works on the folder.
-const PROVIDERS: [(&str, bool); 3] = [("files", true), ("web", false), ("lsp", true)];
+const PROVIDERS: [(&str, bool); 4] =
+    [("code", false), ("files", true), ("web", false), ("lsp", true)];
+const OWN_KEY: &str = "toolgate-dev";
 const READY_WAIT: Duration = Duration::from_secs(5);
 const READY_STEP: Duration = Duration::from_millis(20);
 
@@ -39,14 +42,26 @@ pub struct Dev {
 }
 
 impl Dev {
-    pub async fn run(self) -> anyhow::Result<()> {
-        let unusable = || format!("cannot work on {}: name an existing folder", self.dir.display());
-        let dir = self.dir.canonicalize().with_context(unusable)?;
-        ensure!(dir.is_dir(), unusable());
+    pub async fn run(mut self) -> anyhow::Result<()> {
+        let dir = self.dir.canonicalize().ok().filter(|dir| dir.is_dir());
+        let dir = dir.with_context(|| {
+            format!("cannot work on {}: name an existing folder", self.dir.display())
+        })?;
         let program = std::env::current_exe().context("cannot find this program")?;
-        let signals = StopSignals::install()?;
-        let gateway = self.serve.bind().await?;
-        let url = format!("http://{}", gateway.address());
+        let (signals, hangups) = (StopSignals::install()?, Hangups::install()?);
+        // The providers need a key if the settings have any, now or after a reload.
+        let token = Key::random_secret();
+        let mut own_key = Key::new(OWN_KEY, Role::Admin, &token);
+        own_key.allow = ["*", "run_code"].iter().map(|glob| glob.parse().ok()).collect();
+        self.serve.own_key = Some(own_key);
+        let mut gateway = self.serve.bind().await?;
+        let needs_token = self.serve.settings()?.has_credentials();
+        let public_url = gateway.url();
+        // They could not verify a certificate that is made out to some other name.
+        let url = match public_url.starts_with("https") {
+            true => format!("http://{}", gateway.open_side_port()?),
+            false => public_url.clone(),
+        };
 
         let (stop, gateway_gone) = (CancellationToken::new(), CancellationToken::new());
         let providers = PROVIDERS.map(|(kind, takes_root)| {
@@ -55,23 +70,36 @@ impl Dev {
                 arguments.extend(["--root".into(), dir.clone().into()]);
             }
             arguments.extend(["--gateway", &url, "--exit-with-stdin"].map(OsString::from));
-            Supervisor { name: kind, program: program.clone(), arguments }.run(&stop, &gateway_gone)
+            Supervisor { name: kind, program: program.clone(), arguments, token: token.clone() }
+                .run(&stop, &gateway_gone)
         });
+        let reloading = hangups.reload(&self.serve, gateway.reloader(), &stop);
         let serving = async {
             gateway.serve(stop.cancelled()).await;
             gateway_gone.cancel();
         };
         let greeting = stop.run_until_cancelled(async {
-            let _ = timeout(READY_WAIT, providers_attached(&url)).await;
-            let _ = output::print(&banner(&url, &dir, &program));
+            let _ = timeout(READY_WAIT, providers_attached(&url, &token)).await;
+            let _ = output::print(&banner(&public_url, &dir, &program));
+            if let Ok(workspace) = std::env::var("TOOLGATE_WORKSPACE") {
+ let _ = output::print(&format!("The providers serve the workspace {workspace}: add --workspace, or the header `toolgate-workspace`."));
+}
+if needs_token {
+                let _ = output::print(
+                    "Credentials are on: add --token, or the header `Authorization: Bearer KEY`.",
+                );
+            }
         });
-        signals.govern(&stop, async { tokio::join!(serving, join_all(providers), greeting) }).await;
-        Ok(())
+        let all = async { tokio::join!(serving, join_all(providers), greeting, reloading).1 };
+        let endings = signals.govern(&stop, all).await.unwrap_or_default();
+        Ok(endings.into_iter().collect::<Result<(), _>>()?)
     }
 }
 
-async fn providers_attached(url: &str) -> anyhow::Result<()> {
-    let client = Client::connect([url.parse()?], &Identity::default()).await?;
+async fn providers_attached(url: &str, token: &str) -> anyhow::Result<()> {
+    let mut identity = Identity::default();
+    identity.token = Some(token.into());
+    let client = Client::connect([url.parse()?], &identity).await?;
     loop {
         let attached = client.list_providers().await?.providers;
         let has = |kind| attached.iter().any(|it| it.provider == kind && !it.bundles.is_empty());
@@ -89,7 +117,7 @@ fn banner(url: &str, dir: &Path, program: &Path) -> String {
         true => "toolgate".into(),
         false => shlex::try_quote(&program.to_string_lossy()).unwrap_or_default().into_owned(),
     };
-    let is_usual = url.ends_with(toolgate::proto::DEFAULT_ADDRESS);
+    let is_usual = url == format!("http://{}", toolgate::proto::DEFAULT_ADDRESS);
     let flag = if is_usual { String::new() } else { format!(" --gateway {url}") };
     let dir = dir.display();
     format!(

@@ -1,6 +1,13 @@
 //! Keeps one provider process running.
 
-use std::{env, ffi::OsString, io, path::PathBuf, process::Stdio, time::Duration};
+use std::{
+    env,
+    ffi::OsString,
+    io,
+    path::PathBuf,
+    process::{ExitStatus, Stdio},
+    time::Duration,
+};
 
 use backon::{BackoffBuilder, ExponentialBuilder};
 use rustix::process::{Pid, Signal, kill_process, kill_process_group};
@@ -10,6 +17,8 @@ use tokio::{
 };
 use tokio_util::sync::CancellationToken;
 use tracing::warn;
+
+use crate::exit::{Usage, WRONG_USAGE};
 
 const RESTART: ExponentialBuilder = ExponentialBuilder::new()
     .with_min_delay(Duration::from_secs(1))
@@ -24,37 +33,51 @@ pub struct Supervisor {
     pub name: &'static str,
     pub program: PathBuf,
     pub arguments: Vec<OsString>,
+    pub token: String,
 }
 
 impl Supervisor {
     /// Restarts the process until `stop`, and returns once it is gone.
-    pub async fn run(self, stop: &CancellationToken, gateway_gone: &CancellationToken) {
+    pub async fn run(
+        self,
+        stop: &CancellationToken,
+        gateway_gone: &CancellationToken,
+    ) -> Result<(), Usage> {
         let mut waits = RESTART.build();
         while !stop.is_cancelled() {
             let started = Instant::now();
             let ending = self.run_once(stop, gateway_gone).await;
             if stop.is_cancelled() {
-                return;
+                break;
+            }
+            if ending.as_ref().is_ok_and(|it| it.code() == Some(WRONG_USAGE.into())) {
+                stop.cancel();
+                return Err(Usage(format!(
+                    "the {} provider refuses a setting, as it says above. Correct or unset that \
+                     flag's variable: --allow-host is TOOLGATE_ALLOW_HOST, and so on",
+                    self.name
+                )));
             }
             if started.elapsed() >= HEALTHY_AFTER {
                 waits = RESTART.build();
             }
             let wait = waits.next().unwrap_or_default();
-            let ending = ending.unwrap_or_else(|error| error.to_string());
+            let ending = ending.map_or_else(|error| error.to_string(), |it| it.to_string());
             warn!("the {} provider ended ({ending}); starting it again in {wait:?}", self.name);
             stop.run_until_cancelled(sleep(wait)).await;
         }
+        Ok(())
     }
 
-    /// Returns how it ended.
     async fn run_once(
         &self,
         stop: &CancellationToken,
         gateway_gone: &CancellationToken,
-    ) -> io::Result<String> {
+    ) -> io::Result<ExitStatus> {
         let mut command = Command::new(&self.program);
         // In a group of its own, so that Ctrl-C reaches it once, through us.
         command.args(&self.arguments).process_group(0).stdin(Stdio::piped()).stdout(Stdio::null());
+        command.env("TOOLGATE_TOKEN", &self.token).env_remove("TOOLGATE_CLUSTER_SECRET");
         if env::var_os("TOOLGATE_LOG").is_none() {
             // The gateway logs their comings and goings already.
             command.env("TOOLGATE_LOG", "warn");
@@ -70,10 +93,10 @@ impl Supervisor {
             sleep(EXIT_WAIT).await;
         };
         tokio::select! {
-            status = child.wait() => return Ok(status?.to_string()),
+            status = child.wait() => return status,
             () = dismissal => drop(group),
         }
-        Ok(child.wait().await?.to_string())
+        child.wait().await
     }
 }
 

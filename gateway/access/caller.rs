@@ -1,78 +1,114 @@
-//! The caller that a request's headers describe.
+//! The caller that a credential and a request's headers describe together.
+//!
+//! The credential fixes whatever it names. A header only fills in or narrows.
+
+use std::sync::Arc;
 
 use http::HeaderMap;
 
-use super::restriction::Restriction;
-use crate::proto::{Workspace, headers, text::quote, v1};
+use super::{Credential, Glob, call_tokens::RUN_CODE, credential::Grant, restriction::Restriction};
+use crate::proto::{Scope, Workspace, headers, text::quote, v1};
 
-/// With no credentials, all callers are this one subject.
-const ANONYMOUS: &str = "anonymous";
-const RUN_CODE: &str = "run_code";
 const LONGEST_VALUE: usize = 256;
 
 #[derive(Debug, thiserror::Error)]
 #[error("{header}: {problem}")]
 pub(in crate::gateway) struct BadHeader {
-    pub(super) header: &'static str,
-    pub(super) problem: String,
+    header: &'static str,
+    problem: String,
 }
 
-#[derive(Debug, Clone, Default)]
+#[derive(Debug, Clone)]
 pub(in crate::gateway) struct Caller {
+    pub credential: Arc<Credential>,
     pub workspace: Workspace,
     /// Empty: none.
     pub chat: String,
     /// Empty: none.
     pub model: String,
     code_mode: bool,
+    /// The headers' own.
     restriction: Restriction,
 }
 
+/// Why a caller cannot see a tool.
+pub(in crate::gateway) enum Hidden<'a> {
+    /// Only `run_code` exists in code mode, and only there.
+    Mode {
+        is_code_mode: bool,
+    },
+    NotAllowed {
+        source: &'static str,
+        allow: &'a [Glob],
+    },
+    Denied {
+        source: &'static str,
+        glob: &'a Glob,
+    },
+}
+
 impl Caller {
-    pub fn from_headers(map: &HeaderMap) -> Result<Self, BadHeader> {
-        let workspace = match single(map, headers::WORKSPACE)? {
-            "" => Workspace::default(),
-            name => name.parse().map_err(|error| bad(headers::WORKSPACE, error))?,
+    pub fn new(credential: Arc<Credential>, map: &HeaderMap) -> Result<Self, BadHeader> {
+        let grant = &credential.grant;
+        let named = |fixed: &Option<String>, header| {
+            single(map, header).map(|asked| fixed.as_deref().unwrap_or(asked).to_owned())
+        };
+        let workspace = match (credential.scope(), named(&grant.workspace, headers::WORKSPACE)?) {
+            (Some(Scope::Workspace(own)), _) => own.clone(),
+            (_, name) if name.is_empty() => Workspace::default(),
+            (_, name) => name.parse().map_err(|error| bad(headers::WORKSPACE, error))?,
         };
         let code_mode = match single(map, headers::MODE)? {
-            "" | "direct" => false,
-            "code" => true,
+            "" | "direct" => grant.code_mode,
+            // There is no run_code within run_code.
+            "code" => !credential.is_call_token(),
             mode => {
                 return Err(bad(headers::MODE, format!("{} is not direct or code", quote(mode))));
             }
         };
         Ok(Self {
             workspace,
-            chat: single(map, headers::CHAT)?.into(),
-            model: single(map, headers::MODEL)?.into(),
+            chat: named(&grant.chat, headers::CHAT)?,
+            model: named(&grant.model, headers::MODEL)?,
             code_mode,
             restriction: Restriction::from_headers(map)?,
+            credential,
         })
     }
 
     /// The model that one call names for itself, in place of the header's.
     pub fn set_model(&mut self, model: &str) -> Result<(), BadHeader> {
-        self.model = bounded("toolgate/model", model)?.into();
+        let asked = bounded("toolgate/model", model)?;
+        self.model = self.credential.grant.model.as_deref().unwrap_or(asked).into();
         Ok(())
     }
 
     pub fn subject(&self) -> &str {
-        ANONYMOUS
+        self.credential.subject()
     }
 
     /// The one decision that listing and calling share.
     pub fn may_use(&self, tool: &str) -> bool {
-        match (self.code_mode, tool == RUN_CODE) {
-            (false, false) => self.restriction.allows(tool) && !self.restriction.denies(tool),
-            // The allow-list is about the calls that the code makes.
-            (true, true) => !self.restriction.denies(tool),
-            _ => false,
+        self.hidden(tool).is_none()
+    }
+
+    pub fn hidden(&self, tool: &str) -> Option<Hidden<'_>> {
+        if self.code_mode != (tool == RUN_CODE) {
+            return Some(Hidden::Mode { is_code_mode: self.code_mode });
         }
+        self.restrictions().find_map(|layer| match (layer.denial(tool), &layer.allow) {
+            (Some(glob), _) => Some(Hidden::Denied { source: layer.source, glob }),
+            // In code mode the allow lists are about the calls that the code makes.
+            (None, Some(allow)) if !self.code_mode && !layer.allows(tool) => {
+                Some(Hidden::NotAllowed { source: layer.source, allow })
+            }
+            (None, _) => None,
+        })
     }
 
     /// Whether it sees just what any other such caller of its workspace does.
     pub fn is_unrestricted(&self) -> bool {
-        !self.code_mode && self.restriction.is_none()
+        !self.code_mode && self.restrictions().all(Restriction::is_none)
     }
 
     pub fn to_wire(&self) -> v1::Caller {
@@ -82,6 +118,23 @@ impl Caller {
             chat_id: self.chat.clone(),
             model: self.model.clone(),
         }
+    }
+
+    /// Itself as a token would fix it, with what the headers filled in and narrowed.
+    pub(super) fn as_grant(&self) -> Grant {
+        let mut grant = self.credential.grant.clone();
+        let named = |value: &String| (!value.is_empty()).then(|| value.clone());
+        grant.workspace = Some(self.workspace.to_string());
+        (grant.chat, grant.model) =
+            (named(&self.chat).or(grant.chat), named(&self.model).or(grant.model));
+        grant.code_mode = self.code_mode;
+        grant.restrictions.extend((!self.restriction.is_none()).then(|| self.restriction.clone()));
+        grant
+    }
+
+    fn restrictions(&self) -> impl Iterator<Item = &Restriction> {
+        let Credential { root, grant, .. } = &*self.credential;
+        [&root.restriction].into_iter().chain(&grant.restrictions).chain([&self.restriction])
     }
 }
 
@@ -100,7 +153,7 @@ fn single<'a>(map: &'a HeaderMap, header: &'static str) -> Result<&'a str, BadHe
     bounded(header, text.trim())
 }
 
-fn bounded<'a>(header: &'static str, value: &'a str) -> Result<&'a str, BadHeader> {
+pub(super) fn bounded<'a>(header: &'static str, value: &'a str) -> Result<&'a str, BadHeader> {
     if value.len() > LONGEST_VALUE {
         return Err(bad(header, format!("it is longer than {LONGEST_VALUE} bytes")));
     }

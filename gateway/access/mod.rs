@@ -1,8 +1,23 @@
-//! Who is asking, and what they may see. Both doors resolve their caller here.
+//! Who is asking, and what they may do. Both doors, and providers' streams, are judged here.
 
+mod authority;
+mod call_tokens;
 mod caller;
+mod credential;
+mod delegation;
+mod issuer_keys;
+mod oidc;
 mod origin;
+mod policy;
+#[cfg(test)]
+mod properties;
 mod restriction;
 
-pub(super) use caller::{BadHeader, Caller};
-pub(super) use origin::check_origin;
+pub(super) use authority::{Authority, Unwelcome};
+pub(super) use call_tokens::receives_call_token;
+pub(super) use caller::{BadHeader, Caller, Hidden};
+pub(super) use credential::{ANONYMOUS, Credential};
+pub(super) use delegation::MintError;
+pub(super) use origin::{check_origin, is_loopback};
+pub(super) use policy::Policy;
+pub use restriction::Glob;

@@ -19,31 +19,38 @@ pub(in crate::gateway) enum Foreign {
 /// A page that rebinds its DNS name to loopback shows in `Host`; any other page, in `Origin`.
 pub(in crate::gateway) fn check_origin<B>(
     request: &Request<B>,
+    on_loopback: bool,
+    scheme: &str,
     allowed_origins: &[String],
 ) -> Result<(), Foreign> {
     let in_uri = request.uri().authority().cloned().map(Ok);
     let in_headers = request.headers().get_all(HOST).iter();
-    let mut own_port = None;
+    let mut own = None;
     for host in in_uri.into_iter().chain(in_headers.map(|host| host.as_bytes().try_into())) {
-        own_port = Some(host.ok().as_ref().and_then(loopback_port).ok_or(Foreign::Host)?);
+        own =
+            Some(host.ok().filter(|host| !on_loopback || is_loopback(host)).ok_or(Foreign::Host)?);
     }
     for origin in request.headers().get_all(ORIGIN) {
         let origin = origin.to_str().map_err(|_| Foreign::Origin)?;
-        let uri = origin.parse::<Uri>().ok().filter(|uri| uri.scheme_str() == Some("http"));
-        let port = uri.as_ref().and_then(Uri::authority).and_then(loopback_port);
+        let uri = origin.parse::<Uri>().ok().filter(|uri| uri.scheme_str() == Some(scheme));
+        let is_own =
+            uri.as_ref().and_then(Uri::authority).zip(own.as_ref()).is_some_and(|(theirs, own)| {
+                theirs == own
+                    || is_loopback(theirs) && is_loopback(own) && theirs.port() == own.port()
+            });
         let listed = |allowed: &String| allowed.trim_end_matches('/').eq_ignore_ascii_case(origin);
-        if !(port.is_some() && port == own_port || allowed_origins.iter().any(listed)) {
+        if !(is_own || allowed_origins.iter().any(listed)) {
             return Err(Foreign::Origin);
         }
     }
     Ok(())
 }
 
-fn loopback_port(authority: &Authority) -> Option<u16> {
+pub(in crate::gateway) fn is_loopback(authority: &Authority) -> bool {
     let host = authority.host().trim_matches(['[', ']']);
-    let is_loopback = host.eq_ignore_ascii_case("localhost")
+    let names_loopback = host.eq_ignore_ascii_case("localhost")
         || host.parse::<IpAddr>().is_ok_and(|ip| ip.to_canonical().is_loopback());
-    (is_loopback && !authority.as_str().contains('@')).then(|| authority.port_u16().unwrap_or(80))
+    names_loopback && !authority.as_str().contains('@')
 }
 
 #[cfg(test)]
@@ -55,7 +62,7 @@ mod tests {
         if let Some(origin) = origin {
             request = request.header(ORIGIN, origin);
         }
-        check_origin(&request.body(()).unwrap(), &["app://desk".into()])
+        check_origin(&request.body(()).unwrap(), true, "http", &["app://desk".into()])
     }
 
     #[test]
@@ -66,6 +73,16 @@ mod tests {
         for host in ["evil.test", "localhost.evil.test:7400", "evil.test@localhost", "0.0.0.0", ""]
         {
             assert_eq!(check(host, None), Err(Foreign::Host), "{host}");
+        }
+    }
+
+    #[test]
+    fn beyond_loopback_any_host_passes_with_its_own_origin() {
+        for (origin, expected) in
+            [("https://gate.corp", Ok(())), ("https://evil.test", Err(Foreign::Origin))]
+        {
+            let request = Request::builder().header(HOST, "gate.corp").header(ORIGIN, origin);
+            assert_eq!(check_origin(&request.body(()).unwrap(), false, "https", &[]), expected);
         }
     }
 

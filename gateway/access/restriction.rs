@@ -1,7 +1,10 @@
 //! Allow and deny lists over tool names.
 
+use std::{fmt, str::FromStr};
+
 use glob::Pattern;
 use http::HeaderMap;
+use serde::{Deserialize, Serialize};
 
 use super::caller::{BadHeader, bad};
 use crate::proto::{headers, text::quote};
@@ -9,18 +12,77 @@ use crate::proto::{headers, text::quote};
 const MOST_GLOBS: usize = 2048;
 const LONGEST_GLOB: usize = 128;
 
-#[derive(Debug, Clone, Default)]
+/// A pattern over tool names, with `*`, `?` and `[a-z]`.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(try_from = "String", into = "String")]
+pub struct Glob(Pattern);
+
+/// A glob that can match no name is refused: in a deny list it would quietly deny nothing.
+impl FromStr for Glob {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let refuse = |why: &str| format!("{} {why}", quote(text));
+        if text.len() > LONGEST_GLOB {
+            return Err(refuse(&format!("is longer than {LONGEST_GLOB} characters")));
+        }
+        let negated_class_only = !text.replace("[!", "[").contains('!');
+        let legal = |c: char| c.is_ascii_alphanumeric() || "_-*?[]!".contains(c);
+        if text.is_empty() || !(negated_class_only && text.chars().all(legal)) {
+            return Err(refuse(
+                "can match no tool name: use letters, digits, _ and -, the wildcards *, ? and \
+                 [a-z], and commas between globs",
+            ));
+        }
+        // The library reads ** as a path wildcard; names have no paths.
+        let mut characters: Vec<char> = text.chars().collect();
+        characters.dedup_by(|a, b| *a == '*' && *b == '*');
+        let pattern = Pattern::new(&String::from_iter(characters));
+        pattern.map(Self).map_err(|error| refuse(&format!("is not a glob: {}", error.msg)))
+    }
+}
+
+impl TryFrom<String> for Glob {
+    type Error = String;
+
+    fn try_from(text: String) -> Result<Self, String> {
+        text.parse()
+    }
+}
+
+impl From<Glob> for String {
+    fn from(glob: Glob) -> Self {
+        glob.to_string()
+    }
+}
+
+impl fmt::Display for Glob {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
+/// One layer of limits. A tool must pass every layer that a caller has.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub(super) struct Restriction {
+    /// Where it comes from, for `toolgate why`.
+    #[serde(skip)]
+    pub source: &'static str,
     /// None allows everything. An empty list allows nothing, so that a host which computes an
     /// empty list does not hand out every tool.
-    allow: Option<Vec<Pattern>>,
-    deny: Vec<Pattern>,
+    pub allow: Option<Vec<Glob>>,
+    pub deny: Vec<Glob>,
 }
 
 impl Restriction {
     pub(super) fn from_headers(map: &HeaderMap) -> Result<Self, BadHeader> {
-        let allow = map.contains_key(headers::ALLOW).then(|| globs(map, headers::ALLOW));
-        Ok(Self { allow: allow.transpose()?, deny: globs(map, headers::DENY)? })
+        // Repeated headers are one list, as HTTP has it.
+        let list = |header| {
+            let values = map.get_all(header).iter().map(|value| value.to_str().unwrap_or("é"));
+            globs(values.flat_map(|list| list.split(','))).map_err(|why| bad(header, why))
+        };
+        let allow = map.contains_key(headers::ALLOW).then(|| list(headers::ALLOW)).transpose()?;
+        Ok(Self { source: "the request's", allow, deny: list(headers::DENY)? })
     }
 
     pub(super) fn is_none(&self) -> bool {
@@ -28,45 +90,25 @@ impl Restriction {
     }
 
     pub(super) fn allows(&self, tool: &str) -> bool {
-        self.allow.as_ref().is_none_or(|globs| globs.iter().any(|glob| glob.matches(tool)))
+        self.allow.as_ref().is_none_or(|globs| globs.iter().any(|glob| glob.0.matches(tool)))
     }
 
-    pub(super) fn denies(&self, tool: &str) -> bool {
-        self.deny.iter().any(|glob| glob.matches(tool))
+    /// Whether an allowing glob spells out `start`, rather than covering it with a wildcard.
+    pub(super) fn allows_expressly(&self, tool: &str, start: &str) -> bool {
+        let mut globs = self.allow.iter().flatten();
+        globs.any(|Glob(glob)| glob.as_str().starts_with(start) && glob.matches(tool))
+    }
+
+    pub(super) fn denial(&self, tool: &str) -> Option<&Glob> {
+        self.deny.iter().find(|glob| glob.0.matches(tool))
     }
 }
 
-/// Repeated headers are one list, as HTTP has it.
-fn globs(map: &HeaderMap, header: &'static str) -> Result<Vec<Pattern>, BadHeader> {
-    let mut globs = Vec::new();
-    for value in map.get_all(header) {
-        let list = value.to_str().map_err(|_| bad(header, "it is not ASCII"))?;
-        for text in list.split(',').map(str::trim).filter(|text| !text.is_empty()) {
-            if globs.len() == MOST_GLOBS {
-                return Err(bad(header, format!("it has more than {MOST_GLOBS} globs")));
-            }
-            globs.push(glob(text).map_err(|why| bad(header, format!("{} {why}", quote(text))))?);
-        }
+pub(super) fn globs<'a>(texts: impl Iterator<Item = &'a str>) -> Result<Vec<Glob>, String> {
+    let texts = texts.map(str::trim).filter(|text| !text.is_empty()).take(MOST_GLOBS + 1);
+    let globs: Vec<Glob> = texts.map(str::parse).collect::<Result<_, _>>()?;
+    if globs.len() > MOST_GLOBS {
+        return Err(format!("it has more than {MOST_GLOBS} globs"));
     }
     Ok(globs)
-}
-
-/// A glob that can match no name is refused: in a deny list it would quietly deny nothing.
-fn glob(text: &str) -> Result<Pattern, String> {
-    if text.len() > LONGEST_GLOB {
-        return Err(format!("is longer than {LONGEST_GLOB} characters"));
-    }
-    let negated_class_only = !text.replace("[!", "[").contains('!');
-    let legal = |c: char| c.is_ascii_alphanumeric() || "_-*?[]!".contains(c);
-    if !(negated_class_only && text.chars().all(legal)) {
-        return Err(
-            "can match no tool name: use letters, digits, _ and -, the wildcards *, ? and \
-                    [a-z], and commas between globs"
-                .into(),
-        );
-    }
-    // The library reads ** as a path wildcard; names have no paths.
-    let mut characters: Vec<char> = text.chars().collect();
-    characters.dedup_by(|a, b| *a == '*' && *b == '*');
-    Pattern::new(&String::from_iter(characters)).map_err(|e| format!("is not a glob: {}", e.msg))
 }

@@ -134,7 +134,8 @@ impl Link {
         let state = self.state.lock();
         AttachedProvider {
             provider: self.peer.provider.clone(),
-            instance_id: self.peer.instance.to_string(),
+            instance_id: self.peer.replica.instance.to_string(),
+            subject: self.peer.replica.owner.to_string(),
             workspace: self.peer.scope.to_string(),
             version: self.peer.version.clone(),
             attach_time: Some(self.attached_at.into()),

@@ -24,7 +24,7 @@ use self::{
     reader::{Reader, out_of_order},
     writer::Writer,
 };
-use super::{Node, catalog::StreamId};
+use super::{Node, access::Credential, catalog::StreamId, grpc::credential_of};
 use crate::proto::{
     activity::Activity,
     v1::{
@@ -60,6 +60,7 @@ impl ProviderService for AttachDoor {
         let activity = request.extensions().get::<Activity>().cloned();
         let arrival = Arrival {
             node: self.node.clone(),
+            credential: credential_of(&request)?,
             id: StreamId(self.last_stream.fetch_add(1, Ordering::Relaxed) + 1),
             activity: activity.ok_or_else(|| Status::internal("the stream is not watched"))?,
             inbox: request.into_inner(),
@@ -74,6 +75,7 @@ impl ProviderService for AttachDoor {
 
 struct Arrival {
     node: Arc<Node>,
+    credential: Arc<Credential>,
     id: StreamId,
     activity: Activity,
     inbox: Streaming<AttachRequest>,
@@ -82,7 +84,7 @@ struct Arrival {
 
 impl Arrival {
     async fn greet(self) -> Result<Writer, Status> {
-        let Self { node, id, activity, mut inbox, place } = self;
+        let Self { node, credential, id, activity, mut inbox, place } = self;
         let limits = &node.settings.limits;
         let first = tokio::select! {
             biased;
@@ -97,7 +99,8 @@ impl Arrival {
         let Some(attach_request::Message::Hello(hello)) = first.and_then(|it| it.message) else {
             return Err(out_of_order("the first message of a stream must be Hello"));
         };
-        let link = Arc::new(Link::new(id, Peer::check(hello, limits)?, limits, &node.budget));
+        let link =
+            Arc::new(Link::new(id, Peer::check(hello, credential, limits)?, limits, &node.budget));
         link.send(attach_response::Message::Welcome(Welcome {
             node_id: node.id.clone(),
             silence_limit: limits.silence_limit.try_into().ok(),

@@ -5,7 +5,7 @@ use std::{fmt, sync::Arc};
 use tonic::Status;
 
 use crate::{
-    gateway::Limits,
+    gateway::{Limits, access::Credential, catalog::Replica},
     proto::{Scope, Workspace, text::quote, v1::Hello},
 };
 
@@ -14,7 +14,8 @@ const LONGEST_LABEL: usize = 256;
 #[derive(Debug)]
 pub(in crate::gateway) struct Peer {
     pub provider: String,
-    pub instance: Arc<str>,
+    pub replica: Replica,
+    pub credential: Arc<Credential>,
     pub scope: Scope,
     pub version: String,
     /// How many calls it takes at once.
@@ -22,12 +23,16 @@ pub(in crate::gateway) struct Peer {
 }
 
 impl Peer {
-    pub(super) fn check(hello: Hello, limits: &Limits) -> Result<Self, Status> {
+    pub(super) fn check(
+        hello: Hello,
+        credential: Arc<Credential>,
+        limits: &Limits,
+    ) -> Result<Self, Status> {
         check_label("Hello.provider", &hello.provider)?;
         check_label("Hello.instance_id", &hello.instance_id)?;
         check_label("Hello.version", &hello.version)?;
         let scope = match hello.workspace.as_str() {
-            "" => Scope::Workspace(Workspace::default()),
+            "" => credential.scope().cloned().unwrap_or(Scope::Workspace(Workspace::default())),
             name => name
                 .parse()
                 .map_err(|error| Status::invalid_argument(format!("Hello.workspace: {error}")))?,
@@ -41,7 +46,15 @@ impl Peer {
             0 => limits.calls_per_provider,
             asked => asked.min(limits.max_calls_per_provider),
         };
-        Ok(Self { provider: hello.provider, instance, scope, version: hello.version, capacity })
+        let replica = Replica { owner: credential.subject().into(), instance };
+        Ok(Self {
+            provider: hello.provider,
+            replica,
+            credential,
+            scope,
+            version: hello.version,
+            capacity,
+        })
     }
 }
 
@@ -51,7 +64,7 @@ impl fmt::Display for Peer {
             f,
             "provider {} ({}, workspace {})",
             quote(&self.provider),
-            self.instance,
+            self.replica.instance,
             self.scope
         )
     }

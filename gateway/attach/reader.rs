@@ -12,7 +12,7 @@ use tracing::info;
 
 use super::{Link, peer::check_label};
 use crate::{
-    gateway::Node,
+    gateway::{Node, grpc::lapse},
     proto::{
         activity::Activity,
         v1::{AttachRequest, Register, attach_request::Message},
@@ -30,18 +30,17 @@ pub(super) struct Reader {
 
 impl Reader {
     pub(super) async fn run(mut self, inbox: Streaming<AttachRequest>, gone: CancellationToken) {
-        let closing = self.node.closing.clone();
+        let (closing, credential) = (self.node.closing.clone(), self.link.peer.credential.clone());
         let end = tokio::select! {
-            outcome = self.read(inbox) => match outcome {
-                Ok(()) => Status::ok("it closed its stream"),
-                Err(status) => status,
-            },
+            outcome = self.read(inbox) => {
+                outcome.err().unwrap_or_else(|| Status::ok("it closed its stream"))
+            }
+            () = credential.lapsed() => lapse(),
             () = gone.cancelled() => Status::cancelled("its connection closed"),
             () = closing.cancelled() => Status::unavailable("the gateway is stopping"),
         };
-        let cause = end.message().to_owned();
-        self.node.registry.detach(&self.link, end);
-        info!("{} left: {cause}", self.link.peer);
+        self.node.registry.detach(&self.link, &end);
+        info!("{} left: {}", self.link.peer, end.message());
     }
 
     async fn read(&mut self, mut inbox: Streaming<AttachRequest>) -> Result<(), Status> {
@@ -87,7 +86,7 @@ impl Reader {
                 return Err(out_of_order("Register may not follow Drain; open a new stream"));
             }
             Message::Register(register) => self.register(register).await?,
-            Message::Unregister(it) => self.node.registry.unregister(self.link.id, &it.bundle),
+            Message::Unregister(it) => self.node.registry.unregister(&self.link, &it.bundle),
             Message::Drain(_) if self.drained => {}
             Message::Drain(_) => {
                 self.drained = true;
@@ -102,10 +101,12 @@ impl Reader {
         if self.link.is_not_reading() {
             return Err(Status::resource_exhausted("it keeps registering and reads no status"));
         }
-        let (node, stream) = (self.node.clone(), self.link.id);
+        let (node, link) = (self.node.clone(), self.link.clone());
         // If the stream ends meanwhile, the catalog no longer knows it and ignores the bundle.
         spawn_blocking(move || {
-            node.registry.register(stream, &bundle, node.registry.admission.check(offers));
+            let forbids =
+                |tool: &str| link.peer.credential.objection_to_offer(&link.peer.scope, tool);
+            node.registry.register(&link, &bundle, node.registry.admission.check(offers, forbids));
         })
         .await
         .map_err(|_| Status::internal("checking its bundle failed"))?;
@@ -117,7 +118,7 @@ impl Reader {
 /// No offer outlives its reader, even one that panicked.
 impl Drop for Reader {
     fn drop(&mut self) {
-        self.node.registry.detach(&self.link, Status::internal("the gateway stopped reading"));
+        self.node.registry.detach(&self.link, &Status::internal("the gateway stopped reading"));
     }
 }
 

@@ -38,7 +38,8 @@ where
     fn call(&mut self, call: Call) -> Self::Future {
         // Counted before the check, or the node could see no calls and stop between the two.
         let counted = self.node.running_calls.token();
-        if self.node.running_calls.is_closed() {
+        // A running call cannot finish without the calls that it makes.
+        if self.node.running_calls.is_closed() && !call.caller.credential.is_call_token() {
             return Box::pin(async move { Ok(Refusal::Stopping.into_result(&call.tool)) });
         }
         let answer = self.inner.call(call);

@@ -5,7 +5,7 @@
 
 use std::{sync::Arc, thread};
 
-use jsonschema::ValidationError;
+use jsonschema::{ValidationError, error::ValidationErrorKind};
 use serde_json::Value;
 use tokio::sync::{Semaphore, oneshot};
 use tokio_util::sync::CancellationToken;
@@ -136,7 +136,11 @@ fn describe(fault: &ValidationError<'_>) -> String {
         Some(path) => format!("`{}`", abridge(path, 200)),
         None => "the object".into(),
     };
-    let sentence = fault.masked_with(field.as_str()).to_string();
+    let sentence = match fault.kind() {
+        // The library names only the first two.
+        ValidationErrorKind::Enum { options } => format!("{field} is not one of {options}"),
+        _ => fault.masked_with(field.as_str()).to_string(),
+    };
     let sentence = abridge(&sentence, 500);
     if sentence.contains(&field) || fault.instance_path().is_empty() {
         sentence.into_owned()

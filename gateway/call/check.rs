@@ -1,6 +1,7 @@
 //! Finds the tool, and checks the call against its definition.
 
 use std::{
+    collections::BTreeMap,
     sync::Arc,
     task::{Context, Poll},
 };
@@ -16,7 +17,7 @@ use super::{
 };
 use crate::{
     gateway::{
-        Node, Settings,
+        Model, Node,
         catalog::{Definition, Found},
     },
     proto::v1::ToolResult,
@@ -74,7 +75,7 @@ async fn check(node: &Node, checker: &Checker, attempt: Attempt) -> Result<Check
     {
         return Err(Refusal::ToolChanged);
     }
-    check_model(&node.settings, &call.caller.model, &found.definition)?;
+    check_model(&node.authority.policy().models, &call.caller.model, &found.definition)?;
 
     let arguments = if let Some(verdict) = checker.quickly(&found, &call.arguments) {
         verdict
@@ -88,8 +89,12 @@ async fn check(node: &Node, checker: &Checker, attempt: Attempt) -> Result<Check
     Ok(Checked { arguments: arguments.map_err(Refusal::InvalidArguments)?, found, attempt })
 }
 
-fn check_model(settings: &Settings, model: &str, definition: &Definition) -> Result<(), Refusal> {
-    let declared = || settings.models.get(model).filter(|_| !model.is_empty());
+pub(in crate::gateway) fn check_model(
+    models: &BTreeMap<String, Model>,
+    model: &str,
+    definition: &Definition,
+) -> Result<(), Refusal> {
+    let declared = || models.get(model).filter(|_| !model.is_empty());
     let mut required = definition.tool.required_model_inputs.iter();
     match required.find(|&input| !declared().is_some_and(|model| model.input.contains(input))) {
         None => Ok(()),

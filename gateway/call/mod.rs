@@ -5,6 +5,7 @@ mod arguments;
 mod at_most_once;
 mod check;
 mod dispatch;
+mod entitle;
 mod refusal;
 mod route;
 mod streamed;
@@ -12,13 +13,16 @@ mod trace;
 
 use std::{convert::Infallible, sync::Arc, time::Duration};
 
+pub(super) use check::check_model;
 pub(super) use refusal::Refusal;
 pub(super) use streamed::{Event, events, progress_channel};
 use tokio::{sync::broadcast, time::Instant};
 use tower::{ServiceBuilder, ServiceExt, util::BoxCloneSyncService};
 pub(super) use trace::TraceContext;
 
-use self::{admit::Admit, at_most_once::AtMostOnce, check::Check, dispatch::Dispatch};
+use self::{
+    admit::Admit, at_most_once::AtMostOnce, check::Check, dispatch::Dispatch, entitle::Entitle,
+};
 use super::{Node, access::Caller, budget::Tab};
 use crate::proto::v1::{Invoke, Progress, ToolResult};
 
@@ -31,6 +35,8 @@ impl Calls {
         let stack = ServiceBuilder::new()
             // Outermost, so that a stopping node waits for a call through all of its attempts.
             .layer_fn(|inner| Admit::new(node.clone(), inner))
+            // Before the look-up, so that the rate tells a hidden tool from an absent one in no way.
+            .layer_fn(|inner| Entitle::new(node.clone(), inner))
             // Decides whether a call that missed may be tried again, and what the caller is told.
             .layer_fn(AtMostOnce::new)
             // Inside the retry, so that a call is checked against the definition that serves it.
@@ -51,7 +57,6 @@ impl Calls {
 }
 
 /// One call, as a door understood it.
-#[derive(Debug)]
 pub(super) struct Call {
     pub caller: Caller,
     pub tool: String,
@@ -65,6 +70,8 @@ pub(super) struct Call {
     pub trace: TraceContext,
     pub progress: Option<broadcast::Sender<Progress>>,
     pub tab: Tab,
+    /// Empty unless its provider may act as its caller.
+    pub token: String,
 }
 
 impl Call {
@@ -79,6 +86,7 @@ impl Call {
             trace: TraceContext::default(),
             progress: None,
             tab,
+            token: String::new(),
         }
     }
 
@@ -96,7 +104,7 @@ impl Call {
             timeout: left.try_into().ok(),
             traceparent: self.trace.parent.clone(),
             tracestate: self.trace.state.clone(),
-            call_token: String::new(),
+            call_token: self.token.clone(),
         }
     }
 }

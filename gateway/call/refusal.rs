@@ -26,6 +26,7 @@ pub(in crate::gateway) enum Refusal {
     ProviderFull,
     NodeFull,
     Stopping,
+    RateLimited(Duration),
     TimedOutWaiting(Duration),
 }
 
@@ -75,6 +76,13 @@ impl Refusal {
                 codes::OVERLOADED,
                 "The gateway is stopping. The call did not run; try again.".into(),
             ),
+            Self::RateLimited(wait) => {
+                let wait_ms = wait.as_millis() as u64 + 1;
+                let seconds = wait_ms as f64 / 1000.0;
+                let message =
+                    format!("This credential is over its rate of calls. Retry in {seconds} s.");
+                ToolError { retry_after_ms: Some(wait_ms), ..retry(codes::RATE_LIMITED, message) }
+            }
             Self::TimedOutWaiting(allowed) => retry(
                 codes::TOOL_TIMEOUT,
                 format!("The call's {allowed:?} ran out before {tool} took it. It did not run."),

@@ -6,7 +6,7 @@ use super::arguments::RoutingArguments;
 use crate::{
     gateway::{
         access::Caller,
-        catalog::{Found, Route, Served, StreamId},
+        catalog::{Found, Replica, Route, Served, StreamId},
     },
     proto::v1::Routing,
 };
@@ -74,14 +74,15 @@ fn takes_suffix(route: &Route, arguments: &RoutingArguments) -> bool {
 }
 
 fn is_addressed(route: &Route, address: &str) -> bool {
-    address.strip_prefix(&*route.instance).is_some_and(|rest| rest.starts_with('/'))
+    address.strip_prefix(&*route.replica.instance).is_some_and(|rest| rest.starts_with('/'))
 }
 
 /// Rendezvous hashing: a replica that leaves moves only its own chats, and any node that knows the
 /// same replicas picks the same one. The tool's name is left out, so a chat's tools stay together.
 fn affinity(caller: &Caller, route: &Route) -> [u8; 32] {
     let mut hash = Sha256::new();
-    for part in [caller.workspace.as_str(), caller.subject(), &caller.chat, &route.instance] {
+    let Replica { owner, instance } = &route.replica;
+    for part in [caller.workspace.as_str(), caller.subject(), &caller.chat, owner, instance] {
         hash.update((part.len() as u64).to_le_bytes());
         hash.update(part);
     }

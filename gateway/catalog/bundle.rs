@@ -80,7 +80,25 @@ impl Admission {
         }
     }
 
-    pub fn check(&self, offers: Vec<v1::Offer>) -> Result<Vec<Offer>, Objection> {
+    /// Also returns the names that were offered. `forbids` says why the provider may not offer one.
+    pub fn check(
+        &self,
+        offers: Vec<v1::Offer>,
+        forbids: impl Fn(&str) -> Option<String>,
+    ) -> (Vec<String>, Result<Vec<Offer>, Objection>) {
+        let names = offers.iter().take(self.limits.tools_per_bundle);
+        let names: Vec<String> =
+            names.map(|offer| abridge(name_of(offer), 256).into_owned()).collect();
+        let checked = self.check_all(offers, &names, forbids);
+        (names, checked)
+    }
+
+    fn check_all(
+        &self,
+        offers: Vec<v1::Offer>,
+        names: &[String],
+        forbids: impl Fn(&str) -> Option<String>,
+    ) -> Result<Vec<Offer>, Objection> {
         let most = self.limits.tools_per_bundle;
         if offers.len() > most {
             return Err(Objection::limit(format!(
@@ -88,8 +106,13 @@ impl Admission {
                 offers.len()
             )));
         }
-        let names: Vec<String> = offers.iter().map(|offer| name_of(offer).to_owned()).collect();
-        self.check_families(&names)?;
+        self.check_families(names)?;
+        if let Some(why) = names.iter().find_map(|name| forbids(name)) {
+            let tools = names.iter().filter(|name| forbids(name).is_some()).cloned().collect();
+            return Err(Objection::about(codes::NOT_PERMITTED, tools, |tools| {
+                format!("{why}: {tools}.")
+            }));
+        }
         let mut seen = HashSet::new();
         let mut checked = Vec::new();
         let mut faults = Vec::new();
@@ -110,7 +133,7 @@ impl Admission {
             faults.iter().map(|(_, name, why)| format!("Tool {}: {why}.", quote(name))).collect();
         Err(Objection {
             error: ToolError::new(code, summary(&problems, " ")),
-            tools: faults.iter().map(|(_, name, _)| abridge(name, 256).into_owned()).collect(),
+            tools: faults.iter().map(|(_, name, _)| String::clone(name)).collect(),
         })
     }
 

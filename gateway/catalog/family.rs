@@ -20,7 +20,7 @@ pub enum Family {
 }
 
 impl Family {
-    pub(super) const ALL: [Self; 3] = [Self::Terminal, Self::Team, Self::Chats];
+    pub(in crate::gateway) const ALL: [Self; 3] = [Self::Terminal, Self::Team, Self::Chats];
 
     /// The names of its tools.
     pub fn tools(self) -> &'static [&'static str] {

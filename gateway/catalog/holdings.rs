@@ -2,7 +2,7 @@
 
 use std::{collections::HashMap, sync::Arc};
 
-use super::{BundleId, Definition, Objection, Offer, Route, Snapshot};
+use super::{BundleId, Definition, Objection, Offer, Replica, Route, Snapshot};
 use crate::proto::{Scope, ToolName, codes};
 
 #[derive(Debug)]
@@ -61,9 +61,9 @@ impl Holdings {
         if routes.is_empty() && *scope != Scope::Everyone {
             *self.workspaces.entry(ours.name.clone()).or_default() += 1;
         }
-        let instance = route.instance.clone();
+        let replica = route.replica.clone();
         routes.push(route);
-        prefer_newest_stream(&mut routes, &instance);
+        prefer_newest_stream(&mut routes, &replica);
         self.now.set(scope, definition, routes);
     }
 
@@ -71,7 +71,7 @@ impl Holdings {
         let Some(held) = self.now.served(scope, name.as_str()).cloned() else { return };
         let (gone, mut routes): (Vec<_>, Vec<_>) =
             held.routes.iter().cloned().partition(|route| route.bundle == bundle);
-        gone.iter().for_each(|route| prefer_newest_stream(&mut routes, &route.instance));
+        gone.iter().for_each(|route| prefer_newest_stream(&mut routes, &route.replica));
         if routes.is_empty() && *scope != Scope::Everyone {
             match self.workspaces.get_mut(name) {
                 Some(count) if *count > 1 => *count -= 1,
@@ -86,16 +86,16 @@ impl Holdings {
         before: &Snapshot,
         scope: &Scope,
         name: &ToolName,
-        instance: &str,
+        replica: &Replica,
     ) -> Option<u64> {
         let routes = before.served(scope, name.as_str())?.routes.iter();
-        routes.filter(|route| &*route.instance == instance).map(|route| route.seniority).min()
+        routes.filter(|route| route.replica == *replica).map(|route| route.seniority).min()
     }
 }
 
 /// A replica that has reconnected may not be listening on its old stream any more.
-fn prefer_newest_stream(routes: &mut [Route], instance: &str) {
-    let is_its = |route: &Route| &*route.instance == instance;
+fn prefer_newest_stream(routes: &mut [Route], replica: &Replica) {
+    let is_its = |route: &Route| route.replica == *replica;
     let newest = routes.iter().filter(|route| is_its(route)).map(|route| route.stream).max();
     for route in routes.iter_mut().filter(|route| is_its(route)) {
         route.superseded = Some(route.stream) != newest;

@@ -27,7 +27,7 @@ pub(super) use schema::Mirrored;
 pub(super) use snapshot::{Found, Listing, Route, Served, Snapshot};
 
 use crate::proto::{
-    Scope,
+    Scope, ToolName,
     v1::{BundleState, BundleStatus, RegisteredBundle},
 };
 
@@ -38,6 +38,14 @@ pub(super) struct StreamId(pub u64);
 /// One registration. Registering the same bundle again gives a new, higher id.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(super) struct BundleId(pub u64);
+
+/// One provider process. Its owner is part of it, so that nobody can take another's calls by
+/// giving the same instance id.
+#[derive(Debug, Clone, PartialEq)]
+pub(super) struct Replica {
+    pub owner: Arc<str>,
+    pub instance: Arc<str>,
+}
 
 /// What a stream must be told, and which calls it may be sent from then on.
 #[derive(Debug)]
@@ -51,10 +59,10 @@ pub(super) struct Notice {
 #[derive(Debug)]
 struct Stream {
     scope: Scope,
-    instance: Arc<str>,
+    replica: Replica,
     bundles: BTreeMap<String, Bundle>,
-    /// The last refusal of each name, for operators.
-    rejected: BTreeMap<String, Objection>,
+    /// The last refusal of each bundle and the names that it offered, for operators.
+    rejected: BTreeMap<String, (Objection, Vec<String>)>,
 }
 
 #[derive(Debug)]
@@ -89,16 +97,16 @@ impl Catalog {
         self.holdings.now.clone()
     }
 
-    pub(super) fn attach(&mut self, id: StreamId, scope: Scope, instance: Arc<str>) {
+    pub(super) fn attach(&mut self, id: StreamId, scope: Scope, replica: Replica) {
         let (bundles, rejected) = Default::default();
-        self.streams.insert(id, Stream { scope, instance, bundles, rejected });
+        self.streams.insert(id, Stream { scope, replica, bundles, rejected });
     }
 
     pub(super) fn register(
         &mut self,
         id: StreamId,
         name: &str,
-        checked: Result<Vec<Offer>, Objection>,
+        (offered, checked): (Vec<String>, Result<Vec<Offer>, Objection>),
     ) -> Vec<Notice> {
         let Some(stream) = self.streams.get_mut(&id) else { return Vec::new() };
         let most = self.most_bundles;
@@ -115,7 +123,7 @@ impl Catalog {
             Err(objection) => {
                 let status = Some(status(name, BundleState::Rejected, Some(&objection)));
                 if stream.rejected.len() < most {
-                    stream.rejected.insert(name.into(), objection);
+                    stream.rejected.insert(name.into(), (objection, offered));
                 }
                 return vec![Notice { stream: id, retired: None, activated: None, status }];
             }
@@ -149,16 +157,25 @@ impl Catalog {
         notices
     }
 
+    /// The names that a stream's active bundles hold, or the one bundle's.
+    pub(super) fn held_by(&self, id: StreamId, only: Option<&str>) -> Vec<ToolName> {
+        let bundles = self.streams.get(&id).into_iter().flat_map(|stream| &stream.bundles);
+        let active = bundles
+            .filter(|(name, it)| it.waiting.is_none() && only.is_none_or(|only| only == *name));
+        active.flat_map(|(_, it)| &it.offers).map(|offer| offer.definition.name.clone()).collect()
+    }
+
     pub(super) fn bundles_of(&self, id: StreamId) -> Vec<RegisteredBundle> {
         let Some(stream) = self.streams.get(&id) else { return Vec::new() };
         let standing = stream.bundles.iter().map(|(name, bundle)| RegisteredBundle {
             status: Some(bundle.status(name)),
             tools: bundle.offers.iter().map(|offer| offer.definition.name.to_string()).collect(),
         });
-        let rejected = stream.rejected.iter().map(|(name, objection)| RegisteredBundle {
-            status: Some(status(name, BundleState::Rejected, Some(objection))),
-            tools: Vec::new(),
-        });
+        let rejected =
+            stream.rejected.iter().map(|(name, (objection, offered))| RegisteredBundle {
+                status: Some(status(name, BundleState::Rejected, Some(objection))),
+                tools: offered.clone(),
+            });
         let mut all: Vec<_> = standing.chain(rejected).collect();
         all.sort_by_key(|bundle| bundle.status.as_ref().map(|status| status.bundle.clone()));
         all
@@ -197,7 +214,7 @@ impl Catalog {
 
     /// Gives a standby all of its names, or notes why it can have none.
     fn place(&mut self, id: StreamId, name: &str, before: &Snapshot) -> Option<Notice> {
-        let Stream { scope, instance, bundles, .. } = self.streams.get_mut(&id)?;
+        let Stream { scope, replica, bundles, .. } = self.streams.get_mut(&id)?;
         let bundle = bundles.get_mut(name)?;
         let clash = self.holdings.definition_clash(scope, &bundle.offers);
         bundle.waiting = clash.or_else(|| self.holdings.scope_clash(scope, &bundle.offers));
@@ -206,11 +223,11 @@ impl Catalog {
             self.standbys.remove(&bundle.id);
             self.clock += 1;
             for offer in &bundle.offers {
-                let earlier = Holdings::seniority(before, scope, &offer.definition.name, instance);
+                let earlier = Holdings::seniority(before, scope, &offer.definition.name, replica);
                 let route = Route {
                     stream: id,
                     bundle: bundle.id,
-                    instance: instance.clone(),
+                    replica: replica.clone(),
                     seniority: earlier.unwrap_or(self.clock),
                     superseded: false,
                     terms: offer.terms.clone(),

@@ -4,11 +4,16 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use futures_util::FutureExt;
 use proptest::{collection::vec, prelude::*};
 
 use super::*;
 use crate::{
-    gateway::{Settings, access::Caller, seeded},
+    gateway::{
+        Settings,
+        access::{Authority, Caller},
+        seeded,
+    },
     proto::v1,
 };
 
@@ -59,6 +64,7 @@ impl Told {
 
 struct World {
     admission: Admission,
+    caller: Caller,
     catalog: Catalog,
     streams: Vec<(StreamId, &'static str)>,
     told: BTreeMap<(StreamId, String), Told>,
@@ -72,12 +78,16 @@ impl World {
         let notices = match step {
             Step::Attach { scope, instance } => {
                 let (id, scope) = (StreamId(time as u64), SCOPES[scope]);
-                self.catalog.attach(id, scope.parse().unwrap(), instance.to_string().into());
+                self.catalog.attach(
+                    id,
+                    scope.parse().unwrap(),
+                    Replica { owner: "".into(), instance: instance.to_string().into() },
+                );
                 return self.streams.push((id, scope));
             }
             Step::Register { stream, bundle, tools } => {
                 let Some((id, scope)) = pick(stream) else { return };
-                let checked = self.admission.check(tools.iter().map(offer).collect());
+                let checked = self.admission.check(tools.iter().map(offer).collect(), |_| None);
                 let notices = self.catalog.register(id, &bundle.to_string(), checked);
                 let (answer, told) =
                     (&notices[0], Told { scope, tools, registered: time, active: None });
@@ -145,7 +155,7 @@ impl World {
 
         let now = self.catalog.snapshot();
         for workspace in ["red", "blue"] {
-            let mut caller = Caller::default();
+            let mut caller = self.caller.clone();
             caller.workspace = workspace.parse().unwrap();
             let visible = || self.active().filter(|told| [workspace, "*"].contains(&told.scope));
             let mut expected: Tools = visible().flat_map(|told| told.tools.clone()).collect();
@@ -174,7 +184,7 @@ impl World {
                 for served in found.iter().flat_map(|found| found.tiers.iter().flatten()) {
                     for route in &served.routes {
                         let newer =
-                            |it: &Route| it.instance == route.instance && it.stream > route.stream;
+                            |it: &Route| it.replica == route.replica && it.stream > route.stream;
                         assert_eq!(route.superseded, served.routes.iter().any(newer));
                     }
                 }
@@ -198,8 +208,11 @@ proptest! {
     fn no_sequence_breaks_a_rule(steps in steps()) {
         let admission = Admission::new(&Settings::default());
         let catalog = Catalog::new(&admission);
+        let (authority, headers) = (Authority::new(&Settings::default()).unwrap(), Default::default());
+        let anonymous = authority.identify(&headers).now_or_never().unwrap().unwrap();
+        let caller = Caller::new(anonymous, &headers).unwrap();
         let (streams, told, live) = Default::default();
-        let mut world = World { admission, catalog, streams, told, live };
+        let mut world = World { admission, caller, catalog, streams, told, live };
         let ending = std::iter::repeat_n(Step::Drop { stream: 0 }, steps.len());
         for (time, step) in steps.into_iter().chain(ending).enumerate() {
             let before = world.catalog.snapshot();

@@ -30,6 +30,9 @@ pub(in crate::gateway) struct Mirrored {
 
 impl Schema {
     pub(super) fn compile(text: &str) -> Result<Self, String> {
+        if text.is_empty() {
+            return Err(r#"is missing; {"type": "object"} takes any arguments"#.into());
+        }
         let value = json::parse(text, DEEPEST).map_err(|error| format!("is not JSON: {error}"))?;
         if !value.is_object() {
             return Err("must be a JSON object".into());

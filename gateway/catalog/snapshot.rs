@@ -8,7 +8,7 @@ use prost::Message;
 use rpds::{HashTrieMapSync, RedBlackTreeMapSync};
 use sha2::{Digest as _, Sha256};
 
-use super::{BundleId, Definition, StreamId, Terms};
+use super::{BundleId, Definition, Replica, StreamId, Terms};
 use crate::{
     gateway::access::Caller,
     proto::{Scope, ToolName},
@@ -19,7 +19,7 @@ use crate::{
 pub(in crate::gateway) struct Route {
     pub stream: StreamId,
     pub bundle: BundleId,
-    pub instance: Arc<str>,
+    pub replica: Replica,
     /// Lower is older.
     pub seniority: u64,
     /// The same replica offers the tool on a newer stream, which takes its calls.
@@ -105,11 +105,16 @@ impl Snapshot {
     }
 
     pub fn find(&self, caller: &Caller, name: &str) -> Option<Found> {
+        caller.may_use(name).then(|| self.offered(caller, name))?
+    }
+
+    /// What its workspace has under this name, whether or not the caller may use it.
+    pub fn offered(&self, caller: &Caller, name: &str) -> Option<Found> {
         let tiers = scopes_of(caller).map(|scope| self.served(&scope, name).cloned());
         let offered = tiers.iter().flatten().next().map(|served| &served.definition);
         let definition =
             offered.or_else(|| self.pinned.iter().find(|d| d.name.as_str() == name))?;
-        caller.may_use(name).then(|| Found { definition: definition.clone(), tiers: tiers.clone() })
+        Some(Found { definition: definition.clone(), tiers })
     }
 
     pub(super) fn served(&self, scope: &Scope, name: &str) -> Option<&Arc<Served>> {

@@ -4,11 +4,12 @@ use std::sync::Arc;
 
 use tonic::{Request, Response, Status};
 
+use super::credential_of;
 use crate::{
-    gateway::Node,
+    gateway::{Node, Role, access::Caller, explain::explain},
     proto::v1::{
-        AttachedProvider, ListProvidersRequest, ListProvidersResponse,
-        admin_service_server::AdminService,
+        AttachedProvider, ExplainToolRequest, ExplainToolResponse, ListProvidersRequest,
+        ListProvidersResponse, admin_service_server::AdminService,
     },
 };
 
@@ -18,6 +19,27 @@ pub(super) struct AdminDoor {
 
 #[tonic::async_trait]
 impl AdminService for AdminDoor {
+    async fn explain_tool(
+        &self,
+        request: Request<ExplainToolRequest>,
+    ) -> Result<Response<ExplainToolResponse>, Status> {
+        let ExplainToolRequest { tool, key } = request.get_ref();
+        let credential = match key.as_str() {
+            "" => credential_of(&request)?,
+            // Not repeated: it may be the key itself rather than its name.
+            name => self.node.authority.policy().key_named(name).ok_or_else(|| {
+                Status::not_found("no key has that name; give the name that it has in the settings")
+            })?,
+        };
+        if !credential.acts_as(Role::Caller) {
+            return Err(Status::invalid_argument(
+                "that is a provider's key, which can call no tool",
+            ));
+        }
+        let caller = Caller::new(credential, request.metadata().as_ref())?;
+        Ok(Response::new(explain(&self.node, &caller, tool)))
+    }
+
     async fn list_providers(
         &self,
         _: Request<ListProvidersRequest>,

@@ -6,14 +6,17 @@ use tonic_health::{
     server::{HealthReporter, HealthService},
 };
 
-use crate::proto::v1::{admin_service_server, provider_service_server, tool_service_server};
+use crate::proto::v1::{
+    admin_service_server, provider_service_server, token_service_server, tool_service_server,
+};
 
 /// The empty name stands for the whole server.
-const SERVICES: [&str; 4] = [
+const SERVICES: [&str; 5] = [
     "",
     tool_service_server::SERVICE_NAME,
     provider_service_server::SERVICE_NAME,
     admin_service_server::SERVICE_NAME,
+    token_service_server::SERVICE_NAME,
 ];
 
 pub(in crate::gateway) struct Health(HealthReporter);

@@ -2,6 +2,7 @@
 
 mod admin;
 mod health;
+mod tokens;
 mod tools;
 
 use std::{convert::Infallible, sync::Arc};
@@ -14,15 +15,21 @@ use axum::{
     response::IntoResponse,
 };
 pub(super) use health::Health;
-use tonic::server::NamedService;
+use tonic::{Status, server::NamedService};
 use tower::Service;
 
-use super::{Node, attach::AttachDoor, call::Calls};
+use super::{
+    Node,
+    access::{BadHeader, Caller, Credential},
+    attach::AttachDoor,
+    call::Calls,
+};
 use crate::proto::{
     activity::Activity,
     v1::{
         DESCRIPTORS, admin_service_server::AdminServiceServer,
-        provider_service_server::ProviderServiceServer, tool_service_server::ToolServiceServer,
+        provider_service_server::ProviderServiceServer, token_service_server::TokenServiceServer,
+        tool_service_server::ToolServiceServer,
     },
 };
 
@@ -38,6 +45,7 @@ pub(super) fn caller_routes(node: &Arc<Node>, calls: Calls, health: &Health) -> 
     mount(tools)
         .layer(from_fn_with_state(node.clone(), tools::read_within_budget))
         .merge(mount(AdminServiceServer::new(admin::AdminDoor { node: node.clone() })))
+        .merge(mount(TokenServiceServer::new(tokens::TokenDoor { node: node.clone() })))
         .merge(mount(health.service()))
         .merge(mount(reflection().build_v1().expect(valid)))
         .merge(mount(reflection().build_v1alpha().expect(valid)))
@@ -47,6 +55,26 @@ pub(super) fn provider_routes(node: &Arc<Node>) -> Router {
     let attach = ProviderServiceServer::new(AttachDoor::new(node.clone()))
         .max_decoding_message_size(node.settings.limits.message_bytes);
     mount(attach).layer(map_request(watch_activity))
+}
+
+pub(super) fn credential_of<T>(request: &tonic::Request<T>) -> Result<Arc<Credential>, Status> {
+    let credential = request.extensions().get().cloned();
+    credential.ok_or_else(|| Status::internal("the request did not pass the gate"))
+}
+
+fn caller_of<T>(request: &tonic::Request<T>) -> Result<Caller, Status> {
+    Ok(Caller::new(credential_of(request)?, request.metadata().as_ref())?)
+}
+
+impl From<BadHeader> for Status {
+    fn from(error: BadHeader) -> Self {
+        Self::invalid_argument(error.to_string())
+    }
+}
+
+/// How a stream ends when its credential does.
+pub(super) fn lapse() -> Status {
+    Status::unauthenticated("the credential has expired, or its key was removed or changed")
 }
 
 async fn watch_activity(mut request: Request) -> Request {

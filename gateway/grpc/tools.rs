@@ -1,6 +1,6 @@
 //! `ToolService`: the gRPC door, a thin translation onto [`Calls`].
 
-use std::{future::ready, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
 
 use axum::{Extension, body::Body, extract::State, middleware::Next};
 use futures_util::{StreamExt, stream, stream::BoxStream};
@@ -9,10 +9,10 @@ use http::HeaderMap;
 use tokio_util::task::AbortOnDropHandle;
 use tonic::{Request, Response, Status};
 
+use super::{caller_of, lapse};
 use crate::{
     gateway::{
         Node,
-        access::{BadHeader, Caller},
         budget::Tab,
         call::{self, Call, Calls, Event, Refusal, TraceContext},
         port::{Unread, read_body},
@@ -69,7 +69,7 @@ impl ToolService for ToolDoor {
         request: Request<ListToolsRequest>,
     ) -> Result<Response<ListToolsResponse>, Status> {
         let snapshot = self.node.registry.snapshot();
-        let caller = Caller::from_headers(request.metadata().as_ref())?;
+        let caller = caller_of(&request)?;
         let listing = snapshot.list(&caller);
         if !tab_of(&request)?.try_add(listing.bytes()) {
             return Err(Status::resource_exhausted(format!("{}; try again", Unread::NoRoom)));
@@ -84,11 +84,18 @@ impl ToolService for ToolDoor {
         &self,
         request: Request<WatchToolsRequest>,
     ) -> Result<Response<Self::WatchToolsStream>, Status> {
-        let caller = Caller::from_headers(request.metadata().as_ref())?;
+        let caller = caller_of(&request)?;
         let revisions = self.node.registry.revisions(caller, self.node.watches_end.clone());
-        let end = Status::unavailable("the gateway is stopping");
+        let stopping = self.node.watches_end.clone();
+        let end = async move {
+            Err(if stopping.is_cancelled() {
+                Status::unavailable("the gateway is stopping")
+            } else {
+                lapse()
+            })
+        };
         let responses = revisions.map(|revision| Ok(WatchToolsResponse { revision }));
-        Ok(Response::new(responses.chain(stream::once(ready(Err(end)))).boxed()))
+        Ok(Response::new(responses.chain(stream::once(end)).boxed()))
     }
 
     async fn call_tool(
@@ -127,12 +134,6 @@ impl ToolService for ToolDoor {
     }
 }
 
-impl From<BadHeader> for Status {
-    fn from(error: BadHeader) -> Self {
-        Self::invalid_argument(error.to_string())
-    }
-}
-
 fn tab_of<T>(request: &Request<T>) -> Result<&Tab, Status> {
     request.extensions().get().ok_or_else(|| Status::internal("the request has no tab"))
 }
@@ -145,7 +146,7 @@ fn read_call(mut request: Request<Option<v1::Call>>) -> Result<Option<Call>, Sta
     let wire = request.get_mut().take();
     let wire = wire.ok_or_else(|| Status::invalid_argument("the request has no call"))?;
     let headers: &HeaderMap = request.metadata().as_ref();
-    let caller = Caller::from_headers(headers)?;
+    let caller = caller_of(&request)?;
     Ok(Some(Call {
         expected_digest: wire.expected_digest,
         timeout: deadline_header(headers)?,

@@ -42,7 +42,7 @@ impl Door {
             && message.method == "notifications/cancelled"
             && let Some(id) = message.params.request_id.filter(|id| rpc::is_token(id))
         {
-            self.under_way.cancel(&session.request(id));
+            self.under_way.cancel(&session.request(&exchange.caller, id));
         }
         Ok(Reply::Accepted)
     }

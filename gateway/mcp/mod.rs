@@ -38,7 +38,7 @@ use self::{
 };
 use super::{
     Node,
-    access::Caller,
+    access::{Caller, Credential},
     budget::Tab,
     call::{Calls, Refusal},
     port::{Unread, read_body},
@@ -69,6 +69,7 @@ struct Exchange<'a> {
 async fn on_post(
     State(door): State<Arc<Door>>,
     Extension(tab): Extension<Tab>,
+    Extension(credential): Extension<Arc<Credential>>,
     headers: HeaderMap,
     body: Body,
 ) -> Result<Reply, Fault> {
@@ -86,7 +87,7 @@ async fn on_post(
     let is_batch = text.trim_start().starts_with('[');
     let exchange = Exchange {
         headers: &headers,
-        caller: Caller::from_headers(&headers).map_err(Fault::invalid_request)?,
+        caller: Caller::new(credential, &headers).map_err(Fault::invalid_request)?,
         tab: &tab,
         may_stream: !is_batch && accepts(&headers, EVENT_STREAM),
     };
@@ -98,7 +99,11 @@ async fn on_post(
     Ok(door.finish(step).await)
 }
 
-async fn on_get(State(door): State<Arc<Door>>, headers: HeaderMap) -> Result<Response, Fault> {
+async fn on_get(
+    State(door): State<Arc<Door>>,
+    Extension(credential): Extension<Arc<Credential>>,
+    headers: HeaderMap,
+) -> Result<Response, Fault> {
     let session = match Version::of_headers(&headers)?.is_modern() {
         true => None,
         false => Session::of(&headers)?,
@@ -116,7 +121,7 @@ async fn on_get(State(door): State<Arc<Door>>, headers: HeaderMap) -> Result<Res
         return Err(Fault::invalid_request("Send Accept: text/event-stream.")
             .with_status(StatusCode::NOT_ACCEPTABLE));
     }
-    let caller = Caller::from_headers(&headers).map_err(Fault::invalid_request)?;
+    let caller = Caller::new(credential, &headers).map_err(Fault::invalid_request)?;
     Ok(door.session_stream(caller, &session, headers.contains_key("last-event-id")).into_response())
 }
 

@@ -99,15 +99,18 @@ fn any_request() -> impl Strategy<Value = (Headers, Vec<u8>)> {
 #[test]
 fn any_body_gets_a_well_formed_answer() {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
-    let node = Arc::new(Node::new(Settings::default()));
+    let node = Arc::new(Node::new(Settings::default()).unwrap());
+    let anonymous = runtime.block_on(node.authority.identify(&Default::default())).unwrap();
     // So that change streams end at once.
     node.watches_end.cancel();
     let door = super::routes(node.clone(), Calls::new(&node));
     let results = std::cell::Cell::new(0);
     let outcome = TestRunner::new(seeded(10_000)).run(&any_request(), |(headers, body)| {
         let tab = Tab::open(&node.budget.for_connection());
-        let request =
-            Request::post("/mcp").header("content-type", "application/json").extension(tab);
+        let request = Request::post("/mcp")
+            .header("content-type", "application/json")
+            .extension(tab)
+            .extension(anonymous.clone());
         let request =
             headers.into_iter().fold(request, |request, (name, value)| request.header(name, value));
         let (status, body) = runtime.block_on(async {

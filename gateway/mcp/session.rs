@@ -11,6 +11,7 @@ use serde_json::{Value, value::RawValue};
 use tokio_util::sync::CancellationToken;
 
 use super::{rpc::Fault, version::Version};
+use crate::gateway::access::Caller;
 
 pub(super) const HEADER: &str = "mcp-session-id";
 /// The version of the id's format.
@@ -49,20 +50,28 @@ impl<'a> Session<'a> {
         ours.then_some(Self { id, version, first_revision })
     }
 
-    pub(super) fn request(&self, id: &RawValue) -> Key {
+    pub(super) fn request(&self, caller: &Caller, id: &RawValue) -> Key {
         // A cancellation may spell the id with other escapes than the request did.
         let plain = serde_json::from_str::<Value>(id.get()).map(|id| id.to_string());
-        Key(self.id.into(), Some(plain.unwrap_or_else(|_| id.get().into())))
+        Key {
+            request: Some(plain.unwrap_or_else(|_| id.get().into())),
+            ..self.change_stream(caller)
+        }
     }
 
-    pub(super) fn change_stream(&self) -> Key {
-        Key(self.id.into(), None)
+    pub(super) fn change_stream(&self, caller: &Caller) -> Key {
+        Key { subject: caller.subject().into(), session: self.id.into(), request: None }
     }
 }
 
 /// A session's request, or its GET stream.
 #[derive(Clone, PartialEq, Eq, Hash)]
-pub(super) struct Key(String, Option<String>);
+pub(super) struct Key {
+    /// So that knowing a session's id does not let another subject end its requests.
+    subject: String,
+    session: String,
+    request: Option<String>,
+}
 
 /// What is under way in all sessions, so that a later HTTP request can end it.
 #[derive(Clone, Default)]

@@ -17,8 +17,9 @@ use hyper_util::{
     server::conn::auto::Builder,
 };
 use tokio::{
+    io::{AsyncRead, AsyncWrite},
     net::TcpStream,
-    time::{Instant, MissedTickBehavior, interval_at, sleep},
+    time::{Instant, MissedTickBehavior, interval_at, sleep, timeout},
 };
 use tower::ServiceExt;
 use tracing::{debug, warn};
@@ -29,6 +30,7 @@ use crate::gateway::{Limits, Node};
 /// Longer than clients keep an idle connection, so that we never close one that a call is about
 /// to use.
 const IDLE_LIMIT: Duration = Duration::from_secs(120);
+const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
 const KEEP_ALIVE_INTERVAL: Duration = Duration::from_secs(60);
 /// While the budget is tight, a response is shed after one check without progress.
 const CHECKS_PER_STALL: u32 = 12;
@@ -54,19 +56,60 @@ pub(super) fn protocols(limits: &Limits) -> Builder<TokioExecutor> {
     builder
 }
 
-pub(super) async fn serve(
+/// How a request reached us.
+#[derive(Debug, Clone, Copy)]
+pub(super) struct Transport {
+    /// Of the address that we listen on.
+    pub is_loopback: bool,
+    pub is_tls: bool,
+    /// One that the configured authority signed.
+    pub has_client_cert: bool,
+}
+
+impl Transport {
+    pub(super) fn scheme(self) -> &'static str {
+        if self.is_tls { "https" } else { "http" }
+    }
+}
+
+pub(super) async fn open(
     node: Arc<Node>,
     protocols: Arc<Builder<TokioExecutor>>,
     socket: TcpStream,
+    transport: Transport,
     routes: Router,
 ) {
     let _ = socket.set_nodelay(true);
+    let acceptor = node.authority.policy().tls.clone().filter(|_| transport.is_tls);
+    let Some(acceptor) = acceptor else {
+        return serve(&node, &protocols, socket, transport, routes).await;
+    };
+    let handshake = timeout(HANDSHAKE_TIMEOUT, acceptor.accept(socket));
+    match node.closing.run_until_cancelled(handshake).await {
+        Some(Ok(Ok(secured))) => {
+            let has_client_cert = secured.get_ref().1.peer_certificates().is_some();
+            let transport = Transport { has_client_cert, ..transport };
+            Box::pin(serve(&node, &protocols, secured, transport, routes)).await;
+        }
+        Some(Ok(Err(error))) => debug!("a TLS handshake failed: {error}"),
+        Some(Err(_)) | None => {}
+    }
+}
+
+async fn serve(
+    node: &Node,
+    protocols: &Builder<TokioExecutor>,
+    socket: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
+    transport: Transport,
+    routes: Router,
+) {
     let courier = Courier::new(node.budget.for_connection());
     let (used, is_http1) = (AtomicBool::new(false), AtomicBool::new(false));
     let service = service_fn(|mut request: Request<Incoming>| {
         used.store(true, Relaxed);
         is_http1.store(request.version() < Version::HTTP_2, Relaxed);
         request.extensions_mut().insert(courier.clone());
+        request.extensions_mut().insert(transport);
         routes.clone().oneshot(request)
     });
     let mut connection = pin!(protocols.serve_connection(TokioIo::new(socket), service));

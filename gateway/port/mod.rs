@@ -2,8 +2,10 @@
 
 mod connection;
 mod delivery;
+mod gate;
 mod intake;
 mod routes;
+pub(super) mod tls;
 
 use std::{io, net::SocketAddr, sync::Arc, time::Duration};
 
@@ -17,7 +19,8 @@ use tokio::{
 };
 use tracing::warn;
 
-use super::Node;
+use self::connection::Transport;
+use super::{ListenAddress, Node};
 
 /// Enough for every provider to reconnect at once.
 const BACKLOG: u32 = 4096;
@@ -31,9 +34,11 @@ pub(super) fn listen(address: SocketAddr) -> io::Result<TcpListener> {
 }
 
 /// Accepts connections until the node closes.
-pub(super) async fn accept(node: Arc<Node>, listener: TcpListener, routes: Router) {
+pub(super) async fn accept(node: Arc<Node>, listener: TcpListener, is_tls: bool, routes: Router) {
     let places = Arc::new(Semaphore::new(node.settings.limits.connections));
     let protocols = Arc::new(connection::protocols(&node.settings.limits));
+    let is_loopback = listener.local_addr().is_ok_and(|it| ListenAddress(it).is_loopback());
+    let transport = Transport { is_loopback, is_tls, has_client_cert: false };
     let mut was_full = false;
     while let Some(accepted) = node.closing.run_until_cancelled(listener.accept()).await {
         let socket = match accepted {
@@ -52,8 +57,13 @@ pub(super) async fn accept(node: Arc<Node>, listener: TcpListener, routes: Route
         }
         was_full = place.is_err();
         if let Ok(place) = place {
-            let serving =
-                connection::serve(node.clone(), protocols.clone(), socket, routes.clone());
+            let serving = connection::open(
+                node.clone(),
+                protocols.clone(),
+                socket,
+                transport,
+                routes.clone(),
+            );
             node.tasks.spawn(async move {
                 serving.await;
                 drop(place);

@@ -13,7 +13,7 @@ const ENVELOPE: usize = 4 * KIB;
 const DEEPEST: usize = 256;
 
 /// The bound on every size, count and wait.
-#[derive(Debug, Clone, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 #[non_exhaustive]
 pub struct Limits {
@@ -132,29 +132,30 @@ impl Limits {
                 return Err(format!("{key} is {value:?}, and must be from {least:?} to 7 days"));
             }
         }
-        let broken = [
-            (
-                self.argument_bytes.max(self.result_bytes) + ENVELOPE > self.message_bytes,
-                "message_bytes must be at least 4 KiB above argument_bytes and result_bytes",
-            ),
-            (
-                self.bytes_in_flight / 4 < self.message_bytes,
-                "bytes_in_flight must be at least 4 times message_bytes",
-            ),
-            (
-                self.silence_limit < self.ping_interval * 2,
-                "silence_limit must be at least twice ping_interval",
-            ),
-            (
-                self.calls_per_provider > self.max_calls_per_provider,
-                "max_calls_per_provider must be at least calls_per_provider",
-            ),
-        ];
-        broken.iter().find(|(broken, _)| *broken).map_or(Ok(()), |&(_, rule)| Err(rule.into()))
+        let needed = self.argument_bytes.max(self.result_bytes) + ENVELOPE;
+        let Self { message_bytes, bytes_in_flight, calls_per_provider, .. } = *self;
+        Err(if message_bytes < needed {
+            format!(
+                "message_bytes must be at least {needed}: 4 KiB above argument_bytes and result_bytes"
+            )
+        } else if bytes_in_flight / 4 < message_bytes {
+            format!("bytes_in_flight must be at least {}: 4 times message_bytes", message_bytes * 4)
+        } else if self.silence_limit < self.ping_interval * 2 {
+            format!(
+                "silence_limit must be at least {:?}: twice ping_interval",
+                self.ping_interval * 2
+            )
+        } else if self.max_calls_per_provider < calls_per_provider {
+            format!(
+                "max_calls_per_provider must be at least calls_per_provider, {calls_per_provider}"
+            )
+        } else {
+            return Ok(());
+        })
     }
 }
 
-fn time<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Duration, D::Error> {
+pub(super) fn time<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Duration, D::Error> {
     let text = String::deserialize(deserializer).ok();
     let time = text.and_then(|text| humantime::parse_duration(&text).ok());
     time.ok_or_else(|| {

@@ -1,5 +1,6 @@
 //! The settings file: what it may hold, and how it is read.
 
+mod credentials;
 mod limits;
 
 use std::{
@@ -10,11 +11,15 @@ use std::{
     str::FromStr,
 };
 
+pub(super) use credentials::is_trustworthy;
+pub use credentials::{Key, Oidc, Rate, Role, Tls};
 pub use limits::Limits;
 use serde::{Deserialize, Deserializer, de};
 
 use super::Family;
 use crate::proto::text::quote;
+
+const SHORTEST_SECRET: usize = 8;
 
 /// How a gateway runs. Every key is optional; `docs/settings.md` describes them.
 #[derive(Debug, Clone, Default, Deserialize)]
@@ -33,6 +38,28 @@ pub struct Settings {
     pub models: BTreeMap<String, Model>,
     /// Sizes, counts and times.
     pub limits: Limits,
+    /// The API keys.
+    pub keys: Vec<Key>,
+    /// The issuer whose tokens are accepted.
+    pub oidc: Option<Oidc>,
+    /// The port's TLS.
+    pub tls: Tls,
+    /// Signs delegated tokens. None: a random one, so that they end with the process.
+    #[serde(skip)]
+    pub cluster_secret: Option<Secret>,
+    /// A key for the program's own providers. Unlike `keys`, it does not make others need one.
+    #[serde(skip)]
+    pub own_key: Option<Key>,
+}
+
+/// Text that is never printed.
+#[derive(Clone)]
+pub struct Secret(pub String);
+
+impl fmt::Debug for Secret {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("(secret)")
+    }
 }
 
 /// What one model accepts.
@@ -67,11 +94,14 @@ pub enum SettingsError {
     /// A limit is out of range or contradicts another.
     #[error("in [limits], {0}")]
     Limit(String),
-    /// The address is not a loopback one.
+    /// A key, the OIDC issuer or a TLS file cannot be used.
+    #[error("{0}")]
+    Access(String),
+    /// The address is not a loopback one, and there are no credentials.
     #[error(
         "refusing to listen on {0}: the gateway has no credentials, so anyone who could reach it \
          could call every tool and pose as any provider. Use a loopback address such as \
-         127.0.0.1:{port}, and reach it from other machines through a tunnel",
+         127.0.0.1:{port}, or add a key to the settings (`toolgate token` makes one)",
         port = .0.port()
     )]
     BeyondLoopback(SocketAddr),
@@ -83,27 +113,84 @@ impl Settings {
         let text = fs::read_to_string(path)
             .map_err(|cause| SettingsError::Unreadable { path: path.into(), cause })?;
         let mut settings: Self = toml::from_str(&text).map_err(|error| {
-            let problem = error.to_string().trim_end().to_owned();
-            SettingsError::Malformed { path: path.into(), problem }
+            SettingsError::Malformed { path: path.into(), problem: locate(&error, &text) }
         })?;
         let folder = path.parent().unwrap_or(Path::new(""));
-        settings.data_dir = settings.data_dir.map(|dir| folder.join(dir));
+        let Tls { cert, key, client_ca } = &mut settings.tls;
+        for path in [&mut settings.data_dir, cert, key, client_ca].into_iter().flatten() {
+            *path = folder.join(&path);
+        }
         Ok(settings)
     }
 
     /// Checks what no single key shows.
     pub fn validate(&self) -> Result<(), SettingsError> {
-        let ListenAddress(address) = self.listen;
-        if !address.ip().to_canonical().is_loopback() {
-            return Err(SettingsError::BeyondLoopback(address));
+        if !self.listen.is_loopback() && !self.has_credentials() {
+            return Err(SettingsError::BeyondLoopback(self.listen.0));
+        }
+        if let Some(origin) = self.allowed_origins.iter().find(|it| !is_origin(it)) {
+            return Err(SettingsError::Access(format!(
+                "{} in allowed_origins is not an origin; write it like http://localhost:3000, with no path or wildcard",
+                quote(origin)
+            )));
+        }
+        credentials::validate_keys(self.all_keys()).map_err(SettingsError::Access)?;
+        self.oidc.iter().try_for_each(Oidc::validate).map_err(SettingsError::Access)?;
+        super::port::tls::acceptor(&self.tls).map_err(SettingsError::Access)?;
+        if self.cluster_secret.as_ref().is_some_and(|secret| secret.0.len() < SHORTEST_SECRET) {
+            let problem =
+                format!("TOOLGATE_CLUSTER_SECRET needs at least {SHORTEST_SECRET} characters");
+            return Err(SettingsError::Access(problem));
         }
         self.limits.validate().map_err(SettingsError::Limit)
     }
+
+    /// Whether every request needs a credential.
+    pub fn has_credentials(&self) -> bool {
+        !self.keys.is_empty() || self.oidc.is_some()
+    }
+
+    pub(super) fn all_keys(&self) -> impl Iterator<Item = &Key> {
+        self.keys.iter().chain(&self.own_key)
+    }
+}
+
+fn is_origin(text: &str) -> bool {
+    let is_bare = |uri: http::Uri| uri.scheme().is_some() && uri.path() == "/";
+    text == "null" || !text.contains(['*', '?', '#']) && text.parse().is_ok_and(is_bare)
+}
+
+/// The line and its key. The parser's own report quotes the whole line, which may hold a secret.
+fn locate(error: &toml::de::Error, text: &str) -> String {
+    let Some(before) = error.span().and_then(|span| text.get(..span.start)) else {
+        return error.message().into();
+    };
+    let (number, start) = before.split('\n').enumerate().last().unwrap_or_default();
+    let key =
+        start.split_once('=').map(|(key, _)| format!(", at {}", key.trim())).unwrap_or_default();
+    let hint = match start.trim_start().strip_prefix("[models.") {
+        Some(name) if name.contains('.') => r#". Quote a name that has a dot: [models."a-1.5"]"#,
+        _ => "",
+    };
+    format!("line {}{key}: {}{hint}", number + 1, error.message())
+}
+
+fn parsed<'de, D: Deserializer<'de>, T: FromStr<Err: fmt::Display>>(
+    deserializer: D,
+) -> Result<T, D::Error> {
+    String::deserialize(deserializer)?.parse().map_err(de::Error::custom)
 }
 
 /// `HOST:PORT`, resolved. Port 0 takes any free one.
 #[derive(Debug, Clone, Copy)]
 pub struct ListenAddress(pub SocketAddr);
+
+impl ListenAddress {
+    /// Whether only this machine can reach it.
+    pub fn is_loopback(self) -> bool {
+        self.0.ip().to_canonical().is_loopback()
+    }
+}
 
 impl Default for ListenAddress {
     fn default() -> Self {
@@ -125,7 +212,7 @@ impl FromStr for ListenAddress {
 
 impl<'de> Deserialize<'de> for ListenAddress {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        String::deserialize(deserializer)?.parse().map_err(de::Error::custom)
+        parsed(deserializer)
     }
 }
 

@@ -106,8 +106,9 @@ fn require_one(view: &View<'_>, old: &str, first: usize) -> Result<(), Problem> 
     if places.len() == 1 {
         return Ok(());
     }
-    let lines: Vec<_> =
+    let mut lines: Vec<_> =
         places.iter().take(LINES_NAMED).map(|&at| view.line_at(at).to_string()).collect();
+    lines.dedup();
     let more = if places.len() > LINES_NAMED { " and more" } else { "" };
     Err(Problem::Ambiguous(lines.join(", ") + more))
 }
@@ -211,7 +212,7 @@ mod tests {
     #[test]
     fn overlapping_occurrences_are_ambiguous() {
         assert!(
-            matches!(apply("x\naaa", "aa", "b", false), Err(Problem::Ambiguous(at)) if at == "2, 2")
+            matches!(apply("x\naaa", "aa", "b", false), Err(Problem::Ambiguous(at)) if at == "2")
         );
     }
 }

@@ -28,7 +28,7 @@ pub(super) enum Problem {
     #[error("does not contain old. Read the file again and copy the text exactly{0}")]
     NoMatch(&'static str),
     #[error(
-        "contains old more than once, at lines {0}. Include more of the surrounding text, or set \
+        "contains `old` more than once (line {0}). Include more of the surrounding text, or set \
          replace_all"
     )]
     Ambiguous(String),

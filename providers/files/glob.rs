@@ -64,7 +64,7 @@ pub(super) fn run(folder: &Folder, arguments: Arguments, context: &Context) -> O
         let advice = match pattern {
             _ if pattern.contains('[') => " For a bracket in a name, write [[] or []].",
             _ if !pattern.contains('/') => " To look in subfolders, begin with **/.",
-            _ => "",
+            _ => " To look in an ignored folder, name it as path.",
         };
         lines.push(format!("No file matches, of those that .gitignore leaves.{advice}"));
     }

@@ -15,7 +15,7 @@ pub(super) enum LspError {
     /// No server exists or starts for the language.
     #[error("{0}")]
     Unavailable(String),
-    #[error("The language server for this file does not support this operation.")]
+    #[error("The language server for this file lacks this operation. Use references or grep.")]
     Unsupported,
     #[error("The language server exited.{0}")]
     Exited(String),

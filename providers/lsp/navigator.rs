@@ -67,7 +67,7 @@ impl Navigator {
         let seat = self.seats.iter().find(|seat| seat.language.covers(&path)).ok_or_else(|| {
             LspError::Unavailable(format!(
                 "No language server is set up for files like {asked}. An operator adds one with \
-                 --server 'EXT=COMMAND'. Use grep meanwhile."
+                 --server 'EXT=COMMAND' (or TOOLGATE_SERVER). Use grep meanwhile."
             ))
         })?;
         question.check()?;

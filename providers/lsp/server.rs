@@ -52,7 +52,7 @@ impl Server {
         let (program, arguments) = language.find_command().ok_or_else(|| {
             LspError::Unavailable(format!(
                 "The language server {name} is not on the provider's PATH. An operator installs \
-                 it, or names another with --server. Use grep meanwhile."
+                 it, or names another with --server (or TOOLGATE_SERVER). Use grep meanwhile."
             ))
         })?;
         let (process, input, output) =

@@ -8,10 +8,12 @@ use std::{
     time::Instant,
 };
 
+use http::HeaderMap;
 use parking_lot::Mutex;
 use tokio::sync::{Notify, mpsc};
 use tokio_util::sync::CancellationToken;
 
+use crate::client::{Client, Connection, connection::add_bearer};
 use crate::proto::{
     duration_from_wire,
     v1::{
@@ -30,6 +32,7 @@ struct Shared {
     instance_id: Arc<str>,
     deadline: Option<Instant>,
     traceparent: String,
+    as_caller: Option<Client>,
     cancel: CancellationToken,
     declined: AtomicBool,
     outbox: mpsc::Sender<AttachRequest>,
@@ -41,11 +44,13 @@ struct Shared {
 impl Context {
     pub(super) fn new(
         invoke: Invoke,
+        connection: &Connection,
         instance_id: Arc<str>,
         cancel: CancellationToken,
         outbox: mpsc::Sender<AttachRequest>,
     ) -> Self {
         Self(Arc::new(Shared {
+            as_caller: borrow_identity(&invoke, connection),
             call_id: invoke.call_id,
             caller: invoke.caller.unwrap_or_default(),
             instance_id,
@@ -77,6 +82,12 @@ impl Context {
     /// The caller's W3C `traceparent`, or nothing.
     pub fn traceparent(&self) -> &str {
         &self.0.traceparent
+    }
+
+    /// A client that lists and calls as this call's caller, in direct mode, until the call ends.
+    /// Only `run_code` and the chats and team families get one.
+    pub fn as_caller(&self) -> Option<&Client> {
+        self.0.as_caller.as_ref()
     }
 
     /// Whether nobody waits for the call any more. Check it in work that dropping the handler's
@@ -134,4 +145,19 @@ impl Context {
         progress.shorten();
         Message::Progress(CallProgress { call_id: self.0.call_id, progress: Some(progress) }).into()
     }
+}
+
+fn borrow_identity(invoke: &Invoke, connection: &Connection) -> Option<Client> {
+    if invoke.call_token.is_empty() {
+        return None;
+    }
+    let mut headers = HeaderMap::new();
+    add_bearer(&mut headers, &invoke.call_token).ok()?;
+    for (name, value) in [("traceparent", &invoke.traceparent), ("tracestate", &invoke.tracestate)]
+    {
+        if let Some(value) = value.parse().ok().filter(|_| !value.is_empty()) {
+            headers.insert(name, value);
+        }
+    }
+    Some(Client::on_behalf(connection.clone(), headers))
 }

@@ -3,7 +3,7 @@
 use clap::{Args, Command, FromArgMatches};
 
 use crate::{
-    client::GatewayUrl,
+    client::{GatewayUrl, TlsFiles},
     proto::{DEFAULT_ADDRESS, Scope},
 };
 
@@ -25,12 +25,21 @@ pub struct Options {
     /// How many calls to take at once [default: the gateway's limit]
     #[arg(long, env = "TOOLGATE_MAX_CONCURRENT_CALLS", value_name = "N")]
     pub max_concurrent_calls: Option<u32>,
+    /// How to reach an https:// gateway.
+    #[command(flatten)]
+    pub tls: TlsFiles,
 }
 
 impl Options {
     /// Options for one gateway, with the rest unset.
     pub fn new(gateway: GatewayUrl) -> Self {
-        Self { gateway: vec![gateway], workspace: None, token: None, max_concurrent_calls: None }
+        Self {
+            gateway: vec![gateway],
+            workspace: None,
+            token: None,
+            max_concurrent_calls: None,
+            tls: TlsFiles::default(),
+        }
     }
 
     /// Reads this process's arguments and `TOOLGATE_` variables. Exits on `--help` or wrong usage.

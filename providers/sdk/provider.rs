@@ -57,6 +57,7 @@ pub struct Provider {
     version: String,
     usual_scope: Option<Scope>,
     drain_limit: Duration,
+    usual_concurrency: u32,
     bundles: Vec<(String, Vec<Tool>)>,
 }
 
@@ -68,6 +69,7 @@ impl Provider {
             version: String::new(),
             usual_scope: None,
             drain_limit: Duration::from_secs(30),
+            usual_concurrency: 0,
             bundles: Vec::new(),
         }
     }
@@ -81,6 +83,12 @@ impl Provider {
     /// Serves every workspace, unless the options name one.
     pub fn for_everyone(mut self) -> Self {
         self.usual_scope = Some(Scope::Everyone);
+        self
+    }
+
+    /// Takes this many calls at once, unless the options name a number.
+    pub fn max_concurrent_calls(mut self, calls: u32) -> Self {
+        self.usual_concurrency = calls;
         self
     }
 
@@ -149,7 +157,7 @@ impl Provider {
             provider: self.name,
             instance_id: uuid::Uuid::new_v4().simple().to_string(),
             workspace: scope.map(|scope| scope.to_string()).unwrap_or_default(),
-            max_concurrent_calls: options.max_concurrent_calls.unwrap_or_default(),
+            max_concurrent_calls: options.max_concurrent_calls.unwrap_or(self.usual_concurrency),
             version: self.version,
         };
         let bundles = self.bundles.into_iter().map(|(bundle, tools)| Register {
@@ -160,6 +168,7 @@ impl Provider {
             instance_id: hello.instance_id.as_str().into(),
             hello,
             headers,
+            tls: options.tls.clone(),
             bundles: bundles.collect(),
             handlers,
             drain_limit: self.drain_limit,

@@ -23,7 +23,7 @@ use tracing::{error, info, warn};
 
 use super::{Context, invocation::Invocation, tool::Handler};
 use crate::{
-    client::{Connection, GatewayUrl, LARGEST_MESSAGE},
+    client::{Connection, GatewayUrl, LARGEST_MESSAGE, TlsFiles},
     proto::{
         ToolName,
         activity::Activity,
@@ -48,6 +48,7 @@ pub(super) struct Profile {
     pub hello: Hello,
     pub instance_id: Arc<str>,
     pub headers: HeaderMap,
+    pub tls: TlsFiles,
     pub bundles: Vec<Register>,
     pub handlers: HashMap<ToolName, Handler>,
     pub drain_limit: Duration,
@@ -88,7 +89,7 @@ pub(super) async fn run(
 
 struct Session {
     profile: Arc<Profile>,
-    url: GatewayUrl,
+    connection: Connection,
     milestones: watch::Sender<Milestones>,
     inbox: Streaming<AttachResponse>,
     activity: Activity,
@@ -111,7 +112,8 @@ impl Session {
         url: &GatewayUrl,
         milestones: watch::Sender<Milestones>,
     ) -> Result<Self, String> {
-        let connection = Connection::open(url).await.map_err(|error| error.to_string())?;
+        let connection =
+            Connection::open(url, &profile.tls).await.map_err(|error| error.to_string())?;
         let (outbox, queued) = mpsc::channel(OUTBOX_MESSAGES);
         let mut opening = vec![AttachRequest::from(Up::Hello(profile.hello.clone()))];
         opening.extend(profile.bundles.iter().map(|bundle| Up::Register(bundle.clone()).into()));
@@ -126,13 +128,13 @@ impl Session {
             extensions,
             stream::iter(opening).chain(until_empty_message),
         );
-        let (inbox, welcome) = timeout(WELCOME_TIMEOUT, attach(connection, request))
+        let (inbox, welcome) = timeout(WELCOME_TIMEOUT, attach(connection.clone(), request))
             .await
             .unwrap_or_else(|_| Err("no Welcome came".into()))
             .map_err(|cause| format!("the gateway at {url} did not take us ({cause})"))?;
         milestones.send_modify(|reached| reached.registered = profile.bundles.is_empty());
         Ok(Self {
-            url: url.clone(),
+            connection,
             milestones,
             inbox,
             activity,
@@ -228,7 +230,13 @@ impl Session {
             call_id: invoke.call_id,
             handler: self.profile.handlers.get(invoke.tool.as_str()).cloned(),
             arguments: std::mem::take(&mut invoke.arguments_json),
-            context: Context::new(invoke, instance_id, cancel.clone(), self.outbox.clone()),
+            context: Context::new(
+                invoke,
+                &self.connection,
+                instance_id,
+                cancel.clone(),
+                self.outbox.clone(),
+            ),
             cancel,
             outbox: self.outbox.clone(),
             max_result_bytes: self.max_result_bytes,
@@ -250,7 +258,7 @@ impl Session {
     }
 
     fn note(&mut self, status: BundleStatus) {
-        let (bundle, url) = (&status.bundle, &self.url);
+        let (bundle, url) = (&status.bundle, self.connection.url());
         let reason = status.reason.as_ref().map(ToString::to_string).unwrap_or_default();
         match status.state() {
             BundleState::Active => info!("bundle {bundle} is active at {url}"),

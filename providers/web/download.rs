@@ -103,7 +103,8 @@ fn blocked(url: &Url) -> ToolError {
     let host = quote(url.host_str().unwrap_or_default());
     let message = format!(
         "{host} is a private, loopback or link-local address, which web_fetch does not reach. An \
-         operator can allow it with --allow-host {host} on the web provider."
+         operator can allow it with --allow-host {host} (or TOOLGATE_ALLOW_HOST) on the web \
+         provider."
     );
     ToolError::new("WEB_BLOCKED_ADDRESS", message)
 }

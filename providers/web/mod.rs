@@ -53,6 +53,13 @@ pub fn provider(config: &Config) -> Result<Provider, SetupError> {
         let cause = crate::proto::text::with_causes(&error);
         SetupError(format!("cannot set up HTTPS ({cause}); is ca-certificates installed?"))
     };
+    for (name, is_on, url) in
+        [("brave", config.brave, &config.brave_url), ("tavily", config.tavily, &config.tavily_url)]
+    {
+        if url.is_some() && !is_on {
+            tracing::warn!("--{name}-url has no effect without --{name}");
+        }
+    }
     let fetcher = Arc::new(Fetcher::new(config).map_err(unusable)?);
     let searcher = Arc::new(Searcher::new(config).map_err(unusable)?);
     let fetch =

@@ -16,7 +16,7 @@ async fn a_bad_offer_rejects_its_bundle_and_says_what_is_wrong() {
     let schema = |text: &str| offer_with("t", |tool| tool.input_schema_json = text.into());
     let backwards = prost_types::Duration { seconds: -1, nanos: 0 };
     for (bad, problem) in [
-        (schema(""), "not JSON"),
+        (schema(""), "is missing"),
         (schema("{"), "not JSON"),
         (schema("true"), "JSON object"),
         (schema(r#"{"type": "string"}"#), "\"object\""),

@@ -25,7 +25,10 @@ async fn it_stops_being_ready_and_lets_running_calls_finish() {
             status
         );
     }
-    assert_has(&Connection::open(&gateway.url).await.unwrap_err().to_string(), "stopping");
+    assert_has(
+        &Connection::open(&gateway.url, &Default::default()).await.unwrap_err().to_string(),
+        "stopping",
+    );
     assert!(refusal(&gateway.call("t", "{}").await, "OVERLOADED").retryable);
 
     provider.finish(&invoke, &"x".repeat(8 << 20)).await;

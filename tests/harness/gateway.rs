@@ -52,7 +52,7 @@ impl Gateway {
     }
 
     pub async fn connection(&self) -> Connection {
-        Connection::open(&self.url).await.unwrap()
+        Connection::open(&self.url, &Default::default()).await.unwrap()
     }
 
     pub fn client_as(&self, describe: impl FnOnce(&mut Identity)) -> Client {

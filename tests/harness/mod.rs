@@ -25,7 +25,7 @@ pub use toolgate::{
 };
 
 /// Only there so that a broken test ends. No test passes or fails by how long it takes.
-const PATIENCE: Duration = Duration::from_secs(120);
+const PATIENCE: Duration = Duration::from_secs(60);
 
 pub async fn within<T>(what: &str, future: impl Future<Output = T>) -> T {
     let outcome = tokio::time::timeout(PATIENCE, future).await;

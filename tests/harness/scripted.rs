@@ -51,10 +51,19 @@ pub struct Scripted {
 impl Scripted {
     /// A stream on which nothing has been said yet.
     pub async fn open(gateway: &Gateway) -> Self {
+        Self::open_with(gateway, None).await
+    }
+
+    pub async fn open_with(gateway: &Gateway, token: Option<&str>) -> Self {
         let (outbox, queued) = mpsc::channel(64);
+        let mut request = tonic::Request::new(ReceiverStream::new(queued));
+        if let Some(token) = token {
+            request
+                .metadata_mut()
+                .insert("authorization", format!("Bearer {token}").parse().unwrap());
+        }
         let client = ProviderServiceClient::new(gateway.connection().await);
-        let attaching =
-            client.max_decoding_message_size(usize::MAX).attach(ReceiverStream::new(queued)).await;
+        let attaching = client.max_decoding_message_size(usize::MAX).attach(request).await;
         let (heard, inbox) = mpsc::channel(100_000);
         let pongs = outbox.clone();
         let reader = tokio::spawn(async move {
@@ -74,10 +83,13 @@ impl Scripted {
     }
 
     pub async fn attach(gateway: &Gateway, hello: Hello) -> Self {
-        let mut provider = Self::open(gateway).await;
-        provider.send(Up::Hello(hello)).await;
-        assert!(matches!(provider.next().await, Down::Welcome(_)));
-        provider
+        Self::open(gateway).await.greet(hello).await
+    }
+
+    pub async fn greet(mut self, hello: Hello) -> Self {
+        self.send(Up::Hello(hello)).await;
+        assert!(matches!(self.next().await, Down::Welcome(_)));
+        self
     }
 
     /// Attached, with one active bundle named "main".

@@ -148,10 +148,7 @@ async fn an_edit_keeps_the_mark_the_line_ends_and_the_mode() {
             )
             .await
     };
-    assert_has(
-        &refusal(&edit("two", "2", false).await, "FS_AMBIGUOUS_MATCH").message,
-        "lines 2, 3",
-    );
+    assert_has(&refusal(&edit("two", "2", false).await, "FS_AMBIGUOUS_MATCH").message, "line 2, 3");
     assert_has(
         &refusal(&edit("one  two", "2", false).await, "FS_NO_MATCH").message,
         "other spaces",

@@ -1,5 +1,6 @@
 //! The built-in providers, each as a process behind a gateway.
 
+mod code;
 mod files;
 mod files_search;
 mod lsp;

@@ -1,0 +1,113 @@
+//! `toolgate token`.
+
+use std::time::{Duration, SystemTime};
+
+use serde_json::json;
+use toolgate::{
+    client::Identity,
+    gateway::{Glob, Key, Role},
+    proto::{Scope, v1::MintTokenRequest},
+};
+
+use crate::{
+    call::duration,
+    exit::Usage,
+    output::{self, Format},
+    remote::Remote,
+};
+
+#[derive(clap::Args)]
+#[command(args_conflicts_with_subcommands = true)]
+pub struct Token {
+    #[command(subcommand)]
+    mint: Option<Mint>,
+    /// The new key's name, which is its holder's subject
+    #[arg(long, env = "TOOLGATE_NAME", default_value = "agent")]
+    name: String,
+    /// What the key is for
+    #[arg(long, env = "TOOLGATE_ROLE", default_value = "caller")]
+    role: Role,
+    /// The one workspace that it is good for
+    #[arg(long, env = "TOOLGATE_WORKSPACE", value_name = "NAME")]
+    workspace: Option<Scope>,
+    /// The only tools that it may call or offer
+    #[arg(long, env = "TOOLGATE_ALLOW", value_name = "GLOBS", value_delimiter = ',', value_parser = glob)]
+    allow: Option<Vec<Glob>>,
+    /// Tools that it may not call or offer
+    #[arg(long, env = "TOOLGATE_DENY", value_name = "GLOBS", value_delimiter = ',', value_parser = glob)]
+    deny: Vec<Glob>,
+    #[command(flatten)]
+    format: Format,
+}
+
+#[derive(clap::Subcommand)]
+enum Mint {
+    /// Ask a gateway for a short-lived token that is bound to the caller that these flags describe
+    Mint {
+        /// How long it lasts, up to 24h [default: 15min]
+        #[arg(long, env = "TOOLGATE_TTL", value_name = "TIME", value_parser = duration)]
+        ttl: Option<Duration>,
+        #[command(flatten)]
+        format: Format,
+        #[command(flatten)]
+        remote: Remote,
+        #[command(flatten)]
+        identity: Identity,
+    },
+}
+
+impl Token {
+    pub async fn run(self) -> anyhow::Result<()> {
+        let Some(Mint::Mint { ttl, format, remote, identity }) = self.mint else {
+            return self.make_key();
+        };
+        // Also in the request, so that what the parent's token fixes otherwise is refused, not ignored.
+        let named = |flag: &Option<String>| flag.clone().unwrap_or_default();
+        let terms = MintTokenRequest {
+            lifetime: ttl.and_then(|ttl| ttl.try_into().ok()),
+            chat: named(&identity.chat),
+            model: named(&identity.model),
+            mode: named(&identity.mode),
+            ..MintTokenRequest::default()
+        };
+        let minted = remote.connect(&identity).await?.mint_token(terms).await?;
+        let expires = humantime::format_rfc3339_seconds(SystemTime::try_from(
+            minted.expire_time.unwrap_or_default(),
+        )?);
+        let whole = json!({"token": minted.token, "expire_time": expires.to_string()});
+        Ok(output::print(&if format.json { whole.to_string() } else { minted.token })?)
+    }
+
+    fn make_key(self) -> anyhow::Result<()> {
+        let secret = Key::random_secret();
+        let mut key = Key::new(&self.name, self.role, &secret);
+        key.workspace = self.workspace;
+        key.validate().map_err(Usage)?;
+        let sha256 = hex::encode(key.sha256);
+        // For these, all of them ASCII, JSON and TOML are spelled alike.
+        let fields = [
+            ("name", Some(json!(key.name))),
+            ("sha256", Some(json!(sha256))),
+            ("role", Some(json!(key.role.to_string()))),
+            ("workspace", key.workspace.map(|it| json!(it.to_string()))),
+            ("allow", self.allow.map(|globs| json!(globs))),
+            ("deny", (!self.deny.is_empty()).then(|| json!(self.deny))),
+        ];
+        let lines = fields
+            .iter()
+            .filter_map(|(name, value)| Some(format!("{name} = {}\n", value.as_ref()?)));
+        let settings = format!("[[keys]]\n{}", String::from_iter(lines));
+        let text = match self.format.json {
+            true => json!({"key": secret, "sha256": sha256, "settings": settings}).to_string(),
+            false => format!(
+                "The key, shown only this once:\n\n{secret}\n\nAdd these lines to the settings \
+                 file, then start the gateway or send it SIGHUP:\n\n{settings}"
+            ),
+        };
+        Ok(output::print(&text)?)
+    }
+}
+
+fn glob(text: &str) -> Result<Glob, String> {
+    text.trim().parse()
+}

@@ -1,0 +1,44 @@
+//! Reads certificates and keys, for both ends of TLS.
+
+use std::{path::Path, sync::Arc};
+
+use tokio_rustls::rustls::{
+    RootCertStore,
+    crypto::{CryptoProvider, aws_lc_rs},
+    pki_types::{
+        CertificateDer, PrivateKeyDer,
+        pem::{Error, PemObject},
+    },
+};
+
+/// Named outright: rustls panics if it has to choose and the program has linked two.
+pub(crate) fn crypto() -> Arc<CryptoProvider> {
+    aws_lc_rs::default_provider().into()
+}
+
+pub(crate) fn certificates(path: &Path) -> Result<Vec<CertificateDer<'static>>, String> {
+    let all: Result<Vec<_>, _> = CertificateDer::pem_file_iter(path).and_then(Iterator::collect);
+    all.and_then(|all| if all.is_empty() { Err(Error::NoItemsFound) } else { Ok(all) })
+        .map_err(|error| unreadable(path, "certificate", error))
+}
+
+pub(crate) fn private_key(path: &Path) -> Result<PrivateKeyDer<'static>, String> {
+    PrivateKeyDer::from_pem_file(path)
+        .map_err(|error| unreadable(path, "unencrypted private key", error))
+}
+
+pub(crate) fn roots(path: &Path) -> Result<RootCertStore, String> {
+    let mut roots = RootCertStore::empty();
+    for certificate in certificates(path)? {
+        roots.add(certificate).map_err(|error| format!("{}: {error}", path.display()))?;
+    }
+    Ok(roots)
+}
+
+/// The library's other errors quote the file, which may be a key.
+fn unreadable(path: &Path, wanted: &str, error: Error) -> String {
+    match error {
+        Error::Io(cause) => format!("cannot read {}: {cause}", path.display()),
+        _ => format!("{} holds no {wanted} in PEM form", path.display()),
+    }
+}

@@ -1,0 +1,67 @@
+//! TLS towards a gateway.
+
+use std::path::PathBuf;
+
+use tokio::{
+    io::{AsyncRead, AsyncWrite},
+    net::TcpStream,
+};
+
+/// PEM files for `https://` gateways. They are read at each connection, so they can be renewed in
+/// place.
+#[derive(Debug, Clone, Default, clap::Args)]
+#[non_exhaustive]
+pub struct TlsFiles {
+    /// Trust the authorities in this PEM file instead of the system's
+    #[arg(long, env = "TOOLGATE_CA_CERT", value_name = "FILE")]
+    pub ca_cert: Option<PathBuf>,
+    /// The certificate to present, for mutual TLS
+    #[arg(long, env = "TOOLGATE_CLIENT_CERT", value_name = "FILE", requires = "client_key")]
+    pub client_cert: Option<PathBuf>,
+    /// That certificate's private key
+    #[arg(long, env = "TOOLGATE_CLIENT_KEY", value_name = "FILE", requires = "client_cert")]
+    pub client_key: Option<PathBuf>,
+}
+
+pub(super) trait Socket: AsyncRead + AsyncWrite + Send + Unpin {}
+
+impl<S: AsyncRead + AsyncWrite + Send + Unpin> Socket for S {}
+
+impl TlsFiles {
+    #[cfg(not(feature = "tls"))]
+    pub(super) async fn secure(&self, _: TcpStream, _: &str) -> Result<Box<dyn Socket>, String> {
+        Err("https needs the toolgate crate's tls feature".into())
+    }
+
+    #[cfg(feature = "tls")]
+    pub(super) async fn secure(
+        &self,
+        socket: TcpStream,
+        host: &str,
+    ) -> Result<Box<dyn Socket>, String> {
+        use rustls_platform_verifier::BuilderVerifierExt;
+        use tokio_rustls::{TlsConnector, rustls::ClientConfig};
+
+        use super::pem;
+
+        let failed = |error: tokio_rustls::rustls::Error| format!("TLS cannot be set up: {error}");
+        let builder = ClientConfig::builder_with_provider(pem::crypto());
+        let builder = builder.with_safe_default_protocol_versions().map_err(failed)?;
+        let builder = match &self.ca_cert {
+            Some(path) => builder.with_root_certificates(pem::roots(path)?),
+            None => builder.with_platform_verifier().map_err(failed)?,
+        };
+        let mut config = match self.client_cert.as_ref().zip(self.client_key.as_ref()) {
+            Some((cert, key)) => builder
+                .with_client_auth_cert(pem::certificates(cert)?, pem::private_key(key)?)
+                .map_err(failed)?,
+            None => builder.with_no_client_auth(),
+        };
+        config.alpn_protocols = vec![b"h2".into()];
+        let name = host.to_owned().try_into().map_err(|_| "its host is no TLS name")?;
+        match TlsConnector::from(std::sync::Arc::new(config)).connect(name, socket).await {
+            Ok(secured) => Ok(Box::new(secured)),
+            Err(error) => Err(format!("TLS failed: {error}; check the scheme, and --ca-cert")),
+        }
+    }
+}

@@ -1,0 +1,173 @@
+//! What a request has proved about itself.
+
+use std::{
+    fmt,
+    future::pending,
+    sync::Arc,
+    time::{Duration, SystemTime},
+};
+
+use governor::{DefaultKeyedRateLimiter, Quota, clock::Clock};
+use serde::{Deserialize, Serialize};
+use tokio_util::sync::CancellationToken;
+
+use super::{call_tokens::express_start, restriction::Restriction};
+use crate::{
+    gateway::settings::{Rate, Role},
+    proto::{Scope, text::quote},
+};
+
+/// With no credentials configured, all callers are this one subject.
+pub(in crate::gateway) const ANONYMOUS: &str = "anonymous";
+/// The wall clock can jump, as when a laptop wakes, and timers do not follow it.
+const CLOCK_CHECK: Duration = Duration::from_secs(10);
+const SUBJECTS_BEFORE_PRUNING: usize = 100_000;
+
+/// What the settings say of a key, of the OIDC issuer, or of callers when there are neither.
+/// Every credential descends from one.
+#[derive(Debug)]
+pub(super) struct Root {
+    /// A key's name, `anonymous`, or `oidc:`, which no key's name can be.
+    pub name: String,
+    /// Signs its tokens along with the cluster's secret, so that they die when it changes.
+    pub fingerprint: [u8; 32],
+    pub role: Role,
+    pub scope: Option<Scope>,
+    pub restriction: Restriction,
+    pub limiter: Option<Arc<Limiter>>,
+    /// Cancelled when a reload removes or changes it.
+    pub revoked: CancellationToken,
+}
+
+/// What a token fixes beyond its root.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub(super) struct Grant {
+    #[serde(rename = "sub")]
+    pub subject: String,
+    pub workspace: Option<String>,
+    pub chat: Option<String>,
+    pub model: Option<String>,
+    pub code_mode: bool,
+    pub restrictions: Vec<Restriction>,
+    /// In seconds since 1970.
+    #[serde(rename = "exp")]
+    pub expires: Option<u64>,
+}
+
+#[derive(Debug)]
+pub(in crate::gateway) struct Credential {
+    pub(super) root: Arc<Root>,
+    pub(super) role: Role,
+    pub(super) grant: Grant,
+    /// For a call token: cancelled when its call ends.
+    pub(super) call: Option<CancellationToken>,
+}
+
+impl Credential {
+    pub(super) fn of_root(root: Arc<Root>) -> Self {
+        let grant = Grant { subject: root.name.clone(), ..Grant::default() };
+        Self { role: root.role, root, grant, call: None }
+    }
+
+    /// A token is only ever a caller, whatever its root is.
+    pub(super) fn of_token(root: Arc<Root>, grant: Grant) -> Self {
+        Self { root, role: Role::Caller, grant, call: None }
+    }
+
+    pub fn subject(&self) -> &str {
+        &self.grant.subject
+    }
+
+    pub fn role(&self) -> Role {
+        self.role
+    }
+
+    pub fn acts_as(&self, role: Role) -> bool {
+        self.role == role || self.role == Role::Admin
+    }
+
+    pub fn is_call_token(&self) -> bool {
+        self.call.is_some()
+    }
+
+    /// The one scope that its key is good for.
+    pub fn scope(&self) -> Option<&Scope> {
+        self.root.scope.as_ref()
+    }
+
+    /// Ends when it stops being good.
+    pub async fn lapsed(self: Arc<Self>) {
+        let expiry = async {
+            let Some(expires) = self.grant.expires else { return pending().await };
+            while let Some(left) = Duration::from_secs(expires).checked_sub(since_1970()) {
+                tokio::time::sleep(left.min(CLOCK_CHECK)).await;
+            }
+        };
+        let call = self.call.as_ref().unwrap_or(&self.root.revoked);
+        tokio::select! {
+            () = self.root.revoked.cancelled() => {}
+            () = call.cancelled() => {}
+            () = expiry => {}
+        }
+    }
+
+    /// Counts a call. The error is how long until one would be let through.
+    pub fn count_call(&self) -> Result<(), Duration> {
+        self.root.limiter.as_ref().map_or(Ok(()), |limiter| limiter.count(&self.grant.subject))
+    }
+
+    /// Why its holder may not offer this tool in this scope.
+    pub fn objection_to_offer(&self, scope: &Scope, tool: &str) -> Option<String> {
+        let Root { name, restriction, .. } = &*self.root;
+        let key = || format!("The key {}", quote(name));
+        if let Some(own) = self.scope().filter(|own| *own != scope) {
+            Some(format!(
+                "{} may offer only to the workspace {own}; use --workspace '{own}'",
+                key()
+            ))
+        } else if !restriction.allows(tool) || restriction.denial(tool).is_some() {
+            Some(format!("{} may not offer these names; change its allow and deny lists", key()))
+        } else if express_start(tool)
+            .is_some_and(|start| name != ANONYMOUS && !restriction.allows_expressly(tool, start))
+        {
+            Some(format!(
+                "{} needs these in its allow list by name (or as chat_* or team_*), since they \
+                 are sent callers' tokens",
+                key()
+            ))
+        } else {
+            None
+        }
+    }
+}
+
+pub(super) fn since_1970() -> Duration {
+    SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default()
+}
+
+/// Counts each subject's calls. A key has one subject, and the OIDC issuer many.
+pub(super) struct Limiter {
+    pub rate: Rate,
+    buckets: DefaultKeyedRateLimiter<String>,
+}
+
+impl Limiter {
+    pub(super) fn new(rate: Rate) -> Self {
+        let refill = Quota::with_period(rate.per / rate.calls.get());
+        let quota = refill.unwrap_or(Quota::per_second(rate.calls)).allow_burst(rate.calls);
+        Self { rate, buckets: DefaultKeyedRateLimiter::keyed(quota) }
+    }
+
+    fn count(&self, subject: &String) -> Result<(), Duration> {
+        if self.buckets.len() > SUBJECTS_BEFORE_PRUNING {
+            self.buckets.retain_recent();
+        }
+        self.buckets.check_key(subject).map_err(|it| it.wait_time_from(self.buckets.clock().now()))
+    }
+}
+
+impl fmt::Debug for Limiter {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.rate.fmt(f)
+    }
+}

@@ -1,0 +1,141 @@
+//! Tokens for sub-agents: signed, not stored, and never wider than their parent.
+//!
+//! A token carries every restriction of its ancestors but the key's own. That one is read from the
+//! settings at each use, so narrowing or removing a key reaches its tokens at once.
+
+use std::time::Duration;
+
+use jsonwebtoken::{Algorithm, DecodingKey, EncodingKey, Header, Validation, errors::ErrorKind};
+use sha2::{Digest, Sha256};
+
+use super::{
+    Caller, Credential, Policy, Unwelcome,
+    caller::bounded,
+    credential::{Grant, Root, since_1970},
+    restriction::{Restriction, globs},
+};
+use crate::{
+    gateway::Role,
+    proto::{Scope, duration_from_wire, text::quote, v1::MintTokenRequest},
+};
+
+/// With the version of the format: a JWT whose `kid` names its root, and whose claims are a [`Grant`].
+pub(super) const PREFIX: &str = "tgd1.";
+const USUAL_LIFETIME: Duration = Duration::from_secs(15 * 60);
+const LONGEST_LIFETIME: Duration = Duration::from_secs(24 * 3600);
+/// Many proxies and gRPC clients refuse larger headers.
+const LONGEST_TOKEN: usize = 7000;
+
+#[derive(Debug, thiserror::Error)]
+pub(in crate::gateway) enum MintError {
+    #[error("{0}")]
+    Malformed(String),
+    #[error("{0}")]
+    Wider(String),
+}
+
+pub(in crate::gateway) struct Signer(String);
+
+impl Signer {
+    pub(super) fn new(secret: String) -> Self {
+        Self(secret)
+    }
+
+    /// The token, and when it expires in seconds since 1970.
+    pub fn mint(
+        &self,
+        parent: &Caller,
+        request: &MintTokenRequest,
+    ) -> Result<(String, u64), MintError> {
+        let grant = narrow(parent, request)?;
+        let root = &parent.credential.root;
+        let header =
+            Header { typ: None, kid: Some(root.name.clone()), ..Header::new(Algorithm::HS256) };
+        let signed = EncodingKey::from_secret(&self.key_for(root))
+            .and_then(|key| jsonwebtoken::encode(&header, &grant, &key))
+            .map_err(|error| MintError::Malformed(error.to_string()))?;
+        if signed.len() > LONGEST_TOKEN {
+            return Err(MintError::Malformed(format!(
+                "with its parents' lists the token would be over {LONGEST_TOKEN} bytes; use fewer globs"
+            )));
+        }
+        Ok((format!("{PREFIX}{signed}"), grant.expires.unwrap_or_default()))
+    }
+
+    pub(super) fn verify(&self, token: &str, policy: &Policy) -> Result<Credential, Unwelcome> {
+        const FOREIGN: Unwelcome =
+            Unwelcome::Invalid("its key is gone or changed, or this gateway did not sign it");
+        const EXPIRED: Unwelcome = Unwelcome::Invalid("it has expired");
+        let signed = token.strip_prefix(PREFIX).ok_or(FOREIGN)?;
+        let name = jsonwebtoken::decode_header(signed).ok().and_then(|header| header.kid);
+        let root = name.and_then(|name| policy.roots.get(&name)).ok_or(FOREIGN)?;
+        let key = DecodingKey::from_secret(&self.key_for(root)).map_err(|_| FOREIGN)?;
+        let mut grant: Grant =
+            match jsonwebtoken::decode(signed, &key, &Validation::new(Algorithm::HS256)) {
+                Ok(decoded) => decoded.claims,
+                Err(error) if *error.kind() == ErrorKind::ExpiredSignature => return Err(EXPIRED),
+                Err(_) => return Err(FOREIGN),
+            };
+        // Without the library's minute of leeway.
+        if grant.expires.is_none_or(|at| at <= since_1970().as_secs()) {
+            return Err(EXPIRED);
+        }
+        let moved =
+            root.scope.as_ref().map(Scope::to_string).is_some_and(|it| Some(it) != grant.workspace);
+        if moved || root.role == Role::Provider {
+            return Err(FOREIGN);
+        }
+        grant.restrictions.iter_mut().for_each(|layer| layer.source = "the token's");
+        Ok(Credential::of_token(root.clone(), grant))
+    }
+
+    fn key_for(&self, root: &Root) -> [u8; 32] {
+        Sha256::new().chain_update(root.fingerprint).chain_update(&self.0).finalize().into()
+    }
+}
+
+fn narrow(parent: &Caller, request: &MintTokenRequest) -> Result<Grant, MintError> {
+    if parent.credential.is_call_token() {
+        return Err(MintError::Wider("a call token ends with its call, and mints nothing".into()));
+    }
+    let mut grant = parent.as_grant();
+    let fixed = &parent.credential.grant;
+    for (what, field, fixed, asked) in [
+        ("chat", &mut grant.chat, &fixed.chat, &request.chat),
+        ("model", &mut grant.model, &fixed.model, &request.model),
+    ] {
+        let asked =
+            bounded(what, asked.trim()).map_err(|error| MintError::Malformed(error.to_string()))?;
+        if let Some(fixed) = fixed.as_ref().filter(|fixed| !asked.is_empty() && *fixed != asked) {
+            return Err(MintError::Wider(format!(
+                "the parent is bound to the {what} {}",
+                quote(fixed)
+            )));
+        }
+        *field = (!asked.is_empty()).then(|| asked.into()).or(field.take());
+    }
+    match request.mode.as_str() {
+        "code" => grant.code_mode = true,
+        "direct" if grant.code_mode => {
+            return Err(MintError::Wider("the parent is in code mode".into()));
+        }
+        "" | "direct" => {}
+        mode => return Err(MintError::Malformed(format!("{} is not direct or code", quote(mode)))),
+    }
+
+    let list =
+        |texts: &[String]| globs(texts.iter().map(String::as_str)).map_err(MintError::Malformed);
+    let allow = request.allow.as_ref().map(|allow| list(&allow.globs)).transpose()?;
+    let own = Restriction { allow, deny: list(&request.deny)?, ..Restriction::default() };
+    if !own.is_none() {
+        grant.restrictions.push(own);
+    }
+    if request.lifetime.is_some_and(|it| it.seconds < 0 || it.nanos < 0) {
+        return Err(MintError::Malformed("the lifetime is negative".into()));
+    }
+    let lifetime =
+        duration_from_wire(request.lifetime).unwrap_or(USUAL_LIFETIME).min(LONGEST_LIFETIME);
+    let expires = (since_1970() + lifetime).as_secs_f64().ceil() as u64;
+    grant.expires = Some(grant.expires.map_or(expires, |parents| parents.min(expires)));
+    Ok(grant)
+}

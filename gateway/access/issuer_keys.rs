@@ -1,0 +1,128 @@
+//! An OIDC issuer's signing keys: fetched on demand, cached, and followed as they rotate.
+
+use std::{sync::Arc, time::Duration};
+
+use arc_swap::ArcSwapOption;
+use jsonwebtoken::{
+    AlgorithmFamily, DecodingKey,
+    jwk::{Jwk, PublicKeyUse},
+};
+use serde::Deserialize;
+use serde_json::Value;
+use tokio::{
+    sync::Mutex,
+    time::{Instant, sleep_until},
+};
+use tracing::warn;
+
+use super::Unwelcome;
+use crate::{gateway::settings::is_trustworthy, proto::text::with_causes};
+
+/// So long can a key that the issuer has withdrawn still be accepted.
+const FRESH_FOR: Duration = Duration::from_secs(300);
+/// While the issuer is down, its keys stay good for this long.
+const USABLE_FOR: Duration = Duration::from_secs(24 * 3600);
+/// Anyone can send a made-up key id, and must not be able to make us hammer the issuer.
+const FETCH_INTERVAL: Duration = Duration::from_secs(1);
+const FETCH_TIMEOUT: Duration = Duration::from_secs(5);
+const LARGEST_DOCUMENT: usize = 1 << 20;
+
+pub(super) struct KeySet {
+    keys: Vec<(Option<String>, DecodingKey)>,
+    fetched: Instant,
+}
+
+impl KeySet {
+    /// A token that names no key may be signed with any.
+    pub(super) fn matching(&self, id: Option<&str>) -> impl Iterator<Item = &DecodingKey> {
+        self.keys
+            .iter()
+            .filter(move |(own, _)| id.is_none() || own.as_deref() == id)
+            .map(|it| &it.1)
+    }
+}
+
+pub(super) struct IssuerKeys {
+    issuer: String,
+    client: reqwest::Client,
+    current: ArcSwapOption<KeySet>,
+    /// When the last fetch began.
+    fetching: Mutex<Option<Instant>>,
+}
+
+impl IssuerKeys {
+    pub(super) fn new(issuer: &str) -> reqwest::Result<Self> {
+        let client = reqwest::Client::builder()
+            .timeout(FETCH_TIMEOUT)
+            .redirect(reqwest::redirect::Policy::none());
+        let (current, fetching) = Default::default();
+        Ok(Self { issuer: issuer.into(), client: client.build()?, current, fetching })
+    }
+
+    /// The keys to check a token with. They are fetched first if they are old or lack `id`.
+    pub(super) async fn covering(&self, id: Option<&str>) -> Result<Arc<KeySet>, Unwelcome> {
+        let asked = Instant::now();
+        let usable = || {
+            let set = self.current.load_full()?;
+            (set.fetched.elapsed() < USABLE_FOR && set.matching(id).next().is_some()).then_some(set)
+        };
+        let mut last_fetch = match usable() {
+            Some(set) if set.fetched.elapsed() < FRESH_FOR => return Ok(set),
+            // One request renews them, and the others do not wait for it.
+            Some(set) => match self.fetching.try_lock() {
+                Ok(last) if last.is_none_or(|it| it.elapsed() > FRESH_FOR / 10) => last,
+                _ => return Ok(set),
+            },
+            None => self.fetching.lock().await,
+        };
+        // A fetch that began after we asked has already answered for us.
+        if last_fetch.is_none_or(|began| began < asked) {
+            sleep_until(last_fetch.map_or(asked, |began| began + FETCH_INTERVAL)).await;
+            let fetched = *last_fetch.insert(Instant::now());
+            match self.fetch().await {
+                Ok(keys) => self.current.store(Some(Arc::new(KeySet { keys, fetched }))),
+                Err(cause) => {
+                    warn!("cannot fetch the keys of the OIDC issuer {}: {cause}", self.issuer)
+                }
+            }
+        }
+        let is_known_absent = self.current.load().as_ref().is_some_and(|set| set.fetched >= asked);
+        usable().ok_or(match is_known_absent {
+            true => Unwelcome::Invalid("the issuer has no such signing key"),
+            false => Unwelcome::IssuerUnreachable,
+        })
+    }
+
+    async fn fetch(&self) -> Result<Vec<(Option<String>, DecodingKey)>, String> {
+        let base = self.issuer.trim_end_matches('/');
+        let discovery = self.get(&format!("{base}/.well-known/openid-configuration")).await?;
+        if discovery["issuer"] != self.issuer {
+            return Err(format!(
+                "it calls itself {}; set oidc.issuer to that",
+                discovery["issuer"]
+            ));
+        }
+        let url = discovery["jwks_uri"].as_str().filter(|url| is_trustworthy(url));
+        let set = self.get(url.ok_or("its jwks_uri is missing, or is not https")?).await?;
+        // One key of a kind that we do not know must not spoil the others.
+        let keys =
+            set["keys"].as_array().ok_or("its key set has no keys")?.iter().filter_map(|json| {
+                let jwk = Jwk::deserialize(json).ok()?;
+                let key = DecodingKey::from_jwk(&jwk).ok()?;
+                let signs =
+                    jwk.common.public_key_use.is_none_or(|it| it == PublicKeyUse::Signature);
+                // A published shared secret is no secret.
+                (signs && key.family() != AlgorithmFamily::Hmac).then_some((jwk.common.key_id, key))
+            });
+        Ok(keys.collect())
+    }
+
+    async fn get(&self, url: &str) -> Result<Value, String> {
+        let failed = |error: reqwest::Error| with_causes(&error);
+        let response = self.client.get(url).send().await.and_then(|it| it.error_for_status());
+        let body = reqwest::Body::from(response.map_err(failed)?);
+        let bytes = axum::body::to_bytes(axum::body::Body::new(body), LARGEST_DOCUMENT).await;
+        serde_json::from_slice(&bytes.map_err(|error| with_causes(&error))?)
+            .map_err(|error| format!("{url} is not JSON: {error}"))
+    }
+}

@@ -1,0 +1,175 @@
+//! Why a tool is missing or refusing, and what would fix it.
+
+use std::collections::BTreeSet;
+
+use super::{
+    Family, Node,
+    access::{Caller, Hidden},
+    call::check_model,
+};
+use crate::proto::{
+    Scope, ToolName, Workspace, pinned,
+    text::quote,
+    v1::{BundleState, ExplainToolResponse, Finding, Routing},
+};
+
+/// Of replicas that are all in the same trouble, a few say enough.
+const MOST_BUNDLES: usize = 5;
+
+fn finding(kind: &str, fact: impl Into<String>, remedy: impl Into<String>) -> Finding {
+    Finding { kind: kind.into(), fact: fact.into(), remedy: remedy.into() }
+}
+
+pub(super) fn explain(node: &Node, caller: &Caller, tool: &str) -> ExplainToolResponse {
+    if let Err(illegal) = tool.parse::<ToolName>() {
+        let findings = vec![finding("bad_name", format!("{illegal}."), "Check the spelling.")];
+        return ExplainToolResponse { callable: false, findings };
+    }
+    let mut findings = Vec::from_iter(caller.hidden(tool).map(hidden));
+    let found = node.registry.snapshot().offered(caller, tool);
+    let replicas = found.iter().flat_map(|it| it.routes()).filter(|it| !it.superseded).count();
+    if let Some(found) = &found
+        && let Err(refusal) =
+            check_model(&node.authority.policy().models, &caller.model, &found.definition)
+    {
+        let message = refusal.into_result(tool).error.unwrap_or_default().message;
+        findings.push(finding("model", message, "Ask again with --model to try another."));
+    }
+    let callable = findings.is_empty() && replicas > 0;
+
+    let offers = offers(node, &caller.workspace, tool, replicas > 0);
+    if replicas > 0 {
+        let providers =
+            if replicas == 1 { "1 provider".into() } else { format!("{replicas} providers") };
+        let routes = found.iter().flat_map(|it| it.routes()).filter(|it| !it.superseded);
+        let oldest = routes
+            .min_by_key(|it| (it.terms.priority, it.seniority))
+            .filter(|it| replicas > 1 && it.terms.routing == Routing::Single);
+        let sole = oldest
+            .map(|it| format!(" Calls go to the oldest, {}.", it.replica.instance))
+            .unwrap_or_default();
+        findings.push(finding(
+            "served",
+            format!("It is served by {providers} in the workspace {}.{sole}", caller.workspace),
+            "",
+        ));
+    } else {
+        findings.extend(absence(node, &caller.workspace, tool, offers.is_empty()));
+    }
+    findings.extend(offers);
+    ExplainToolResponse { callable, findings }
+}
+
+fn hidden(hidden: Hidden<'_>) -> Finding {
+    match hidden {
+        Hidden::Mode { is_code_mode: true } => finding(
+            "code_mode",
+            "The caller is in code mode, where the only tool is run_code.",
+            "Call it from a script, or use direct mode.",
+        ),
+        Hidden::Mode { is_code_mode: false } => finding(
+            "code_mode",
+            "run_code exists only in code mode, and the caller is in direct mode.",
+            "Send toolgate-mode: code, or use --mode code.",
+        ),
+        Hidden::NotAllowed { source, allow } => finding(
+            "restricted",
+            format!(
+                "It is restricted: it matches nothing in {source} allow list {}.",
+                serde_json::json!(allow)
+            ),
+            "Add it to that list.",
+        ),
+        Hidden::Denied { source, glob } => finding(
+            "restricted",
+            format!("It is restricted: it matches \"{glob}\" in {source} deny list."),
+            "Remove or narrow that glob.",
+        ),
+    }
+}
+
+/// What attached providers offer under this name without serving this workspace with it.
+fn offers(node: &Node, workspace: &Workspace, tool: &str, is_served: bool) -> Vec<Finding> {
+    let (mut findings, mut elsewhere) = (Vec::new(), BTreeSet::new());
+    for link in node.registry.links() {
+        let bundles = node.registry.describe(&link).bundles.into_iter();
+        for status in
+            bundles.filter(|it| it.tools.iter().any(|it| it == tool)).filter_map(|it| it.status)
+        {
+            let whose = format!("The bundle {} of {}", quote(&status.bundle), link.peer);
+            let reason = status.reason.clone().unwrap_or_default();
+            let code = &reason.code;
+            match status.state() {
+                _ if !reaches(&link.peer.scope, workspace) => {
+                    elsewhere.insert(link.peer.scope.to_string());
+                }
+                BundleState::Rejected => {
+                    findings.push(finding(
+                        "rejected",
+                        format!("{whose} was rejected: {code}."),
+                        reason.message,
+                    ));
+                }
+                BundleState::Standby => {
+                    findings.push(finding(
+                        "standby",
+                        format!("{whose} is on standby: {code}."),
+                        reason.message,
+                    ));
+                }
+                _ => {}
+            }
+        }
+    }
+    findings.truncate(MOST_BUNDLES);
+    if !is_served && !elsewhere.is_empty() {
+        let names = Vec::from_iter(elsewhere.into_iter().take(MOST_BUNDLES)).join(", ");
+        findings.push(finding(
+            "other_workspace",
+            format!("It is offered only in another workspace ({names}), and the caller's is {workspace}."),
+            format!("Call in that workspace, or start a provider with --workspace {workspace}."),
+        ));
+    }
+    findings
+}
+
+fn absence(node: &Node, workspace: &Workspace, tool: &str, is_unoffered: bool) -> Vec<Finding> {
+    let off =
+        |family: &Family| family.tools().contains(&tool) && !node.settings.enable.contains(family);
+    if let Some(family) = Family::ALL.into_iter().find(off) {
+        let fact = format!("It belongs to the {family} family, which is off.");
+        return vec![finding(
+            "family_off",
+            fact,
+            format!("Start the gateway with --enable {family}."),
+        )];
+    }
+    let mut findings =
+        Vec::from_iter(pinned::ALL.iter().find(|it| it.name == tool).map(|pinned| {
+            let fact = format!(
+                "It is pinned and has no backend, so calls give {}.",
+                pinned.unavailable_code
+            );
+            finding("no_backend", fact, format!("Start `toolgate provide {}`.", pinned.provider))
+        }));
+    if let Some(left) = node.registry.last_departure(tool, |scope| reaches(scope, workspace)) {
+        let time = humantime::format_rfc3339_seconds(left.at);
+        let fact = format!(
+            "Its last provider, {}, left at {time}: {}.",
+            quote(&left.provider),
+            left.cause
+        );
+        findings.push(finding("provider_left", fact, "Start it again, and look at its log."));
+    } else if is_unoffered && findings.is_empty() {
+        findings.push(finding(
+            "never_offered",
+            "It was never offered in this workspace since the gateway started.",
+            "Check the spelling, and start its provider.",
+        ));
+    }
+    findings
+}
+
+fn reaches(scope: &Scope, workspace: &Workspace) -> bool {
+    !matches!(scope, Scope::Workspace(own) if own != workspace)
+}

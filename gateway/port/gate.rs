@@ -1,0 +1,144 @@
+//! Lets a request in, or turns it away before its body is read.
+
+use std::sync::Arc;
+
+use axum::{
+    Extension,
+    extract::{Request, State},
+    middleware::Next,
+    response::{IntoResponse, Response},
+};
+use http::{
+    HeaderMap, StatusCode,
+    header::{CONTENT_TYPE, HOST, WWW_AUTHENTICATE},
+};
+use serde_json::json;
+use tonic::Code;
+
+use super::connection::Transport;
+use crate::gateway::{
+    Node, Role,
+    access::{Unwelcome, check_origin},
+};
+
+pub(super) const METADATA_PATH: &str = "/.well-known/oauth-protected-resource";
+
+enum Need {
+    Nothing,
+    AnyCredential,
+    Role(Role),
+}
+
+/// A route that is not named here needs a credential, so none is opened by oversight.
+fn need_of(path: &str) -> Need {
+    match path.split('/').nth(1).unwrap_or_default() {
+        "healthz" | "readyz" | "grpc.health.v1.Health" | ".well-known" => Need::Nothing,
+        "mcp" | "toolgate.v1.ToolService" | "toolgate.v1.TokenService" => Need::Role(Role::Caller),
+        "toolgate.v1.ProviderService" => Need::Role(Role::Provider),
+        "toolgate.v1.AdminService" => Need::Role(Role::Admin),
+        _ => Need::AnyCredential,
+    }
+}
+
+pub(super) async fn admit(
+    State(node): State<Arc<Node>>,
+    Extension(transport): Extension<Transport>,
+    mut request: Request,
+    next: Next,
+) -> Response {
+    let (origin, needs_cert) = {
+        let policy = node.authority.policy();
+        let origin = check_origin(
+            &request,
+            transport.is_loopback,
+            transport.scheme(),
+            &policy.allowed_origins,
+        );
+        (origin, policy.needs_client_cert && transport.is_tls)
+    };
+    if let Err(foreign) = origin {
+        return (StatusCode::FORBIDDEN, format!("{foreign}\n")).into_response();
+    }
+    let need = need_of(request.uri().path());
+    if matches!(need, Need::Nothing) {
+        return next.run(request).await;
+    }
+    if needs_cert && !transport.has_client_cert {
+        let message = "this gateway needs a client certificate: use --client-cert and --client-key";
+        return refuse(request.headers(), StatusCode::FORBIDDEN, message);
+    }
+    let credential = match node.authority.identify(request.headers()).await {
+        Ok(credential) => credential,
+        Err(unwelcome) => return challenge(&node, &request, &transport, &unwelcome),
+    };
+    if let Need::Role(role) = need
+        && !credential.acts_as(role)
+    {
+        let message =
+            format!("this needs the role {role}, and the credential's is {}", credential.role());
+        return refuse(request.headers(), StatusCode::FORBIDDEN, &message);
+    }
+    // Nothing further in has a use for it, so nothing further in can leak it.
+    request.headers_mut().remove(http::header::AUTHORIZATION);
+    request.extensions_mut().insert(credential);
+    next.run(request).await
+}
+
+/// RFC 9728's document, which tells an MCP client where to get a token.
+pub(super) async fn resource_metadata(
+    State(node): State<Arc<Node>>,
+    Extension(transport): Extension<Transport>,
+    request: Request,
+) -> Response {
+    let Some(issuer) = node.authority.policy().issuer.clone() else {
+        return (StatusCode::NOT_FOUND, "This gateway has no OIDC issuer.\n").into_response();
+    };
+    let own = || format!("{}/mcp", own_origin(&request, &transport));
+    let document = json!({
+        "resource": issuer.settings.resource.clone().unwrap_or_else(own),
+        "authorization_servers": [issuer.settings.issuer],
+        "bearer_methods_supported": ["header"],
+        "resource_name": "Toolgate",
+    });
+    ([(CONTENT_TYPE, "application/json")], document.to_string()).into_response()
+}
+
+fn challenge(node: &Node, request: &Request, transport: &Transport, why: &Unwelcome) -> Response {
+    if *why == Unwelcome::IssuerUnreachable {
+        return refuse(request.headers(), StatusCode::SERVICE_UNAVAILABLE, &why.to_string());
+    }
+    let mut parameters = vec![r#"realm="toolgate""#.to_owned()];
+    if *why != Unwelcome::Missing {
+        parameters.push(r#"error="invalid_token""#.into());
+    }
+    if let Some(issuer) = &node.authority.policy().issuer {
+        let public = issuer.settings.resource.as_ref().and_then(|it| it.parse::<http::Uri>().ok());
+        let public = public.and_then(|it| Some(format!("{}://{}", it.scheme()?, it.authority()?)));
+        let origin = public.unwrap_or_else(|| own_origin(request, transport));
+        parameters.push(format!(r#"resource_metadata="{origin}{METADATA_PATH}/mcp""#));
+    }
+    let refusal = refuse(request.headers(), StatusCode::UNAUTHORIZED, &why.to_string());
+    ([(WWW_AUTHENTICATE, format!("Bearer {}", parameters.join(", ")))], refusal).into_response()
+}
+
+/// Parsed, so that a `Host` cannot put a quote into our header.
+fn own_origin(request: &Request, transport: &Transport) -> String {
+    let in_header = || request.headers().get(HOST)?.as_bytes().try_into().ok();
+    let authority = request.uri().authority().cloned().or_else(in_header);
+    format!("{}://{}", transport.scheme(), authority.as_ref().map_or("localhost", |it| it.as_str()))
+}
+
+/// In the form that the client reads.
+pub(super) fn refuse(headers: &HeaderMap, status: StatusCode, message: &str) -> Response {
+    if !headers.get(CONTENT_TYPE).is_some_and(|it| it.as_bytes().starts_with(b"application/grpc")) {
+        return (status, format!("{message}\n")).into_response();
+    }
+    let code = match status {
+        StatusCode::UNAUTHORIZED => Code::Unauthenticated,
+        StatusCode::FORBIDDEN => Code::PermissionDenied,
+        StatusCode::NOT_FOUND => Code::Unimplemented,
+        // Not UNAVAILABLE, which a client must take to mean that its call may have run.
+        _ => Code::FailedPrecondition,
+    };
+    tonic::Status::new(code, message).into_http()
+}

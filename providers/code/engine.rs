@@ -1,0 +1,166 @@
+//! The process that runs one script. Reaching a cap ends it, so no script can catch one.
+
+use std::{
+    cell::RefCell,
+    collections::VecDeque,
+    io::{self, Write},
+    os::unix::process::parent_id,
+    process::exit,
+    rc::Rc,
+    thread,
+    time::Duration,
+};
+
+use rquickjs::{Context, Ctx, Function, Object, Runtime, context::EvalOptions};
+use serde::de::DeserializeOwned;
+
+use super::{
+    Config,
+    error::Stop,
+    heap::Heap,
+    pipe::{Answer, CALLS_AT_ONCE, Job, Question, Report, line},
+};
+use crate::proto::text::abridge;
+
+const STACK_BYTES: usize = 4 << 20;
+const PARENT_CHECK: Duration = Duration::from_millis(200);
+const PRELUDE: &str = include_str!("prelude.js");
+
+/// Runs the one script that the code provider sends on standard input, and exits.
+pub fn run_engine() -> ! {
+    let parent = parent_id();
+    let script = thread::Builder::new().stack_size(STACK_BYTES).spawn(|| {
+        let failure = run(receive()).map_err(|error| Stop::Engine(error.to_string()));
+        end(Err(failure.err().unwrap_or(Stop::Stuck)))
+    });
+    // A provider that is killed cannot kill us.
+    while parent_id() == parent && script.as_ref().is_ok_and(|it| !it.is_finished()) {
+        thread::sleep(PARENT_CHECK);
+    }
+    exit(1)
+}
+
+pub(super) fn end(ending: Result<String, Stop>) -> ! {
+    send(&Report::End(ending));
+    exit(0)
+}
+
+fn send(report: &Report) {
+    if io::stdout().write_all(line(report).as_bytes()).is_err() {
+        exit(1);
+    }
+}
+
+fn receive<T: DeserializeOwned>() -> T {
+    let line = io::stdin().lines().next().and_then(Result::ok);
+    line.and_then(|line| serde_json::from_str(&line).ok()).unwrap_or_else(|| exit(1))
+}
+
+#[derive(Default)]
+struct Tally {
+    asked: u32,
+    waiting: VecDeque<Question>,
+    sent: usize,
+    output_bytes: usize,
+}
+
+impl Tally {
+    fn send_waiting(&mut self, heap: Heap) {
+        while self.sent < CALLS_AT_ONCE
+            && let Some(question) = self.waiting.pop_front()
+        {
+            self.sent += 1;
+            heap.give_back(question.name.len() + question.arguments.len());
+            send(&Report::Question(question));
+        }
+    }
+
+    fn count_output(&mut self, bytes: usize, most: usize) {
+        self.output_bytes += bytes;
+        if self.output_bytes > most {
+            end(Err(Stop::Output(most)));
+        }
+    }
+}
+
+/// Returns only if the script can go no further.
+fn run(Job { code, caps }: Job) -> rquickjs::Result<()> {
+    let (tally, heap) = (Rc::<RefCell<Tally>>::default(), Heap(caps.max_memory_mib));
+    let runtime = Runtime::new_with_alloc(heap)?;
+    runtime.set_max_stack_size(STACK_BYTES / 4);
+    Context::full(&runtime)?.with(|ctx| {
+        let mut options = EvalOptions::default();
+        options.filename = Some("prelude".into());
+        let start: Function = ctx.eval_with_options(PRELUDE, options)?;
+        let settle: Function = start.call((host(&ctx, &caps, &tally)?, code))?;
+        loop {
+            // A job that throws stops the draining, and the rest wait for the next round.
+            while ctx.drain_jobs().is_err() {}
+            if tally.borrow().sent == 0 {
+                return Ok(());
+            }
+            let Answer(id, json) = receive();
+            tally.borrow_mut().sent -= 1;
+            tally.borrow_mut().send_waiting(heap);
+            settle.call::<_, ()>((id, json.is_ok(), json.unwrap_or_else(|error| error)))?;
+        }
+    })
+}
+
+fn host<'js>(
+    ctx: &Ctx<'js>,
+    caps: &Config,
+    tally: &Rc<RefCell<Tally>>,
+) -> rquickjs::Result<Object<'js>> {
+    let &Config { max_memory_mib, max_output_bytes, max_inner_calls, .. } = caps;
+    let (host, heap) = (Object::new(ctx.clone())?, Heap(max_memory_mib));
+
+    let shared = tally.clone();
+    let ask = move |kind: String, name: String, arguments: String| {
+        let mut tally = shared.borrow_mut();
+        tally.asked += 1;
+        let id = tally.asked;
+        if id > max_inner_calls.into() {
+            end(Err(Stop::Calls(max_inner_calls)));
+        }
+        heap.take(name.len() + arguments.len());
+        tally.waiting.push_back(Question { id, kind, name, arguments });
+        tally.send_waiting(heap);
+        id
+    };
+    host.set("ask", Function::new(ctx.clone(), ask)?)?;
+
+    let shared = tally.clone();
+    let log = move |line: String| {
+        shared.borrow_mut().count_output(line.len() + 1, max_output_bytes);
+        send(&Report::Log(line));
+    };
+    host.set("log", Function::new(ctx.clone(), log)?)?;
+
+    let shared = tally.clone();
+    let returned = move |json: String| -> () {
+        let mut tally = shared.borrow_mut();
+        tally.count_output(json.len(), max_output_bytes);
+        if let count @ 1.. = tally.sent + tally.waiting.len() {
+            let note =
+                format!("[Tool calls that were not awaited, and may not have run: {count}.]");
+            send(&Report::Log(note));
+        }
+        end(Ok(json))
+    };
+    host.set("returned", Function::new(ctx.clone(), returned)?)?;
+
+    let failed = |is_syntax: bool, text: String| -> () {
+        // QuickJS has no error type for this.
+        let is_too_deep = text.starts_with("RangeError: Maximum call stack")
+            || text.contains("Error: stack overflow");
+        let short = abridge(&text, 2000).into_owned();
+        end(Err(match (is_too_deep, is_syntax) {
+            (true, _) => Stop::Stack,
+            (_, true) => Stop::Syntax(short),
+            _ => Stop::Thrown(short),
+        }))
+    };
+    host.set("failed", Function::new(ctx.clone(), failed)?)?;
+    Ok(host)
+}

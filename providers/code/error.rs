@@ -1,0 +1,41 @@
+//! Why a script ended without a value, and its code.
+
+use crate::proto::v1::ToolError;
+
+#[derive(Debug, thiserror::Error, serde::Serialize, serde::Deserialize)]
+pub(super) enum Stop {
+    #[error("The code is not valid JavaScript: {0}")]
+    Syntax(String),
+    #[error("The code threw {0}")]
+    Thrown(String),
+    #[error("The code waits for a promise that nothing can resolve.")]
+    Stuck,
+    #[error("The code ran for more than {0} s. Do less in one run.")]
+    Time(u32),
+    #[error("The code needs more than {0} MiB of memory. Keep less at a time.")]
+    Memory(u16),
+    #[error("The code calls or nests too deeply. Use a loop.")]
+    Stack,
+    #[error("The code logged and returned more than {0} bytes. Return only what you need.")]
+    Output(usize),
+    #[error("The code made more than {0} tool calls. Split the work over several runs.")]
+    Calls(u16),
+    #[error("The code could not be run: {0}.")]
+    Engine(String),
+}
+
+/// None is retryable: the tools that the script did call have had their effects.
+impl From<Stop> for ToolError {
+    fn from(stop: Stop) -> Self {
+        let code = match stop {
+            Stop::Syntax(_) => "CODE_SYNTAX_ERROR",
+            Stop::Thrown(_) | Stop::Stuck | Stop::Engine(_) => "CODE_ERROR",
+            Stop::Time(_) => "CODE_TIMEOUT",
+            Stop::Memory(_) => "CODE_MEMORY_LIMIT",
+            Stop::Stack => "CODE_STACK_LIMIT",
+            Stop::Output(_) => "CODE_OUTPUT_LIMIT",
+            Stop::Calls(_) => "CODE_CALL_LIMIT",
+        };
+        Self::new(code, stop.to_string())
+    }
+}

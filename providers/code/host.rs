@@ -1,0 +1,130 @@
+//! Runs a script in a process of its own, and answers its questions through the gateway.
+//!
+//! A thread would not do. A script can swallow QuickJS's interrupt, or stay in a built-in that
+//! never checks for it, and only a process can be killed.
+
+use std::process::Stdio;
+
+use futures_util::{StreamExt, stream::FuturesUnordered};
+use serde_json::{Value, json};
+use tokio::{io::AsyncWriteExt, process::Command, sync::Mutex, time::timeout};
+use tokio_util::codec::{FramedRead, LinesCodec};
+
+use super::{
+    Config,
+    error::Stop,
+    pipe::{Answer, CALLS_AT_ONCE, Job, Question, Report, line},
+    signature,
+};
+use crate::{
+    client::{self, Call, Client},
+    proto::{
+        codes,
+        text::quote,
+        v1::{ToolError, ToolResult, content::Kind},
+    },
+    providers::sdk::Context,
+};
+
+/// JSON spells a control character in six bytes.
+const WORST_ESCAPE: usize = 6;
+
+/// The script's logs, and its value. Dropping the future kills the script and cancels its calls.
+pub(super) async fn run(
+    engine: Command,
+    code: String,
+    caps: Config,
+    context: &Context,
+) -> (Vec<String>, Result<Option<Value>, Stop>) {
+    let mut logs = Vec::new();
+    let (limit, too_long) = (caps.time_limit(), Stop::Time(caps.max_seconds));
+    let ending = timeout(limit, converse(engine, Job { code, caps }, context, &mut logs)).await;
+    let value = ending.unwrap_or(Err(too_long)).and_then(|json| match json.is_empty() {
+        true => Ok(None),
+        false => serde_json::from_str(&json).map(Some).map_err(|error| {
+            Stop::Thrown(format!("nothing, but its value is not plain JSON: {error}"))
+        }),
+    });
+    (logs, value)
+}
+
+async fn converse(
+    mut engine: Command,
+    job: Job,
+    context: &Context,
+    logs: &mut Vec<String>,
+) -> Result<String, Stop> {
+    let broken = |what: &str| Stop::Engine(what.into());
+    let client = context.as_caller().ok_or_else(|| broken("the gateway sent no call token"))?;
+    // In a group of its own, so that Ctrl-C lets it finish while the provider drains.
+    engine.env_clear().process_group(0).kill_on_drop(true);
+    let spawned = engine.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn();
+    let mut child = spawned.map_err(|error| broken(&format!("no process starts ({error})")))?;
+    let pipes = child.stdin.take().zip(child.stdout.take());
+    let (input, output) = pipes.ok_or_else(|| broken("its process has no pipes"))?;
+    let longest = (usize::from(job.caps.max_memory_mib) << 20) * WORST_ESCAPE;
+    let mut reports = FramedRead::new(output, LinesCodec::new_with_max_length(longest));
+
+    // A process that no longer reads says why in its output, or by its end.
+    let input = Mutex::new(input);
+    let write = async |line: String| drop(input.lock().await.write_all(line.as_bytes()).await);
+    write(line(&job)).await;
+    let serve = async |question: Question| {
+        let outcome = answer(client, &question).await.map_err(|error| json!(error).to_string());
+        write(line(&Answer(question.id, outcome))).await;
+    };
+    let mut serving = FuturesUnordered::new();
+    loop {
+        let report = tokio::select! {
+            Some(()) = serving.next() => continue,
+            report = reports.next(), if serving.len() <= CALLS_AT_ONCE => report,
+        };
+        match report.and_then(|line| serde_json::from_str(&line.ok()?).ok()) {
+            Some(Report::Question(question)) => serving.push(serve(question)),
+            Some(Report::Log(line)) => logs.push(line),
+            Some(Report::End(ending)) => return ending,
+            None => return Err(broken("its process crashed or was killed")),
+        }
+    }
+}
+
+async fn answer(client: &Client, question: &Question) -> Result<String, ToolError> {
+    let unsent = |error: client::Error| match error {
+        client::Error::Refused(status) if status.code() == tonic::Code::OutOfRange => {
+            ToolError::invalid_args(status.message())
+        }
+        error => ToolError::new("CODE_ERROR", format!("The call did not run: {error}.")),
+    };
+    if question.kind == "call" {
+        let result = client.call(Call::new(&question.name, &question.arguments)).await;
+        return for_script(result.map_err(unsent)?);
+    }
+    let tools = client.list_tools().await.map_err(unsent)?.tools;
+    if question.kind == "list" {
+        let entries =
+            tools.iter().map(|it| json!({"name": it.name, "description": it.description}));
+        return Ok(Value::from_iter(entries).to_string());
+    }
+    let tool = tools.iter().find(|tool| tool.name == question.name).ok_or_else(|| {
+        let message = format!("There is no tool {}. Use listTools().", quote(&question.name));
+        ToolError::new(codes::UNKNOWN_TOOL, message)
+    })?;
+    Ok(json!(signature::of(tool)).to_string())
+}
+
+/// The structured result, or else the text with a note for each block that is none.
+fn for_script(result: ToolResult) -> Result<String, ToolError> {
+    if let Some(error) = result.error {
+        return Err(error);
+    }
+    if !result.structured_json.is_empty() {
+        return Ok(result.structured_json);
+    }
+    let texts = result.content.into_iter().filter_map(|block| block.kind).map(|kind| match kind {
+        Kind::Text(text) | Kind::McpJson(text) => text,
+        Kind::Media(media) => {
+            format!("[{} of {} bytes, which code cannot see]", media.mime_type, media.data.len())
+        }
+    });
+    Ok(json!(texts.collect::<Vec<_>>().join("\n")).to_string())
+}

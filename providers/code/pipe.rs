@@ -1,0 +1,42 @@
+//! What the provider and a script's process say to each other, as lines of JSON.
+
+use serde::{Deserialize, Serialize};
+
+use super::{Config, error::Stop};
+
+/// More wait their turn, within the script's memory cap.
+pub(super) const CALLS_AT_ONCE: usize = 16;
+
+/// The first line in.
+#[derive(Serialize, Deserialize)]
+pub(super) struct Job {
+    pub code: String,
+    pub caps: Config,
+}
+
+/// Each later line in: a question's id, and JSON either way.
+#[derive(Serialize, Deserialize)]
+pub(super) struct Answer(pub u32, pub Result<String, String>);
+
+/// Each line out.
+#[derive(Serialize, Deserialize)]
+pub(super) enum Report {
+    Question(Question),
+    Log(String),
+    /// The returned value as JSON, or empty if there is none.
+    End(Result<String, Stop>),
+}
+
+/// What a script asks of the gateway.
+#[derive(Serialize, Deserialize)]
+pub(super) struct Question {
+    pub id: u32,
+    /// `call`, `list` or `describe`.
+    pub kind: String,
+    pub name: String,
+    pub arguments: String,
+}
+
+pub(super) fn line(message: &impl Serialize) -> String {
+    serde_json::json!(message).to_string() + "\n"
+}

@@ -1,0 +1,106 @@
+//! SIGHUP.
+
+use super::*;
+use crate::harness::mcp::Mcp;
+
+#[tokio::test]
+async fn a_removed_key_ends_its_streams_and_its_tokens_and_no_others() {
+    let staying = key("stays", "caller", "");
+    let gateway = Guarded::with(&[staying.clone(), key("goes", "admin", "")].concat()).await;
+    let mut provider = gateway.offering(&["t"]).await;
+    let mut doomed = gateway.attach_as("goes", hello()).await;
+    let child = gateway.holder(
+        &gateway.as_key("goes").mint_token(MintTokenRequest::default()).await.unwrap().token,
+    );
+    let mut watches = Vec::new();
+    for client in [gateway.as_key("stays"), gateway.as_key("goes"), child.clone()] {
+        watches.push(client.watch_tools().await.unwrap());
+        watches.last_mut().unwrap().next().await.unwrap();
+    }
+    let mut mcp = Mcp::connect(&gateway, mcp::MODERN).await;
+    mcp.headers.insert("authorization", format!("Bearer {}", secret("goes")).parse().unwrap());
+    let mut listening = mcp.changes().await;
+    let streamer = child.clone();
+    let streamed =
+        tokio::spawn(async move { streamer.call_with_progress(Call::new("t", "{}"), drop).await });
+    let invoke = provider.invoke().await;
+
+    gateway.reload(&staying).await;
+    assert_eq!(doomed.end().await.code(), Code::Unauthenticated);
+    provider.expect_cancel(&invoke).await;
+    refusal(&streamed.await.unwrap().unwrap(), "OUTCOME_UNKNOWN");
+    assert_eq!(listening.next().await.unwrap().get("method"), None);
+    for watch in &mut watches[1..] {
+        turned_away(watch.next().await, Code::Unauthenticated);
+    }
+    turned_away(child.list_tools().await, Code::Unauthenticated);
+    provider.register("more", [offer("u")]).await;
+    watches[0].next().await.unwrap();
+}
+
+#[tokio::test]
+async fn narrowing_a_key_narrows_its_tokens_and_models_reload_too() {
+    let gateway = Guarded::with(&key("ci", "caller", "")).await;
+    let mut provider = gateway.offering(&["a", "b"]).await;
+    provider
+        .register(
+            "eyes",
+            [offer_with("look", |it| it.required_model_inputs = vec!["image".into()])],
+        )
+        .await;
+    let _answering = provider.answering("ran");
+    let terms = MintTokenRequest { model: "m".into(), ..MintTokenRequest::default() };
+    let child = gateway.holder(&gateway.as_key("ci").mint_token(terms).await.unwrap().token);
+    refusal(&child.call(Call::new("look", "{}")).await.unwrap(), "MODEL_INPUT_UNSUPPORTED");
+
+    gateway
+        .reload(&format!(
+            "enable = ['team']\nmodels.m.input = ['image']\n{}",
+            key("ci", "caller", "deny = ['b']")
+        ))
+        .await;
+    assert_eq!(sees(&child).await, "a look");
+    assert_eq!(text(&child.call(Call::new("look", "{}")).await.unwrap()), "ran");
+    assert_has(&gateway.process.log(), "changes to enable take effect only at a restart");
+
+    gateway.reload(&key("ci", "caller", "workspace = 'moved'")).await;
+    turned_away(child.list_tools().await, Code::Unauthenticated);
+}
+
+#[tokio::test]
+async fn a_bad_file_keeps_the_old_settings_and_says_why() {
+    let gateway = Guarded::with(&key("ci", "caller", "")).await;
+    for (settings, why) in [
+        ("kyes = []".to_owned(), "line 1: unknown field `kyes`"),
+        (key("admin", "caller", ""), "the name or the digest of another"),
+        (key("ci", "caller", "deny = ['a b']"), "can match no tool name"),
+        ("tls = { cert = 'a', key = 'b' }".into(), "cannot read a"),
+    ] {
+        gateway.reload(&settings).await;
+        assert_has(&gateway.process.log(), why);
+        gateway.as_key("ci").list_tools().await.unwrap();
+    }
+}
+
+#[tokio::test]
+async fn the_first_key_shuts_out_everyone_without_one_but_dev_s_own_providers() {
+    let folder = folder(&[("t.toml", "")]);
+    let mut command = toolgate(["dev", "--listen", "127.0.0.1:0", "--config", "t.toml"]);
+    let dev = Gateway::from_command(command.current_dir(folder.path())).await;
+    dev.until_serving(4).await;
+    let mut stranger = Scripted::offering(&dev, [offer("t")]).await;
+    let token = dev.client.mint_token(MintTokenRequest::default()).await.unwrap().token;
+
+    write(&folder, "t.toml", key("ci", "caller", ""));
+    dev.process.signal(Signal::HUP);
+    assert_eq!(stranger.end().await.code(), Code::Unauthenticated);
+    turned_away(dev.client.list_tools().await, Code::Unauthenticated);
+    turned_away(
+        dev.client_as(|it| it.token = Some(token)).list_tools().await,
+        Code::Unauthenticated,
+    );
+    assert_eq!(
+        sees(&dev.client_as(|it| it.token = Some(secret("ci")))).await,
+        "edit_file glob grep read_file write_file"
+    );
+}

@@ -1,0 +1,99 @@
+//! TLS and mutual TLS, with certificates of our own.
+
+use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
+
+use super::*;
+
+/// Writes `NAME-ca.pem`, and `NAME.pem` with `NAME.key` for `localhost`.
+fn certify(folder: &TempDir, name: &str) {
+    let mut authority = CertificateParams::default();
+    authority.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
+    authority.distinguished_name.push(DnType::CommonName, name);
+    let authority = CertifiedIssuer::self_signed(authority, KeyPair::generate().unwrap()).unwrap();
+    let key = KeyPair::generate().unwrap();
+    let leaf =
+        CertificateParams::new(["localhost".into()]).unwrap().signed_by(&key, &authority).unwrap();
+    write(folder, &format!("{name}-ca.pem"), authority.pem());
+    write(folder, &format!("{name}.pem"), leaf.pem().replace('\n', "\r\n"));
+    write(folder, &format!("{name}.key"), key.serialize_pem());
+}
+
+struct Secured {
+    process: Process,
+    folder: TempDir,
+    url: String,
+}
+
+impl Secured {
+    async fn start(command: &str, more: &str) -> Self {
+        let folder = folder(&[(
+            "t.toml",
+            &format!("[tls]\ncert = 'server.pem'\nkey = 'server.key'\n{more}"),
+        )]);
+        ["server", "client", "stranger"].iter().for_each(|name| certify(&folder, name));
+        let mut command = toolgate([command, "--listen", "127.0.0.1:0", "--config", "t.toml"]);
+        let process = Process::start(command.current_dir(folder.path()));
+        let url = format!(
+            "https://localhost:{}",
+            process.logged("listening on https://127.0.0.1:").await
+        );
+        Self { process, folder, url }
+    }
+
+    fn run(&self, line: &str) -> Process {
+        let mut command = toolgate(line.split(' '));
+        Process::start(command.current_dir(self.folder.path()).env("TOOLGATE_GATEWAY", &self.url))
+    }
+
+    async fn get(&self, path: &str) -> u16 {
+        let authority = std::fs::read(self.folder.path().join("server-ca.pem")).unwrap();
+        let trusted = [reqwest::Certificate::from_pem(&authority).unwrap()];
+        let client = reqwest::Client::builder().no_proxy().tls_certs_only(trusted).build().unwrap();
+        client.get(format!("{}{path}", self.url)).send().await.unwrap().status().as_u16()
+    }
+}
+
+#[tokio::test]
+async fn clients_verify_the_gateway_and_a_renewed_certificate_is_reloaded() {
+    let dev = Secured::start("dev", "").await;
+    let has_grep =
+        async || dev.run("tools --ca-cert server-ca.pem").ended().await.out.contains("grep");
+    eventually("dev's providers", has_grep).await;
+    assert_eq!(dev.get("/mcp").await, 405);
+    let by_address = dev.url.replace("localhost", "127.0.0.1");
+    for (line, why) in [
+        ("tools --ca-cert stranger-ca.pem".to_owned(), "--ca-cert"),
+        ("tools --ca-cert server.key".into(), "holds no certificate"),
+        (format!("tools --ca-cert server-ca.pem --gateway {by_address}"), "TLS failed"),
+        (format!("tools --gateway {}", by_address.replace("https", "http")), "wants https://"),
+    ] {
+        let ended = dev.run(&line).ended().await;
+        assert_eq!(ended.code, Some(3));
+        assert_has(&ended.err, why);
+    }
+
+    certify(&dev.folder, "server");
+    dev.process.signal(Signal::HUP);
+    dev.process.logged("reloaded").await;
+    assert!(has_grep().await);
+}
+
+#[tokio::test]
+async fn mutual_tls_admits_only_certified_callers_and_providers_but_any_probe() {
+    let gateway = Secured::start("serve", "client_ca = 'client-ca.pem'").await;
+    let as_holder =
+        |name| format!("--ca-cert server-ca.pem --client-cert {name}.pem --client-key {name}.key");
+    let files = gateway.run(&format!("provide files --root . {}", as_holder("client")));
+    files.logged("is active").await;
+    let call = gateway
+        .run(&format!(r#"call glob {{"pattern":"*.toml"}} {}"#, as_holder("client")))
+        .ended()
+        .await;
+    assert_eq!(call.out, "t.toml\n");
+
+    for flags in ["--ca-cert server-ca.pem".into(), as_holder("stranger")] {
+        let ended = gateway.run(&format!("tools {flags}")).ended().await;
+        assert!(ended.code != Some(0) && ended.err.contains("client certificate"), "{}", ended.err);
+    }
+    assert_eq!([gateway.get("/readyz").await, gateway.get("/mcp").await], [200, 403]);
+}
