@@ -39,11 +39,12 @@ impl Check {
                 "No settings file is named (--config). The flags and defaults are valid.".into()
             }
         };
+        let tls = if settings.tls.cert.is_some() { ", with TLS" } else { "" };
         let listed =
             |names: Vec<String>| if names.is_empty() { "none".into() } else { names.join(", ") };
         let [families, models, access] = [families, models, credentials].map(listed);
         Ok(output::print(&format!(
-            "{verdict}\n  listen    {listen}\n  families  {families}\n  models    {models}\n  access    {access}"
+            "{verdict}\n  listen    {listen}{tls}\n  families  {families}\n  models    {models}\n  access    {access}"
         ))?)
     }
 }

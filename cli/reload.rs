@@ -35,9 +35,13 @@ impl Hangups {
                     if !fixed.is_empty() {
                         warn!("changes to {} take effect only at a restart", fixed.join(", "));
                     }
-                    let open =
-                        if is_open { "; they have no credentials, so none is needed" } else { "" };
-                    info!("reloaded the settings{open}");
+                    match is_open {
+                        true => warn!(
+                            "reloaded the settings, which have no credentials. If the earlier ones had, \
+                         nobody is let in until a restart"
+                        ),
+                        false => info!("reloaded the settings"),
+                    }
                 }
                 Err(problem) => error!("keeping the old settings: {problem:#}"),
             }

@@ -1,6 +1,9 @@
 //! `toolgate token`.
 
-use std::time::{Duration, SystemTime};
+use std::{
+    io::{self, IsTerminal},
+    time::{Duration, SystemTime},
+};
 
 use serde_json::json;
 use toolgate::{
@@ -18,6 +21,8 @@ use crate::{
 
 #[derive(clap::Args)]
 #[command(args_conflicts_with_subcommands = true)]
+#[command(override_usage = "toolgate token [OPTIONS]         (an API key)\n       \
+    toolgate token mint [OPTIONS]    (a short-lived token: takes --token and --ttl)")]
 pub struct Token {
     #[command(subcommand)]
     mint: Option<Mint>,
@@ -45,7 +50,7 @@ enum Mint {
     /// Ask a gateway for a short-lived token that is bound to the caller that these flags describe
     Mint {
         /// How long it lasts, up to 24h [default: 15min]
-        #[arg(long, env = "TOOLGATE_TTL", value_name = "TIME", value_parser = duration)]
+        #[arg(long, env = "TOOLGATE_TTL", value_name = "TIME", value_parser = lifetime)]
         ttl: Option<Duration>,
         #[command(flatten)]
         format: Format,
@@ -68,6 +73,7 @@ impl Token {
             chat: named(&identity.chat),
             model: named(&identity.model),
             mode: named(&identity.mode),
+            workspace: named(&identity.workspace),
             ..MintTokenRequest::default()
         };
         let minted = remote.connect(&identity).await?.mint_token(terms).await?;
@@ -75,6 +81,9 @@ impl Token {
             minted.expire_time.unwrap_or_default(),
         )?);
         let whole = json!({"token": minted.token, "expire_time": expires.to_string()});
+        if !format.json && io::stderr().is_terminal() {
+            eprintln!("It expires at {expires}.");
+        }
         Ok(output::print(&if format.json { whole.to_string() } else { minted.token })?)
     }
 
@@ -106,6 +115,12 @@ impl Token {
         };
         Ok(output::print(&text)?)
     }
+}
+
+fn lifetime(text: &str) -> Result<Duration, String> {
+    let lifetime = duration(text).map_err(|error| error.to_string())?;
+    let fits = (Duration::from_secs(1)..=Duration::from_hours(24)).contains(&lifetime);
+    fits.then_some(lifetime).ok_or_else(|| "a token lasts from 1s to 24h".into())
 }
 
 fn glob(text: &str) -> Result<Glob, String> {

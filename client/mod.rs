@@ -67,6 +67,9 @@ pub enum Error {
     /// The connection broke before a call was sent, or before a listing or a revision came.
     #[error("lost the gateway: {0}")]
     Lost(String),
+    /// The TLS files cannot be used.
+    #[error("{0}")]
+    Tls(String),
     /// A field of the [`Identity`] cannot go in a header.
     #[error("the value for {0} holds a control character")]
     InvalidHeader(&'static str),
@@ -89,6 +92,7 @@ impl Client {
     ) -> Result<Self, Error> {
         let headers = identity.headers()?;
         let urls: Arc<[GatewayUrl]> = urls.into_iter().collect();
+        identity.tls.check(&urls).map_err(Error::Tls)?;
         let connection = Arc::new(Mutex::new(open_first(&urls, &identity.tls).await?));
         Ok(Self { urls, tls: identity.tls.clone().into(), connection, headers })
     }

@@ -2,10 +2,13 @@
 
 use std::path::PathBuf;
 
+use http::uri::Scheme;
 use tokio::{
     io::{AsyncRead, AsyncWrite},
     net::TcpStream,
 };
+
+use super::GatewayUrl;
 
 /// PEM files for `https://` gateways. They are read at each connection, so they can be renewed in
 /// place.
@@ -27,20 +30,35 @@ pub(super) trait Socket: AsyncRead + AsyncWrite + Send + Unpin {}
 
 impl<S: AsyncRead + AsyncWrite + Send + Unpin> Socket for S {}
 
+#[cfg(not(feature = "tls"))]
 impl TlsFiles {
-    #[cfg(not(feature = "tls"))]
-    pub(super) async fn secure(&self, _: TcpStream, _: &str) -> Result<Box<dyn Socket>, String> {
+    pub(super) fn config(&self) -> Result<std::convert::Infallible, String> {
         Err("https needs the toolgate crate's tls feature".into())
     }
 
-    #[cfg(feature = "tls")]
-    pub(super) async fn secure(
-        &self,
-        socket: TcpStream,
-        host: &str,
-    ) -> Result<Box<dyn Socket>, String> {
+    pub(super) async fn secure(&self, _: TcpStream, _: &str) -> Result<Box<dyn Socket>, String> {
+        self.config().map(|never| match never {})
+    }
+}
+
+impl TlsFiles {
+    /// Finds the mistakes that no gateway could mend.
+    pub(crate) fn check(&self, urls: &[GatewayUrl]) -> Result<(), String> {
+        if urls.iter().any(|url| url.scheme == Scheme::HTTPS) {
+            self.config().map(drop)
+        } else if self.ca_cert.is_some() || self.client_cert.is_some() {
+            Err("certificates are given, but the gateway's URL does not begin with https://".into())
+        } else {
+            Ok(())
+        }
+    }
+}
+
+#[cfg(feature = "tls")]
+impl TlsFiles {
+    pub(super) fn config(&self) -> Result<tokio_rustls::rustls::ClientConfig, String> {
         use rustls_platform_verifier::BuilderVerifierExt;
-        use tokio_rustls::{TlsConnector, rustls::ClientConfig};
+        use tokio_rustls::rustls::ClientConfig;
 
         use super::pem;
 
@@ -58,8 +76,19 @@ impl TlsFiles {
             None => builder.with_no_client_auth(),
         };
         config.alpn_protocols = vec![b"h2".into()];
+        Ok(config)
+    }
+
+    pub(super) async fn secure(
+        &self,
+        socket: TcpStream,
+        host: &str,
+    ) -> Result<Box<dyn Socket>, String> {
         let name = host.to_owned().try_into().map_err(|_| "its host is no TLS name")?;
-        match TlsConnector::from(std::sync::Arc::new(config)).connect(name, socket).await {
+        match tokio_rustls::TlsConnector::from(std::sync::Arc::new(self.config()?))
+            .connect(name, socket)
+            .await
+        {
             Ok(secured) => Ok(Box::new(secured)),
             Err(error) => Err(format!("TLS failed: {error}; check the scheme, and --ca-cert")),
         }

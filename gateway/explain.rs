@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::{
-    Family, Node,
+    Family, Node, Rate,
     access::{Caller, Hidden},
     call::check_model,
 };
@@ -26,6 +26,9 @@ pub(super) fn explain(node: &Node, caller: &Caller, tool: &str) -> ExplainToolRe
         return ExplainToolResponse { callable: false, findings };
     }
     let mut findings = Vec::from_iter(caller.hidden(tool).map(hidden));
+    if matches!(caller.hidden(tool), Some(Hidden::Mode { is_code_mode: true })) {
+        findings.extend(caller.in_direct_mode().hidden(tool).map(hidden));
+    }
     let found = node.registry.snapshot().offered(caller, tool);
     let replicas = found.iter().flat_map(|it| it.routes()).filter(|it| !it.superseded).count();
     if let Some(found) = &found
@@ -57,6 +60,13 @@ pub(super) fn explain(node: &Node, caller: &Caller, tool: &str) -> ExplainToolRe
         findings.extend(absence(node, &caller.workspace, tool, offers.is_empty()));
     }
     findings.extend(offers);
+    if let Some(Rate { calls, per }) = caller.credential.rate().filter(|_| callable) {
+        let fact = format!(
+            "Beyond {calls} calls in {}, calls give RATE_LIMITED.",
+            humantime::format_duration(per)
+        );
+        findings.push(finding("rate", fact, ""));
+    }
     ExplainToolResponse { callable, findings }
 }
 
@@ -152,15 +162,14 @@ fn absence(node: &Node, workspace: &Workspace, tool: &str, is_unoffered: bool) -
             );
             finding("no_backend", fact, format!("Start `toolgate provide {}`.", pinned.provider))
         }));
+    if !is_unoffered {
+        return findings;
+    }
     if let Some(left) = node.registry.last_departure(tool, |scope| reaches(scope, workspace)) {
-        let time = humantime::format_rfc3339_seconds(left.at);
-        let fact = format!(
-            "Its last provider, {}, left at {time}: {}.",
-            quote(&left.provider),
-            left.cause
-        );
+        let (time, provider) = (humantime::format_rfc3339_seconds(left.at), quote(&left.provider));
+        let fact = format!("Its last provider, {provider}, left at {time}: {}.", left.cause);
         findings.push(finding("provider_left", fact, "Start it again, and look at its log."));
-    } else if is_unoffered && findings.is_empty() {
+    } else if findings.is_empty() {
         findings.push(finding(
             "never_offered",
             "It was never offered in this workspace since the gateway started.",

@@ -174,8 +174,8 @@ impl Reloader {
             ("data_dir", settings.data_dir != running.data_dir),
             ("limits", settings.limits != running.limits),
         ];
-        // Judged by where it really listens, or a reload could open it to the network.
-        settings.listen = running.listen;
+        // No reload lets anyone in without a credential, so where it listens is no matter here.
+        settings.listen = ListenAddress::default();
         settings.validate()?;
         self.0.authority.reload(&settings)?;
         Ok(fixed.into_iter().filter_map(|(key, differs)| differs.then_some(key)).collect())

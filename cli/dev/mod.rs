@@ -82,9 +82,10 @@ impl Dev {
             let _ = timeout(READY_WAIT, providers_attached(&url, &token)).await;
             let _ = output::print(&banner(&public_url, &dir, &program));
             if let Ok(workspace) = std::env::var("TOOLGATE_WORKSPACE") {
- let _ = output::print(&format!("The providers serve the workspace {workspace}: add --workspace, or the header `toolgate-workspace`."));
-}
-if needs_token {
+                let how = "add --workspace, or the header `toolgate-workspace`";
+                let _ = output::print(&format!("The tools are in {workspace}: {how}."));
+            }
+            if needs_token {
                 let _ = output::print(
                     "Credentials are on: add --token, or the header `Authorization: Bearer KEY`.",
                 );

@@ -22,7 +22,9 @@ pub(in crate::gateway) enum Unwelcome {
     Missing,
     #[error("the credential is not valid: {0}")]
     Invalid(&'static str),
-    #[error("the token cannot be checked, because its issuer's keys cannot be fetched; try again")]
+    #[error(
+        "the token cannot be checked, because its issuer's keys cannot be fetched; the gateway's log says why"
+    )]
     IssuerUnreachable,
 }
 

@@ -6,10 +6,7 @@ use dashmap::DashMap;
 use sha2::{Digest, Sha256};
 use tokio_util::sync::{CancellationToken, DropGuard};
 
-use super::{
-    Caller, Credential, Unwelcome,
-    credential::{Grant, since_1970},
-};
+use super::{Caller, Credential, Unwelcome, credential::Grant};
 use crate::gateway::{Family, Key};
 
 pub(super) const PREFIX: &str = "tgc1.";
@@ -42,7 +39,7 @@ impl CallTokens {
         let call = CancellationToken::new();
         // Fixed even when empty, or the provider could name a chat or a model of its choosing.
         let (chat, model) = (Some(caller.chat.clone()), Some(caller.model.clone()));
-        let grant = Grant { chat, model, code_mode: false, ..caller.as_grant() };
+        let grant = Grant { chat, model, code_mode: Some(false), ..caller.as_grant() };
         let root = caller.credential.root.clone();
         let credential =
             Credential { call: Some(call.clone()), ..Credential::of_token(root, grant) };
@@ -56,9 +53,7 @@ impl CallTokens {
         let found = self.0.get(&<[u8; 32]>::from(Sha256::digest(token))).map(|it| it.clone());
         let credential =
             found.ok_or(Unwelcome::Invalid("the call that it was lent for is over"))?;
-        if credential.root.revoked.is_cancelled()
-            || credential.grant.expires.is_some_and(|at| at <= since_1970().as_secs())
-        {
+        if credential.has_lapsed() {
             return Err(Unwelcome::Invalid("its caller's credential has lapsed"));
         }
         Ok(credential)

@@ -59,9 +59,8 @@ impl Caller {
             (_, name) => name.parse().map_err(|error| bad(headers::WORKSPACE, error))?,
         };
         let code_mode = match single(map, headers::MODE)? {
-            "" | "direct" => grant.code_mode,
-            // There is no run_code within run_code.
-            "code" => !credential.is_call_token(),
+            "" | "direct" => grant.code_mode.unwrap_or(false),
+            "code" => grant.code_mode.unwrap_or(true),
             mode => {
                 return Err(bad(headers::MODE, format!("{} is not direct or code", quote(mode))));
             }
@@ -106,6 +105,11 @@ impl Caller {
         })
     }
 
+    /// Itself as its scripts call.
+    pub fn in_direct_mode(&self) -> Self {
+        Self { code_mode: false, ..self.clone() }
+    }
+
     /// Whether it sees just what any other such caller of its workspace does.
     pub fn is_unrestricted(&self) -> bool {
         !self.code_mode && self.restrictions().all(Restriction::is_none)
@@ -127,7 +131,7 @@ impl Caller {
         grant.workspace = Some(self.workspace.to_string());
         (grant.chat, grant.model) =
             (named(&self.chat).or(grant.chat), named(&self.model).or(grant.model));
-        grant.code_mode = self.code_mode;
+        grant.code_mode = self.code_mode.then_some(true).or(grant.code_mode);
         grant.restrictions.extend((!self.restriction.is_none()).then(|| self.restriction.clone()));
         grant
     }

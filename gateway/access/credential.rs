@@ -13,7 +13,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::{call_tokens::express_start, restriction::Restriction};
 use crate::{
-    gateway::settings::{Rate, Role},
+    gateway::settings::{Key, Rate, Role},
     proto::{Scope, text::quote},
 };
 
@@ -47,7 +47,7 @@ pub(super) struct Grant {
     pub workspace: Option<String>,
     pub chat: Option<String>,
     pub model: Option<String>,
-    pub code_mode: bool,
+    pub code_mode: Option<bool>,
     pub restrictions: Vec<Restriction>,
     /// In seconds since 1970.
     #[serde(rename = "exp")]
@@ -93,6 +93,23 @@ impl Credential {
     /// The one scope that its key is good for.
     pub fn scope(&self) -> Option<&Scope> {
         self.root.scope.as_ref()
+    }
+
+    pub fn has_lapsed(&self) -> bool {
+        self.root.revoked.is_cancelled()
+            || self.call.as_ref().is_some_and(CancellationToken::is_cancelled)
+            || self.grant.expires.is_some_and(|at| at <= since_1970().as_secs())
+    }
+
+    /// Whether it is the program's own key, or a call token.
+    pub fn is_own(&self, key: Option<&Key>) -> bool {
+        self.is_call_token()
+            || self.role != Role::Caller && key.is_some_and(|it| it.name == self.root.name)
+    }
+
+    /// The rate that its calls are held to.
+    pub fn rate(&self) -> Option<Rate> {
+        self.root.limiter.as_ref().map(|limiter| limiter.rate)
     }
 
     /// Ends when it stops being good.

@@ -14,10 +14,7 @@ use super::{
     credential::{Grant, Root, since_1970},
     restriction::{Restriction, globs},
 };
-use crate::{
-    gateway::Role,
-    proto::{Scope, duration_from_wire, text::quote, v1::MintTokenRequest},
-};
+use crate::proto::{Scope, duration_from_wire, text::quote, v1::MintTokenRequest};
 
 /// With the version of the format: a JWT whose `kid` names its root, and whose claims are a [`Grant`].
 pub(super) const PREFIX: &str = "tgd1.";
@@ -80,17 +77,15 @@ impl Signer {
         if grant.expires.is_none_or(|at| at <= since_1970().as_secs()) {
             return Err(EXPIRED);
         }
-        let moved =
-            root.scope.as_ref().map(Scope::to_string).is_some_and(|it| Some(it) != grant.workspace);
-        if moved || root.role == Role::Provider {
-            return Err(FOREIGN);
-        }
+
         grant.restrictions.iter_mut().for_each(|layer| layer.source = "the token's");
         Ok(Credential::of_token(root.clone(), grant))
     }
 
     fn key_for(&self, root: &Root) -> [u8; 32] {
-        Sha256::new().chain_update(root.fingerprint).chain_update(&self.0).finalize().into()
+        let scope = root.scope.as_ref().map(Scope::to_string);
+        let rest = serde_json::json!([root.role.to_string(), scope, self.0]).to_string();
+        Sha256::new().chain_update(root.fingerprint).chain_update(rest).finalize().into()
     }
 }
 
@@ -114,13 +109,20 @@ fn narrow(parent: &Caller, request: &MintTokenRequest) -> Result<Grant, MintErro
         }
         *field = (!asked.is_empty()).then(|| asked.into()).or(field.take());
     }
-    match request.mode.as_str() {
-        "code" => grant.code_mode = true,
-        "direct" if grant.code_mode => {
-            return Err(MintError::Wider("the parent is in code mode".into()));
-        }
-        "" | "direct" => {}
+    let asked = match request.mode.as_str() {
+        "" => grant.code_mode,
+        "code" => Some(true),
+        "direct" => Some(false),
         mode => return Err(MintError::Malformed(format!("{} is not direct or code", quote(mode)))),
+    };
+    if let Some(is_code) = grant.code_mode.filter(|&fixed| Some(fixed) != asked) {
+        let mode = if is_code { "code" } else { "direct" };
+        return Err(MintError::Wider(format!("the parent is in {mode} mode")));
+    }
+    grant.code_mode = asked;
+    let workspace = parent.workspace.as_str();
+    if !["", workspace].contains(&request.workspace.trim()) {
+        return Err(MintError::Wider(format!("the parent is in the workspace {workspace}")));
     }
 
     let list =

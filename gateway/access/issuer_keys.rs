@@ -46,8 +46,14 @@ pub(super) struct IssuerKeys {
     issuer: String,
     client: reqwest::Client,
     current: ArcSwapOption<KeySet>,
-    /// When the last fetch began.
-    fetching: Mutex<Option<Instant>>,
+    fetching: Mutex<Fetches>,
+}
+
+/// When the last fetch of each kind began.
+#[derive(Default)]
+struct Fetches {
+    tried: Option<Instant>,
+    completed: Option<Instant>,
 }
 
 impl IssuerKeys {
@@ -70,16 +76,20 @@ impl IssuerKeys {
             Some(set) if set.fetched.elapsed() < FRESH_FOR => return Ok(set),
             // One request renews them, and the others do not wait for it.
             Some(set) => match self.fetching.try_lock() {
-                Ok(last) if last.is_none_or(|it| it.elapsed() > FRESH_FOR / 10) => last,
+                Ok(last) if last.completed.is_none_or(|it| it.elapsed() > FRESH_FOR / 10) => last,
                 _ => return Ok(set),
             },
             None => self.fetching.lock().await,
         };
         // A fetch that began after we asked has already answered for us.
-        if last_fetch.is_none_or(|began| began < asked) {
-            sleep_until(last_fetch.map_or(asked, |began| began + FETCH_INTERVAL)).await;
-            let fetched = *last_fetch.insert(Instant::now());
-            match self.fetch().await {
+        if last_fetch.completed.is_none_or(|began| began < asked) {
+            sleep_until(last_fetch.tried.map_or(asked, |began| began + FETCH_INTERVAL)).await;
+            let fetched = Instant::now();
+            // Until it ends this counts only for the pace: a request that is dropped renews nothing.
+            last_fetch.tried = Some(fetched);
+            let outcome = self.fetch().await;
+            last_fetch.completed = Some(fetched);
+            match outcome {
                 Ok(keys) => self.current.store(Some(Arc::new(KeySet { keys, fetched }))),
                 Err(cause) => {
                     warn!("cannot fetch the keys of the OIDC issuer {}: {cause}", self.issuer)

@@ -6,7 +6,7 @@ use std::{
 };
 
 use sha2::{Digest, Sha256};
-use tokio_rustls::TlsAcceptor;
+
 use tokio_util::sync::CancellationToken;
 
 use super::{
@@ -16,7 +16,7 @@ use super::{
 };
 use crate::gateway::{
     Model, Settings, SettingsError,
-    port::tls,
+    port::tls::ServerTls,
     settings::{Key, Rate, Role},
 };
 
@@ -29,8 +29,7 @@ pub(in crate::gateway) struct Policy {
     pub issuer: Option<Arc<Issuer>>,
     pub models: BTreeMap<String, Model>,
     pub allowed_origins: Vec<String>,
-    pub tls: Option<TlsAcceptor>,
-    pub needs_client_cert: bool,
+    pub tls: Option<Arc<ServerTls>>,
 }
 
 impl Policy {
@@ -46,7 +45,9 @@ impl Policy {
         let keys =
             settings.all_keys().map(|key| (key.sha256, credential(adopt(of_key(key), key.rate))));
         let keys = keys.collect();
-        let anonymous = (!settings.has_credentials())
+        // A reload never opens the gateway: an emptied file would make everyone an admin.
+        let was_open = earlier.is_none_or(|earlier| earlier.anonymous.is_some());
+        let anonymous = (was_open && !settings.has_credentials())
             .then(|| credential(adopt(unrestricted(ANONYMOUS, Role::Admin, ""), None)));
 
         let mut issuer = None;
@@ -64,8 +65,7 @@ impl Policy {
             issuer,
             models: settings.models.clone(),
             allowed_origins: settings.allowed_origins.clone(),
-            tls: tls::acceptor(&settings.tls).map_err(SettingsError::Access)?,
-            needs_client_cert: settings.tls.client_ca.is_some(),
+            tls: ServerTls::new(&settings.tls).map_err(SettingsError::Access)?.map(Arc::new),
         })
     }
 

@@ -64,6 +64,7 @@ fn request() -> impl Strategy<Value = MintTokenRequest> {
             mode,
             allow,
             deny,
+            workspace: String::new(),
         },
     )
 }
@@ -116,7 +117,8 @@ proptest! {
             prop_assert!(fixed.chat.as_ref().is_none_or(|chat| *chat == child.chat));
             prop_assert!(fixed.model.as_ref().is_none_or(|model| *model == child.model));
             prop_assert!(request.chat.is_empty() || request.chat == child.chat);
-            prop_assert!(fixed.expires.is_none_or(|parents| expires <= parents));
+            prop_assert!(request.mode != "direct" && fixed.code_mode != Some(false) || !child.may_use("run_code"));
+prop_assert!(fixed.expires.is_none_or(|parents| expires <= parents));
             prop_assert!(!parent.may_use("run_code") || !TOOLS[..5].iter().any(|it| child.may_use(it)));
             prop_assert_eq!(child.credential.role(), Role::Caller);
 

@@ -24,8 +24,9 @@ impl AdminService for AdminDoor {
         request: Request<ExplainToolRequest>,
     ) -> Result<Response<ExplainToolResponse>, Status> {
         let ExplainToolRequest { tool, key } = request.get_ref();
+        let own = credential_of(&request)?;
         let credential = match key.as_str() {
-            "" => credential_of(&request)?,
+            "" => own,
             // Not repeated: it may be the key itself rather than its name.
             name => self.node.authority.policy().key_named(name).ok_or_else(|| {
                 Status::not_found("no key has that name; give the name that it has in the settings")
@@ -42,8 +43,9 @@ impl AdminService for AdminDoor {
 
     async fn list_providers(
         &self,
-        _: Request<ListProvidersRequest>,
+        request: Request<ListProvidersRequest>,
     ) -> Result<Response<ListProvidersResponse>, Status> {
+        credential_of(&request)?;
         let Node { id, registry, budget, .. } = &*self.node;
         let providers = registry
             .links()

@@ -5,16 +5,17 @@ mod health;
 mod tokens;
 mod tools;
 
-use std::{convert::Infallible, sync::Arc};
+use std::{convert::Infallible, sync::Arc, time::Duration};
 
 use axum::{
     Router,
-    body::Body,
-    extract::Request,
-    middleware::{from_fn_with_state, map_request},
-    response::IntoResponse,
+    body::{Body, to_bytes},
+    extract::{Request, State},
+    middleware::{Next, from_fn_with_state, map_request},
+    response::{IntoResponse, Response},
 };
 pub(super) use health::Health;
+use tokio::time::timeout;
 use tonic::{Status, server::NamedService};
 use tower::Service;
 
@@ -33,6 +34,10 @@ use crate::proto::{
     },
 };
 
+/// The most bytes of a request that holds globs, and of one that holds only a name.
+const SMALL: usize = 64 << 10;
+const TINY: usize = 1 << 10;
+
 pub(super) fn caller_routes(node: &Arc<Node>, calls: Calls, health: &Health) -> Router {
     let tools = ToolServiceServer::new(tools::ToolDoor { node: node.clone(), calls })
         .max_decoding_message_size(node.settings.limits.message_bytes);
@@ -41,14 +46,21 @@ pub(super) fn caller_routes(node: &Arc<Node>, calls: Calls, health: &Health) -> 
             .register_encoded_file_descriptor_set(DESCRIPTORS)
             .register_encoded_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET)
     };
+    let at_most = |bytes| from_fn_with_state((bytes, node.settings.limits.stall_limit), read_small);
     let valid = "the descriptors were compiled with the program";
     mount(tools)
         .layer(from_fn_with_state(node.clone(), tools::read_within_budget))
-        .merge(mount(AdminServiceServer::new(admin::AdminDoor { node: node.clone() })))
-        .merge(mount(TokenServiceServer::new(tokens::TokenDoor { node: node.clone() })))
-        .merge(mount(health.service()))
-        .merge(mount(reflection().build_v1().expect(valid)))
-        .merge(mount(reflection().build_v1alpha().expect(valid)))
+        .merge(
+            mount(AdminServiceServer::new(admin::AdminDoor { node: node.clone() }))
+                .layer(at_most(SMALL)),
+        )
+        .merge(
+            mount(TokenServiceServer::new(tokens::TokenDoor { node: node.clone() }))
+                .layer(at_most(SMALL)),
+        )
+        .merge(mount(health.service()).layer(at_most(TINY)))
+        .merge(mount(reflection().build_v1().expect(valid).max_decoding_message_size(TINY)))
+        .merge(mount(reflection().build_v1alpha().expect(valid).max_decoding_message_size(TINY)))
 }
 
 pub(super) fn provider_routes(node: &Arc<Node>) -> Router {
@@ -58,8 +70,11 @@ pub(super) fn provider_routes(node: &Arc<Node>) -> Router {
 }
 
 pub(super) fn credential_of<T>(request: &tonic::Request<T>) -> Result<Arc<Credential>, Status> {
-    let credential = request.extensions().get().cloned();
-    credential.ok_or_else(|| Status::internal("the request did not pass the gate"))
+    let credential = request.extensions().get::<Arc<Credential>>().cloned();
+    let credential =
+        credential.ok_or_else(|| Status::internal("the request did not pass the gate"))?;
+    // The gate saw only the headers, and the body may have taken minutes.
+    if credential.has_lapsed() { Err(lapse()) } else { Ok(credential) }
 }
 
 fn caller_of<T>(request: &tonic::Request<T>) -> Result<Caller, Status> {
@@ -75,6 +90,20 @@ impl From<BadHeader> for Status {
 /// How a stream ends when its credential does.
 pub(super) fn lapse() -> Status {
     Status::unauthenticated("the credential has expired, or its key was removed or changed")
+}
+
+/// Without this, tonic would hold 4 MiB of an unfinished message for as long as its sender likes.
+async fn read_small(
+    State((most, patience)): State<(usize, Duration)>,
+    request: Request,
+    next: Next,
+) -> Response {
+    let (parts, body) = request.into_parts();
+    match timeout(patience, to_bytes(body, most)).await {
+        Ok(Ok(message)) => next.run(Request::from_parts(parts, message.into())).await,
+        _ => Status::out_of_range(format!("the request is over {most} bytes, or stalled"))
+            .into_http(),
+    }
 }
 
 async fn watch_activity(mut request: Request) -> Request {

@@ -51,6 +51,11 @@ pub(super) fn routes(node: Arc<Node>, calls: Calls) -> Router {
     Router::new().route("/mcp", methods.clone()).route("/mcp/", methods)
 }
 
+/// MCP clients show the message of a JSON-RPC error, and no other body.
+pub(super) fn refusal(status: StatusCode, message: &str) -> Response {
+    Fault::invalid_request(message).with_status(status).into_response()
+}
+
 struct Door {
     node: Arc<Node>,
     calls: Calls,
@@ -74,6 +79,11 @@ async fn on_post(
     body: Body,
 ) -> Result<Reply, Fault> {
     let body = read_body(body, 0, &tab, &door.node.settings.limits).await?;
+    // The gate saw only the headers, and the body may have taken minutes.
+    if credential.has_lapsed() {
+        return Err(Fault::invalid_request("The credential has lapsed.")
+            .with_status(StatusCode::UNAUTHORIZED));
+    }
     let media_type = headers.get(CONTENT_TYPE).and_then(|value| value.to_str().ok());
     if !media_type.is_some_and(|it| essence(it).eq_ignore_ascii_case(JSON)) {
         return Err(Fault::invalid_request("Send Content-Type: application/json.")

@@ -21,6 +21,7 @@ use tokio::{
     net::TcpStream,
     time::{Instant, MissedTickBehavior, interval_at, sleep, timeout},
 };
+use tokio_rustls::TlsAcceptor;
 use tower::ServiceExt;
 use tracing::{debug, warn};
 
@@ -80,16 +81,23 @@ pub(super) async fn open(
     routes: Router,
 ) {
     let _ = socket.set_nodelay(true);
-    let acceptor = node.authority.policy().tls.clone().filter(|_| transport.is_tls);
-    let Some(acceptor) = acceptor else {
-        return serve(&node, &protocols, socket, transport, routes).await;
+    let Some(mut tls) = node.authority.policy().tls.clone().filter(|_| transport.is_tls) else {
+        return serve(&node, &protocols, socket, transport, routes, || true).await;
     };
-    let handshake = timeout(HANDSHAKE_TIMEOUT, acceptor.accept(socket));
+    let handshake =
+        timeout(HANDSHAKE_TIMEOUT, TlsAcceptor::from(tls.config.clone()).accept(socket));
     match node.closing.run_until_cancelled(handshake).await {
         Some(Ok(Ok(secured))) => {
-            let has_client_cert = secured.get_ref().1.peer_certificates().is_some();
-            let transport = Transport { has_client_cert, ..transport };
-            Box::pin(serve(&node, &protocols, secured, transport, routes)).await;
+            let chain = secured.get_ref().1.peer_certificates().unwrap_or_default().to_vec();
+            let transport = Transport { has_client_cert: !chain.is_empty(), ..transport };
+            let is_trusted = || match node.authority.policy().tls.clone() {
+                Some(reloaded) if !Arc::ptr_eq(&reloaded, &tls) => {
+                    tls = reloaded;
+                    tls.still_accepts(&chain)
+                }
+                _ => true,
+            };
+            Box::pin(serve(&node, &protocols, secured, transport, routes, is_trusted)).await;
         }
         Some(Ok(Err(error))) => debug!("a TLS handshake failed: {error}"),
         Some(Err(_)) | None => {}
@@ -102,6 +110,7 @@ async fn serve(
     socket: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
     transport: Transport,
     routes: Router,
+    mut is_trusted: impl FnMut() -> bool,
 ) {
     let courier = Courier::new(node.budget.for_connection());
     let (used, is_http1) = (AtomicBool::new(false), AtomicBool::new(false));
@@ -144,7 +153,7 @@ async fn serve(
                         return;
                     }
                 }
-                if !used.load(Relaxed) && opened.elapsed() > IDLE_LIMIT {
+                if !used.load(Relaxed) && opened.elapsed() > IDLE_LIMIT || !is_trusted() {
                     return;
                 }
             }

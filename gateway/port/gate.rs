@@ -19,6 +19,7 @@ use super::connection::Transport;
 use crate::gateway::{
     Node, Role,
     access::{Unwelcome, check_origin},
+    mcp,
 };
 
 pub(super) const METADATA_PATH: &str = "/.well-known/oauth-protected-resource";
@@ -54,7 +55,7 @@ pub(super) async fn admit(
             transport.scheme(),
             &policy.allowed_origins,
         );
-        (origin, policy.needs_client_cert && transport.is_tls)
+        (origin, policy.tls.as_ref().is_some_and(|tls| tls.needs_client_cert()) && transport.is_tls)
     };
     if let Err(foreign) = origin {
         return (StatusCode::FORBIDDEN, format!("{foreign}\n")).into_response();
@@ -71,6 +72,14 @@ pub(super) async fn admit(
         Ok(credential) => credential,
         Err(unwelcome) => return challenge(&node, &request, &transport, &unwelcome),
     };
+    let is_side_port = !transport.is_tls && node.settings.tls.cert.is_some();
+    if is_side_port && !credential.is_own(node.settings.own_key.as_ref()) {
+        return refuse(
+            request.headers(),
+            StatusCode::FORBIDDEN,
+            "this port is for the gateway's own providers",
+        );
+    }
     if let Need::Role(role) = need
         && !credential.acts_as(role)
     {
@@ -130,7 +139,13 @@ fn own_origin(request: &Request, transport: &Transport) -> String {
 
 /// In the form that the client reads.
 pub(super) fn refuse(headers: &HeaderMap, status: StatusCode, message: &str) -> Response {
-    if !headers.get(CONTENT_TYPE).is_some_and(|it| it.as_bytes().starts_with(b"application/grpc")) {
+    let sent = |kind: &str| {
+        headers.get(CONTENT_TYPE).is_some_and(|it| it.as_bytes().starts_with(kind.as_bytes()))
+    };
+    if sent("application/json") && status != StatusCode::NOT_FOUND {
+        return mcp::refusal(status, message);
+    }
+    if !sent("application/grpc") {
         return (status, format!("{message}\n")).into_response();
     }
     let code = match status {

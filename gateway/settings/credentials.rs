@@ -112,7 +112,7 @@ pub(super) fn validate_keys<'a>(keys: impl Iterator<Item = &'a Key>) -> Result<(
 
 /// So many calls in so much time, all of which may come at once.
 #[derive(Debug, Clone, Copy, PartialEq, Deserialize)]
-#[serde(deny_unknown_fields)]
+#[serde(deny_unknown_fields, expecting = r#"{ calls = 60, per = "1min" }"#)]
 pub struct Rate {
     pub(in crate::gateway) calls: NonZeroU32,
     #[serde(deserialize_with = "period")]

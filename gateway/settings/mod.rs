@@ -136,7 +136,7 @@ impl Settings {
         }
         credentials::validate_keys(self.all_keys()).map_err(SettingsError::Access)?;
         self.oidc.iter().try_for_each(Oidc::validate).map_err(SettingsError::Access)?;
-        super::port::tls::acceptor(&self.tls).map_err(SettingsError::Access)?;
+        super::port::tls::ServerTls::new(&self.tls).map_err(SettingsError::Access)?;
         if self.cluster_secret.as_ref().is_some_and(|secret| secret.0.len() < SHORTEST_SECRET) {
             let problem =
                 format!("TOOLGATE_CLUSTER_SECRET needs at least {SHORTEST_SECRET} characters");
@@ -172,7 +172,22 @@ fn locate(error: &toml::de::Error, text: &str) -> String {
         Some(name) if name.contains('.') => r#". Quote a name that has a dot: [models."a-1.5"]"#,
         _ => "",
     };
-    format!("line {}{key}: {}{hint}", number + 1, error.message())
+    let message = error
+        .message()
+        .replace("map, expected a sequence", "a table, expected a list such as [[keys]]");
+    conceal(&format!("line {}{key}: {message}{hint}", number + 1))
+}
+
+/// Hides each word that is long and mixed enough to be a key pasted in the wrong place.
+fn conceal(message: &str) -> String {
+    let is_edge = |c: char| c.is_whitespace() || "\"`".contains(c);
+    let parts = message.split_inclusive(is_edge).map(|part| {
+        let word = part.trim_end_matches(is_edge);
+        let is_secret = word.starts_with("tgk_")
+            || word.len() >= 20 && word.contains(char::is_numeric) && !word.contains('[');
+        if is_secret { format!("…{}", &part[word.len()..]) } else { part.into() }
+    });
+    parts.collect()
 }
 
 fn parsed<'de, D: Deserializer<'de>, T: FromStr<Err: fmt::Display>>(

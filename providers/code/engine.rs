@@ -62,6 +62,8 @@ struct Tally {
     waiting: VecDeque<Question>,
     sent: usize,
     output_bytes: usize,
+    /// The codes of the failures that nothing has awaited yet.
+    unnoticed: Vec<String>,
 }
 
 impl Tally {
@@ -72,6 +74,14 @@ impl Tally {
             self.sent += 1;
             heap.give_back(question.name.len() + question.arguments.len());
             send(&Report::Question(question));
+        }
+    }
+
+    fn note_failure(&mut self, code: String, is_handled: bool) {
+        match self.unnoticed.iter().position(|it| *it == code) {
+            Some(place) if is_handled => drop(self.unnoticed.remove(place)),
+            _ if is_handled || self.unnoticed.len() >= self.asked as usize => {}
+            _ => self.unnoticed.push(code),
         }
     }
 
@@ -88,6 +98,12 @@ fn run(Job { code, caps }: Job) -> rquickjs::Result<()> {
     let (tally, heap) = (Rc::<RefCell<Tally>>::default(), Heap(caps.max_memory_mib));
     let runtime = Runtime::new_with_alloc(heap)?;
     runtime.set_max_stack_size(STACK_BYTES / 4);
+    let shared = tally.clone();
+    runtime.set_host_promise_rejection_tracker(Some(Box::new(move |_, _, reason, is_handled| {
+        if let Some(code) = reason.as_object().and_then(|it| it.get::<_, String>("code").ok()) {
+            shared.borrow_mut().note_failure(abridge(&code, 64).into_owned(), is_handled);
+        }
+    })));
     Context::full(&runtime)?.with(|ctx| {
         let mut options = EvalOptions::default();
         options.filename = Some("prelude".into());
@@ -146,6 +162,10 @@ fn host<'js>(
                 format!("[Tool calls that were not awaited, and may not have run: {count}.]");
             send(&Report::Log(note));
         }
+        if !tally.unnoticed.is_empty() {
+            let codes = abridge(&tally.unnoticed.join(", "), 500).into_owned();
+            send(&Report::Log(format!("[Tool calls that failed, and were not awaited: {codes}.]")));
+        }
         end(Ok(json))
     };
     host.set("returned", Function::new(ctx.clone(), returned)?)?;
@@ -153,7 +173,9 @@ fn host<'js>(
     let failed = |is_syntax: bool, text: String| -> () {
         // QuickJS has no error type for this.
         let is_too_deep = text.starts_with("RangeError: Maximum call stack")
-            || text.contains("Error: stack overflow");
+            || ["InternalError", "SyntaxError"]
+                .iter()
+                .any(|it| text.starts_with(&format!("{it}: stack overflow")));
         let short = abridge(&text, 2000).into_owned();
         end(Err(match (is_too_deep, is_syntax) {
             (true, _) => Stop::Stack,

@@ -11,7 +11,7 @@ pub(super) enum Stop {
     #[error("The code waits for a promise that nothing can resolve.")]
     Stuck,
     #[error("The code ran for more than {0} s. Do less in one run.")]
-    Time(u32),
+    Time(f64),
     #[error("The code needs more than {0} MiB of memory. Keep less at a time.")]
     Memory(u16),
     #[error("The code calls or nests too deeply. Use a loop.")]

@@ -3,7 +3,10 @@
 //! A thread would not do. A script can swallow QuickJS's interrupt, or stay in a built-in that
 //! never checks for it, and only a process can be killed.
 
-use std::process::Stdio;
+use std::{
+    process::Stdio,
+    time::{Duration, Instant},
+};
 
 use futures_util::{StreamExt, stream::FuturesUnordered};
 use serde_json::{Value, json};
@@ -26,6 +29,7 @@ use crate::{
     providers::sdk::Context,
 };
 
+const ANSWER_TIME: Duration = Duration::from_millis(100);
 /// JSON spells a control character in six bytes.
 const WORST_ESCAPE: usize = 6;
 
@@ -37,7 +41,11 @@ pub(super) async fn run(
     context: &Context,
 ) -> (Vec<String>, Result<Option<Value>, Stop>) {
     let mut logs = Vec::new();
-    let (limit, too_long) = (caps.time_limit(), Stop::Time(caps.max_seconds));
+    // Time in the queue counts for the gateway, whose timeout would lose the logs.
+    let left =
+        context.deadline().map(|it| it.saturating_duration_since(Instant::now() + ANSWER_TIME));
+    let limit = left.unwrap_or(Duration::MAX).min(caps.time_limit());
+    let too_long = Stop::Time(limit.as_millis() as f64 / 1000.0);
     let ending = timeout(limit, converse(engine, Job { code, caps }, context, &mut logs)).await;
     let value = ending.unwrap_or(Err(too_long)).and_then(|json| match json.is_empty() {
         true => Ok(None),

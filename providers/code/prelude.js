@@ -7,11 +7,12 @@
     new Promise((resolve, reject) => {
       // Made now, so that its stack names the line of the call.
       const error = new Error();
-      const id = host.ask(kind, String(name), stringify(args ?? {}) ?? "null");
+      const id = host.ask(kind, String(name), stringify(args ?? {}, plain) ?? "null");
       waiting.set(id, { resolve, reject, error });
     });
 
   const plain = (_, value) => {
+    if (typeof value === "string") return value.toWellFormed();
     if (typeof value === "bigint") return value.toString();
     if (value instanceof Map) return Object.fromEntries(value);
     if (value instanceof Set) return [...value];
@@ -37,17 +38,23 @@
   };
 
   const log = (...values) => host.log(values.map(show).join(" ").toWellFormed());
-  globalThis.console = { log, info: log, warn: log, error: log, debug: log };
+  globalThis.console = { log, info: log, warn: log, error: log, debug: log, dir: log, table: log };
   globalThis.listTools = () => ask("list", "");
   globalThis.describeTool = (name) => ask("describe", name);
   // Awaiting or printing `tools` itself must not call one.
   const isToolName = (name) => typeof name === "string" && name !== "then" && name !== "toJSON";
   globalThis.tools = new Proxy(
     {},
-    { get: (_, name) => (isToolName(name) ? (args) => ask("call", name, args) : undefined) },
+    {
+      get: (_, name) => (isToolName(name) ? (args) => ask("call", name, args) : undefined),
+      ownKeys: () => {
+        throw new TypeError("tools cannot be enumerated; use await listTools()");
+      },
+    },
   );
 
   try {
+    if (/^\s*```/.test(code)) throw new SyntaxError("send the code without a Markdown fence");
     const AsyncFunction = (async () => {}).constructor;
     new AsyncFunction(code)()
       .then((value) => host.returned(stringify(value, plain) ?? ""))

@@ -7,11 +7,12 @@ use crate::proto::v1::Tool;
 /// References can loop, and can double the output at each level.
 const DEEPEST: usize = 12;
 const MOST_TYPES: usize = 5000;
+const MOST_BYTES: usize = 256 << 10;
 
 pub(super) fn of(tool: &Tool) -> String {
     let written = |text: &str| {
         let schema = serde_json::from_str(text).unwrap_or_default();
-        Writer { root: &schema, types: 0 }.type_of(&schema, 0)
+        Writer { root: &schema, types: 0, bytes: 0 }.type_of(&schema, 0)
     };
     let output = if tool.output_schema_json.is_empty() {
         "string".into()
@@ -30,12 +31,13 @@ pub(super) fn of(tool: &Tool) -> String {
 struct Writer<'a> {
     root: &'a Value,
     types: usize,
+    bytes: usize,
 }
 
 impl Writer<'_> {
     fn type_of(&mut self, schema: &Value, depth: usize) -> String {
         self.types += 1;
-        if depth > DEEPEST || self.types > MOST_TYPES {
+        if depth > DEEPEST || self.types > MOST_TYPES || self.bytes > MOST_BYTES {
             return "unknown".into();
         }
         if *schema == false {
@@ -46,7 +48,9 @@ impl Writer<'_> {
             .map(std::slice::from_ref)
             .or(schema["enum"].as_array().map(Vec::as_slice))
         {
-            return join(values.iter().map(Value::to_string), " | ");
+            let choices = join(values.iter().map(Value::to_string), " | ");
+            self.bytes += choices.len();
+            return choices;
         }
         let kinds =
             schema["type"].as_array().map_or(std::slice::from_ref(&schema["type"]), Vec::as_slice);
@@ -93,6 +97,7 @@ impl Writer<'_> {
                 schema["required"].as_array().is_some_and(|all| all.iter().any(|it| it == name));
             let key = if is_identifier(name) { name.clone() } else { json!(name).to_string() };
             let note = comment(property["description"].as_str().unwrap_or_default(), &inner);
+            self.bytes += key.len() + note.len();
             let kind = self.type_of(property, depth + 1);
             format!("{note}{inner}{key}{}: {kind};\n", if is_required { "" } else { "?" })
         });

@@ -44,6 +44,9 @@ pub enum Error {
     /// The token cannot go in a header.
     #[error("the token holds a control character")]
     InvalidToken,
+    /// The TLS files cannot be used.
+    #[error("{0}")]
+    Tls(String),
     /// The process's signals could not be taken over.
     #[error("cannot listen for SIGTERM: {0}")]
     Signals(#[from] io::Error),
@@ -127,6 +130,7 @@ impl Provider {
         if options.gateway.is_empty() {
             return Err(Error::NoUrl);
         }
+        options.tls.check(&options.gateway).map_err(Error::Tls)?;
         let profile = Arc::new(self.profile(&options)?);
         let mut sessions = Vec::new();
         tokio::select! {

@@ -26,6 +26,9 @@ async fn a_minted_token_binds_its_holder_whatever_the_headers_say() {
     assert_eq!([subject, workspace, chat_id, model], ["lead", "acme", "c1", "m1"]);
 
     assert_has(&mint(child.trim(), &["--chat", "c2"]).await.err, "bound to the chat \"c1\"");
+    assert_has(&mint(child.trim(), &["--workspace", "x"]).await.err, "in the workspace acme");
+    let direct = mint(child.trim(), &["--mode", "direct"]).await.out;
+    assert_has(&mint(direct.trim(), &["--mode", "code"]).await.err, "in direct mode");
     let coder = mint(child.trim(), &["--mode", "code"]).await.out;
     assert_has(&mint(coder.trim(), &["--mode", "direct"]).await.err, "in code mode");
     assert_eq!(

@@ -104,3 +104,45 @@ async fn the_first_key_shuts_out_everyone_without_one_but_dev_s_own_providers() 
         "edit_file glob grep read_file write_file"
     );
 }
+
+#[tokio::test]
+async fn an_emptied_file_lets_nobody_in() {
+    let gateway = Guarded::with("").await;
+    write(&gateway.folder, "t.toml", "");
+    gateway.process.signal(Signal::HUP);
+    gateway.process.logged("nobody is let in").await;
+    turned_away(gateway.client.list_tools().await, Code::Unauthenticated);
+    turned_away(gateway.client_as(|_| {}).list_tools().await, Code::Unauthenticated);
+    let post = mcp::http().post(format!("{}/mcp", gateway.url)).json(&json!({}));
+    assert_has(&mcp::answer(post).await.1["error"]["message"].to_string(), "needs a credential");
+}
+
+#[tokio::test]
+async fn a_key_that_is_removed_while_its_request_arrives_starts_no_call() {
+    use tokio::io::{AsyncReadExt, AsyncWriteExt};
+
+    let gateway = Guarded::with(&key("ci", "caller", "")).await;
+    let mut socket = tokio::net::TcpStream::connect(gateway.address()).await.unwrap();
+    let head = format!(
+        "POST /mcp HTTP/1.1\r\nhost: localhost\r\nauthorization: Bearer {}\r\ncontent-length: 2\r\n\r\n{{",
+        secret("ci")
+    );
+    socket.write_all(head.as_bytes()).await.unwrap();
+    let is_begun = async || gateway.client.list_providers().await.unwrap().bytes_in_flight > 0;
+    eventually("the first byte", is_begun).await;
+    gateway.reload("").await;
+    socket.write_all(b"}").await.unwrap();
+    let mut status = [0; 12];
+    socket.read_exact(&mut status).await.unwrap();
+    assert_eq!(&status, b"HTTP/1.1 401");
+}
+
+#[tokio::test]
+async fn a_key_pasted_in_the_wrong_place_is_not_repeated() {
+    let gateway = Guarded::with("").await;
+    for settings in ["keys = ['tgk_hush']", "tgk_hush = 1", "enable = ['hush5f2a9c1e7b3d4a6f8e0c']"]
+    {
+        gateway.reload(settings).await;
+    }
+    assert!(!gateway.process.log().contains("hush"));
+}

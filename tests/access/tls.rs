@@ -63,12 +63,20 @@ async fn clients_verify_the_gateway_and_a_renewed_certificate_is_reloaded() {
     let by_address = dev.url.replace("localhost", "127.0.0.1");
     for (line, why) in [
         ("tools --ca-cert stranger-ca.pem".to_owned(), "--ca-cert"),
-        ("tools --ca-cert server.key".into(), "holds no certificate"),
         (format!("tools --ca-cert server-ca.pem --gateway {by_address}"), "TLS failed"),
         (format!("tools --gateway {}", by_address.replace("https", "http")), "wants https://"),
     ] {
         let ended = dev.run(&line).ended().await;
         assert_eq!(ended.code, Some(3));
+        assert_has(&ended.err, why);
+    }
+
+    for (line, why) in [
+        ("tools --ca-cert server.key", "holds no certificate"),
+        ("tools --ca-cert server-ca.pem --gateway localhost:1", "begin with https://"),
+    ] {
+        let ended = dev.run(line).ended().await;
+        assert_eq!(ended.code, Some(2));
         assert_has(&ended.err, why);
     }
 
@@ -96,4 +104,8 @@ async fn mutual_tls_admits_only_certified_callers_and_providers_but_any_probe() 
         assert!(ended.code != Some(0) && ended.err.contains("client certificate"), "{}", ended.err);
     }
     assert_eq!([gateway.get("/readyz").await, gateway.get("/mcp").await], [200, 403]);
+
+    certify(&gateway.folder, "client");
+    gateway.process.signal(Signal::HUP);
+    files.logged("lost the gateway").await;
 }

@@ -32,6 +32,7 @@ async fn each_reason_is_found_with_its_remedy() {
         ("xy --as ci", "restricted served", r#""x?" in the key's deny list"#),
         ("u --deny u", "restricted served", "the request's deny list"),
         ("u --mode code", "code_mode served", "only tool is run_code"),
+        ("u --mode code --as ci", "code_mode restricted served", "allow list"),
         ("run_code", "code_mode never_offered", "--mode code"),
         ("look --model m", "model served", "[models.\"m\"]"),
         ("a/b", "bad_name", "spelling"),

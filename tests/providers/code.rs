@@ -218,3 +218,22 @@ async fn more_calls_than_run_at_once_all_get_their_own_answer() {
         return said.filter((text, at) => text === texts[at]).length";
     assert_eq!(code.value(script).await, 50);
 }
+
+#[tokio::test]
+async fn slips_that_models_make_are_named_or_do_no_harm() {
+    let code = Coding::start(&[]).await;
+    assert_eq!(code.value("return 'ab😀'.slice(0, 3)").await, "ab\u{fffd}");
+    let careless = "let over; tools.nothing().finally(() => over = true); \
+                    await tools.caught().catch(() => {}); while (!over) await listTools()";
+    assert_eq!(
+        text(&code.run(careless).await),
+        "[Tool calls that failed, and were not awaited: UNKNOWN_TOOL.]"
+    );
+    for (script, expected, part) in [
+        ("```js\nreturn 1\n```", "CODE_SYNTAX_ERROR", "fence"),
+        ("return Object.keys(tools)", "CODE_ERROR", "listTools"),
+        ("throw new Error('stack overflow in the build')", "CODE_ERROR", "in the build"),
+    ] {
+        assert_has(&refusal(&code.run(script).await, expected).message, part);
+    }
+}
