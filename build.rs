@@ -13,6 +13,7 @@ const FILES: [&str; 4] = [
 
 fn main() -> Result<(), Box<dyn Error>> {
     println!("cargo:rerun-if-changed=proto/toolgate");
+    println!("cargo:rerun-if-changed=proto/etcd");
     let descriptors = protox::compile(FILES, ["proto"])?;
     let out_dir = PathBuf::from(env::var("OUT_DIR")?);
     fs::write(out_dir.join("descriptors.bin"), descriptors.encode_to_vec())?;
@@ -25,8 +26,20 @@ fn main() -> Result<(), Box<dyn Error>> {
             ".toolgate.v1.ToolError.retry_after_ms",
             "#[serde(skip_serializing_if = \"Option::is_none\")]",
         )
+        .type_attribute(".toolgate.v1.ClusterNode", "#[derive(serde::Serialize)]")
         .type_attribute(".toolgate.v1.Finding", "#[derive(serde::Serialize)]")
         .type_attribute(".toolgate.v1.ExplainToolResponse", "#[derive(serde::Serialize)]")
         .compile_fds(descriptors)?;
+    if env::var_os("CARGO_FEATURE_GATEWAY").is_some() {
+        let out_dir = out_dir.join("cluster");
+        fs::create_dir_all(&out_dir)?;
+        let configure = || tonic_prost_build::configure().build_transport(false).out_dir(&out_dir);
+        configure()
+            .build_server(false)
+            .compile_fds(protox::compile(["etcd/etcd.proto"], ["proto"])?)?;
+        configure()
+            .extern_path(".toolgate.v1", "crate::proto::v1")
+            .compile_fds(protox::compile(["toolgate/node/v1/node.proto"], ["proto"])?)?;
+    }
     Ok(())
 }

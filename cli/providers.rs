@@ -5,7 +5,7 @@ use std::time::{Duration, SystemTime};
 use serde_json::{Value, json};
 use toolgate::{
     client::{Identity, TlsFiles},
-    proto::v1::{AttachedProvider, BundleStatus, RegisteredBundle},
+    proto::v1::{AttachedProvider, BundleStatus, ListProvidersResponse, RegisteredBundle},
 };
 
 use crate::{
@@ -33,11 +33,14 @@ impl Providers {
         let list = self.remote.connect(&identity).await?.list_providers().await?;
         let text = if self.format.json {
             let providers: Vec<Value> = list.providers.iter().map(to_json).collect();
-            json!({"providers": providers, "bytes_in_flight": list.bytes_in_flight}).to_string()
+            json!({"providers": providers, "bytes_in_flight": list.bytes_in_flight, "nodes": list.nodes, "etcd_problem": list.etcd_problem}).to_string()
         } else if list.providers.is_empty() {
-            "No provider is attached. Start one with `toolgate provide`.".into()
+            format!(
+                "No provider is attached. Start one with `toolgate provide`.{}",
+                describe_cluster(&list)
+            )
         } else {
-            describe(&list.providers)
+            describe(&list.providers) + &describe_cluster(&list)
         };
         Ok(output::print(&text)?)
     }
@@ -52,6 +55,7 @@ fn describe(providers: &[AttachedProvider]) -> String {
             [
                 provider.provider.clone(),
                 output::clip(&provider.instance_id, 12),
+                provider.node_id.clone(),
                 provider.workspace.clone(),
                 humantime::format_duration(Duration::from_secs(age)).to_string(),
                 provider.running_calls.to_string(),
@@ -74,6 +78,7 @@ fn describe(providers: &[AttachedProvider]) -> String {
     let header = [
         "PROVIDER",
         "INSTANCE",
+        "NODE",
         "WORKSPACE",
         "AGE",
         "RUNNING",
@@ -83,6 +88,25 @@ fn describe(providers: &[AttachedProvider]) -> String {
         "TOOLS",
     ];
     output::table(header, rows) + &reasons.concat()
+}
+
+fn describe_cluster(list: &ListProvidersResponse) -> String {
+    if list.nodes.is_empty() {
+        return String::new();
+    }
+    let rows = list.nodes.iter().enumerate().map(|(place, node)| {
+        let link = match (place, node.linked) {
+            (0, _) => "this node",
+            (_, true) => "linked",
+            (_, false) => "NOT LINKED",
+        };
+        [node.node_id.clone(), node.address.clone(), link.into(), node.problem.clone()]
+    });
+    let etcd = match list.etcd_problem.as_str() {
+        "" => "etcd is reachable.".into(),
+        problem => format!("etcd is NOT USABLE, so new names wait: {problem}"),
+    };
+    format!("\n\n{}\n\n{etcd}", output::table(["NODE", "ADDRESS", "LINK", "PROBLEM"], rows))
 }
 
 fn state(status: &BundleStatus) -> String {
@@ -111,6 +135,7 @@ fn to_json(provider: &AttachedProvider) -> Value {
         "workspace": provider.workspace,
         "version": provider.version,
         "node_id": provider.node_id,
+    "node_address": provider.node_address,
         "attach_time": humantime::format_rfc3339_seconds(attached_at(provider)).to_string(),
         "running_calls": provider.running_calls,
         "queued_calls": provider.queued_calls,

@@ -5,7 +5,8 @@ use std::path::PathBuf;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio_util::sync::CancellationToken;
 use toolgate::{
-    gateway::{Family, Gateway, Key, ListenAddress, Secret, Settings},
+    client::GatewayUrl,
+    gateway::{Cluster, Family, Gateway, Key, ListenAddress, Secret, Settings},
     process::StopSignals,
 };
 
@@ -35,6 +36,27 @@ pub struct Serve {
     /// Also ask clients for a certificate from one of these authorities
     #[arg(long, env = "TOOLGATE_TLS_CLIENT_CA", value_name = "FILE")]
     tls_client_ca: Option<PathBuf>,
+    /// Run as a node of a cluster, on etcd at these URLs. Needs TOOLGATE_CLUSTER_SECRET
+    #[arg(long, env = "TOOLGATE_ETCD", value_name = "URL", value_delimiter = ',')]
+    etcd: Vec<GatewayUrl>,
+    /// Where the other nodes reach this one [default: the address that it listens on]
+    #[arg(long, env = "TOOLGATE_ADVERTISE", value_name = "URL")]
+    advertise: Option<GatewayUrl>,
+    /// The start of this cluster's keys in etcd [default: /toolgate]
+    #[arg(long, env = "TOOLGATE_ETCD_PREFIX", value_name = "PREFIX")]
+    etcd_prefix: Option<String>,
+    /// Log in to etcd as this user, with the password in TOOLGATE_ETCD_PASSWORD
+    #[arg(long, env = "TOOLGATE_ETCD_USER", value_name = "NAME")]
+    etcd_user: Option<String>,
+    /// Trust the authorities in this PEM file for etcd, instead of the system's
+    #[arg(long, env = "TOOLGATE_ETCD_CA_CERT", value_name = "FILE")]
+    etcd_ca_cert: Option<PathBuf>,
+    /// The certificate to present to etcd
+    #[arg(long, env = "TOOLGATE_ETCD_CERT", value_name = "FILE")]
+    etcd_cert: Option<PathBuf>,
+    /// That certificate's private key
+    #[arg(long, env = "TOOLGATE_ETCD_KEY", value_name = "FILE")]
+    etcd_key: Option<PathBuf>,
     #[arg(skip)]
     pub own_key: Option<Key>,
 }
@@ -48,14 +70,27 @@ impl Serve {
         settings.tls.cert = self.tls_cert.clone().or(settings.tls.cert);
         settings.tls.key = self.tls_key.clone().or(settings.tls.key);
         settings.tls.client_ca = self.tls_client_ca.clone().or(settings.tls.client_ca);
-        settings.cluster_secret =
-            std::env::var("TOOLGATE_CLUSTER_SECRET").ok().filter(|it| !it.is_empty()).map(Secret);
+        settings.cluster_secret = secret("TOOLGATE_CLUSTER_SECRET");
+        self.outrank(&mut settings.cluster);
         settings.own_key = self.own_key.clone();
         if !self.enable.is_empty() {
             settings.enable = self.enable.iter().copied().collect();
         }
         settings.validate()?;
         Ok(settings)
+    }
+
+    fn outrank(&self, cluster: &mut Cluster) {
+        if !self.etcd.is_empty() {
+            cluster.etcd = self.etcd.clone();
+        }
+        cluster.advertise = self.advertise.clone().or(cluster.advertise.take());
+        self.etcd_prefix.as_ref().inspect(|prefix| cluster.etcd_prefix.clone_from(prefix));
+        cluster.etcd_user = self.etcd_user.clone().or(cluster.etcd_user.take());
+        cluster.etcd_password = secret("TOOLGATE_ETCD_PASSWORD");
+        cluster.etcd_ca_cert = self.etcd_ca_cert.clone().or(cluster.etcd_ca_cert.take());
+        cluster.etcd_cert = self.etcd_cert.clone().or(cluster.etcd_cert.take());
+        cluster.etcd_key = self.etcd_key.clone().or(cluster.etcd_key.take());
     }
 
     pub async fn bind(&self) -> anyhow::Result<Gateway> {
@@ -75,4 +110,10 @@ impl Serve {
             .await;
         Ok(())
     }
+}
+
+/// One that was read from a file often ends in a line break, on some nodes and not on others.
+fn secret(variable: &str) -> Option<Secret> {
+    let text = std::env::var(variable).ok()?.trim_end_matches(['\r', '\n']).to_owned();
+    (!text.is_empty()).then_some(Secret(text))
 }

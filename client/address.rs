@@ -19,13 +19,18 @@ pub struct GatewayUrl {
 
 /// Text that is not a gateway's URL.
 #[derive(Debug, Clone, thiserror::Error)]
-#[error("{url} is not a gateway URL ({problem}); write it like http://{DEFAULT_ADDRESS}")]
+#[error("{url} is not a usable URL ({problem}); write it like http://{DEFAULT_ADDRESS}")]
 pub struct InvalidUrl {
     url: String,
     problem: &'static str,
 }
 
 impl GatewayUrl {
+    /// `HOST:PORT`.
+    pub fn address(&self) -> String {
+        format!("{}:{}", self.authority.host(), self.host_and_port().1)
+    }
+
     pub(super) fn host_and_port(&self) -> (&str, u16) {
         let usual = if self.scheme == Scheme::HTTPS { 443 } else { 80 };
         (self.authority.host().trim_matches(['[', ']']), self.authority.port_u16().unwrap_or(usual))

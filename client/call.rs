@@ -4,7 +4,7 @@ use std::{error::Error as _, time::Duration};
 
 use tonic::{Code, Status};
 
-use super::{Error, connection::NeverSent};
+use super::Error;
 use crate::proto::{
     codes,
     v1::{self, ToolError, ToolResult},
@@ -41,10 +41,6 @@ impl Call {
         self.wire.expected_digest = digest.into();
         self
     }
-}
-
-pub(super) fn was_never_sent(status: &Status) -> bool {
-    status.source().is_some_and(|source| source.is::<NeverSent>())
 }
 
 /// Only a refusal by the gateway proves that a call did not run.

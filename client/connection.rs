@@ -24,6 +24,7 @@ use super::{GatewayUrl, TlsFiles, tls::Socket};
 use crate::proto::{activity::Activity, text::with_causes};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
+const UNREADY_TRIES: usize = 5;
 /// A frozen gateway is given up after the interval and the timeout together.
 const KEEP_ALIVE_INTERVAL: Duration = Duration::from_secs(5);
 const KEEP_ALIVE_TIMEOUT: Duration = Duration::from_secs(10);
@@ -53,7 +54,7 @@ pub struct ConnectError {
 /// The connection had closed before the request was written to it.
 #[derive(Debug, thiserror::Error)]
 #[error("the connection closed before the request was sent")]
-pub(super) struct NeverSent;
+struct NeverSent;
 
 impl Connection {
     /// Connects, and checks that a ready gateway is at the other end.
@@ -65,13 +66,32 @@ impl Connection {
     }
 
     async fn dial(url: &GatewayUrl, tls: &TlsFiles) -> Result<Self, String> {
-        let socket = TcpStream::connect(url.host_and_port()).await.map_err(|e| e.to_string())?;
-        socket.set_nodelay(true).map_err(|error| error.to_string())?;
+        // Behind a load balancer, the next connection may reach a node that is ready.
+        for _ in 0..UNREADY_TRIES {
+            let connection = Self::to_any_server(url, tls).await?;
+            if connection.is_ready().await? {
+                return Ok(connection);
+            }
+        }
+        Err("it is stopping, or has not joined its cluster".into())
+    }
+
+    /// To a gRPC server that need not be a gateway.
+    pub(crate) async fn to_any_server(url: &GatewayUrl, tls: &TlsFiles) -> Result<Self, String> {
+        let socket = connect(url).await?;
         let socket: Box<dyn Socket> = match url.scheme == Scheme::HTTPS {
             true => tls.secure(socket, url.host_and_port().0).await?,
             false => Box::new(socket),
         };
-        let (sender, driver) = http2::Builder::new(TokioExecutor::new())
+        Self::over(socket, url, http2::Builder::new(TokioExecutor::new())).await
+    }
+
+    pub(crate) async fn over(
+        socket: Box<dyn Socket>,
+        url: &GatewayUrl,
+        mut builder: http2::Builder<TokioExecutor>,
+    ) -> Result<Self, String> {
+        let (sender, driver) = builder
             .timer(TokioTimer::new())
             .keep_alive_interval(KEEP_ALIVE_INTERVAL)
             .keep_alive_timeout(KEEP_ALIVE_TIMEOUT)
@@ -84,16 +104,14 @@ impl Connection {
             .map_err(|error| with_causes(&error))?;
         let driver = AbortOnDropHandle::new(tokio::spawn(driver));
         let shared = Arc::new(Shared { url: url.clone(), _driver: driver });
-        let connection = Self { sender, shared };
-        connection.check_health().await?;
-        Ok(connection)
+        Ok(Self { sender, shared })
     }
 
     /// Without this, a call to some other program's port would look like one that may have run.
-    async fn check_health(&self) -> Result<(), String> {
+    async fn is_ready(&self) -> Result<bool, String> {
         match HealthClient::new(self.clone()).check(HealthCheckRequest::default()).await {
-            Ok(health) if health.get_ref().status() == ServingStatus::Serving => Ok(()),
-            Ok(_) => Err("it is stopping".into()),
+            Ok(health) => Ok(health.get_ref().status() == ServingStatus::Serving),
+            Err(status) if was_never_sent(&status) => Ok(false),
             Err(status) if status.code() == Code::PermissionDenied => Err(status.message().into()),
             Err(_) if self.url().scheme == Scheme::HTTPS => {
                 Err("it refused our client certificate, or is not a gateway".into())
@@ -107,7 +125,11 @@ impl Connection {
         &self.shared.url
     }
 
-    pub(super) fn is_closed(&self) -> bool {
+    pub(super) fn is(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.shared, &other.shared)
+    }
+
+    pub(crate) fn is_closed(&self) -> bool {
         self.sender.is_closed()
     }
 }
@@ -131,7 +153,9 @@ impl tower::Service<Request<Body>> for Connection {
             let activity = request.extensions_mut().remove::<Activity>();
             let response = match connection.sender.try_send_request(request).await {
                 Ok(response) => response,
-                Err(error) if error.message().is_some() => return Err(NeverSent.into()),
+                Err(error) if error.message().is_some() || was_declined(error.error()) => {
+                    return Err(NeverSent.into());
+                }
                 Err(error) => return Err(error.into_error().into()),
             };
             Ok(response.map(|body| match activity {
@@ -140,6 +164,25 @@ impl tower::Service<Request<Body>> for Connection {
             }))
         })
     }
+}
+
+pub(crate) async fn connect(url: &GatewayUrl) -> Result<TcpStream, String> {
+    let socket = TcpStream::connect(url.host_and_port()).await.map_err(|e| e.to_string())?;
+    socket.set_nodelay(true).map_err(|error| error.to_string())?;
+    Ok(socket)
+}
+
+/// HTTP/2's two ways of promising that a request was not looked at (RFC 9113, section 8.7).
+fn was_declined(error: &hyper::Error) -> bool {
+    let cause = std::error::Error::source(error).and_then(|it| it.downcast_ref::<h2::Error>());
+    cause.filter(|it| it.is_remote()).is_some_and(|it| match it.reason() {
+        Some(h2::Reason::NO_ERROR) => it.is_go_away(),
+        reason => reason == Some(h2::Reason::REFUSED_STREAM),
+    })
+}
+
+pub(crate) fn was_never_sent(status: &Status) -> bool {
+    std::error::Error::source(status).is_some_and(|source| source.is::<NeverSent>())
 }
 
 /// Adds the `authorization` header for `token`.

@@ -34,6 +34,7 @@ pub use tls::TlsFiles;
 use tokio::time::timeout;
 use tonic::{Extensions, Request, Status, Streaming, metadata::MetadataMap};
 
+use self::connection::was_never_sent;
 use crate::proto::{
     codes,
     v1::{
@@ -47,6 +48,7 @@ use crate::proto::{
 pub(crate) const LARGEST_MESSAGE: usize = 1 << 31;
 /// The gateway answers a deadline itself. This is how long the client waits for that answer.
 const DEADLINE_SLACK: Duration = Duration::from_secs(1);
+const MOST_CONNECTIONS: usize = 3;
 /// The `grpc-timeout` header has eight digits.
 const LONGEST_TIMEOUT: Duration = Duration::from_secs(99_999_999);
 
@@ -115,24 +117,24 @@ impl Client {
 
     /// The tools that this caller may use.
     pub async fn list_tools(&self) -> Result<v1::ListToolsResponse, Error> {
-        let request = self.request(v1::ListToolsRequest {}, None);
-        Ok(self.tools().await?.list_tools(request).await?.into_inner())
+        let ask =
+            |it| async { tools(it).list_tools(self.request(v1::ListToolsRequest {}, None)).await };
+        Ok(self.send(ask).await??.into_inner())
     }
 
     /// The revision of this caller's list, now and after each change.
     pub async fn watch_tools(&self) -> Result<Revisions, Error> {
-        let request = self.request(v1::WatchToolsRequest {}, None);
-        Ok(Revisions(self.tools().await?.watch_tools(request).await?.into_inner()))
+        let ask = |it| async {
+            tools(it).watch_tools(self.request(v1::WatchToolsRequest {}, None)).await
+        };
+        Ok(Revisions(self.send(ask).await??.into_inner()))
     }
 
     /// The providers that are attached, in all workspaces.
     pub async fn list_providers(&self) -> Result<v1::ListProvidersResponse, Error> {
-        let mut admin = AdminServiceClient::new(self.connection().await?)
-            .max_decoding_message_size(LARGEST_MESSAGE);
-        Ok(admin
-            .list_providers(self.request(v1::ListProvidersRequest {}, None))
-            .await?
-            .into_inner())
+        let request = || self.request(v1::ListProvidersRequest {}, None);
+        let ask = |it| async { admin(it).list_providers(request()).await };
+        Ok(self.send(ask).await??.into_inner())
     }
 
     /// Why a tool is missing or refusing: for the key with this name, or else for this caller.
@@ -143,8 +145,8 @@ impl Client {
     ) -> Result<v1::ExplainToolResponse, Error> {
         let question =
             v1::ExplainToolRequest { tool: tool.into(), key: key.unwrap_or_default().into() };
-        let mut admin = AdminServiceClient::new(self.connection().await?);
-        Ok(admin.explain_tool(self.request(question, None)).await?.into_inner())
+        let ask = |it| async { admin(it).explain_tool(self.request(question.clone(), None)).await };
+        Ok(self.send(ask).await??.into_inner())
     }
 
     /// A token for a sub-agent, which may do no more than this caller.
@@ -152,60 +154,82 @@ impl Client {
         &self,
         terms: v1::MintTokenRequest,
     ) -> Result<v1::MintTokenResponse, Error> {
-        let mut tokens = TokenServiceClient::new(self.connection().await?);
-        Ok(tokens.mint_token(self.request(terms, None)).await?.into_inner())
+        let request = || self.request(terms.clone(), None);
+        let ask = |it| async { TokenServiceClient::new(it).mint_token(request()).await };
+        Ok(self.send(ask).await??.into_inner())
     }
 
     /// Makes a call, at most once. Dropping the future cancels it.
     pub async fn call(&self, call: Call) -> Result<ToolResult, Error> {
-        let request = self.request(v1::CallToolRequest { call: Some(call.wire) }, call.timeout);
-        let mut tools = self.tools().await?;
-        settle(call.timeout, async move {
-            let response = tools.call_tool(request).await?.into_inner();
-            response.result.ok_or_else(|| Status::internal("the response holds no result"))
-        })
-        .await
+        let request =
+            || self.request(v1::CallToolRequest { call: Some(call.wire.clone()) }, call.timeout);
+        let exchange = |connection| {
+            patiently(call.timeout, async {
+                let response = tools(connection).call_tool(request()).await?.into_inner();
+                response.result.ok_or_else(|| Status::internal("the response holds no result"))
+            })
+        };
+        self.send(exchange).await?.or_else(call::answer_for)
     }
 
     /// Like [`call`](Self::call), and reports the tool's progress on the way.
     pub async fn call_with_progress(
         &self,
         call: Call,
-        mut on_progress: impl FnMut(Progress),
+        on_progress: impl FnMut(Progress),
     ) -> Result<ToolResult, Error> {
-        let request = self.request(v1::StreamToolRequest { call: Some(call.wire) }, call.timeout);
-        let mut tools = self.tools().await?;
-        settle(call.timeout, async move {
-            let mut events = tools.stream_tool(request).await?.into_inner();
-            while let Some(response) = events.message().await? {
-                match response.event {
-                    Some(Event::Progress(progress)) => on_progress(progress),
-                    Some(Event::Result(result)) => return Ok(result),
-                    None => {}
+        let request =
+            || self.request(v1::StreamToolRequest { call: Some(call.wire.clone()) }, call.timeout);
+        let on_progress = Mutex::new(on_progress);
+        let exchange = |connection| {
+            patiently(call.timeout, async {
+                let mut events = tools(connection).stream_tool(request()).await?.into_inner();
+                while let Some(response) = events.message().await? {
+                    match response.event {
+                        Some(Event::Progress(progress)) => on_progress.lock()(progress),
+                        Some(Event::Result(result)) => return Ok(result),
+                        None => {}
+                    }
                 }
-            }
-            Err(Status::unavailable("the stream ended before its result"))
-        })
-        .await
+                Err(Status::unavailable("the stream ended before its result"))
+            })
+        };
+        self.send(exchange).await?.or_else(call::answer_for)
     }
 
-    async fn connection(&self) -> Result<Connection, Error> {
+    /// Runs an exchange. If its connection closes before it is sent, as when a node asks its callers
+    /// to move, it runs on a new one.
+    async fn send<T, F>(
+        &self,
+        exchange: impl Fn(Connection) -> F,
+    ) -> Result<Result<T, Status>, Error>
+    where
+        F: Future<Output = Result<T, Status>>,
+    {
+        let mut spent = None;
+        for _ in 0..MOST_CONNECTIONS {
+            let connection = self.connection(spent.as_ref()).await?;
+            match exchange(connection.clone()).await {
+                Err(status) if was_never_sent(&status) => spent = Some(connection),
+                outcome => return Ok(outcome),
+            }
+        }
+        Err(Error::Lost("each connection closed before the request was sent".into()))
+    }
+
+    async fn connection(&self, spent: Option<&Connection>) -> Result<Connection, Error> {
+        let is_over = |it: &Connection| it.is_closed() || spent.is_some_and(|spent| spent.is(it));
         let current = self.connection.lock().clone();
-        if !current.is_closed() {
+        if !is_over(&current) {
             return Ok(current);
         }
         // Not under the lock: callers would wait out each other's failed attempts in turn.
         let opened = open_first(&self.urls, &self.tls).await?;
         let mut current = self.connection.lock();
-        if current.is_closed() {
+        if is_over(&current) {
             *current = opened;
         }
         Ok(current.clone())
-    }
-
-    async fn tools(&self) -> Result<ToolServiceClient<Connection>, Error> {
-        let client = ToolServiceClient::new(self.connection().await?);
-        Ok(client.max_decoding_message_size(LARGEST_MESSAGE))
     }
 
     fn request<T>(&self, message: T, timeout: Option<Duration>) -> Request<T> {
@@ -241,22 +265,21 @@ async fn open_first(urls: &[GatewayUrl], tls: &TlsFiles) -> Result<Connection, E
     Err(if failures.is_empty() { Error::NoUrl } else { Error::Unreachable(failures) })
 }
 
-/// Gives a call its one answer, whatever becomes of the exchange.
-async fn settle(
+fn tools(connection: Connection) -> ToolServiceClient<Connection> {
+    ToolServiceClient::new(connection).max_decoding_message_size(LARGEST_MESSAGE)
+}
+
+fn admin(connection: Connection) -> AdminServiceClient<Connection> {
+    AdminServiceClient::new(connection).max_decoding_message_size(LARGEST_MESSAGE)
+}
+
+/// Answers a call whose gateway lets its deadline pass.
+async fn patiently(
     limit: Option<Duration>,
     exchange: impl Future<Output = Result<ToolResult, Status>>,
-) -> Result<ToolResult, Error> {
+) -> Result<ToolResult, Status> {
     let patience = limit.map_or(Duration::MAX, |limit| limit.saturating_add(DEADLINE_SLACK));
-    match timeout(patience, exchange).await {
-        Ok(Ok(result)) => Ok(result),
-        Ok(Err(status)) if call::was_never_sent(&status) => {
-            Err(Error::Lost(status.message().to_owned()))
-        }
-        Ok(Err(status)) => call::answer_for(status),
-        Err(_) => Ok(ToolError::new(
-            codes::TOOL_TIMEOUT,
-            "The gateway did not answer in time. The call may have run.",
-        )
-        .into()),
-    }
+    let message = "The gateway did not answer in time. The call may have run.";
+    let late = |_| Ok(ToolError::new(codes::TOOL_TIMEOUT, message).into());
+    timeout(patience, exchange).await.unwrap_or_else(late)
 }

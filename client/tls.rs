@@ -26,7 +26,7 @@ pub struct TlsFiles {
     pub client_key: Option<PathBuf>,
 }
 
-pub(super) trait Socket: AsyncRead + AsyncWrite + Send + Unpin {}
+pub(crate) trait Socket: AsyncRead + AsyncWrite + Send + Unpin {}
 
 impl<S: AsyncRead + AsyncWrite + Send + Unpin> Socket for S {}
 
@@ -47,7 +47,7 @@ impl TlsFiles {
         if urls.iter().any(|url| url.scheme == Scheme::HTTPS) {
             self.config().map(drop)
         } else if self.ca_cert.is_some() || self.client_cert.is_some() {
-            Err("certificates are given, but the gateway's URL does not begin with https://".into())
+            Err("certificates are given, but the URL does not begin with https://".into())
         } else {
             Ok(())
         }

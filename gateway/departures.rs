@@ -2,6 +2,7 @@
 
 use std::{collections::VecDeque, sync::Arc, time::SystemTime};
 
+use super::catalog::Bundle;
 use crate::proto::{Scope, ToolName};
 
 /// Counted in tool names, so that it bounds memory.
@@ -23,7 +24,17 @@ pub(super) struct Departures {
 }
 
 impl Departures {
-    pub(super) fn record(&mut self, departure: Departure) {
+    pub(super) fn record(&mut self, bundle: &Bundle, cause: &str) {
+        if bundle.offers.is_empty() {
+            return;
+        }
+        let departure = Departure {
+            scope: bundle.source.scope.clone(),
+            provider: bundle.source.provider.clone(),
+            tools: bundle.names().cloned().collect(),
+            cause: cause.into(),
+            at: SystemTime::now(),
+        };
         self.names += departure.tools.len();
         self.all.push_front(Arc::new(departure));
         while self.names > MOST_NAMES {

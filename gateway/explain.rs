@@ -10,7 +10,7 @@ use super::{
 use crate::proto::{
     Scope, ToolName, Workspace, pinned,
     text::quote,
-    v1::{BundleState, ExplainToolResponse, Finding, Routing},
+    v1::{AttachedProvider, BundleState, ExplainToolResponse, Finding, Routing},
 };
 
 /// Of replicas that are all in the same trouble, a few say enough.
@@ -20,7 +20,12 @@ fn finding(kind: &str, fact: impl Into<String>, remedy: impl Into<String>) -> Fi
     Finding { kind: kind.into(), fact: fact.into(), remedy: remedy.into() }
 }
 
-pub(super) fn explain(node: &Node, caller: &Caller, tool: &str) -> ExplainToolResponse {
+pub(super) fn explain(
+    node: &Node,
+    providers: &[AttachedProvider],
+    caller: &Caller,
+    tool: &str,
+) -> ExplainToolResponse {
     if let Err(illegal) = tool.parse::<ToolName>() {
         let findings = vec![finding("bad_name", format!("{illegal}."), "Check the spelling.")];
         return ExplainToolResponse { callable: false, findings };
@@ -40,16 +45,16 @@ pub(super) fn explain(node: &Node, caller: &Caller, tool: &str) -> ExplainToolRe
     }
     let callable = findings.is_empty() && replicas > 0;
 
-    let offers = offers(node, &caller.workspace, tool, replicas > 0);
+    let offers = offers(providers, &caller.workspace, tool, replicas > 0);
     if replicas > 0 {
         let providers =
             if replicas == 1 { "1 provider".into() } else { format!("{replicas} providers") };
         let routes = found.iter().flat_map(|it| it.routes()).filter(|it| !it.superseded);
         let oldest = routes
-            .min_by_key(|it| (it.terms.priority, it.seniority))
+            .min_by_key(|it| (it.terms.priority, it.age()))
             .filter(|it| replicas > 1 && it.terms.routing == Routing::Single);
         let sole = oldest
-            .map(|it| format!(" Calls go to the oldest, {}.", it.replica.instance))
+            .map(|it| format!(" Calls go to the oldest, {}.", it.source.replica.instance))
             .unwrap_or_default();
         findings.push(finding(
             "served",
@@ -99,19 +104,27 @@ fn hidden(hidden: Hidden<'_>) -> Finding {
 }
 
 /// What attached providers offer under this name without serving this workspace with it.
-fn offers(node: &Node, workspace: &Workspace, tool: &str, is_served: bool) -> Vec<Finding> {
+fn offers(
+    providers: &[AttachedProvider],
+    workspace: &Workspace,
+    tool: &str,
+    is_served: bool,
+) -> Vec<Finding> {
     let (mut findings, mut elsewhere) = (Vec::new(), BTreeSet::new());
-    for link in node.registry.links() {
-        let bundles = node.registry.describe(&link).bundles.into_iter();
-        for status in
-            bundles.filter(|it| it.tools.iter().any(|it| it == tool)).filter_map(|it| it.status)
-        {
-            let whose = format!("The bundle {} of {}", quote(&status.bundle), link.peer);
+    for provider in providers {
+        let bundles = provider.bundles.iter().filter(|it| it.tools.iter().any(|it| it == tool));
+        for status in bundles.filter_map(|it| it.status.as_ref()) {
+            let whose = format!(
+                "The bundle {} of provider {} ({})",
+                quote(&status.bundle),
+                quote(&provider.provider),
+                provider.instance_id
+            );
             let reason = status.reason.clone().unwrap_or_default();
             let code = &reason.code;
             match status.state() {
-                _ if !reaches(&link.peer.scope, workspace) => {
-                    elsewhere.insert(link.peer.scope.to_string());
+                _ if !["*", workspace.as_str()].contains(&&*provider.workspace) => {
+                    elsewhere.insert(provider.workspace.clone());
                 }
                 BundleState::Rejected => {
                     findings.push(finding(
@@ -127,6 +140,11 @@ fn offers(node: &Node, workspace: &Workspace, tool: &str, is_served: bool) -> Ve
                         reason.message,
                     ));
                 }
+                BundleState::Pending => findings.push(finding(
+                    "pending",
+                    format!("{whose} waits for etcd."),
+                    "`toolgate providers` shows what keeps its node from etcd.",
+                )),
                 _ => {}
             }
         }

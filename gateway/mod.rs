@@ -15,38 +15,36 @@ mod attach;
 mod budget;
 mod call;
 mod catalog;
+mod cluster;
 mod departures;
 mod explain;
 mod grpc;
 mod json;
 mod mcp;
+mod node;
 mod port;
 mod registry;
 mod settings;
+mod stop;
 
 use std::{
+    future::pending,
     io,
     net::{Ipv4Addr, SocketAddr},
     sync::Arc,
-    time::Duration,
 };
 
 pub use access::Glob;
 pub use catalog::Family;
+use futures_util::FutureExt;
 pub use settings::{
-    Key, Limits, ListenAddress, Model, Oidc, Rate, Role, Secret, Settings, SettingsError, Tls,
+    Cluster, Key, Limits, ListenAddress, Model, Oidc, Rate, Role, Secret, Settings, SettingsError,
+    Tls,
 };
-use tokio::{
-    net::TcpListener,
-    time::{Instant, timeout},
-};
-use tokio_util::{sync::CancellationToken, task::TaskTracker};
+use tokio::net::TcpListener;
 use tracing::{info, warn};
 
-use self::{access::Authority, budget::Budget, grpc::Health, registry::Registry};
-
-/// How long the last responses get to reach their callers, even when the grace is used up.
-const FLUSH_LIMIT: Duration = Duration::from_secs(2);
+use self::{grpc::Health, node::Node};
 
 /// Why a gateway could not start.
 #[derive(Debug, thiserror::Error)]
@@ -90,7 +88,7 @@ impl Gateway {
             warn!("there is no TLS, so credentials cross the network readable; see [tls]");
         }
         Ok(Self {
-            node: Arc::new(Node::new(settings)?),
+            node: Arc::new(Node::new(settings, address)?),
             listeners: vec![(listener, is_tls)],
             address,
         })
@@ -129,31 +127,28 @@ impl Gateway {
         let node = self.node;
         let _abort_on_drop = node.aborted.clone().drop_guard();
         let health = Health::new().await;
-        let routes = port::routes(&node, &health);
+        let sites = port::Sites::new(&node, &health);
         for (listener, is_tls) in self.listeners {
-            node.tasks.spawn(port::accept(node.clone(), listener, is_tls, routes.clone()));
+            node.tasks.spawn(port::accept(node.clone(), listener, is_tls, sites.clone()));
         }
-        info!("listening on {}://{}", node.scheme(), self.address);
-        stop.await;
-
-        // The port stays open, so that probes are told "not ready" rather than refused.
-        info!("stopping, with {} calls running", node.running_calls.len());
-        node.running_calls.close();
-        node.stopping.cancel();
-        health.stop_serving().await;
-        node.registry.links().iter().for_each(|link| link.ask_to_move());
-        let (grace, stopped) = (node.settings.limits.shutdown_grace, Instant::now());
-        if timeout(grace, node.running_calls.wait()).await.is_err() {
-            warn!("giving up on {} calls after {grace:?}", node.running_calls.len());
+        let starting = async {
+            let announce = || info!("listening on {}://{}", node.scheme(), self.address);
+            let Some(cluster) = &node.cluster else { return announce() };
+            cluster.start(&node);
+            cluster.opened.cancelled().await;
+            announce();
+            if !cluster.joined.is_cancelled() {
+                health.set_ready(false).await;
+                cluster.joined.cancelled().await;
+                health.set_ready(true).await;
+            }
+        };
+        tokio::select! {
+          biased;
+          () = starting.then(|()| pending()) => {}
+          _ = stop => {}
         }
-
-        // Watches end first: to them, the providers' leaving is no change worth announcing.
-        node.watches_end.cancel();
-        node.closing.cancel();
-        node.tasks.close();
-        let _ =
-            timeout(grace.saturating_sub(stopped.elapsed()).max(FLUSH_LIMIT), node.tasks.wait())
-                .await;
+        stop::stop(&node, &health).await;
     }
 }
 
@@ -172,6 +167,7 @@ impl Reloader {
             ("listen", settings.listen.0 != running.listen.0),
             ("enable", settings.enable != running.enable),
             ("data_dir", settings.data_dir != running.data_dir),
+            ("cluster", settings.cluster != running.cluster),
             ("limits", settings.limits != running.limits),
         ];
         // No reload lets anyone in without a credential, so where it listens is no matter here.
@@ -179,47 +175,6 @@ impl Reloader {
         settings.validate()?;
         self.0.authority.reload(&settings)?;
         Ok(fixed.into_iter().filter_map(|(key, differs)| differs.then_some(key)).collect())
-    }
-}
-
-/// What all parts of one gateway share.
-struct Node {
-    id: String,
-    /// As at the start. What a reload can change is read from `authority`.
-    settings: Settings,
-    authority: Authority,
-    registry: Arc<Registry>,
-    budget: Arc<Budget>,
-    running_calls: TaskTracker,
-    /// Every spawned task. Each ends on `closing` or, at the latest, on `aborted`.
-    tasks: TaskTracker,
-    /// The stages of a stop, in order.
-    stopping: CancellationToken,
-    watches_end: CancellationToken,
-    closing: CancellationToken,
-    aborted: CancellationToken,
-}
-
-impl Node {
-    fn scheme(&self) -> &'static str {
-        if self.settings.tls.cert.is_some() { "https" } else { "http" }
-    }
-
-    fn new(settings: Settings) -> Result<Self, SettingsError> {
-        let aborted = CancellationToken::new();
-        Ok(Self {
-            authority: Authority::new(&settings)?,
-            id: uuid::Uuid::new_v4().simple().to_string()[..12].to_owned(),
-            registry: Arc::new(Registry::new(&settings)),
-            budget: Budget::new(settings.limits.bytes_in_flight),
-            settings,
-            running_calls: TaskTracker::new(),
-            tasks: TaskTracker::new(),
-            stopping: aborted.child_token(),
-            watches_end: aborted.child_token(),
-            closing: aborted.child_token(),
-            aborted,
-        })
     }
 }
 

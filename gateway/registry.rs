@@ -1,6 +1,6 @@
 //! Joins the catalog to the live streams, and publishes each change to readers.
 
-use std::{collections::HashSet, future::ready, sync::Arc, time::SystemTime};
+use std::{future::ready, sync::Arc, time::SystemTime};
 
 use arc_swap::ArcSwap;
 use dashmap::DashMap;
@@ -15,7 +15,9 @@ use super::{
     Settings,
     access::Caller,
     attach::Link,
-    catalog::{Admission, Catalog, Notice, Objection, Offer, Snapshot, StreamId},
+    catalog::{
+        Admission, BundleId, Catalog, Effects, Exports, Objection, Offer, Snapshot, StreamId,
+    },
     departures::{Departure, Departures},
 };
 use crate::proto::{
@@ -30,6 +32,8 @@ pub(super) struct Registry {
     catalog: Mutex<Catalog>,
     published: ArcSwap<Snapshot>,
     changed: watch::Sender<()>,
+    /// In a cluster, sent after every change to the catalog, whether or not they differ.
+    pub exports: watch::Sender<Exports>,
     /// The revisions of unrestricted lists, by their editions. A change wakes every watcher at
     /// once, and most watch the same few lists.
     known_revisions: DashMap<[u64; 2], String>,
@@ -38,14 +42,15 @@ pub(super) struct Registry {
 }
 
 impl Registry {
-    pub(super) fn new(settings: &Settings) -> Self {
+    pub(super) fn new(settings: &Settings, node: &str) -> Self {
         let admission = Admission::new(settings);
-        let catalog = Catalog::new(&admission);
+        let catalog = Catalog::new(&admission, settings.cluster.is_on().then_some(node));
         Self {
             published: ArcSwap::from_pointee(catalog.snapshot()),
             catalog: Mutex::new(catalog),
             admission,
             changed: watch::Sender::new(()),
+            exports: watch::Sender::default(),
             known_revisions: DashMap::new(),
             links: DashMap::new(),
             departures: Mutex::default(),
@@ -103,6 +108,15 @@ impl Registry {
             .take_until(lapsed)
     }
 
+    /// Ends when this caller's calls of a tool are no longer routed to that bundle.
+    pub(super) async fn until_gone(&self, caller: &Caller, tool: &str, bundle: BundleId) {
+        let is_gone = |(): &()| {
+            let found = self.snapshot().offered(caller, tool);
+            found.is_none_or(|found| found.routes().all(|route| route.bundle != bundle))
+        };
+        let _ = self.changed.subscribe().wait_for(is_gone).await;
+    }
+
     pub(super) fn link(&self, id: StreamId) -> Option<Arc<Link>> {
         self.links.get(&id).map(|link| link.clone())
     }
@@ -119,7 +133,13 @@ impl Registry {
 
     pub(super) fn attach(&self, link: Arc<Link>) {
         let mut catalog = self.catalog.lock();
-        catalog.attach(link.id, link.peer.scope.clone(), link.peer.replica.clone());
+        catalog.advance_clock(micros_since_1970());
+        catalog.attach(
+            link.id,
+            &link.peer.provider,
+            link.peer.scope.clone(),
+            link.peer.replica.clone(),
+        );
         self.links.insert(link.id, link);
     }
 
@@ -130,17 +150,16 @@ impl Registry {
         checked: (Vec<String>, Result<Vec<Offer>, Objection>),
     ) {
         let register = |catalog: &mut Catalog| catalog.register(link.id, name, checked);
-        self.change(link, Some(name), "it replaced its bundle", register, || {});
+        self.change("it replaced its bundle", register);
     }
 
     pub(super) fn unregister(&self, link: &Link, name: &str) {
-        let unregister = |catalog: &mut Catalog| catalog.unregister(link.id, name);
-        self.change(link, Some(name), "it withdrew its bundle", unregister, || {});
+        self.change("it withdrew its bundle", |catalog| catalog.unregister(link.id, name));
     }
 
     /// Withdraws a stream's offers, and lets its running calls finish.
     pub(super) fn drain(&self, link: &Link) {
-        self.change(link, None, "it was stopped", |it| it.detach(link.id), || link.mark_drained());
+        self.change_then("it was stopped", |it| it.detach(link.id), || link.mark_drained());
     }
 
     /// Withdraws a stream's offers, answers its calls, and ends it with `status`.
@@ -149,7 +168,7 @@ impl Registry {
             self.links.remove(&link.id);
             link.close(status.clone());
         };
-        self.change(link, None, status.message(), |catalog| catalog.detach(link.id), close);
+        self.change_then(status.message(), |catalog| catalog.detach(link.id), close);
     }
 
     pub(super) fn last_departure(
@@ -160,30 +179,31 @@ impl Registry {
         self.departures.lock().last(tool, counts)
     }
 
-    /// Changes one of a link's bundles, or all. `cause` is noted for the tools that it loses.
-    ///
+    /// For what needs the catalog, and changes nothing that anyone else must hear of.
+    pub(super) fn consult<T>(&self, ask: impl FnOnce(&mut Catalog) -> T) -> T {
+        let mut catalog = self.catalog.lock();
+        catalog.advance_clock(micros_since_1970());
+        ask(&mut catalog)
+    }
+
+    /// `cause` is noted for the bundles that leave.
+    pub(super) fn change(&self, cause: &str, edit: impl FnOnce(&mut Catalog) -> Effects) {
+        self.change_then(cause, edit, || {});
+    }
+
     /// The snapshot goes out first: ACTIVE promises that the bundle is callable already, and a
-    /// call that a link hands back must find the new state.
-    fn change(
+    /// call that a link hands back must find the new state. Other nodes hear last, so that what
+    /// they know is never ahead of the links.
+    fn change_then(
         &self,
-        link: &Link,
-        bundle: Option<&str>,
         cause: &str,
-        edit: impl FnOnce(&mut Catalog) -> Vec<Notice>,
+        edit: impl FnOnce(&mut Catalog) -> Effects,
         finish: impl FnOnce(),
     ) {
         let mut catalog = self.catalog.lock();
-        let mut tools = catalog.held_by(link.id, bundle);
-        let notices = edit(&mut catalog);
-        let kept = HashSet::<_>::from_iter(catalog.held_by(link.id, bundle));
-        tools.retain(|tool| !kept.contains(tool));
-        if !tools.is_empty() {
-            let (scope, provider) = (link.peer.scope.clone(), link.peer.provider.clone());
-            let departure =
-                Departure { scope, provider, tools, cause: cause.into(), at: SystemTime::now() };
-            self.departures.lock().record(departure);
-        }
-        let moved = notices.iter().any(|notice| notice.retired.or(notice.activated).is_some());
+        catalog.advance_clock(micros_since_1970());
+        let Effects { notices, moved, departed } = edit(&mut catalog);
+        departed.iter().for_each(|bundle| self.departures.lock().record(bundle, cause));
         if moved {
             self.published.store(Arc::new(catalog.snapshot()));
         }
@@ -191,6 +211,7 @@ impl Registry {
             notices.iter().filter_map(|it| Some((self.link(it.stream)?, it))).collect();
         told.iter().for_each(|(link, notice)| link.apply(notice));
         finish();
+        catalog.exports().map(|exports| self.exports.send_replace(exports.clone()));
         drop(catalog);
         if moved {
             self.known_revisions.clear();
@@ -202,12 +223,17 @@ impl Registry {
     }
 }
 
+fn micros_since_1970() -> u64 {
+    SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_micros() as u64
+}
+
 fn log(link: &Link, status: &BundleStatus) {
     let (peer, bundle) = (&link.peer, quote(&status.bundle));
     let reason = status.reason.as_ref().map(ToString::to_string).unwrap_or_default();
     match status.state() {
         BundleState::Active => info!("bundle {bundle} of {peer} is active"),
         BundleState::Standby => info!("bundle {bundle} of {peer} is on standby. {reason}"),
+        BundleState::Pending => warn!("bundle {bundle} of {peer} is pending. {reason}"),
         _ => warn!("bundle {bundle} of {peer} is rejected. {reason}"),
     }
 }

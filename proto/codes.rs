@@ -54,6 +54,8 @@ codes! {
     NOT_PERMITTED,
     /// A bundle is over a limit.
     LIMIT_EXCEEDED,
+    /// A bundle is pending, because etcd cannot be reached.
+    CLUSTER_UNAVAILABLE,
 }
 
 /// The codes of a call that promise that it did not run.

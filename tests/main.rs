@@ -6,6 +6,7 @@
 
 mod access;
 mod cli;
+mod cluster;
 mod dev;
 mod docs;
 mod gateway;

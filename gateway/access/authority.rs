@@ -28,6 +28,10 @@ pub(in crate::gateway) enum Unwelcome {
     IssuerUnreachable,
 }
 
+impl Unwelcome {
+    pub const CALL_IS_OVER: Self = Self::Invalid("the call that it was lent for is over");
+}
+
 pub(in crate::gateway) struct Authority {
     policy: ArcSwap<Policy>,
     reloading: Mutex<()>,
@@ -85,7 +89,7 @@ impl Authority {
 
 pub(super) const UNKNOWN_KEY: &str = "it is no key of this gateway's settings";
 
-fn bearer(headers: &HeaderMap) -> Result<Option<&[u8]>, Unwelcome> {
+pub(super) fn bearer(headers: &HeaderMap) -> Result<Option<&[u8]>, Unwelcome> {
     let mut values = headers.get_all(AUTHORIZATION).iter();
     let (first, second) = (values.next(), values.next());
     if second.is_some() {

@@ -3,10 +3,15 @@
 use std::sync::Arc;
 
 use dashmap::DashMap;
+use http::HeaderMap;
+use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
-use tokio_util::sync::{CancellationToken, DropGuard};
+use tokio_util::{
+    sync::{CancellationToken, DropGuard},
+    task::AbortOnDropHandle,
+};
 
-use super::{Caller, Credential, Unwelcome, credential::Grant};
+use super::{Caller, Credential, Policy, Unwelcome, authority::bearer, credential::Grant};
 use crate::gateway::{Family, Key};
 
 pub(super) const PREFIX: &str = "tgc1.";
@@ -35,7 +40,7 @@ pub(in crate::gateway) struct Loan {
 }
 
 impl CallTokens {
-    pub fn lend(&self, caller: &Caller) -> (String, Loan) {
+    pub fn lend(&self, node: &str, caller: &Caller) -> (String, Loan) {
         let call = CancellationToken::new();
         // Fixed even when empty, or the provider could name a chat or a model of its choosing.
         let (chat, model) = (Some(caller.chat.clone()), Some(caller.model.clone()));
@@ -43,20 +48,55 @@ impl CallTokens {
         let root = caller.credential.root.clone();
         let credential =
             Credential { call: Some(call.clone()), ..Credential::of_token(root, grant) };
-        let token = format!("{PREFIX}{}", Key::random_secret());
+        let token = format!("{PREFIX}{node}.{}", Key::random_secret());
         let digest = Sha256::digest(&token).into();
         self.0.insert(digest, Arc::new(credential));
         (token, Loan { table: self.clone(), digest, _cancel: call.drop_guard() })
     }
 
-    pub(super) fn verify(&self, token: &str) -> Result<Arc<Credential>, Unwelcome> {
+    pub fn verify(&self, token: &str) -> Result<Arc<Credential>, Unwelcome> {
         let found = self.0.get(&<[u8; 32]>::from(Sha256::digest(token))).map(|it| it.clone());
-        let credential =
-            found.ok_or(Unwelcome::Invalid("the call that it was lent for is over"))?;
+        let credential = found.ok_or(Unwelcome::CALL_IS_OVER)?;
         if credential.has_lapsed() {
             return Err(Unwelcome::Invalid("its caller's credential has lapsed"));
         }
         Ok(credential)
+    }
+}
+
+/// The id of the node that lent a request's call token, and that token.
+pub(in crate::gateway) fn lender_of(headers: &HeaderMap) -> Option<(&str, &str)> {
+    let token = str::from_utf8(bearer(headers).ok()??).ok()?;
+    Some((token.strip_prefix(PREFIX)?.split_once('.')?.0, token))
+}
+
+/// A call token as another node is told of it.
+#[derive(Serialize, Deserialize)]
+struct Terms {
+    root: String,
+    fingerprint: [u8; 32],
+    grant: Grant,
+}
+
+impl Credential {
+    pub fn terms(&self) -> String {
+        let (root, fingerprint) = (self.root.name.clone(), self.root.fingerprint);
+        serde_json::json!(Terms { root, fingerprint, grant: self.grant.clone() }).to_string()
+    }
+
+    /// `watcher` cancels `over` when the lender's call ends.
+    pub fn borrowed(
+        terms: &str,
+        policy: &Policy,
+        over: CancellationToken,
+        watcher: AbortOnDropHandle<()>,
+    ) -> Result<Self, Unwelcome> {
+        const FOREIGN: Unwelcome =
+            Unwelcome::Invalid("its caller's key is not in this node's settings");
+        let terms: Terms = serde_json::from_str(terms).map_err(|_| FOREIGN)?;
+        let root = policy.roots.get(&terms.root).filter(|it| it.fingerprint == terms.fingerprint);
+        let credential = Self::of_token(root.ok_or(FOREIGN)?.clone(), terms.grant);
+        Ok(Self { call: Some(over), _watcher: Some(watcher), ..credential })
     }
 }
 

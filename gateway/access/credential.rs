@@ -9,7 +9,7 @@ use std::{
 
 use governor::{DefaultKeyedRateLimiter, Quota, clock::Clock};
 use serde::{Deserialize, Serialize};
-use tokio_util::sync::CancellationToken;
+use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 
 use super::{call_tokens::express_start, restriction::Restriction};
 use crate::{
@@ -61,17 +61,19 @@ pub(in crate::gateway) struct Credential {
     pub(super) grant: Grant,
     /// For a call token: cancelled when its call ends.
     pub(super) call: Option<CancellationToken>,
+    /// For another node's call token: the task that learns of its end.
+    pub(super) _watcher: Option<AbortOnDropHandle<()>>,
 }
 
 impl Credential {
     pub(super) fn of_root(root: Arc<Root>) -> Self {
         let grant = Grant { subject: root.name.clone(), ..Grant::default() };
-        Self { role: root.role, root, grant, call: None }
+        Self { role: root.role, root, grant, call: None, _watcher: None }
     }
 
     /// A token is only ever a caller, whatever its root is.
     pub(super) fn of_token(root: Arc<Root>, grant: Grant) -> Self {
-        Self { root, role: Role::Caller, grant, call: None }
+        Self { root, role: Role::Caller, grant, call: None, _watcher: None }
     }
 
     pub fn subject(&self) -> &str {

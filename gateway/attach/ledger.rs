@@ -9,12 +9,27 @@ use std::{
     time::Duration,
 };
 
-use tokio::{sync::oneshot, time::Instant};
+use tokio::{
+    sync::{broadcast, oneshot},
+    time::Instant,
+};
 
 use crate::{
-    gateway::{budget::Charge, call::Call, catalog::BundleId},
-    proto::v1::{Cancel, ToolResult, attach_response::Message},
+    gateway::{
+        budget::{Charge, Tab},
+        catalog::BundleId,
+    },
+    proto::v1::{Cancel, Invoke, Progress, ToolResult, attach_response::Message},
 };
+
+/// What a stream needs of a call, whether it came in here or at another node.
+pub(in crate::gateway) trait Errand: Send + Sync {
+    /// Of its arguments.
+    fn size(&self) -> usize;
+    fn progress(&self) -> Option<&broadcast::Sender<Progress>>;
+    fn tab(&self) -> &Tab;
+    fn to_invoke(&self, call_id: u64, left: Duration) -> Invoke;
+}
 
 /// How a call's stay on one stream ended.
 #[derive(Debug)]
@@ -22,13 +37,20 @@ pub(in crate::gateway) enum Reply {
     Finished(ToolResult),
     /// The provider says that it did nothing.
     Declined(ToolResult),
+    /// The route comes from a snapshot that the stream is ahead of, or behind.
     NeverSent,
+    /// There was no room for it.
+    Full,
+    /// Its time ran out before it was sent.
+    Expired,
+    /// It was sent, and its time ran out.
+    TimedOut,
     /// It was sent, and the stream ended.
     Lost,
 }
 
 pub(super) struct Entry {
-    pub call: Arc<Call>,
+    pub call: Arc<dyn Errand>,
     pub bundle: BundleId,
     pub deadline: Instant,
     pub reply: oneshot::Sender<Reply>,
@@ -47,7 +69,7 @@ pub(super) enum Next {
     Control(Message),
     Invoke {
         call_id: u64,
-        call: Arc<Call>,
+        call: Arc<dyn Errand>,
         left: Duration,
     },
     /// Nothing to send until something changes, or until this time.
@@ -91,7 +113,7 @@ impl Ledger {
             let Some((call_id, entry)) = self.queued.pop_first() else { break };
             let left = entry.deadline.saturating_duration_since(now);
             if left.is_zero() {
-                entry.answer(Reply::NeverSent);
+                entry.answer(Reply::Expired);
                 continue;
             }
             let call = entry.call.clone();
@@ -102,7 +124,7 @@ impl Ledger {
         Next::Idle(blocker.map(|&(_, until)| until))
     }
 
-    pub(super) fn call(&self, call_id: u64) -> Option<&Call> {
+    pub(super) fn call(&self, call_id: u64) -> Option<&dyn Errand> {
         self.running.get(&call_id).map(|entry| &*entry.call)
     }
 

@@ -8,18 +8,20 @@ use std::{
 
 use parking_lot::Mutex;
 use prost::Message as _;
-use tokio::{sync::oneshot, time::Instant};
+use tokio::{
+    sync::oneshot,
+    time::{Instant, timeout_at},
+};
 use tonic::Status;
 
 use super::{
-    ledger::{Entry, Ledger, Next, Reply},
+    ledger::{Entry, Errand, Ledger, Next, Reply},
     peer::Peer,
 };
 use crate::{
     gateway::{
         Limits,
         budget::{Account, Budget},
-        call::Call,
         catalog::{BundleId, Notice, StreamId},
     },
     proto::v1::{
@@ -51,14 +53,6 @@ struct State {
     ending: Option<Status>,
 }
 
-/// Why a link did not take a call.
-#[derive(Debug, PartialEq)]
-pub(in crate::gateway) enum Rebuff {
-    /// The route comes from a snapshot that the link is ahead of, or behind.
-    Stale,
-    Full,
-}
-
 impl Link {
     pub(super) fn new(id: StreamId, peer: Peer, limits: &Limits, budget: &Arc<Budget>) -> Self {
         Self {
@@ -80,27 +74,40 @@ impl Link {
         (ledger.running() + ledger.queued()) as f64 / self.peer.capacity as f64
     }
 
-    pub fn submit(
-        self: &Arc<Self>,
-        call: &Arc<Call>,
+    /// Dropping the future cancels the call.
+    pub async fn serve(&self, call: Arc<dyn Errand>, bundle: BundleId, deadline: Instant) -> Reply {
+        let mut ticket = match self.submit(call, bundle, deadline) {
+            Ok(ticket) => ticket,
+            Err(rebuff) => return rebuff,
+        };
+        match timeout_at(deadline, ticket.reply()).await {
+            Ok(reply) => reply,
+            Err(_) if ticket.withdraw() => Reply::Expired,
+            Err(_) => Reply::TimedOut,
+        }
+    }
+
+    fn submit(
+        &self,
+        call: Arc<dyn Errand>,
         bundle: BundleId,
         deadline: Instant,
-    ) -> Result<Ticket, Rebuff> {
+    ) -> Result<Ticket<'_>, Reply> {
         let (reply, answer) = oneshot::channel();
         let call_id = self.edit(|State { ledger, .. }| {
             if !ledger.live.contains(&bundle) {
-                return Err(Rebuff::Stale);
+                return Err(Reply::NeverSent);
             }
-            let size = call.arguments.len();
+            let size = call.size();
             if ledger.running() + ledger.queued() >= self.peer.capacity + self.queue_limit
                 || !self.arguments.has_room_for_arguments(size)
             {
-                return Err(Rebuff::Full);
+                return Err(Reply::Full);
             }
             let _arguments = self.arguments.charge(size);
-            Ok(ledger.enqueue(Entry { call: call.clone(), bundle, deadline, reply, _arguments }))
+            Ok(ledger.enqueue(Entry { call, bundle, deadline, reply, _arguments }))
         })?;
-        Ok(Ticket { link: self.clone(), call_id: Some(call_id), answer })
+        Ok(Ticket { link: self, call_id: Some(call_id), answer })
     }
 
     /// One step, so that no call slips in between a bundle's change and its status.
@@ -121,6 +128,10 @@ impl Link {
             state.draining = true;
             state.ledger.control.push_back(Message::Drained(Drained {}));
         });
+    }
+
+    pub fn is_drained(&self) -> bool {
+        self.state.lock().draining
     }
 
     pub fn close(&self, status: Status) {
@@ -169,7 +180,7 @@ impl Link {
 
     pub(super) fn progress(&self, report: CallProgress) {
         let state = self.state.lock();
-        let listener = state.ledger.call(report.call_id).and_then(|call| call.progress.as_ref());
+        let listener = state.ledger.call(report.call_id).and_then(|call| call.progress());
         if let (Some(listener), Some(mut progress)) = (listener, report.progress) {
             progress.shorten();
             let _ = listener.send(progress);
@@ -183,7 +194,7 @@ impl Link {
         if size > self.result_limit {
             result = ToolError::result_too_large(size, self.result_limit).into();
         } else {
-            entry.call.tab.add_result(size, &self.results);
+            entry.call.tab().add_result(size, &self.results);
         }
         entry.answer(match finished.not_started {
             true => Reply::Declined(result),
@@ -217,30 +228,30 @@ impl Link {
 }
 
 /// A call's place on a link. Dropping it cancels the call.
-pub(in crate::gateway) struct Ticket {
-    link: Arc<Link>,
+struct Ticket<'a> {
+    link: &'a Link,
     /// None once the link has let go of the call.
     call_id: Option<u64>,
     answer: oneshot::Receiver<Reply>,
 }
 
-impl Ticket {
-    pub async fn reply(&mut self) -> Reply {
+impl Ticket<'_> {
+    async fn reply(&mut self) -> Reply {
         let reply = (&mut self.answer).await.unwrap_or(Reply::Lost);
         self.call_id = None;
         reply
     }
 
     /// Takes the call back. Returns whether it is known never to have been sent.
-    pub fn withdraw(&mut self) -> bool {
+    fn withdraw(&mut self) -> bool {
         let Some(call_id) = self.call_id.take() else { return false };
         let counts_until = Instant::now() + self.link.cancel_grace;
         self.link.edit(|state| state.ledger.withdraw(call_id, counts_until))
-            || matches!(self.answer.try_recv(), Ok(Reply::NeverSent))
+            || matches!(self.answer.try_recv(), Ok(Reply::NeverSent | Reply::Expired))
     }
 }
 
-impl Drop for Ticket {
+impl Drop for Ticket<'_> {
     fn drop(&mut self) {
         self.withdraw();
     }

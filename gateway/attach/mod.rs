@@ -12,8 +12,8 @@ use std::sync::{
 };
 
 use futures_util::{StreamExt, TryStreamExt, stream, stream::BoxStream};
-pub(super) use ledger::Reply;
-pub(super) use link::{Link, Rebuff};
+pub(super) use ledger::{Errand, Reply};
+pub(super) use link::Link;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio_util::sync::CancellationToken;
 use tonic::{Request, Response, Status, Streaming};
@@ -24,7 +24,12 @@ use self::{
     reader::{Reader, out_of_order},
     writer::Writer,
 };
-use super::{Node, access::Credential, catalog::StreamId, grpc::credential_of};
+use super::{
+    Node,
+    access::Credential,
+    catalog::{Home, StreamId},
+    grpc::credential_of,
+};
 use crate::proto::{
     activity::Activity,
     v1::{
@@ -61,7 +66,7 @@ impl ProviderService for AttachDoor {
         let arrival = Arrival {
             node: self.node.clone(),
             credential: credential_of(&request)?,
-            id: StreamId(self.last_stream.fetch_add(1, Ordering::Relaxed) + 1),
+            id: StreamId(Home::HERE, self.last_stream.fetch_add(1, Ordering::Relaxed) + 1),
             activity: activity.ok_or_else(|| Status::internal("the stream is not watched"))?,
             inbox: request.into_inner(),
             place,

@@ -90,10 +90,22 @@ impl Reader {
             Message::Drain(_) if self.drained => {}
             Message::Drain(_) => {
                 self.drained = true;
-                self.node.registry.drain(&self.link);
+                self.drain();
             }
         }
         Ok(())
+    }
+
+    fn drain(&self) {
+        let Some(cluster) = self.node.cluster.clone() else {
+            return self.node.registry.drain(&self.link);
+        };
+        // Its replacement may be on another node. All must know of that first, or one shows a gap.
+        let (node, link) = (self.node.clone(), self.link.clone());
+        self.node.tasks.spawn(self.node.closing.clone().run_until_cancelled_owned(async move {
+            tokio::join!(cluster.flush_all(), cluster.flush(&node));
+            node.registry.drain(&link);
+        }));
     }
 
     async fn register(&self, Register { bundle, offers }: Register) -> Result<(), Status> {

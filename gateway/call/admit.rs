@@ -39,7 +39,7 @@ where
         // Counted before the check, or the node could see no calls and stop between the two.
         let counted = self.node.running_calls.token();
         // A running call cannot finish without the calls that it makes.
-        if self.node.running_calls.is_closed() && !call.caller.credential.is_call_token() {
+        if self.node.refusing.is_cancelled() && !call.caller.credential.is_call_token() {
             return Box::pin(async move { Ok(Refusal::Stopping.into_result(&call.tool)) });
         }
         let answer = self.inner.call(call);

@@ -1,4 +1,4 @@
-//! Puts a checked call on a provider's stream, and waits for it.
+//! Puts a checked call on a provider's stream, here or one hop away, and waits for it.
 
 use std::{
     sync::{
@@ -6,6 +6,7 @@ use std::{
         atomic::{AtomicUsize, Ordering},
     },
     task::{Context, Poll},
+    time::Duration,
 };
 
 use futures_util::future::BoxFuture;
@@ -13,7 +14,7 @@ use tokio::time::{Instant, timeout_at};
 use tower::Service;
 
 use super::{
-    Refusal,
+    Call, Refusal,
     at_most_once::Miss,
     check::Checked,
     route::{self, Choice, Wish},
@@ -21,10 +22,14 @@ use super::{
 use crate::{
     gateway::{
         Node,
-        attach::{Rebuff, Reply},
+        attach::Reply,
+        catalog::{Route, StreamId},
     },
     proto::v1::ToolResult,
 };
+
+/// Short, since a call can also be lost while its route stays.
+const NEWS_OF_A_LOSS: Duration = Duration::from_millis(250);
 
 #[derive(Clone)]
 pub(super) struct Dispatch {
@@ -59,34 +64,63 @@ async fn dispatch(node: Arc<Node>, checked: Checked, turn: usize) -> Result<Tool
     let Checked { attempt, found, arguments } = checked;
     let (call, mut avoid) = (attempt.call, attempt.avoid);
     let definition = &found.definition;
-    let load = |stream| node.registry.link(stream).map_or(f64::INFINITY, |link| link.load());
     let mut without_route = Refusal::NoProvider(definition.pinned);
-    let (mut ticket, stream, allowed) = loop {
+    loop {
         let wish = Wish { caller: &call.caller, arguments: &arguments, avoid: &avoid, turn };
-        let Some(Choice { route, binding }) = route::choose(&found, &wish, load) else {
+        let Some(Choice { route, binding }) = route::choose(&found, &wish, |it| load(&node, it))
+        else {
             return Err(without_route.into());
         };
         let allowed = call.allowance(route.terms.timeout);
-        if call.received + allowed <= Instant::now() {
-            return Err(Refusal::TimedOutWaiting(allowed).into());
-        }
-        let link = node.registry.link(route.stream).ok_or(Miss::Stale)?;
-        match link.submit(&call, route.bundle, call.received + allowed) {
-            Ok(ticket) => break (ticket, route.stream, allowed),
-            Err(Rebuff::Stale) => return Err(Miss::Stale),
-            Err(Rebuff::Full) if binding => return Err(Refusal::ProviderFull.into()),
-            Err(Rebuff::Full) => {
-                avoid.push(route.stream);
+        return match send(&node, &call, route, call.received + allowed).await {
+            Reply::Finished(result) => Ok(result),
+            Reply::Declined(result) => Err(Miss::Declined(route.source.stream, result.error)),
+            Reply::NeverSent => Err(Miss::Stale),
+            Reply::Full if binding => Err(Refusal::ProviderFull.into()),
+            Reply::Full => {
+                avoid.push(route.source.stream);
                 without_route = Refusal::ProviderFull;
+                continue;
             }
-        }
-    };
-    match timeout_at(call.received + allowed, ticket.reply()).await {
-        Ok(Reply::Finished(result)) => Ok(result),
-        Ok(Reply::Declined(result)) => Err(Miss::Declined(stream, result.error)),
-        Ok(Reply::NeverSent) => Err(Miss::Stale),
-        Ok(Reply::Lost) => Err(Miss::Lost(definition.clone())),
-        Err(_) if ticket.withdraw() => Err(Refusal::TimedOutWaiting(allowed).into()),
-        Err(_) => Err(Miss::TimedOut { allowed, repeatable: definition.is_repeatable() }),
+            Reply::Expired => Err(Refusal::TimedOutWaiting(allowed).into()),
+            Reply::TimedOut => {
+                Err(Miss::TimedOut { allowed, repeatable: definition.is_repeatable() })
+            }
+            Reply::Lost => Err(Miss::Lost(definition.clone())),
+        };
     }
+}
+
+async fn send(node: &Node, call: &Arc<Call>, route: &Route, deadline: Instant) -> Reply {
+    let stream = route.source.stream;
+    if deadline <= Instant::now() {
+        return Reply::Expired;
+    }
+    if route.is_here() && !route.vacant {
+        let Some(link) = node.registry.link(stream) else { return Reply::NeverSent };
+        return link.serve(call.clone(), route.bundle, deadline).await;
+    }
+    let neighbour = node.cluster.as_ref().and_then(|it| it.neighbour(stream.0));
+    let reply = match neighbour.filter(|_| !route.vacant) {
+        Some(neighbour) => Box::pin(neighbour.relay(node, call, route, deadline)).await,
+        None => Reply::NeverSent,
+    };
+    // The news of why is still on its way, and another try now would take the same route.
+    let patience = match reply {
+        Reply::NeverSent => deadline,
+        Reply::Lost => deadline.min(Instant::now() + NEWS_OF_A_LOSS),
+        _ => return reply,
+    };
+    let _ = timeout_at(patience, node.registry.until_gone(&call.caller, &call.tool, route.bundle))
+        .await;
+    reply
+}
+
+/// Another node's replica counts as a full one of ours, so it is used once calls would queue here.
+fn load(node: &Node, stream: StreamId) -> f64 {
+    let far = || {
+        let calls = node.cluster.as_ref()?.neighbour(stream.0)?.calls_on(stream);
+        Some(1.0 + calls as f64 / node.settings.limits.calls_per_provider as f64)
+    };
+    node.registry.link(stream).map(|link| link.load()).or_else(far).unwrap_or(f64::INFINITY)
 }

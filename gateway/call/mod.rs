@@ -23,7 +23,7 @@ pub(super) use trace::TraceContext;
 use self::{
     admit::Admit, at_most_once::AtMostOnce, check::Check, dispatch::Dispatch, entitle::Entitle,
 };
-use super::{Node, access::Caller, budget::Tab};
+use super::{Node, access::Caller, attach::Errand, budget::Tab};
 use crate::proto::v1::{Invoke, Progress, ToolResult};
 
 /// The one service behind both doors. Every call gets a result; a refusal is one too.
@@ -94,8 +94,22 @@ impl Call {
     fn allowance(&self, offered: Duration) -> Duration {
         self.timeout.map_or(offered, |own| own.min(offered))
     }
+}
 
-    pub(super) fn to_invoke(&self, call_id: u64, left: Duration) -> Invoke {
+impl Errand for Call {
+    fn size(&self) -> usize {
+        self.arguments.len()
+    }
+
+    fn progress(&self) -> Option<&broadcast::Sender<Progress>> {
+        self.progress.as_ref()
+    }
+
+    fn tab(&self) -> &Tab {
+        &self.tab
+    }
+
+    fn to_invoke(&self, call_id: u64, left: Duration) -> Invoke {
         Invoke {
             call_id,
             tool: self.tool.clone(),

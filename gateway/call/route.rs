@@ -46,21 +46,26 @@ fn choose_among<'a>(
         .clone()
         .find_map(|route| wish.arguments.get(route.terms.instance_argument.as_ref()?));
     let able = current.filter(|route| {
-        !wish.avoid.contains(&route.stream)
+        !wish.avoid.contains(&route.source.stream)
             && takes_suffix(route, wish.arguments)
             && address.is_none_or(|address| is_addressed(route, address))
     });
     let priority = able.clone().map(|route| route.terms.priority).min()?;
     let best = able.filter(|route| route.terms.priority == priority);
     // Replicas should agree on their routing. If they do not, the oldest decides.
-    let oldest = best.clone().min_by_key(|route| route.seniority)?;
+    let oldest = best.clone().min_by_key(|route| route.age())?;
     let routing = if address.is_some() { Routing::Single } else { oldest.terms.routing };
     let route = match (routing, best.clone().count()) {
         (Routing::Single, _) | (_, 1) => oldest,
         (Routing::ByChat, _) => best.max_by_key(|route| affinity(wish.caller, route))?,
-        (Routing::Unspecified, count) => {
-            let compared = best.cycle().skip(wish.turn % count).take(count.min(COMPARED));
-            let loads = compared.map(|route| (load(route.stream), route));
+        (Routing::Unspecified, _) => {
+            let sample = |is_here| {
+                let side = best.clone().filter(move |route| route.is_here() == is_here);
+                let count = side.clone().count();
+                side.cycle().skip(wish.turn % count.max(1)).take(count.min(COMPARED))
+            };
+            let compared = sample(true).chain(sample(false));
+            let loads = compared.map(|route| (load(route.source.stream), route));
             loads.min_by(|a, b| a.0.total_cmp(&b.0))?.1
         }
     };
@@ -74,14 +79,14 @@ fn takes_suffix(route: &Route, arguments: &RoutingArguments) -> bool {
 }
 
 fn is_addressed(route: &Route, address: &str) -> bool {
-    address.strip_prefix(&*route.replica.instance).is_some_and(|rest| rest.starts_with('/'))
+    address.strip_prefix(&*route.source.replica.instance).is_some_and(|rest| rest.starts_with('/'))
 }
 
 /// Rendezvous hashing: a replica that leaves moves only its own chats, and any node that knows the
 /// same replicas picks the same one. The tool's name is left out, so a chat's tools stay together.
 fn affinity(caller: &Caller, route: &Route) -> [u8; 32] {
     let mut hash = Sha256::new();
-    let Replica { owner, instance } = &route.replica;
+    let Replica { owner, instance } = &route.source.replica;
     for part in [caller.workspace.as_str(), caller.subject(), &caller.chat, owner, instance] {
         hash.update((part.len() as u64).to_le_bytes());
         hash.update(part);

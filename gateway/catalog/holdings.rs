@@ -2,8 +2,8 @@
 
 use std::{collections::HashMap, sync::Arc};
 
-use super::{BundleId, Definition, Objection, Offer, Replica, Route, Snapshot};
-use crate::proto::{Scope, ToolName, codes};
+use super::{Bundle, BundleId, Definition, Objection, Offer, Replica, Route, Snapshot, Source};
+use crate::proto::{Scope, ToolName};
 
 #[derive(Debug)]
 pub(super) struct Holdings {
@@ -24,36 +24,34 @@ impl Holdings {
             Scope::Workspace(_) => self.now.served(&Scope::Everyone, name.as_str()).is_some(),
         };
         let tools = names_where(offers, |it| it.pinned.is_none() && held_otherwise(&it.name))?;
-        let (theirs, ours) = match scope {
-            Scope::Everyone => ("a single workspace", "everyone"),
-            Scope::Workspace(_) => ("everyone", "a single workspace"),
-        };
-        Some(Objection::about(codes::NOT_PERMITTED, tools, |tools| {
-            format!(
-                "Another provider offers these names to {theirs}, so they cannot also be offered \
-                 to {ours}: {tools}. Rename them, or change one side's --workspace."
-            )
-        }))
+        Some(Objection::other_scope(scope, tools))
     }
 
-    pub(super) fn definition_clash(&self, scope: &Scope, offers: &[Offer]) -> Option<Objection> {
-        let tools = names_where(offers, |ours| {
+    /// Why the names' holders leave no room for this bundle.
+    pub(super) fn clash(&self, bundle: &Bundle) -> Option<Objection> {
+        let scope = &bundle.source.scope;
+        let reshaped = names_where(&bundle.offers, |ours| {
             let held = self.now.served(scope, ours.name.as_str());
             held.is_some_and(|held| held.definition.digest() != ours.digest())
-        })?;
-        Some(Objection::about(codes::SCHEMA_CONFLICT, tools, |tools| {
-            format!(
-                "A different definition holds these names: {tools}. This bundle takes over when \
-                 the last provider of that definition leaves."
-            )
-        }))
+        });
+        reshaped
+            .map(Objection::other_definition)
+            .or_else(|| self.scope_clash(scope, &bundle.offers))
     }
 
-    /// Adds a route. `before` is the state that callers last saw: an equal definition keeps the
-    /// spelling that it had there.
-    pub(super) fn hold(&mut self, scope: &Scope, offer: &Offer, route: Route, before: &Snapshot) {
-        let ours = &offer.definition;
-        let name = ours.name.as_str();
+    /// Whether each of its contested names is served, with its very definition.
+    pub(super) fn serves_all_of(&self, bundle: &Bundle) -> bool {
+        bundle.contested().all(|Offer { definition, .. }| {
+            let held = self.now.served(&bundle.source.scope, definition.name.as_str());
+            held.is_some_and(|held| held.definition.digest() == definition.digest())
+        })
+    }
+
+    /// Adds a route, and returns the offer as it is listed. `before` is the state that callers last
+    /// saw: an equal definition keeps the spelling that it had there.
+    pub(super) fn hold(&mut self, offer: &Offer, route: Route, before: &Snapshot) -> Offer {
+        let (ours, source) = (&offer.definition, route.source.clone());
+        let (name, scope) = (ours.name.as_str(), &source.scope);
         let held = self.now.served(scope, name);
         let equal = held.or(before.served(scope, name)).map(|served| &served.definition);
         let definition = equal.filter(|it| it.digest() == ours.digest()).unwrap_or(ours).clone();
@@ -61,17 +59,17 @@ impl Holdings {
         if routes.is_empty() && *scope != Scope::Everyone {
             *self.workspaces.entry(ours.name.clone()).or_default() += 1;
         }
-        let replica = route.replica.clone();
         routes.push(route);
-        prefer_newest_stream(&mut routes, &replica);
-        self.now.set(scope, definition, routes);
+        prefer_newest_stream(&mut routes, &source.replica);
+        self.now.set(scope, definition.clone(), routes);
+        Offer { definition, terms: offer.terms.clone() }
     }
 
     pub(super) fn release(&mut self, scope: &Scope, name: &ToolName, bundle: BundleId) {
         let Some(held) = self.now.served(scope, name.as_str()).cloned() else { return };
         let (gone, mut routes): (Vec<_>, Vec<_>) =
             held.routes.iter().cloned().partition(|route| route.bundle == bundle);
-        gone.iter().for_each(|route| prefer_newest_stream(&mut routes, &route.replica));
+        gone.iter().for_each(|route| prefer_newest_stream(&mut routes, &route.source.replica));
         if routes.is_empty() && *scope != Scope::Everyone {
             match self.workspaces.get_mut(name) {
                 Some(count) if *count > 1 => *count -= 1,
@@ -82,23 +80,22 @@ impl Holdings {
     }
 
     /// How old a replica's offer of this name was in `before`, if it had one.
-    pub(super) fn seniority(
-        before: &Snapshot,
-        scope: &Scope,
-        name: &ToolName,
-        replica: &Replica,
-    ) -> Option<u64> {
-        let routes = before.served(scope, name.as_str())?.routes.iter();
-        routes.filter(|route| route.replica == *replica).map(|route| route.seniority).min()
+    pub(super) fn seniority(before: &Snapshot, source: &Source, name: &ToolName) -> Option<u64> {
+        let routes = before.served(&source.scope, name.as_str())?.routes.iter();
+        routes
+            .filter(|route| route.source.replica == source.replica)
+            .map(|route| route.seniority)
+            .min()
     }
 }
 
 /// A replica that has reconnected may not be listening on its old stream any more.
 fn prefer_newest_stream(routes: &mut [Route], replica: &Replica) {
-    let is_its = |route: &Route| route.replica == *replica;
-    let newest = routes.iter().filter(|route| is_its(route)).map(|route| route.stream).max();
+    let is_its = |route: &Route| route.source.replica == *replica;
+    let newest =
+        routes.iter().filter(|route| is_its(route)).map(|route| route.source.attached).max();
     for route in routes.iter_mut().filter(|route| is_its(route)) {
-        route.superseded = Some(route.stream) != newest;
+        route.superseded = Some(route.source.attached) != newest;
     }
 }
 

@@ -1,51 +1,46 @@
-//! Who offers what. No I/O: providers' messages go in, and notices for their streams come out.
+//! Who offers what. No I/O: providers' messages, other nodes' offers, etcd's news and the time go
+//! in, and notices for the streams come out.
 //!
 //! Each method is one whole change. The snapshot is published only between them, which is why a
 //! bundle moves together and a takeover has no gap.
 
+mod admission;
 mod bundle;
+mod claims;
+#[cfg(test)]
+mod cluster_properties;
 mod definition;
 mod family;
 mod holdings;
 mod meter;
+mod placing;
 #[cfg(test)]
 mod properties;
 mod schema;
+mod sharing;
 mod snapshot;
+mod vacancies;
 
 use std::{
-    collections::{BTreeMap, HashMap},
+    collections::{BTreeMap, BTreeSet, HashMap},
     sync::Arc,
 };
 
-pub(super) use bundle::{Admission, Objection, Offer, Terms};
+pub(super) use admission::{Admission, Objection, Offer, Terms};
+pub(super) use bundle::{Bundle, BundleId, Home, Replica, Source, StreamId};
+pub(super) use claims::{Claim, ClaimNews};
 pub(super) use definition::Definition;
 pub use family::Family;
-use holdings::Holdings;
 pub(super) use meter::{Allowance, Seen, Spent};
 pub(super) use schema::Mirrored;
+pub(super) use sharing::{Exports, Import, Plan, Store};
 pub(super) use snapshot::{Found, Listing, Route, Served, Snapshot};
 
+use self::{bundle::status, holdings::Holdings, sharing::Sharing};
 use crate::proto::{
-    Scope, ToolName,
+    Scope,
     v1::{BundleState, BundleStatus, RegisteredBundle},
 };
-
-/// One Attach stream. Later streams have higher ids.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub(super) struct StreamId(pub u64);
-
-/// One registration. Registering the same bundle again gives a new, higher id.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub(super) struct BundleId(pub u64);
-
-/// One provider process. Its owner is part of it, so that nobody can take another's calls by
-/// giving the same instance id.
-#[derive(Debug, Clone, PartialEq)]
-pub(super) struct Replica {
-    pub owner: Arc<str>,
-    pub instance: Arc<str>,
-}
 
 /// What a stream must be told, and which calls it may be sent from then on.
 #[derive(Debug)]
@@ -56,50 +51,78 @@ pub(super) struct Notice {
     pub status: Option<BundleStatus>,
 }
 
+impl Notice {
+    fn to(stream: StreamId) -> Self {
+        Self { stream, retired: None, activated: None, status: None }
+    }
+}
+
+/// What one change did.
+#[derive(Debug, Default)]
+pub(super) struct Effects {
+    pub notices: Vec<Notice>,
+    /// Whether the snapshot may differ.
+    pub moved: bool,
+    /// The bundles that held their names, and no longer do.
+    pub departed: Vec<Bundle>,
+}
+
+/// One of this node's streams.
 #[derive(Debug)]
 struct Stream {
-    scope: Scope,
-    replica: Replica,
-    bundles: BTreeMap<String, Bundle>,
+    source: Arc<Source>,
+    bundles: BTreeMap<String, BundleId>,
     /// The last refusal of each bundle and the names that it offered, for operators.
     rejected: BTreeMap<String, (Objection, Vec<String>)>,
 }
 
 #[derive(Debug)]
-struct Bundle {
-    id: BundleId,
-    offers: Vec<Offer>,
-    /// Set while it is on standby.
-    waiting: Option<Objection>,
-}
-
-#[derive(Debug)]
 pub(super) struct Catalog {
     streams: HashMap<StreamId, Stream>,
-    standbys: BTreeMap<BundleId, (StreamId, String)>,
+    bundles: BTreeMap<BundleId, Bundle>,
+    /// Those that hold no names, by rank.
+    waiting: BTreeSet<(u64, BundleId)>,
     holdings: Holdings,
+    /// What callers saw before the change under way.
+    shown: Snapshot,
+    effects: Effects,
+    /// Set in a cluster.
+    sharing: Option<Sharing>,
     most_bundles: usize,
+    /// Microseconds since 1970, and later than any reading that came from another node.
     clock: u64,
 }
 
 impl Catalog {
-    pub(super) fn new(admission: &Admission) -> Self {
+    /// `node` is this node's id, if it is part of a cluster.
+    pub(super) fn new(admission: &Admission, node: Option<&str>) -> Self {
+        let holdings = Holdings::new(admission.pinned.clone());
         Self {
             streams: HashMap::new(),
-            standbys: BTreeMap::new(),
-            holdings: Holdings::new(admission.pinned.clone()),
+            bundles: BTreeMap::new(),
+            waiting: BTreeSet::new(),
+            shown: holdings.now.clone(),
+            holdings,
+            effects: Effects::default(),
+            sharing: node.map(Sharing::new),
             most_bundles: admission.limits.bundles_per_provider,
             clock: 0,
         }
     }
 
     pub(super) fn snapshot(&self) -> Snapshot {
-        self.holdings.now.clone()
+        self.shown.clone()
     }
 
-    pub(super) fn attach(&mut self, id: StreamId, scope: Scope, replica: Replica) {
+    pub(super) fn advance_clock(&mut self, to: u64) {
+        self.clock = self.clock.max(to);
+    }
+
+    pub(super) fn attach(&mut self, id: StreamId, provider: &str, scope: Scope, replica: Replica) {
+        let (provider, attached) = (provider.into(), self.tick());
+        let source = Arc::new(Source { stream: id, provider, scope, replica, attached });
         let (bundles, rejected) = Default::default();
-        self.streams.insert(id, Stream { scope, replica, bundles, rejected });
+        self.streams.insert(id, Stream { source, bundles, rejected });
     }
 
     pub(super) fn register(
@@ -107,15 +130,15 @@ impl Catalog {
         id: StreamId,
         name: &str,
         (offered, checked): (Vec<String>, Result<Vec<Offer>, Objection>),
-    ) -> Vec<Notice> {
-        let Some(stream) = self.streams.get_mut(&id) else { return Vec::new() };
-        let most = self.most_bundles;
+    ) -> Effects {
+        let (most, now) = (self.most_bundles, self.tick());
+        let Some(stream) = self.streams.get_mut(&id) else { return Effects::default() };
         let permitted = checked.and_then(|offers| {
             if stream.bundles.len() >= most && !stream.bundles.contains_key(name) {
                 let why = format!("The provider has limits.bundles_per_provider ({most}) already.");
                 return Err(Objection::limit(why));
             }
-            self.holdings.scope_clash(&stream.scope, &offers).map_or(Ok(offers), Err)
+            self.holdings.scope_clash(&stream.source.scope, &offers).map_or(Ok(offers), Err)
         });
         stream.rejected.remove(name);
         let offers = match permitted {
@@ -125,51 +148,51 @@ impl Catalog {
                 if stream.rejected.len() < most {
                     stream.rejected.insert(name.into(), (objection, offered));
                 }
-                return vec![Notice { stream: id, retired: None, activated: None, status }];
+                let earlier = stream.bundles.get(name).copied();
+                earlier.inspect(|&earlier| self.answer_now(earlier));
+                self.effects.notices.push(Notice { status, ..Notice::to(id) });
+                return self.conclude();
             }
         };
 
-        let before = self.snapshot();
-        let retired = self.remove(id, name);
-        self.clock += 1;
-        let bundle = Bundle { id: BundleId(self.clock), offers, waiting: None };
-        self.standbys.insert(bundle.id, (id, name.into()));
-        self.streams.entry(id).and_modify(|it| drop(it.bundles.insert(name.into(), bundle)));
+        let mut bundle =
+            Bundle::new(BundleId(Home::HERE, now), name.into(), stream.source.clone(), offers);
+        let earlier = stream.bundles.insert(name.into(), bundle.id);
         // The replacement goes before the standbys: its provider has not left.
-        let mut notices = Vec::from_iter(self.place(id, name, &before));
-        notices.iter_mut().for_each(|notice| notice.retired = retired);
-        if retired.is_some() {
-            notices.extend(self.promote(&before));
+        let replaces_a_holder = earlier.is_some_and(|earlier| self.remove(earlier));
+        bundle.rank = if replaces_a_holder { 0 } else { now };
+        if self.sharing.is_some() {
+            bundle.claims = Claim::all_for(&bundle);
         }
-        notices
+        let new = bundle.id;
+        self.enqueue(bundle);
+        match earlier {
+            Some(_) => self.place_all(),
+            // A newcomer frees nothing for the others.
+            None => self.place(new),
+        }
+        self.conclude()
     }
 
-    pub(super) fn unregister(&mut self, id: StreamId, name: &str) -> Vec<Notice> {
-        self.streams.entry(id).and_modify(|stream| drop(stream.rejected.remove(name)));
-        self.remove_all(id, vec![name.into()])
+    pub(super) fn unregister(&mut self, id: StreamId, name: &str) -> Effects {
+        let Some(stream) = self.streams.get_mut(&id) else { return Effects::default() };
+        stream.rejected.remove(name);
+        let gone = stream.bundles.remove(name);
+        self.remove_all(gone)
     }
 
     /// Withdraws all that a stream offers, and forgets the stream.
-    pub(super) fn detach(&mut self, id: StreamId) -> Vec<Notice> {
-        let names = self.streams.get(&id).map(|stream| stream.bundles.keys().cloned().collect());
-        let notices = self.remove_all(id, names.unwrap_or_default());
-        self.streams.remove(&id);
-        notices
-    }
-
-    /// The names that a stream's active bundles hold, or the one bundle's.
-    pub(super) fn held_by(&self, id: StreamId, only: Option<&str>) -> Vec<ToolName> {
-        let bundles = self.streams.get(&id).into_iter().flat_map(|stream| &stream.bundles);
-        let active = bundles
-            .filter(|(name, it)| it.waiting.is_none() && only.is_none_or(|only| only == *name));
-        active.flat_map(|(_, it)| &it.offers).map(|offer| offer.definition.name.clone()).collect()
+    pub(super) fn detach(&mut self, id: StreamId) -> Effects {
+        let gone = self.streams.remove(&id).map(|stream| stream.bundles).unwrap_or_default();
+        self.remove_all(gone.into_values())
     }
 
     pub(super) fn bundles_of(&self, id: StreamId) -> Vec<RegisteredBundle> {
         let Some(stream) = self.streams.get(&id) else { return Vec::new() };
-        let standing = stream.bundles.iter().map(|(name, bundle)| RegisteredBundle {
-            status: Some(bundle.status(name)),
-            tools: bundle.offers.iter().map(|offer| offer.definition.name.to_string()).collect(),
+        let standing = stream.bundles.values().filter_map(|id| self.bundles.get(id));
+        let standing = standing.map(|bundle| RegisteredBundle {
+            status: Some(bundle.status()),
+            tools: bundle.names().map(ToString::to_string).collect(),
         });
         let rejected =
             stream.rejected.iter().map(|(name, (objection, offered))| RegisteredBundle {
@@ -181,76 +204,57 @@ impl Catalog {
         all
     }
 
-    fn remove_all(&mut self, id: StreamId, names: Vec<String>) -> Vec<Notice> {
-        let before = self.snapshot();
-        let retire = |old| Notice { stream: id, retired: Some(old), activated: None, status: None };
-        let mut notices: Vec<_> =
-            names.iter().filter_map(|name| self.remove(id, name)).map(retire).collect();
-        if !notices.is_empty() {
-            notices.extend(self.promote(&before));
+    fn tick(&mut self) -> u64 {
+        self.clock += 1;
+        self.clock
+    }
+
+    fn enqueue(&mut self, bundle: Bundle) {
+        self.waiting.insert((bundle.rank, bundle.id));
+        self.export(&bundle);
+        self.bundles.insert(bundle.id, bundle);
+    }
+
+    fn remove_all(&mut self, ids: impl IntoIterator<Item = BundleId>) -> Effects {
+        if ids.into_iter().map(|id| self.remove(id)).count() > 0 {
+            self.place_all();
         }
-        notices
+        self.conclude()
     }
 
-    /// Returns the bundle's id if it was active.
-    fn remove(&mut self, id: StreamId, name: &str) -> Option<BundleId> {
-        let stream = self.streams.get_mut(&id)?;
-        let bundle = stream.bundles.remove(name)?;
-        if self.standbys.remove(&bundle.id).is_some() {
-            return None;
+    /// Returns whether the bundle held its names.
+    fn remove(&mut self, id: BundleId) -> bool {
+        self.answer_now(id);
+        let Some(bundle) = self.bundles.remove(&id) else { return false };
+        self.unexport(id);
+        if self.waiting.remove(&(bundle.rank, id)) {
+            return false;
         }
-        for offer in &bundle.offers {
-            self.holdings.release(&stream.scope, &offer.definition.name, bundle.id);
+        bundle.names().for_each(|name| self.holdings.release(&bundle.source.scope, name, id));
+        if bundle.is_here() {
+            let retired = Some(id);
+            self.effects.notices.push(Notice { retired, ..Notice::to(bundle.source.stream) });
         }
-        Some(bundle.id)
+        self.effects.moved = true;
+        self.effects.departed.push(bundle);
+        true
     }
 
-    /// Activates each standby that now fits whole, oldest first.
-    fn promote(&mut self, before: &Snapshot) -> Vec<Notice> {
-        let waiting: Vec<_> = self.standbys.values().cloned().collect();
-        let placed = waiting.iter().filter_map(|(id, name)| self.place(*id, name, before));
-        placed.filter(|notice| notice.activated.is_some()).collect()
-    }
-
-    /// Gives a standby all of its names, or notes why it can have none.
-    fn place(&mut self, id: StreamId, name: &str, before: &Snapshot) -> Option<Notice> {
-        let Stream { scope, replica, bundles, .. } = self.streams.get_mut(&id)?;
-        let bundle = bundles.get_mut(name)?;
-        let clash = self.holdings.definition_clash(scope, &bundle.offers);
-        bundle.waiting = clash.or_else(|| self.holdings.scope_clash(scope, &bundle.offers));
-        let activated = bundle.waiting.is_none().then_some(bundle.id);
-        if activated.is_some() {
-            self.standbys.remove(&bundle.id);
-            self.clock += 1;
-            for offer in &bundle.offers {
-                let earlier = Holdings::seniority(before, scope, &offer.definition.name, replica);
-                let route = Route {
-                    stream: id,
-                    bundle: bundle.id,
-                    replica: replica.clone(),
-                    seniority: earlier.unwrap_or(self.clock),
-                    superseded: false,
-                    terms: offer.terms.clone(),
-                };
-                self.holdings.hold(scope, offer, route, before);
-            }
+    /// Each Register gets its answer in turn, even one that the next overtakes.
+    fn answer_now(&mut self, id: BundleId) {
+        let unanswered = |it: &&mut Bundle| it.is_here() && it.state == BundleState::Unspecified;
+        if let Some(bundle) = self.bundles.get_mut(&id).filter(unanswered) {
+            bundle.state = BundleState::Pending;
+            let status = Some(bundle.status());
+            self.effects.notices.push(Notice { status, ..Notice::to(bundle.source.stream) });
         }
-        Some(Notice { stream: id, retired: None, activated, status: Some(bundle.status(name)) })
     }
-}
 
-impl Bundle {
-    fn status(&self, name: &str) -> BundleStatus {
-        let state = if self.waiting.is_some() { BundleState::Standby } else { BundleState::Active };
-        status(name, state, self.waiting.as_ref())
-    }
-}
-
-fn status(bundle: &str, state: BundleState, objection: Option<&Objection>) -> BundleStatus {
-    BundleStatus {
-        bundle: bundle.into(),
-        state: state.into(),
-        reason: objection.map(|objection| objection.error.clone()),
-        tools: objection.map(|objection| objection.tools.clone()).unwrap_or_default(),
+    fn conclude(&mut self) -> Effects {
+        self.review_vacancies();
+        if self.effects.moved {
+            self.shown = self.with_vacancies();
+        }
+        std::mem::take(&mut self.effects)
     }
 }

@@ -21,7 +21,7 @@ const SCOPES: [&str; 3] = ["red", "blue", "*"];
 const NAMES: [&str; 6] = ["a", "b", "c", "d", "lsp", "compact"];
 
 /// Each name's version. Version 0 of `lsp` is its bare name, and any other is a conflict.
-type Tools = BTreeMap<&'static str, u8>;
+pub(super) type Tools = BTreeMap<&'static str, u8>;
 
 #[derive(Debug, Clone)]
 enum Step {
@@ -77,9 +77,10 @@ impl World {
         let pick = |at: usize| self.streams.get(at % self.streams.len().max(1)).copied();
         let notices = match step {
             Step::Attach { scope, instance } => {
-                let (id, scope) = (StreamId(time as u64), SCOPES[scope]);
+                let (id, scope) = (StreamId(Home::HERE, time as u64), SCOPES[scope]);
                 self.catalog.attach(
                     id,
+                    "p",
                     scope.parse().unwrap(),
                     Replica { owner: "".into(), instance: instance.to_string().into() },
                 );
@@ -88,9 +89,11 @@ impl World {
             Step::Register { stream, bundle, tools } => {
                 let Some((id, scope)) = pick(stream) else { return };
                 let checked = self.admission.check(tools.iter().map(offer).collect(), |_| None);
-                let notices = self.catalog.register(id, &bundle.to_string(), checked);
-                let (answer, told) =
-                    (&notices[0], Told { scope, tools, registered: time, active: None });
+                let notices = self.catalog.register(id, &bundle.to_string(), checked).notices;
+                let (answer, told) = (
+                    notices.iter().find(|it| it.status.is_some()).unwrap(),
+                    Told { scope, tools, registered: time, active: None },
+                );
                 assert_eq!(answer.stream, id, "each Register is answered, and first");
                 let forbidden = told.tools.contains_key("compact")
                     || told.tools.get("lsp") == Some(&1)
@@ -107,13 +110,13 @@ impl World {
             Step::Unregister { stream, bundle } => {
                 let Some((id, _)) = pick(stream) else { return };
                 self.told.remove(&(id, bundle.to_string()));
-                self.catalog.unregister(id, &bundle.to_string())
+                self.catalog.unregister(id, &bundle.to_string()).notices
             }
             Step::Drop { stream } => {
                 let Some((id, _)) = pick(stream) else { return };
                 self.streams.retain(|stream| stream.0 != id);
                 self.told.retain(|key, _| key.0 != id);
-                self.catalog.detach(id)
+                self.catalog.detach(id).notices
             }
         };
         self.hear(time, notices);
@@ -183,8 +186,10 @@ impl World {
                 );
                 for served in found.iter().flat_map(|found| found.tiers.iter().flatten()) {
                     for route in &served.routes {
-                        let newer =
-                            |it: &Route| it.replica == route.replica && it.stream > route.stream;
+                        let newer = |it: &Route| {
+                            it.source.replica == route.source.replica
+                                && it.source.stream > route.source.stream
+                        };
                         assert_eq!(route.superseded, served.routes.iter().any(newer));
                     }
                 }
@@ -193,7 +198,7 @@ impl World {
     }
 }
 
-fn offer((&name, &version): (&&str, &u8)) -> v1::Offer {
+pub(super) fn offer((&name, &version): (&&str, &u8)) -> v1::Offer {
     let mut tool = v1::Tool { name: name.into(), ..v1::Tool::default() };
     if (name, version) != ("lsp", 0) {
         (tool.title, tool.input_schema_json) = (version.to_string(), "{}".into());
@@ -207,7 +212,7 @@ proptest! {
     #[test]
     fn no_sequence_breaks_a_rule(steps in steps()) {
         let admission = Admission::new(&Settings::default());
-        let catalog = Catalog::new(&admission);
+        let catalog = Catalog::new(&admission, None);
         let (authority, headers) = (Authority::new(&Settings::default()).unwrap(), Default::default());
         let anonymous = authority.identify(&headers).now_or_never().unwrap().unwrap();
         let caller = Caller::new(anonymous, &headers).unwrap();
@@ -219,6 +224,6 @@ proptest! {
             world.take(time, step);
             world.check(&before);
         }
-        prop_assert!(world.catalog.streams.is_empty() && world.catalog.standbys.is_empty());
+        prop_assert!(world.catalog.streams.is_empty() && world.catalog.bundles.is_empty());
     }
 }

@@ -2,13 +2,16 @@
 //!
 //! The maps are persistent: a copy is free, and a change costs only the names that it touches.
 
-use std::sync::Arc;
+use std::sync::{
+    Arc,
+    atomic::{AtomicU64, Ordering},
+};
 
 use prost::Message;
 use rpds::{HashTrieMapSync, RedBlackTreeMapSync};
 use sha2::{Digest as _, Sha256};
 
-use super::{BundleId, Definition, Replica, StreamId, Terms};
+use super::{BundleId, Definition, Home, Offer, Source, Terms};
 use crate::{
     gateway::access::Caller,
     proto::{Scope, ToolName},
@@ -17,14 +20,36 @@ use crate::{
 /// One way to reach a tool.
 #[derive(Debug, Clone)]
 pub(in crate::gateway) struct Route {
-    pub stream: StreamId,
     pub bundle: BundleId,
-    pub replica: Replica,
+    pub source: Arc<Source>,
     /// Lower is older.
     pub seniority: u64,
     /// The same replica offers the tool on a newer stream, which takes its calls.
     pub superseded: bool,
+    /// Its provider has left, and the name is about to be taken over. Calls wait for that.
+    pub vacant: bool,
     pub terms: Arc<Terms>,
+}
+
+impl Route {
+    pub(super) fn new(
+        bundle: BundleId,
+        source: &Arc<Source>,
+        offer: &Offer,
+        seniority: u64,
+    ) -> Self {
+        let (source, terms) = (source.clone(), offer.terms.clone());
+        Self { bundle, source, seniority, superseded: false, vacant: false, terms }
+    }
+
+    pub fn is_here(&self) -> bool {
+        self.source.stream.0 == Home::HERE
+    }
+
+    /// Orders routes alike on every node.
+    pub fn age(&self) -> impl Ord {
+        (self.seniority, &self.source.replica)
+    }
 }
 
 /// A name's one definition in one scope, and those who serve it. `routes` is never empty.
@@ -69,7 +94,6 @@ impl Listing<'_> {
 pub(in crate::gateway) struct Snapshot {
     pinned: Arc<[Arc<Definition>]>,
     scopes: HashTrieMapSync<Scope, Shelf>,
-    last_edition: u64,
 }
 
 #[derive(Debug, Clone, Default)]
@@ -81,7 +105,7 @@ struct Shelf {
 
 impl Snapshot {
     pub(super) fn new(pinned: Arc<[Arc<Definition>]>) -> Self {
-        Self { pinned, scopes: HashTrieMapSync::new_sync(), last_edition: 0 }
+        Self { pinned, scopes: HashTrieMapSync::new_sync() }
     }
 
     pub fn list(&self, caller: &Caller) -> Listing<'_> {
@@ -126,8 +150,9 @@ impl Snapshot {
         let Shelf { mut tools, mut edition } = self.scopes.get(scope).cloned().unwrap_or_default();
         let name = definition.name.clone();
         if routes.is_empty() || !tools.contains_key(&name) {
-            self.last_edition += 1;
-            edition = self.last_edition;
+            // Shared, since copies of a snapshot can go separate ways.
+            static EDITIONS: AtomicU64 = AtomicU64::new(1);
+            edition = EDITIONS.fetch_add(1, Ordering::Relaxed);
         }
         if routes.is_empty() {
             tools.remove_mut(&name);

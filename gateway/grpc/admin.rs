@@ -8,8 +8,8 @@ use super::credential_of;
 use crate::{
     gateway::{Node, Role, access::Caller, explain::explain},
     proto::v1::{
-        AttachedProvider, ExplainToolRequest, ExplainToolResponse, ListProvidersRequest,
-        ListProvidersResponse, admin_service_server::AdminService,
+        ExplainToolRequest, ExplainToolResponse, ListProvidersRequest, ListProvidersResponse,
+        admin_service_server::AdminService,
     },
 };
 
@@ -38,7 +38,7 @@ impl AdminService for AdminDoor {
             ));
         }
         let caller = Caller::new(credential, request.metadata().as_ref())?;
-        Ok(Response::new(explain(&self.node, &caller, tool)))
+        Ok(Response::new(explain(&self.node, &self.node.all_providers().await, &caller, tool)))
     }
 
     async fn list_providers(
@@ -46,15 +46,14 @@ impl AdminService for AdminDoor {
         request: Request<ListProvidersRequest>,
     ) -> Result<Response<ListProvidersResponse>, Status> {
         credential_of(&request)?;
-        let Node { id, registry, budget, .. } = &*self.node;
-        let providers = registry
-            .links()
-            .iter()
-            .map(|link| AttachedProvider { node_id: id.clone(), ..registry.describe(link) })
-            .collect();
+        let node = &*self.node;
+        let (nodes, etcd_problem) =
+            node.cluster.as_ref().map(|it| it.describe(node)).unwrap_or_default();
         Ok(Response::new(ListProvidersResponse {
-            providers,
-            bytes_in_flight: budget.used() as u64,
+            providers: node.all_providers().await,
+            bytes_in_flight: node.budget.used() as u64,
+            nodes,
+            etcd_problem,
         }))
     }
 }

@@ -28,8 +28,9 @@ impl Health {
         health
     }
 
-    pub async fn stop_serving(&self) {
-        self.report(ServingStatus::NotServing).await;
+    pub async fn set_ready(&self, is_ready: bool) {
+        self.report(if is_ready { ServingStatus::Serving } else { ServingStatus::NotServing })
+            .await;
     }
 
     pub(super) fn service(&self) -> HealthServer<HealthService> {

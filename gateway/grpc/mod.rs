@@ -17,6 +17,7 @@ use axum::{
 pub(super) use health::Health;
 use tokio::time::timeout;
 use tonic::{Status, server::NamedService};
+pub(super) use tools::{NoRoom, read_within_budget, tab_of};
 use tower::Service;
 
 use super::{

@@ -29,10 +29,10 @@ const EMPTY_MESSAGE: &[u8] = &[0; 5];
 
 /// Marks a request whose message was thrown away unread.
 #[derive(Clone)]
-struct NoRoom;
+pub(in crate::gateway) struct NoRoom;
 
 /// tonic would buffer a whole message before we could count it, so it is read here first.
-pub(super) async fn read_within_budget(
+pub(in crate::gateway) async fn read_within_budget(
     State(node): State<Arc<Node>>,
     Extension(tab): Extension<Tab>,
     request: axum::extract::Request,
@@ -134,7 +134,7 @@ impl ToolService for ToolDoor {
     }
 }
 
-fn tab_of<T>(request: &Request<T>) -> Result<&Tab, Status> {
+pub(in crate::gateway) fn tab_of<T>(request: &Request<T>) -> Result<&Tab, Status> {
     request.extensions().get().ok_or_else(|| Status::internal("the request has no tab"))
 }
 

@@ -41,8 +41,8 @@ impl Door {
         let tab = batch.tab.sibling();
         let call = match self.read_message(&Exchange { tab: &tab, ..batch.clone() }, text) {
             Step::Run(call) => call,
-            Step::Answer(reply) => {
-                let answer = reply.into_json()?;
+            step @ (Step::Answer(_) | Step::CancelElsewhere(_)) => {
+                let answer = self.finish(step).await.into_json()?;
                 batch.tab.add(answer.len());
                 return Some(answer);
             }

@@ -72,8 +72,9 @@ impl Door {
         if version.is_modern() {
             self.check_mirrors(exchange, &call)?;
         } else if let Some(session) = Session::of(exchange.headers)? {
-            cancelled =
-                Some(self.under_way.enter(session.request(&call.caller, id)).cancelled().boxed());
+            cancelled = Some(
+                self.node.mcp_requests.enter(session.request(&call.caller, id)).cancelled().boxed(),
+            );
         }
         let progress_token = meta.progress_token.filter(|_| exchange.may_stream);
         let progress_token = progress_token.map(RawValue::to_owned);

@@ -58,8 +58,8 @@ impl Door {
         resumes: bool,
     ) -> Reply {
         // A message may go to only one of a session's streams, and the older may be dead.
-        self.under_way.cancel(&session.change_stream(&caller));
-        let replaced = self.under_way.enter(session.change_stream(&caller)).cancelled();
+        self.node.mcp_requests.cancel(&session.change_stream(&caller));
+        let replaced = self.node.mcp_requests.enter(session.change_stream(&caller)).cancelled();
         let changes =
             self.changes_since(caller, if resumes { "" } else { session.first_revision }.into());
         let messages = changes.map(|()| rpc::notification(LIST_CHANGED, &json!({})));

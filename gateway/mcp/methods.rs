@@ -12,12 +12,17 @@ use super::{
     session::Session,
     version::Version,
 };
-use crate::{gateway::port::Unread, proto::text::quote};
+use crate::{
+    gateway::{cluster::wire::CancelRequestRequest, port::Unread},
+    proto::text::quote,
+};
 
 /// What remains to do for a message once it has been read.
 pub(super) enum Step {
     Answer(Reply),
     Run(Box<Ready>),
+    /// The request may be running on another node.
+    CancelElsewhere(CancelRequestRequest),
 }
 
 impl Door {
@@ -30,21 +35,24 @@ impl Door {
             None => Ok(Step::Answer(Reply::Accepted)),
             Some(message) => match message.id {
                 Some(id) => self.request(exchange, id, message),
-                None => self.notification(exchange, &message).map(Step::Answer),
+                None => self.notification(exchange, &message),
             },
         });
         step.unwrap_or_else(|fault| Step::Answer(Reply::refusing(&fault, envelope.id())))
     }
 
-    fn notification(&self, exchange: &Exchange<'_>, message: &Message<'_>) -> Result<Reply, Fault> {
+    fn notification(&self, exchange: &Exchange<'_>, message: &Message<'_>) -> Result<Step, Fault> {
         if !Version::of_headers(exchange.headers)?.is_modern()
             && let Some(session) = Session::of(exchange.headers)?
             && message.method == "notifications/cancelled"
             && let Some(id) = message.params.request_id.filter(|id| rpc::is_token(id))
         {
-            self.under_way.cancel(&session.request(&exchange.caller, id));
+            let request = session.request(&exchange.caller, id);
+            if !self.node.mcp_requests.cancel(&request) {
+                return Ok(Step::CancelElsewhere(request.into()));
+            }
         }
-        Ok(Reply::Accepted)
+        Ok(Step::Answer(Reply::Accepted))
     }
 
     fn request(

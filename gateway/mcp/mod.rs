@@ -29,11 +29,12 @@ use http::{
 };
 use serde_json::json;
 
+pub(super) use self::session::UnderWay;
 use self::{
     methods::Step,
     reply::{EVENT_STREAM, JSON, Reply, accepts, essence},
     rpc::Fault,
-    session::{Session, UnderWay},
+    session::Session,
     version::Version,
 };
 use super::{
@@ -45,7 +46,7 @@ use super::{
 };
 
 pub(super) fn routes(node: Arc<Node>, calls: Calls) -> Router {
-    let door = Arc::new(Door { node, calls, under_way: UnderWay::default() });
+    let door = Arc::new(Door { node, calls });
     // DELETE gets 405, as MCP allows: a session is nothing but its id, so there is nothing to end.
     let methods = post(on_post).get(on_get).with_state(door);
     Router::new().route("/mcp", methods.clone()).route("/mcp/", methods)
@@ -59,7 +60,6 @@ pub(super) fn refusal(status: StatusCode, message: &str) -> Response {
 struct Door {
     node: Arc<Node>,
     calls: Calls,
-    under_way: UnderWay,
 }
 
 /// What the messages of one HTTP request share.
@@ -140,6 +140,15 @@ impl Door {
         match step {
             Step::Answer(reply) => reply,
             Step::Run(call) => self.run_call(*call).await,
+            Step::CancelElsewhere(request) => {
+                if let Some(cluster) = &self.node.cluster {
+                    let request = &request;
+                    cluster
+                        .ask_all(|it| async move { it.cancel_request(request.clone()).await })
+                        .await;
+                }
+                Reply::Accepted
+            }
         }
     }
 }

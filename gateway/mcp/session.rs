@@ -11,7 +11,7 @@ use serde_json::{Value, value::RawValue};
 use tokio_util::sync::CancellationToken;
 
 use super::{rpc::Fault, version::Version};
-use crate::gateway::access::Caller;
+use crate::gateway::{access::Caller, cluster::wire::CancelRequestRequest};
 
 pub(super) const HEADER: &str = "mcp-session-id";
 /// The version of the id's format.
@@ -66,16 +66,28 @@ impl<'a> Session<'a> {
 
 /// A session's request, or its GET stream.
 #[derive(Clone, PartialEq, Eq, Hash)]
-pub(super) struct Key {
+pub(in crate::gateway) struct Key {
     /// So that knowing a session's id does not let another subject end its requests.
     subject: String,
     session: String,
     request: Option<String>,
 }
 
+impl From<Key> for CancelRequestRequest {
+    fn from(Key { subject, session, request }: Key) -> Self {
+        Self { subject, session, request: request.unwrap_or_default() }
+    }
+}
+
+impl From<CancelRequestRequest> for Key {
+    fn from(CancelRequestRequest { subject, session, request }: CancelRequestRequest) -> Self {
+        Self { subject, session, request: Some(request) }
+    }
+}
+
 /// What is under way in all sessions, so that a later HTTP request can end it.
 #[derive(Clone, Default)]
-pub(super) struct UnderWay(Arc<DashMap<Key, Arc<CancellationToken>>>);
+pub(in crate::gateway) struct UnderWay(Arc<DashMap<Key, Arc<CancellationToken>>>);
 
 impl UnderWay {
     pub(super) fn enter(&self, key: Key) -> Entered {
@@ -83,8 +95,9 @@ impl UnderWay {
         Entered { table: self.clone(), key, token: Some(token) }
     }
 
-    pub(super) fn cancel(&self, key: &Key) {
-        self.0.remove(key).inspect(|(_, token)| token.cancel());
+    /// Returns whether it was under way.
+    pub fn cancel(&self, key: &Key) -> bool {
+        self.0.remove(key).inspect(|(_, token)| token.cancel()).is_some()
     }
 }
 

@@ -1,6 +1,7 @@
 //! One TCP connection, speaking HTTP/1.1 or HTTP/2.
 
 use std::{
+    future::pending,
     pin::pin,
     sync::{
         Arc,
@@ -10,35 +11,64 @@ use std::{
 };
 
 use axum::Router;
-use http::{Request, Version};
+use futures_util::TryFutureExt;
+use http::{HeaderValue, Request, Version, header::CONNECTION};
 use hyper::{body::Incoming, service::service_fn};
 use hyper_util::{
     rt::{TokioExecutor, TokioIo, TokioTimer},
     server::conn::auto::Builder,
 };
+use parking_lot::Mutex;
 use tokio::{
     io::{AsyncRead, AsyncWrite},
     net::TcpStream,
     time::{Instant, MissedTickBehavior, interval_at, sleep, timeout},
 };
-use tokio_rustls::TlsAcceptor;
 use tower::ServiceExt;
 use tracing::{debug, warn};
 
-use super::delivery::Courier;
+use super::{
+    Sites,
+    delivery::Courier,
+    handshake::{self, Opened},
+};
 use crate::gateway::{Limits, Node};
 
 /// Longer than clients keep an idle connection, so that we never close one that a call is about
 /// to use.
 const IDLE_LIMIT: Duration = Duration::from_secs(120);
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
+const FIRST_REQUEST: Duration = Duration::from_millis(250);
+const ATTACH_PATH: &str = "/toolgate.v1.ProviderService/Attach";
 const KEEP_ALIVE_INTERVAL: Duration = Duration::from_secs(60);
 /// While the budget is tight, a response is shed after one check without progress.
 const CHECKS_PER_STALL: u32 = 12;
 /// When the node closes, a connection stays for as long as it delivers something this often.
 const LINGER: Duration = Duration::from_millis(2500);
 
-pub(super) fn protocols(limits: &Limits) -> Builder<TokioExecutor> {
+/// What one kind of connection speaks and reaches.
+pub(in crate::gateway) struct Site {
+    protocols: Builder<TokioExecutor>,
+    routes: Router,
+    is_for_nodes: bool,
+}
+
+impl Site {
+    pub(super) fn for_clients(limits: &Limits, routes: Router) -> Self {
+        Self {
+            protocols: protocols(Some(limits.streams_per_connection)),
+            routes,
+            is_for_nodes: false,
+        }
+    }
+
+    /// With no limit on streams: calls to hung providers would use it up, and hold up the rest.
+    pub(super) fn for_nodes(routes: Router) -> Self {
+        Self { protocols: protocols(None), routes, is_for_nodes: true }
+    }
+}
+
+fn protocols(most_streams: Option<u32>) -> Builder<TokioExecutor> {
     let mut builder = Builder::new(TokioExecutor::new());
     builder.http1().timer(TokioTimer::new()).header_read_timeout(IDLE_LIMIT);
     builder
@@ -46,7 +76,7 @@ pub(super) fn protocols(limits: &Limits) -> Builder<TokioExecutor> {
         .timer(TokioTimer::new())
         .keep_alive_interval(KEEP_ALIVE_INTERVAL)
         .keep_alive_timeout(KEEP_ALIVE_INTERVAL)
-        .max_concurrent_streams(limits.streams_per_connection)
+        .max_concurrent_streams(most_streams)
         .initial_stream_window_size(1 << 20)
         .initial_connection_window_size(4 << 20)
         .max_header_list_size(64 << 10)
@@ -75,60 +105,75 @@ impl Transport {
 
 pub(super) async fn open(
     node: Arc<Node>,
-    protocols: Arc<Builder<TokioExecutor>>,
+    sites: Arc<Sites>,
     socket: TcpStream,
     transport: Transport,
-    routes: Router,
 ) {
     let _ = socket.set_nodelay(true);
-    let Some(mut tls) = node.authority.policy().tls.clone().filter(|_| transport.is_tls) else {
-        return serve(&node, &protocols, socket, transport, routes, || true).await;
-    };
-    let handshake =
-        timeout(HANDSHAKE_TIMEOUT, TlsAcceptor::from(tls.config.clone()).accept(socket));
-    match node.closing.run_until_cancelled(handshake).await {
-        Some(Ok(Ok(secured))) => {
-            let chain = secured.get_ref().1.peer_certificates().unwrap_or_default().to_vec();
-            let transport = Transport { has_client_cert: !chain.is_empty(), ..transport };
-            let is_trusted = || match node.authority.policy().tls.clone() {
-                Some(reloaded) if !Arc::ptr_eq(&reloaded, &tls) => {
-                    tls = reloaded;
-                    tls.still_accepts(&chain)
-                }
-                _ => true,
-            };
-            Box::pin(serve(&node, &protocols, secured, transport, routes, is_trusted)).await;
+    // A plain client may connect long before it has anything to send.
+    let patience = if transport.is_tls { HANDSHAKE_TIMEOUT } else { IDLE_LIMIT };
+    let opening = timeout(patience, handshake::open(&node, socket, transport.is_tls));
+    match node.closing.run_until_cancelled(opening).await.and_then(Result::ok) {
+        Some(Ok(Opened::Plain(socket))) => {
+            serve(&node, &sites.clients, socket, transport, || true).await
         }
-        Some(Ok(Err(error))) => debug!("a TLS handshake failed: {error}"),
-        Some(Err(_)) | None => {}
+        Some(Ok(Opened::Client(secured, mut trust))) => {
+            let transport = Transport { has_client_cert: trust.has_client_cert(), ..transport };
+            let is_trusted = || trust.survives_reloads(&node);
+            Box::pin(serve(&node, &sites.clients, secured, transport, is_trusted)).await;
+        }
+        Some(Ok(Opened::Node(secured))) => {
+            Box::pin(serve(&node, &sites.nodes, secured, transport, || true)).await
+        }
+        Some(Err(error)) => debug!("a TLS handshake failed: {error}"),
+        None => {}
     }
 }
 
 async fn serve(
     node: &Node,
-    protocols: &Builder<TokioExecutor>,
+    site: &Site,
     socket: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
     transport: Transport,
-    routes: Router,
     mut is_trusted: impl FnMut() -> bool,
 ) {
     let courier = Courier::new(node.budget.for_connection());
     let (used, is_http1) = (AtomicBool::new(false), AtomicBool::new(false));
+    // Providers and nodes stay to the end: running calls need them.
+    let callers_place = Mutex::new((!site.is_for_nodes).then(|| node.callers.token()));
     let service = service_fn(|mut request: Request<Incoming>| {
         used.store(true, Relaxed);
-        is_http1.store(request.version() < Version::HTTP_2, Relaxed);
+        let closes = request.version() < Version::HTTP_2;
+        is_http1.store(closes, Relaxed);
+        if request.uri().path() == ATTACH_PATH {
+            callers_place.lock().take();
+        }
         request.extensions_mut().insert(courier.clone());
         request.extensions_mut().insert(transport);
-        routes.clone().oneshot(request)
+        // Closing an idle HTTP/1 connection could cross its next request. This cannot.
+        let closes = closes && node.stopping.is_cancelled();
+        site.routes.clone().oneshot(request).map_ok(move |mut response| {
+            if closes {
+                response.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
+            }
+            response
+        })
     });
-    let mut connection = pin!(protocols.serve_connection(TokioIo::new(socket), service));
+    let mut connection = pin!(site.protocols.serve_connection(TokioIo::new(socket), service));
 
     let opened = Instant::now();
     let period = node.settings.limits.stall_limit / CHECKS_PER_STALL;
     let mut checks = interval_at(opened + period, period);
     checks.set_missed_tick_behavior(MissedTickBehavior::Delay);
 
-    let mut closing = pin!(node.closing.cancelled());
+    let mut closing = pin!(node.closing.run_until_cancelled(async {
+        node.parting.cancelled().await;
+        // Its first request, or its Attach, may be on its way.
+        sleep(FIRST_REQUEST.saturating_sub(opened.elapsed())).await;
+        if callers_place.lock().is_none() {
+            pending::<()>().await;
+        }
+    }));
     let mut given_up = pin!(node.aborted.run_until_cancelled(async {
         node.closing.cancelled().await;
         let mut seen = None;
@@ -157,7 +202,7 @@ async fn serve(
                     return;
                 }
             }
-            () = &mut closing, if !told_to_close => {
+            _ = &mut closing, if !told_to_close => {
                 told_to_close = true;
                 connection.as_mut().graceful_shutdown();
             }

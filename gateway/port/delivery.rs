@@ -24,7 +24,7 @@ const PARCEL_BYTES: usize = 128 << 10;
 
 /// Carries one connection's responses.
 #[derive(Clone)]
-pub(super) struct Courier(Arc<Depot>);
+pub(in crate::gateway) struct Courier(Arc<Depot>);
 
 struct Depot {
     account: Arc<Account>,
@@ -68,7 +68,7 @@ impl Courier {
 }
 
 /// Gives a request its [`Tab`], and keeps that open until the response is delivered.
-pub(super) async fn open_tab(
+pub(in crate::gateway) async fn open_tab(
     Extension(courier): Extension<Courier>,
     mut request: Request,
     next: Next,

@@ -18,7 +18,7 @@ use tonic::Code;
 use super::connection::Transport;
 use crate::gateway::{
     Node, Role,
-    access::{Unwelcome, check_origin},
+    access::{Credential, Unwelcome, check_origin, lender_of},
     mcp,
 };
 
@@ -61,6 +61,12 @@ pub(super) async fn admit(
         return (StatusCode::FORBIDDEN, format!("{foreign}\n")).into_response();
     }
     let need = need_of(request.uri().path());
+    // A node that is still joining would answer as if the others' tools did not exist.
+    if let Some(cluster) = node.cluster.as_ref().filter(|it| !it.opened.is_cancelled())
+        && !["/healthz", "/readyz"].contains(&request.uri().path())
+    {
+        cluster.opened.cancelled().await;
+    }
     if matches!(need, Need::Nothing) {
         return next.run(request).await;
     }
@@ -68,7 +74,7 @@ pub(super) async fn admit(
         let message = "this gateway needs a client certificate: use --client-cert and --client-key";
         return refuse(request.headers(), StatusCode::FORBIDDEN, message);
     }
-    let credential = match node.authority.identify(request.headers()).await {
+    let credential = match identify(&node, request.headers()).await {
         Ok(credential) => credential,
         Err(unwelcome) => return challenge(&node, &request, &transport, &unwelcome),
     };
@@ -91,6 +97,16 @@ pub(super) async fn admit(
     request.headers_mut().remove(http::header::AUTHORIZATION);
     request.extensions_mut().insert(credential);
     next.run(request).await
+}
+
+async fn identify(node: &Node, headers: &HeaderMap) -> Result<Arc<Credential>, Unwelcome> {
+    if let Some(cluster) = &node.cluster
+        && let Some((lender, token)) = lender_of(headers)
+        && let Some(lender) = cluster.neighbours().into_iter().find(|it| it.id == lender)
+    {
+        return Box::pin(lender.borrow(node, token)).await;
+    }
+    node.authority.identify(headers).await
 }
 
 /// RFC 9728's document, which tells an MCP client where to get a token.

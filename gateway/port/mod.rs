@@ -3,15 +3,16 @@
 mod connection;
 mod delivery;
 mod gate;
+mod handshake;
 mod intake;
 mod routes;
 pub(super) mod tls;
 
 use std::{io, net::SocketAddr, sync::Arc, time::Duration};
 
-use axum::Router;
+pub(super) use delivery::open_tab;
+use futures_util::FutureExt;
 pub(super) use intake::{Unread, read_body};
-pub(super) use routes::routes;
 use tokio::{
     net::{TcpListener, TcpSocket},
     sync::Semaphore,
@@ -19,8 +20,8 @@ use tokio::{
 };
 use tracing::warn;
 
-use self::connection::Transport;
-use super::{ListenAddress, Node};
+use self::connection::{Site, Transport};
+use super::{ListenAddress, Node, cluster, grpc::Health};
 
 /// Enough for every provider to reconnect at once.
 const BACKLOG: u32 = 4096;
@@ -33,14 +34,41 @@ pub(super) fn listen(address: SocketAddr) -> io::Result<TcpListener> {
     socket.listen(BACKLOG)
 }
 
-/// Accepts connections until the node closes.
-pub(super) async fn accept(node: Arc<Node>, listener: TcpListener, is_tls: bool, routes: Router) {
+pub(super) struct Sites {
+    clients: Site,
+    nodes: Site,
+}
+
+impl Sites {
+    pub(super) fn new(node: &Arc<Node>, health: &Health) -> Arc<Self> {
+        let for_nodes = node.cluster.as_ref().map(|cluster| cluster::routes(node, cluster));
+        Arc::new(Self {
+            clients: Site::for_clients(&node.settings.limits, routes::routes(node, health)),
+            nodes: Site::for_nodes(for_nodes.unwrap_or_default()),
+        })
+    }
+}
+
+/// Accepts connections until the node parts from its callers.
+pub(super) async fn accept(
+    node: Arc<Node>,
+    listener: TcpListener,
+    is_tls: bool,
+    sites: Arc<Sites>,
+) {
     let places = Arc::new(Semaphore::new(node.settings.limits.connections));
-    let protocols = Arc::new(connection::protocols(&node.settings.limits));
+
     let is_loopback = listener.local_addr().is_ok_and(|it| ListenAddress(it).is_loopback());
     let transport = Transport { is_loopback, is_tls, has_client_cert: false };
     let mut was_full = false;
-    while let Some(accepted) = node.closing.run_until_cancelled(listener.accept()).await {
+    // Those that wait already have sent their requests, and are let in too.
+    let next = async || {
+        node.parting
+            .run_until_cancelled(listener.accept())
+            .await
+            .or_else(|| listener.accept().now_or_never())
+    };
+    while let Some(accepted) = next().await {
         let socket = match accepted {
             Ok((socket, _)) => socket,
             Err(error) if error.kind() == io::ErrorKind::ConnectionAborted => continue,
@@ -57,13 +85,7 @@ pub(super) async fn accept(node: Arc<Node>, listener: TcpListener, is_tls: bool,
         }
         was_full = place.is_err();
         if let Ok(place) = place {
-            let serving = connection::open(
-                node.clone(),
-                protocols.clone(),
-                socket,
-                transport,
-                routes.clone(),
-            );
+            let serving = connection::open(node.clone(), sites.clone(), socket, transport);
             node.tasks.spawn(async move {
                 serving.await;
                 drop(place);

@@ -25,7 +25,7 @@ use crate::gateway::{
 const SIGNPOST: &str = "This is a Toolgate gateway. MCP is at /mcp, gRPC is on this same port, \
                         and the probes are /healthz and /readyz.\n";
 
-pub(in crate::gateway) fn routes(node: &Arc<Node>, health: &Health) -> Router {
+pub(super) fn routes(node: &Arc<Node>, health: &Health) -> Router {
     let calls = Calls::new(node);
     let metadata = get(gate::resource_metadata).with_state(node.clone());
     Router::new()
@@ -44,9 +44,12 @@ pub(in crate::gateway) fn routes(node: &Arc<Node>, health: &Health) -> Router {
 }
 
 async fn readiness(State(node): State<Arc<Node>>) -> (StatusCode, &'static str) {
-    match node.stopping.is_cancelled() {
-        false => (StatusCode::OK, "ready\n"),
-        true => (StatusCode::SERVICE_UNAVAILABLE, "stopping\n"),
+    if node.stopping.is_cancelled() {
+        (StatusCode::SERVICE_UNAVAILABLE, "stopping\n")
+    } else if node.cluster.as_ref().is_some_and(|cluster| !cluster.joined.is_cancelled()) {
+        (StatusCode::SERVICE_UNAVAILABLE, "joining the cluster\n")
+    } else {
+        (StatusCode::OK, "ready\n")
     }
 }
 

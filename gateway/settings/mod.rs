@@ -1,5 +1,6 @@
 //! The settings file: what it may hold, and how it is read.
 
+mod cluster;
 mod credentials;
 mod limits;
 
@@ -11,6 +12,7 @@ use std::{
     str::FromStr,
 };
 
+pub use cluster::Cluster;
 pub(super) use credentials::is_trustworthy;
 pub use credentials::{Key, Oidc, Rate, Role, Tls};
 pub use limits::Limits;
@@ -44,7 +46,9 @@ pub struct Settings {
     pub oidc: Option<Oidc>,
     /// The port's TLS.
     pub tls: Tls,
-    /// Signs delegated tokens. None: a random one, so that they end with the process.
+    /// etcd, and this node's address.
+    pub cluster: Cluster,
+    /// Authenticates nodes, and signs delegated tokens. None: a random one, so that they end with the process.
     #[serde(skip)]
     pub cluster_secret: Option<Secret>,
     /// A key for the program's own providers. Unlike `keys`, it does not make others need one.
@@ -53,7 +57,7 @@ pub struct Settings {
 }
 
 /// Text that is never printed.
-#[derive(Clone)]
+#[derive(Clone, PartialEq)]
 pub struct Secret(pub String);
 
 impl fmt::Debug for Secret {
@@ -97,6 +101,9 @@ pub enum SettingsError {
     /// A key, the OIDC issuer or a TLS file cannot be used.
     #[error("{0}")]
     Access(String),
+    /// What a cluster needs is missing or unusable.
+    #[error("{0}")]
+    Cluster(String),
     /// The address is not a loopback one, and there are no credentials.
     #[error(
         "refusing to listen on {0}: the gateway has no credentials, so anyone who could reach it \
@@ -117,7 +124,10 @@ impl Settings {
         })?;
         let folder = path.parent().unwrap_or(Path::new(""));
         let Tls { cert, key, client_ca } = &mut settings.tls;
-        for path in [&mut settings.data_dir, cert, key, client_ca].into_iter().flatten() {
+        let Cluster { etcd_ca_cert, etcd_cert, etcd_key, .. } = &mut settings.cluster;
+        let paths =
+            [&mut settings.data_dir, cert, key, client_ca, etcd_ca_cert, etcd_cert, etcd_key];
+        for path in paths.into_iter().flatten() {
             *path = folder.join(&path);
         }
         Ok(settings)
@@ -142,6 +152,7 @@ impl Settings {
                 format!("TOOLGATE_CLUSTER_SECRET needs at least {SHORTEST_SECRET} characters");
             return Err(SettingsError::Access(problem));
         }
+        self.cluster.validate(self).map_err(SettingsError::Cluster)?;
         self.limits.validate().map_err(SettingsError::Limit)
     }
 

@@ -28,6 +28,8 @@ const RECONNECT: ExponentialBuilder = ExponentialBuilder::new()
     .without_max_times()
     .with_jitter();
 
+const WHILE_MOVING: Duration = Duration::from_millis(200);
+
 /// Why a provider could not start.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
@@ -207,6 +209,11 @@ async fn stay_attached(
             waits = RECONNECT.build();
         }
         let _ = reached.wait_for(|reached| reached.asked_to_move).await;
-        sleep(waits.next().unwrap_or_default()).await;
+        // A node that is stopping waits only so long for us to move.
+        let is_moving = sessions[..earlier]
+            .iter()
+            .any(|it| !it.task.is_finished() && !it.retire.is_cancelled());
+        let wait = waits.next().unwrap_or_default();
+        sleep(if is_moving { wait.min(WHILE_MOVING) } else { wait }).await;
     }
 }

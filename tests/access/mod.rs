@@ -15,6 +15,7 @@ use std::{
 
 use sha2::{Digest, Sha256};
 use tempfile::TempDir;
+pub use tls::certify;
 use tonic::Code;
 use toolgate::client::{Client, Error};
 

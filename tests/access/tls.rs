@@ -5,7 +5,7 @@ use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, 
 use super::*;
 
 /// Writes `NAME-ca.pem`, and `NAME.pem` with `NAME.key` for `localhost`.
-fn certify(folder: &TempDir, name: &str) {
+pub fn certify(folder: &TempDir, name: &str) {
     let mut authority = CertificateParams::default();
     authority.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
     authority.distinguished_name.push(DnType::CommonName, name);

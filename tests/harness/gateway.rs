@@ -138,8 +138,6 @@ impl Gateway {
 
     /// `examples/echo.rs`.
     pub async fn echo(&self) -> Process {
-        let program = Path::new(env!("CARGO_BIN_EXE_toolgate")).with_file_name("examples/echo");
-        let mut command = Command::new(program);
-        self.provider(command.env_clear().args(["--gateway", &self.url.to_string()])).await
+        self.provider(example("echo").args(["--gateway", &self.url.to_string()])).await
     }
 }

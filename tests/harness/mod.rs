@@ -1,10 +1,12 @@
 //! What the tests share. Everything uses ephemeral ports, and waits on conditions.
 
+mod etcd;
 mod gateway;
 pub mod mcp;
 mod process;
 mod scripted;
 mod site;
+mod wire;
 
 use std::{
     fs,
@@ -12,6 +14,7 @@ use std::{
     time::Duration,
 };
 
+pub use etcd::Etcd;
 pub use gateway::{Gateway, PINNED, start_call};
 pub use process::{Process, children_of, is_running, signal, toolgate};
 pub use rustix::process::Signal;
@@ -23,6 +26,7 @@ pub use toolgate::{
     client::Call,
     proto::v1::{attach_request::Message as Up, attach_response::Message as Down, *},
 };
+pub use wire::{Wire, own_address};
 
 /// Only there so that a broken test ends. No test passes or fails by how long it takes.
 const PATIENCE: Duration = Duration::from_secs(60);
@@ -77,7 +81,15 @@ pub fn peer(path: &str) -> PathBuf {
     path
 }
 
-/// `PATH` with the real language servers on it.
+/// One of the package's examples.
+pub fn example(name: &str) -> tokio::process::Command {
+    let folder = Path::new(env!("CARGO_BIN_EXE_toolgate")).with_file_name("examples");
+    let mut command = tokio::process::Command::new(folder.join(name));
+    command.env_clear();
+    command
+}
+
+/// `PATH` with the real language servers and etcd on it.
 pub fn path_with_peers() -> String {
     let (native, node) = (peer("bin"), peer("node_modules/.bin"));
     format!("{}:{}:{}", native.display(), node.display(), std::env::var("PATH").unwrap())

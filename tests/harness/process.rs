@@ -67,6 +67,11 @@ impl Process {
         self.err.borrow().clone()
     }
 
+    pub async fn kill(&mut self) {
+        self.child.kill().await.unwrap();
+        self.ended().await;
+    }
+
     pub fn signal(&self, which: Signal) {
         signal(self.id, which);
     }

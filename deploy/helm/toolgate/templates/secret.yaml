@@ -1,0 +1,15 @@
+{{- /* One template, since the settings hold the digest of a key that is made here. */}}
+{{- $earlier := (lookup "v1" "Secret" .Release.Namespace (include "toolgate.name" .)).data | default dict }}
+{{- $settings := include "toolgate.settings" . }}
+apiVersion: v1
+kind: Secret
+metadata:
+  {{- include "toolgate.metadata" . | nindent 2 }}
+data:
+  {{- if not .Values.existingSecret }}
+  {{- $key := get $earlier "admin-key" | b64dec | default (randAlphaNum 48) }}
+  {{- $settings = printf "%s\n[[keys]]\nname = 'helm-admin'\nrole = 'admin'\nsha256 = '%s'\n" $settings (sha256sum $key) }}
+  admin-key: {{ b64enc $key }}
+  cluster-secret: {{ get $earlier "cluster-secret" | default (randAlphaNum 48 | b64enc) }}
+  {{- end }}
+  toolgate.toml: {{ b64enc $settings }}

@@ -1,0 +1,284 @@
+//! Checks a registration against everything but other providers' offers.
+//!
+//! Compiling schemas is slow, so this runs before the catalog is locked.
+
+use std::{
+    collections::{BTreeSet, HashSet},
+    sync::Arc,
+    time::Duration,
+};
+
+use prost::Message;
+
+use super::{Definition, Family, Listing};
+use crate::{
+    gateway::{Limits, Settings},
+    proto::{
+        Scope, ToolName, codes, duration_from_wire, pinned,
+        text::{abridge, quote},
+        v1::{self, Routing, SuffixMatch, ToolError},
+    },
+};
+
+/// How many names or faults a message spells out. `BundleStatus.tools` has them all.
+const SPELLED_OUT: usize = 5;
+
+/// One checked offer.
+#[derive(Debug, Clone)]
+pub(in crate::gateway) struct Offer {
+    pub definition: Arc<Definition>,
+    pub terms: Arc<Terms>,
+}
+
+impl Offer {
+    /// As a provider would make it, with the defaults filled in.
+    pub fn to_wire(&self) -> v1::Offer {
+        let Self { definition, terms } = self;
+        let tool = match definition.pinned {
+            Some(_) => v1::Tool { name: definition.name.to_string(), ..v1::Tool::default() },
+            None => definition.tool.clone(),
+        };
+        v1::Offer {
+            tool: Some(tool),
+            routing: terms.routing.into(),
+            priority: terms.priority,
+            only_for: terms.only_for.clone(),
+            timeout: terms.timeout.try_into().ok(),
+            instance_argument: terms.instance_argument.clone().unwrap_or_default(),
+        }
+    }
+}
+
+/// How an offer wants its calls. Replicas may differ in these.
+#[derive(Debug, Default)]
+pub(in crate::gateway) struct Terms {
+    pub routing: Routing,
+    pub priority: u32,
+    /// With its suffixes in lower case.
+    pub only_for: Option<SuffixMatch>,
+    pub timeout: Duration,
+    pub instance_argument: Option<String>,
+}
+
+/// Why a bundle is not active.
+#[derive(Debug, Clone, PartialEq)]
+pub(in crate::gateway) struct Objection {
+    pub error: ToolError,
+    pub tools: Vec<String>,
+}
+
+impl Objection {
+    /// `message` gets the names as a short list.
+    pub(super) fn about(
+        code: &str,
+        tools: Vec<String>,
+        message: impl FnOnce(&str) -> String,
+    ) -> Self {
+        Self { error: ToolError::new(code, message(&summary(&tools, ", "))), tools }
+    }
+
+    pub(super) fn other_definition(tools: Vec<String>) -> Self {
+        Self::about(codes::SCHEMA_CONFLICT, tools, |tools| {
+            format!(
+                "A different definition holds these names: {tools}. This bundle takes over when \
+                 the last provider of that definition leaves."
+            )
+        })
+    }
+
+    pub(super) fn other_scope(own: &Scope, tools: Vec<String>) -> Self {
+        let (theirs, ours) = match own {
+            Scope::Everyone => ("a single workspace", "everyone"),
+            Scope::Workspace(_) => ("everyone", "a single workspace"),
+        };
+        Self::about(codes::NOT_PERMITTED, tools, |tools| {
+            format!(
+                "Another provider offers these names to {theirs}, so they cannot also be offered \
+                 to {ours}: {tools}. Rename them, or change one side's --workspace."
+            )
+        })
+    }
+
+    pub(super) fn limit(message: String) -> Self {
+        Self { error: ToolError::new(codes::LIMIT_EXCEEDED, message), tools: Vec::new() }
+    }
+}
+
+/// What an installation lets providers offer.
+#[derive(Debug)]
+pub(in crate::gateway) struct Admission {
+    pub(super) pinned: Arc<[Arc<Definition>]>,
+    enabled: BTreeSet<Family>,
+    pub(super) limits: Limits,
+}
+
+impl Admission {
+    pub fn new(settings: &Settings) -> Self {
+        Self {
+            pinned: pinned::ALL.into_iter().map(Definition::of_pinned).map(Arc::new).collect(),
+            enabled: settings.enable.clone(),
+            limits: settings.limits.clone(),
+        }
+    }
+
+    /// Differs between nodes that pin different tools or definitions.
+    pub fn pins_digest(&self) -> String {
+        Listing(self.pinned.iter().map(Arc::as_ref).collect()).revision()
+    }
+
+    /// Also returns the names that were offered. `forbids` says why the provider may not offer one.
+    pub fn check(
+        &self,
+        offers: Vec<v1::Offer>,
+        forbids: impl Fn(&str) -> Option<String>,
+    ) -> (Vec<String>, Result<Vec<Offer>, Objection>) {
+        let names = offers.iter().take(self.limits.tools_per_bundle);
+        let names: Vec<String> =
+            names.map(|offer| abridge(name_of(offer), 256).into_owned()).collect();
+        let checked = self.check_all(offers, &names, forbids);
+        (names, checked)
+    }
+
+    fn check_all(
+        &self,
+        offers: Vec<v1::Offer>,
+        names: &[String],
+        forbids: impl Fn(&str) -> Option<String>,
+    ) -> Result<Vec<Offer>, Objection> {
+        let most = self.limits.tools_per_bundle;
+        if offers.len() > most {
+            return Err(Objection::limit(format!(
+                "The bundle has {} tools, and limits.tools_per_bundle is {most}. Split it.",
+                offers.len()
+            )));
+        }
+        self.check_families(names)?;
+        if let Some(why) = names.iter().find_map(|name| forbids(name)) {
+            let tools = names.iter().filter(|name| forbids(name).is_some()).cloned().collect();
+            return Err(Objection::about(codes::NOT_PERMITTED, tools, |tools| {
+                format!("{why}: {tools}.")
+            }));
+        }
+        let mut seen = HashSet::new();
+        let mut checked = Vec::new();
+        let mut faults = Vec::new();
+        for (name, offer) in names.iter().zip(offers) {
+            let outcome = match seen.insert(name) {
+                true => self.check_offer(offer),
+                false => Err((codes::INVALID_TOOL, "it is offered twice".into())),
+            };
+            match outcome {
+                Ok(offer) => checked.push(offer),
+                Err((code, problem)) => faults.push((code, name, problem)),
+            }
+        }
+        let Some(&(code, ..)) = faults.first() else { return Ok(checked) };
+        // A status has one code, so it names the tools that share the first fault's.
+        faults.retain(|fault| fault.0 == code);
+        let problems: Vec<String> =
+            faults.iter().map(|(_, name, why)| format!("Tool {}: {why}.", quote(name))).collect();
+        Err(Objection {
+            error: ToolError::new(code, summary(&problems, " ")),
+            tools: faults.iter().map(|(_, name, _)| String::clone(name)).collect(),
+        })
+    }
+
+    fn check_families(&self, names: &[String]) -> Result<(), Objection> {
+        for family in Family::ALL {
+            let all = family.tools().iter().map(|&tool| tool.to_owned());
+            let (offered, missing): (Vec<_>, Vec<_>) = all.partition(|tool| names.contains(tool));
+            if offered.is_empty() {
+                continue;
+            }
+            if !self.enabled.contains(&family) {
+                return Err(Objection::about(codes::FAMILY_DISABLED, offered, |tools| {
+                    format!(
+                        "The {family} family is off, and these names belong to it: {tools}. \
+                         Start the gateway with --enable {family}."
+                    )
+                }));
+            }
+            if !missing.is_empty() {
+                return Err(Objection::about(codes::FAMILY_INCOMPLETE, missing, |tools| {
+                    format!("The {family} family is offered whole, in one bundle. Add: {tools}.")
+                }));
+            }
+        }
+        Ok(())
+    }
+
+    fn check_offer(&self, mut offer: v1::Offer) -> Result<Offer, (&'static str, String)> {
+        let invalid = |problem: String| (codes::INVALID_TOOL, problem);
+        let name: ToolName = name_of(&offer).parse().map_err(|e| invalid(format!("{e}")))?;
+        if name.as_str().eq_ignore_ascii_case("compact") {
+            let why = "compaction is the host application's business, so no tool has this name";
+            return Err((codes::RESERVED_NAME, why.into()));
+        }
+        self.check_size(&offer).map_err(|problem| (codes::LIMIT_EXCEEDED, problem))?;
+        let tool = v1::Tool { digest: String::new(), ..offer.tool.take().unwrap_or_default() };
+        let definition = match self.pinned.iter().find(|pinned| pinned.name == name) {
+            Some(pinned) if stands_for(tool.clone(), pinned) => pinned.clone(),
+            Some(_) => {
+                let why = "the gateway defines this tool differently; offer its name alone";
+                return Err((codes::SCHEMA_CONFLICT, why.into()));
+            }
+            None => Arc::new(Definition::check(name, tool).map_err(invalid)?),
+        };
+        Ok(Offer { definition, terms: Arc::new(self.terms(offer).map_err(invalid)?) })
+    }
+
+    fn check_size(&self, offer: &v1::Offer) -> Result<(), String> {
+        let Some(tool) = &offer.tool else { return Ok(()) };
+        let (input, output) = (tool.input_schema_json.len(), tool.output_schema_json.len());
+        let rest = offer.encoded_len() - input - output;
+        let most = self.limits.schema_bytes;
+        [("input schema", input), ("output schema", output), ("description", rest)]
+            .into_iter()
+            .find(|&(_, size)| size > most)
+            .map_or(Ok(()), |(part, size)| {
+                Err(format!("its {part} has {size} bytes, and limits.schema_bytes is {most}"))
+            })
+    }
+
+    fn terms(&self, offer: v1::Offer) -> Result<Terms, String> {
+        let routing = Routing::try_from(offer.routing)
+            .map_err(|_| format!("this gateway knows no routing {}", offer.routing))?;
+        let mut only_for = offer.only_for;
+        if let Some(SuffixMatch { argument, suffixes }) = &mut only_for {
+            if argument.is_empty() || suffixes.is_empty() {
+                return Err("only_for needs an argument and at least one suffix".into());
+            }
+            suffixes.iter_mut().for_each(|suffix| *suffix = suffix.to_lowercase());
+        }
+        if offer.timeout.is_some_and(|timeout| timeout.seconds < 0 || timeout.nanos < 0) {
+            return Err("its timeout is negative".into());
+        }
+        Ok(Terms {
+            routing,
+            priority: offer.priority,
+            only_for,
+            timeout: duration_from_wire(offer.timeout).unwrap_or(self.limits.call_timeout),
+            instance_argument: Some(offer.instance_argument).filter(|name| !name.is_empty()),
+        })
+    }
+}
+
+fn name_of(offer: &v1::Offer) -> &str {
+    offer.tool.as_ref().map_or("", |tool| &tool.name)
+}
+
+/// Whether `tool` is the pinned tool's bare name, or its very definition.
+fn stands_for(mut tool: v1::Tool, pinned: &Definition) -> bool {
+    tool.hints = tool.hints.filter(|hints| *hints != v1::Hints::default());
+    tool == v1::Tool { name: tool.name.clone(), ..v1::Tool::default() }
+        || Definition::check(pinned.name.clone(), tool)
+            .is_ok_and(|offered| offered.digest() == pinned.digest())
+}
+
+fn summary(items: &[String], separator: &str) -> String {
+    let shown = items[..items.len().min(SPELLED_OUT)].join(separator);
+    match items.len().saturating_sub(SPELLED_OUT) {
+        0 => shown,
+        more => format!("{shown} ({more} more)"),
+    }
+}

@@ -1,0 +1,192 @@
+//! This node's copy of the claims in etcd: which node has which definition of each name.
+//!
+//! Nodes share a name by claiming the same definition. None writes a claim that contradicts
+//! another node's, and compare-and-swap makes sure that it has seen them all.
+
+use std::{
+    collections::{BTreeMap, HashMap, HashSet},
+    sync::Arc,
+};
+
+use serde::{Deserialize, Serialize};
+use sha2::{Digest as _, Sha256};
+
+use super::{Bundle, Objection, Offer};
+use crate::proto::Scope;
+
+/// With the longest names that is 14 KB, far below any request limit that etcd could work with.
+const TOOLS_PER_CLAIM: usize = 128;
+const DIGEST_DIGITS: usize = 32;
+const EVERYONE: &str = "*";
+
+/// Some of a bundle's names. Its JSON is a value in etcd.
+#[derive(Debug, Serialize, Deserialize)]
+pub(in crate::gateway) struct Claim {
+    /// A digest of the rest, so that replicas on one node share their claims.
+    #[serde(skip)]
+    pub id: String,
+    workspace: String,
+    /// The start of each name's digest.
+    tools: BTreeMap<String, String>,
+}
+
+impl Claim {
+    pub(super) fn all_for(bundle: &Bundle) -> Vec<Arc<Self>> {
+        let mut tools: Vec<_> = bundle.contested().map(name_and_digest).collect();
+        tools.sort_unstable();
+        let claim = |tools: &[(&str, &str)]| {
+            let tools = tools.iter().map(|&(name, digest)| (name.into(), digest.into())).collect();
+            let claim =
+                Self { id: String::new(), workspace: bundle.source.scope.to_string(), tools };
+            Arc::new(Self { id: hex::encode(&Sha256::digest(claim.to_json())[..16]), ..claim })
+        };
+        tools.chunks(TOOLS_PER_CLAIM).map(claim).collect()
+    }
+
+    pub fn to_json(&self) -> String {
+        serde_json::json!(self).to_string()
+    }
+}
+
+/// A claim that was written to etcd, or deleted.
+#[derive(Debug, Clone)]
+pub(in crate::gateway) struct ClaimNews {
+    pub node: Arc<str>,
+    pub id: String,
+    pub claim: Option<Arc<Claim>>,
+}
+
+#[derive(Debug)]
+pub(super) struct Claims {
+    own_node: Arc<str>,
+    all: HashMap<(Arc<str>, String), Arc<Claim>>,
+    index: Index,
+    /// Ours, which etcd may have deleted by now.
+    pub releasing: HashSet<String>,
+}
+
+impl Claims {
+    pub(super) fn new(own_node: &str) -> Self {
+        let (all, index, releasing) = Default::default();
+        Self { own_node: own_node.into(), all, index, releasing }
+    }
+
+    pub(super) fn clear(&mut self) {
+        *self = Self::new(&self.own_node);
+    }
+
+    pub(super) fn note(&mut self, ClaimNews { node, id, claim }: ClaimNews) {
+        let key = (node.clone(), id);
+        if let Some(old) = self.all.remove(&key) {
+            old.tools.iter().for_each(|tool| self.index.remove(&node, &old.workspace, tool));
+        }
+        let Some(claim) = claim else { return };
+        for (name, digest) in &claim.tools {
+            self.index.add(&node, &claim.workspace, (name, digest));
+        }
+        self.all.insert(key, claim);
+    }
+
+    pub(super) fn own(&self) -> impl Iterator<Item = &String> {
+        self.all.keys().filter(|(node, _)| *node == self.own_node).map(|(_, id)| id)
+    }
+
+    pub(super) fn hold(&self, claim: &Claim) -> bool {
+        !self.releasing.contains(&claim.id)
+            && self.all.contains_key(&(self.own_node.clone(), claim.id.clone()))
+    }
+
+    pub(super) fn hold_all_of(&self, bundle: &Bundle) -> bool {
+        bundle.claims.iter().all(|claim| self.hold(claim))
+    }
+
+    /// Why another node's claims keep one of our bundles out.
+    pub(super) fn rivalry(&self, bundle: &Bundle) -> Option<Objection> {
+        self.index.clash(bundle, |node| *node != *self.own_node)
+    }
+
+    pub(super) fn is_contested(&self, bundle: &Bundle) -> bool {
+        self.index.clash(bundle, |_| true).is_some()
+    }
+
+    /// Whether each of its names was last known to belong to its very definition.
+    pub(super) fn favour(&self, bundle: &Bundle) -> bool {
+        let scope = bundle.source.scope.to_string();
+        let is_claimed = |offer| self.index.has(name_and_digest(offer).0, &scope);
+        bundle.contested().all(is_claimed) && !self.is_contested(bundle)
+    }
+}
+
+/// A node, and the start of a digest.
+type Holder = (Arc<str>, String);
+
+/// Holders by name, then by scope.
+#[derive(Debug, Default)]
+pub(super) struct Index(HashMap<String, HashMap<String, Vec<Holder>>>);
+
+impl Index {
+    pub(super) fn clear(&mut self) {
+        self.0.clear();
+    }
+
+    pub(super) fn reserve(&mut self, bundle: &Bundle) {
+        let (nobody, scope) = (Arc::default(), bundle.source.scope.to_string());
+        bundle.contested().for_each(|offer| self.add(&nobody, &scope, name_and_digest(offer)));
+    }
+
+    /// Why the holders that `count` leave no room for this bundle.
+    pub(super) fn clash(&self, bundle: &Bundle, count: impl Fn(&str) -> bool) -> Option<Objection> {
+        let (scope, own) = (&bundle.source.scope, bundle.source.scope.to_string());
+        let names_where = |test: &dyn Fn(&HashMap<String, Vec<Holder>>, &str) -> bool| {
+            let tools = bundle.contested().map(name_and_digest);
+            let taken = tools.filter(|&(name, it)| self.0.get(name).is_some_and(|by| test(by, it)));
+            Some(Vec::from_iter(taken.map(|(name, _)| name.to_owned()))).filter(|it| !it.is_empty())
+        };
+        let reshaped = names_where(&|by_scope, digest| {
+            by_scope.get(&own).into_iter().flatten().any(|it| it.1 != digest && count(&it.0))
+        });
+        let any = |holders: &Vec<Holder>| holders.iter().any(|it| count(&it.0));
+        let rescoped = || {
+            names_where(&|by_scope, _| match scope {
+                Scope::Everyone => {
+                    by_scope.iter().any(|(theirs, it)| theirs != EVERYONE && any(it))
+                }
+                Scope::Workspace(_) => by_scope.get(EVERYONE).is_some_and(any),
+            })
+        };
+        let of_scope = || rescoped().map(|tools| Objection::other_scope(scope, tools));
+        reshaped.map(Objection::other_definition).or_else(of_scope)
+    }
+
+    fn has(&self, name: &str, scope: &str) -> bool {
+        self.0.get(name).is_some_and(|by_scope| by_scope.contains_key(scope))
+    }
+
+    fn add(&mut self, node: &Arc<str>, scope: &str, (name, digest): (&str, &str)) {
+        let holders = self.0.entry(name.into()).or_default().entry(scope.into()).or_default();
+        holders.push((node.clone(), digest.into()));
+    }
+
+    fn remove(&mut self, node: &Arc<str>, scope: &str, (name, digest): (&String, &String)) {
+        let Some(by_scope) = self.0.get_mut(name) else { return };
+        let Some(holders) = by_scope.get_mut(scope) else { return };
+        let place = holders.iter().position(|it| it.0 == *node && it.1 == *digest);
+        place.map(|place| holders.swap_remove(place));
+        if holders.is_empty() {
+            by_scope.remove(scope);
+        }
+        if by_scope.is_empty() {
+            self.0.remove(name);
+        }
+    }
+}
+
+pub(super) fn exclude_each_other(a: &Bundle, b: &Bundle) -> bool {
+    let mut index = Index::default();
+    index.reserve(a);
+    index.clash(b, |_| true).is_some()
+}
+
+fn name_and_digest(offer: &Offer) -> (&str, &str) {
+    (offer.definition.name.as_str(), &offer.definition.digest()[..DIGEST_DIGITS])
+}

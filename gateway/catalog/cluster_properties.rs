@@ -1,0 +1,253 @@
+//! Three catalogs and a model of etcd, with every message delayed at random.
+//!
+//! Without faults, two definitions of a name are never active at once. With them, each node still
+//! has one, and all agree once the faults are over.
+
+use std::collections::BTreeMap;
+
+use proptest::{collection::vec, prelude::*};
+
+use super::{
+    claims::exclude_each_other,
+    properties::{Tools, offer},
+    *,
+};
+use crate::gateway::{Settings, seeded};
+
+const NODES: usize = 3;
+
+#[derive(Debug, Clone)]
+enum Step {
+    Register {
+        stream: u64,
+        tools: Tools,
+    },
+    Drop {
+        stream: u64,
+    },
+    /// Sends its next write, or has etcd carry that out, or hears etcd's next news.
+    Plan,
+    Commit,
+    Hear,
+    Follow(usize),
+    // The rest are faults, and their ends.
+    Unlink(usize),
+    LoseEtcd {
+        lease_expires: bool,
+    },
+    ReachEtcd,
+    EmptyEtcd,
+}
+
+fn steps(fault_weight: u32) -> impl Strategy<Value = Vec<(usize, Step)>> {
+    let name = proptest::sample::select(vec!["a", "b", "c"]);
+    let tools = vec((name, 0..2u8), 1..3).prop_map(Tools::from_iter);
+    let fault = prop_oneof![
+        (0..NODES).prop_map(Step::Unlink),
+        any::<bool>().prop_map(|lease_expires| Step::LoseEtcd { lease_expires }),
+        Just(Step::ReachEtcd),
+        Just(Step::EmptyEtcd),
+    ];
+    let usual = prop_oneof![
+        3 => (0..3u64, tools).prop_map(|(stream, tools)| Step::Register { stream, tools }),
+        1 => (0..3u64).prop_map(|stream| Step::Drop { stream }),
+        4 => Just(Step::Plan),
+        4 => Just(Step::Commit),
+        6 => Just(Step::Hear),
+        4 => (0..NODES).prop_map(Step::Follow),
+    ];
+    let step = (0..20u32, fault, usual)
+        .prop_map(move |(die, fault, usual)| if die < fault_weight { fault } else { usual });
+    vec((0..NODES, step), 1..200)
+}
+
+struct Member {
+    catalog: Catalog,
+    /// How much of etcd's log it has heard. None: it has no session.
+    heard: Option<usize>,
+    /// On its way to etcd, with the turn that it saw.
+    write: Option<(Plan, usize)>,
+    awaits_turn: bool,
+    links: BTreeMap<usize, (Home, Exports)>,
+}
+
+struct World {
+    admission: Admission,
+    members: Vec<Member>,
+    /// Each change of etcd, and whether it took a turn.
+    log: Vec<(Vec<ClaimNews>, bool)>,
+    links_made: u64,
+}
+
+impl World {
+    fn new() -> Self {
+        let admission = Admission::new(&Settings::default());
+        let member = |at: usize| {
+            let mut catalog = Catalog::new(&admission, Some(&at.to_string()));
+            catalog.set_store(Store::Open);
+            Member { catalog, heard: Some(0), write: None, awaits_turn: false, links: [].into() }
+        };
+        Self { members: (0..NODES).map(member).collect(), admission, log: vec![], links_made: 0 }
+    }
+
+    fn stored(&self) -> Vec<ClaimNews> {
+        let all = self.log.iter().flat_map(|it| &it.0);
+        let last = BTreeMap::from_iter(all.map(|it| ((&it.node, &it.id), it)));
+        last.into_values().filter(|it| it.claim.is_some()).cloned().collect()
+    }
+
+    fn delete(&mut self, doomed: impl Fn(&str) -> bool) {
+        let gone = self.stored().into_iter().filter(|it| doomed(&it.node));
+        self.log.push((gone.map(|it| ClaimNews { claim: None, ..it }).collect(), false));
+    }
+
+    fn take(&mut self, at: usize, step: Step) {
+        let turns = |log: &[(_, bool)]| log.iter().filter(|it| it.1).count();
+        let member = &mut self.members[at];
+        match (step, member.heard) {
+            (Step::Register { stream, tools }, _) => {
+                let id = StreamId(Home::HERE, stream);
+                if !member.catalog.streams.contains_key(&id) {
+                    let replica =
+                        Replica { owner: "".into(), instance: format!("{at}{stream}").into() };
+                    member.catalog.attach(id, "p", Scope::Everyone, replica);
+                }
+                let checked = self.admission.check(tools.iter().map(offer).collect(), |_| None);
+                member.catalog.register(id, "main", checked);
+            }
+            (Step::Drop { stream }, _) => _ = member.catalog.detach(StreamId(Home::HERE, stream)),
+            (Step::Plan, Some(heard)) if !member.awaits_turn => {
+                let plan = member.catalog.plan(2);
+                member.awaits_turn = !(plan.claim.is_empty() && plan.release.is_empty());
+                member.write = member.awaits_turn.then(|| (plan, turns(&self.log[..heard])));
+            }
+            (Step::Commit, _) => {
+                let Some((plan, _)) = member.write.take().filter(|it| it.1 == turns(&self.log))
+                else {
+                    return;
+                };
+                let news = |id, claim| ClaimNews { node: at.to_string().into(), id, claim };
+                let claims = plan.claim.into_iter().map(|it| news(it.id.clone(), Some(it)));
+                let releases = plan.release.into_iter().map(|id| news(id, None));
+                self.log.push((claims.chain(releases).collect(), true));
+            }
+            (Step::Hear, Some(heard)) if member.write.is_none() && heard < self.log.len() => {
+                let (news, is_turn) = self.log[heard].clone();
+                member.catalog.note_claims(news, is_turn);
+                member.awaits_turn &= !is_turn;
+                member.heard = Some(heard + 1);
+            }
+            (Step::Follow(other), _) if other != at => self.follow(at, other),
+            (Step::Unlink(other), _) => {
+                member.links.remove(&other).map(|(home, _)| member.catalog.forget(home));
+            }
+            (Step::LoseEtcd { lease_expires }, _) => {
+                member.heard = None;
+                member.catalog.set_store(Store::Unreachable);
+                self.delete(|node| lease_expires && node == at.to_string());
+            }
+            (Step::ReachEtcd, None) => {
+                self.log.push((Vec::new(), true));
+                let (stored, member) = (self.stored(), &mut self.members[at]);
+                (member.heard, member.write, member.awaits_turn) =
+                    (Some(self.log.len()), None, false);
+                member.catalog.load_claims(stored);
+                member.catalog.set_store(Store::Open);
+            }
+            (Step::EmptyEtcd, _) => {
+                (0..NODES).for_each(|at| self.take(at, Step::LoseEtcd { lease_expires: true }));
+            }
+            _ => {}
+        }
+    }
+
+    fn follow(&mut self, at: usize, other: usize) {
+        let now = self.members[other].catalog.exports().unwrap().clone();
+        self.links_made += 1;
+        let Member { catalog, links, .. } = &mut self.members[at];
+        let (home, sent) =
+            links.entry(other).or_insert((Home(self.links_made), Exports::default()));
+        let is_sent =
+            |it: &&Arc<Bundle>| sent.bundles.get(&it.id).is_some_and(|old| Arc::ptr_eq(old, it));
+        let changed = now.bundles.values().filter(|it| !is_sent(it)).map(|it| {
+            let id = BundleId(*home, it.id.1);
+            Bundle { id, claims: Vec::new(), is_claiming: false, ..Bundle::clone(it) }
+        });
+        let gone = sent.bundles.keys().filter(|id| !now.bundles.contains_key(id));
+        let gone = gone.map(|id| BundleId(*home, id.1)).collect();
+        catalog.import(Import { changed: changed.collect(), gone });
+        *sent = now;
+    }
+
+    fn own_bundles(&self) -> impl Iterator<Item = &Bundle> + Clone {
+        self.members.iter().flat_map(|it| it.catalog.bundles.values()).filter(|it| it.is_here())
+    }
+
+    fn assert_one_definition(&self) {
+        let active = self.own_bundles().filter(|it| it.state == BundleState::Active);
+        assert!(active.clone().all(|a| active.clone().all(|b| !exclude_each_other(a, b))));
+    }
+
+    fn assert_bundles_are_whole(&self) {
+        for Member { catalog, .. } in &self.members {
+            let holders =
+                catalog.bundles.values().filter(|it| !catalog.waiting.contains(&(it.rank, it.id)));
+            for Offer { definition, .. } in holders.flat_map(|it| &*it.offers) {
+                let listed = catalog.shown.served(&Scope::Everyone, definition.name.as_str());
+                assert_eq!(listed.unwrap().definition.digest(), definition.digest());
+            }
+        }
+    }
+
+    fn settle_and_compare(&mut self) {
+        for _ in 0..40 {
+            for at in 0..NODES {
+                let hearing = std::iter::repeat_n(Step::Hear, self.log.len() + 2);
+                let steps = [Step::ReachEtcd, Step::Plan, Step::Commit].into_iter().chain(hearing);
+                steps.chain((0..NODES).map(Step::Follow)).for_each(|step| self.take(at, step));
+            }
+        }
+        self.assert_one_definition();
+        let active = self.own_bundles().filter(|it| it.state == BundleState::Active);
+        for waiting in self.own_bundles().filter(|it| it.state != BundleState::Active) {
+            assert_eq!(waiting.state, BundleState::Standby);
+            assert!(active.clone().any(|it| exclude_each_other(it, waiting)), "{waiting:?} fits");
+        }
+        let needed = active.flat_map(|it| &it.claims).map(|it| it.id.clone());
+        let stored = self.stored().into_iter().map(|it| it.id);
+        assert_eq!(BTreeSet::from_iter(stored), BTreeSet::from_iter(needed));
+        let view = |member: &Member| {
+            ["a", "b", "c"].map(|name| {
+                let served = member.catalog.shown.served(&Scope::Everyone, name)?;
+                let oldest = served.routes.iter().min_by_key(|it| it.age())?.source.replica.clone();
+                Some((served.definition.digest().to_owned(), served.routes.len(), oldest))
+            })
+        };
+        assert!(self.members.iter().all(|it| view(it) == view(&self.members[0])));
+    }
+}
+
+proptest! {
+    #![proptest_config(seeded(500))]
+
+    #[test]
+    fn of_racing_definitions_only_one_is_ever_active(steps in steps(0)) {
+        let mut world = World::new();
+        for (at, step) in steps {
+            world.take(at, step);
+            world.assert_one_definition();
+            world.assert_bundles_are_whole();
+        }
+        world.settle_and_compare();
+    }
+
+    #[test]
+    fn nodes_agree_again_after_any_faults(steps in steps(3)) {
+        let mut world = World::new();
+        for (at, step) in steps {
+            world.take(at, step);
+            world.assert_bundles_are_whole();
+        }
+        world.settle_and_compare();
+    }
+}

@@ -1,0 +1,148 @@
+//! Decides which waiting bundles get their names.
+
+use super::{
+    Bundle, BundleId, Catalog, Notice, Objection, Route, Store, claims::exclude_each_other,
+    holdings::Holdings, sharing::Sharing,
+};
+use crate::proto::{codes, v1::BundleState};
+
+enum Verdict {
+    Active,
+    Standby(Objection),
+    /// etcd would have to decide, and cannot be reached.
+    Pending,
+    /// etcd is about to decide.
+    Claiming,
+}
+
+impl Catalog {
+    /// Activates each waiting bundle that now fits whole, oldest first.
+    pub(super) fn place_all(&mut self) {
+        if let Some(sharing) = &mut self.sharing {
+            sharing.ahead.clear();
+            self.yield_to_owners();
+        }
+        let mut waiting: Vec<_> = self.waiting.iter().map(|&(_, id)| id).collect();
+        // What is active on another node has had its turn already.
+        waiting.sort_by_key(|id| self.bundles[id].state != BundleState::Active);
+        waiting.into_iter().for_each(|id| self.place(id));
+    }
+
+    /// Gives a waiting bundle all of its names, or notes why it can have none.
+    pub(super) fn place(&mut self, id: BundleId) {
+        let Some(mut bundle) = self.bundles.remove(&id) else { return };
+        let clash = self.holdings.clash(&bundle);
+        if bundle.is_here() {
+            let verdict = match (clash, &self.sharing) {
+                (Some(objection), _) => Verdict::Standby(objection),
+                (None, None) => Verdict::Active,
+                (None, Some(sharing)) => self.judge_in_cluster(sharing, &bundle),
+            };
+            self.carry_out(verdict, &mut bundle);
+        } else if clash.is_none() && bundle.state == BundleState::Active {
+            self.hold(&mut bundle);
+        } else if let Some(sharing) = self.sharing.as_mut().filter(|_| clash.is_none())
+            && bundle.state == BundleState::Standby
+            && !sharing.claims.is_contested(&bundle)
+        {
+            sharing.ahead.reserve(&bundle);
+        }
+        self.bundles.insert(id, bundle);
+    }
+
+    fn judge_in_cluster(&self, sharing: &Sharing, bundle: &Bundle) -> Verdict {
+        let Sharing { claims, ahead, store, .. } = sharing;
+        if *store == Store::Unreachable {
+            let owns = self.holdings.serves_all_of(bundle) || claims.favour(bundle);
+            return if owns { Verdict::Active } else { Verdict::Pending };
+        }
+        // One whose claim may be on its way already is not stopped by a later arrival.
+        let earlier = || ahead.clash(bundle, |_| !bundle.is_claiming);
+        match claims.rivalry(bundle).or_else(earlier) {
+            Some(objection) => Verdict::Standby(objection),
+            None if claims.hold_all_of(bundle) => Verdict::Active,
+            None => Verdict::Claiming,
+        }
+    }
+
+    fn carry_out(&mut self, verdict: Verdict, bundle: &mut Bundle) {
+        bundle.is_claiming = matches!(verdict, Verdict::Claiming);
+        let (state, objection) = match verdict {
+            Verdict::Claiming => {
+                return self.sharing.iter_mut().for_each(|it| it.ahead.reserve(bundle));
+            }
+            Verdict::Active => (BundleState::Active, None),
+            Verdict::Standby(objection) => (BundleState::Standby, Some(objection)),
+            Verdict::Pending => (BundleState::Pending, Some(undecided(bundle))),
+        };
+        bundle.objection = objection;
+        if std::mem::replace(&mut bundle.state, state) == state {
+            return;
+        }
+        let activated = (state == BundleState::Active).then_some(bundle.id);
+        if activated.is_some() {
+            self.hold(bundle);
+        } else if bundle.rank == 0 {
+            // A replacement that has to wait does so like any other.
+            self.waiting.remove(&(0, bundle.id));
+            bundle.rank = self.tick();
+            self.waiting.insert((bundle.rank, bundle.id));
+        }
+        self.export(bundle);
+        let status = Some(bundle.status());
+        self.effects.notices.push(Notice { activated, status, ..Notice::to(bundle.source.stream) });
+    }
+
+    fn hold(&mut self, bundle: &mut Bundle) {
+        self.waiting.remove(&(bundle.rank, bundle.id));
+        let (now, source) = (self.tick(), &bundle.source);
+        if bundle.is_here() {
+            let age = |name| Holdings::seniority(&self.shown, source, name).unwrap_or(now);
+            bundle.seniority = bundle.names().map(age).collect();
+        }
+        let offers = bundle.offers.iter().zip(&bundle.seniority).map(|(offer, &seniority)| {
+            let route = Route::new(bundle.id, source, offer, seniority);
+            self.holdings.hold(offer, route, &self.shown)
+        });
+        bundle.offers = offers.collect();
+        self.effects.moved = true;
+    }
+
+    /// After a partition, two nodes can each serve a definition. The one without the claim gives
+    /// way once it sees the other's, so that its callers meet no gap.
+    fn yield_to_owners(&mut self) {
+        let Some(sharing) = self.sharing.as_ref().filter(|it| it.store != Store::Unreachable)
+        else {
+            return;
+        };
+        let waiting = self.waiting.iter().map(|(_, id)| &self.bundles[id]);
+        let kept_out: Vec<_> = waiting.filter(|it| it.state == BundleState::Active).collect();
+        if kept_out.is_empty() {
+            return;
+        }
+        let losers = self.bundles.values().filter(|ours| {
+            ours.is_here()
+                && ours.state == BundleState::Active
+                && sharing.claims.rivalry(ours).is_some()
+                && kept_out.iter().any(|theirs| exclude_each_other(ours, theirs))
+        });
+        for loser in losers.cloned().collect::<Vec<_>>() {
+            self.remove(loser.id);
+            let now = self.tick();
+            let id = BundleId(loser.id.0, now);
+            let stream = self.streams.get_mut(&loser.source.stream);
+            stream.map(|stream| stream.bundles.insert(loser.name.clone(), id));
+            self.enqueue(Bundle { id, rank: now, state: BundleState::Unspecified, ..loser });
+        }
+    }
+}
+
+fn undecided(bundle: &Bundle) -> Objection {
+    let tools = bundle.contested().map(|offer| offer.definition.name.to_string()).collect();
+    Objection::about(codes::CLUSTER_UNAVAILABLE, tools, |tools| {
+        format!(
+            "etcd cannot be reached, so nobody can be given these names: {tools}. This bundle is \
+             decided when etcd is back."
+        )
+    })
+}

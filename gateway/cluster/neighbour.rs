@@ -1,0 +1,66 @@
+//! Another node, for as long as one link to it lasts.
+
+use std::{collections::HashMap, sync::Arc};
+
+use parking_lot::Mutex;
+use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
+use tonic::Status;
+
+use super::wire::{self, node_service_client::NodeServiceClient};
+use crate::{
+    client::{Connection, LARGEST_MESSAGE},
+    gateway::{
+        Node,
+        access::{Credential, Unwelcome},
+    },
+    proto::v1::AttachedProvider,
+};
+
+pub(in crate::gateway) struct Neighbour {
+    pub id: String,
+    pub(super) address: String,
+    /// How its settings differ from ours. Empty: not at all.
+    pub(super) difference: String,
+    pub(super) connection: Connection,
+    /// Our calls on each of its streams.
+    pub(super) calls: Mutex<HashMap<u64, usize>>,
+    /// Cancelled when the link breaks, once its bundles are gone. Not when it leaves in good order.
+    pub(super) lost: CancellationToken,
+}
+
+pub(super) fn client(connection: &Connection) -> NodeServiceClient<Connection> {
+    NodeServiceClient::new(connection.clone()).max_decoding_message_size(LARGEST_MESSAGE)
+}
+
+impl Neighbour {
+    pub(super) async fn flush(&self) -> Result<(), Status> {
+        client(&self.connection).flush(wire::FlushRequest {}).await.map(drop)
+    }
+
+    pub(super) async fn providers(&self) -> Result<Vec<AttachedProvider>, Status> {
+        let own =
+            client(&self.connection).list_own_providers(wire::ListOwnProvidersRequest {}).await;
+        Ok(own?.into_inner().providers)
+    }
+
+    pub async fn cancel_request(&self, request: wire::CancelRequestRequest) -> Result<(), Status> {
+        client(&self.connection).cancel_request(request).await.map(drop)
+    }
+
+    /// The credential behind one of its call tokens. It lapses when the token does there.
+    pub async fn borrow(&self, node: &Node, token: &str) -> Result<Arc<Credential>, Unwelcome> {
+        let asking = async {
+            let request = wire::BorrowRequest { call_token: token.into() };
+            let mut loan = client(&self.connection).borrow(request).await.ok()?.into_inner();
+            Some((loan.message().await.ok()??.terms_json, loan))
+        };
+        let answer = self.lost.run_until_cancelled(asking).await.flatten();
+        let (terms, mut loan) = answer.ok_or(Unwelcome::CALL_IS_OVER)?;
+        let over = self.lost.child_token();
+        let ending = over.clone().drop_guard();
+        let watcher = AbortOnDropHandle::new(node.tasks.spawn(async move {
+            let _ = (loan.message().await, ending);
+        }));
+        Credential::borrowed(&terms, &node.authority.policy(), over, watcher).map(Arc::new)
+    }
+}

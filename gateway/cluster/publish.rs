@@ -1,0 +1,77 @@
+//! Tells one follower of our bundles.
+//!
+//! Nothing is queued for it. Whenever it can take more, it is sent the difference between what it
+//! has and what there is, so a slow follower skips states and costs no memory.
+
+use std::{sync::Arc, time::Duration};
+
+use futures_util::{Stream, StreamExt, stream};
+use tokio::time::timeout;
+
+use super::{
+    Cluster,
+    wire::{self, Commit, Introduction, follow_response::Message},
+};
+use crate::{
+    gateway::{
+        Node,
+        catalog::{Bundle, Exports},
+    },
+    proto::v1::{Hello, Register},
+};
+
+const HEARTBEAT: Duration = Duration::from_secs(1);
+
+pub(super) fn introduce(node: &Node, cluster: &Cluster) -> Introduction {
+    Introduction {
+        node_id: node.id.clone(),
+        address: cluster.address.clone(),
+        families: node.settings.enable.iter().map(ToString::to_string).collect(),
+        pins_digest: node.registry.admission.pins_digest(),
+        neighbours: cluster.roster.borrow().linked().map(|it| it.address.clone()).collect(),
+    }
+}
+
+pub(super) fn changes(node: &Node) -> impl Stream<Item = Message> + Send + use<> {
+    let start = (node.registry.exports.subscribe(), None::<Exports>);
+    let rounds = stream::unfold(start, |(mut exports, sent)| async move {
+        let is_news = |now: &Exports| sent.as_ref().is_none_or(|sent| sent.edition != now.edition);
+        let _ = timeout(HEARTBEAT, exports.wait_for(is_news)).await.map(drop);
+        let now = exports.borrow().clone();
+        Some((stream::iter(difference(&sent.unwrap_or_default(), &now)), (exports, Some(now))))
+    });
+    rounds.flatten()
+}
+
+fn difference(sent: &Exports, now: &Exports) -> impl Iterator<Item = Message> + Send + use<> {
+    let changed = now.bundles.iter().filter_map(|(id, bundle)| match sent.bundles.get(id) {
+        Some(earlier) if Arc::ptr_eq(earlier, bundle) => None,
+        earlier => Some((bundle.clone(), earlier.is_none())),
+    });
+    let gone = sent.bundles.keys().filter(|id| !now.bundles.contains_key(id)).map(|id| id.1);
+    let commit = Commit { edition: now.edition, gone: gone.collect() };
+    let messages = Vec::from_iter(changed).into_iter().map(|(bundle, is_new)| wire::Bundle {
+        id: bundle.id.1,
+        state: bundle.state.into(),
+        rank: bundle.rank,
+        seniority: bundle.seniority.clone(),
+        contents: is_new.then(|| contents(&bundle)),
+    });
+    messages.map(Message::Bundle).chain([Message::Commit(commit)])
+}
+
+fn contents(Bundle { name, source, offers, .. }: &Bundle) -> wire::Contents {
+    let offers = offers.iter().map(|offer| offer.to_wire()).collect();
+    wire::Contents {
+        register: Some(Register { bundle: name.clone(), offers }),
+        hello: Some(Hello {
+            provider: source.provider.clone(),
+            instance_id: source.replica.instance.to_string(),
+            workspace: source.scope.to_string(),
+            ..Hello::default()
+        }),
+        subject: source.replica.owner.to_string(),
+        stream: source.stream.1,
+        attached: source.attached,
+    }
+}

@@ -1,0 +1,213 @@
+//! Keeps this node's keys in etcd, and its copy of everyone's. `docs/cluster.md` has the layout.
+//!
+//! Any failure ends the session, and the next starts from a whole read. So an expired lease, a
+//! compacted watch and an empty restore need no handling of their own.
+
+use std::{collections::BTreeMap, convert::Infallible, sync::Arc, time::Duration};
+
+use futures_util::FutureExt;
+use serde::{Deserialize, Serialize};
+use tokio::time::{Instant, sleep, sleep_until, timeout};
+use tonic::{Code, Status, Streaming};
+use tracing::{info, warn};
+
+use super::{
+    Cluster,
+    etcd::{Etcd, Event, KeyValue, WatchResponse, Write, in_time},
+};
+use crate::gateway::{
+    Node,
+    catalog::{Claim, ClaimNews, Plan, Store},
+};
+
+/// The version of the keys' layout and values.
+const FORMAT: &str = "v1";
+const RECONNECT: Duration = Duration::from_millis(200);
+/// Long enough for every node that lost etcd when we did to have renewed its claims.
+const SETTLING: Duration = Duration::from_secs(1);
+/// Within etcd's default limits of 128 operations and 1.5 MiB. It halves if they are lower.
+const MOST_WRITES: usize = 64;
+const GOODBYE: Duration = Duration::from_millis(500);
+
+#[derive(Serialize, Deserialize)]
+struct Registration {
+    address: String,
+}
+
+/// Runs until the node closes, and then gives up its lease.
+pub(super) async fn run(node: Arc<Node>, cluster: Arc<Cluster>) {
+    let lease = (uuid::Uuid::new_v4().as_u64_pair().1 >> 1).cast_signed();
+    let (mut current, mut most_writes) = (None, MOST_WRITES);
+    let sessions = async {
+        loop {
+            let problem = match Etcd::connect(&node.settings.cluster, lease).await {
+                Ok(etcd) => {
+                    let etcd = current.insert(etcd);
+                    let session = Session::run(&node, &cluster, etcd, &mut most_writes);
+                    let Err(status) = tokio::select! {
+                        biased;
+                        end = etcd.keep_alive() => end,
+                        end = session => end,
+                    };
+                    status.message().to_owned()
+                }
+                Err(problem) => problem,
+            };
+            note_health(&node, &cluster, Err(problem));
+            sleep(RECONNECT).await;
+        }
+    };
+    node.closing.run_until_cancelled::<_>(sessions).await;
+    if let Some(etcd) = current {
+        let _ = timeout(GOODBYE, etcd.revoke()).await;
+    }
+}
+
+fn note_health(node: &Node, cluster: &Cluster, health: Result<(), String>) {
+    let mut earlier = None;
+    cluster.roster.send_modify(|roster| earlier = roster.etcd.replace(health.clone()));
+    match (&earlier, health) {
+        (Some(Err(_)), Ok(())) => info!("etcd is back"),
+        (None | Some(Ok(())), Err(problem)) => {
+            warn!("cannot use etcd ({problem}). Calls go on; new names wait until it is back");
+            node.registry.change("", |catalog| catalog.set_store(Store::Unreachable));
+        }
+        _ => {}
+    }
+}
+
+struct Session<'a> {
+    node: &'a Arc<Node>,
+    cluster: &'a Arc<Cluster>,
+    etcd: &'a Etcd,
+    prefix: String,
+    /// Each node's address, by its id.
+    nodes: BTreeMap<String, String>,
+    /// When anyone last wrote claims.
+    turn: i64,
+}
+
+impl<'a> Session<'a> {
+    async fn run(
+        node: &'a Arc<Node>,
+        cluster: &'a Arc<Cluster>,
+        etcd: &'a Etcd,
+        most_writes: &mut usize,
+    ) -> Result<Infallible, Status> {
+        let prefix =
+            format!("{}/{FORMAT}/", node.settings.cluster.etcd_prefix.trim_end_matches('/'));
+        let own = serde_json::json!(Registration { address: cluster.address.clone() }).to_string();
+        // A write of an earlier session may still be on its way. Taking a turn makes it fail.
+        let writes = [
+            Write::Leased(format!("{prefix}nodes/{}", node.id), own),
+            Write::Lasting(format!("{prefix}turn"), node.id.clone()),
+        ];
+        etcd.write(None, writes).await?;
+        let (all, mut watch) = etcd.read_and_watch(&prefix).await?;
+        let mut session = Self { node, cluster, etcd, prefix, nodes: BTreeMap::new(), turn: 0 };
+        let claims =
+            session.read(all.into_iter().map(|kv| Event { is_delete: false, kv: Some(kv) }))?;
+        node.registry.change(DEMOTED, |catalog| catalog.load_claims(claims));
+        note_health(node, cluster, Ok(()));
+
+        let mut settled_at = Some(Instant::now() + SETTLING);
+        let mut changes = node.registry.exports.subscribe();
+        loop {
+            while let Some(response) = watch.message().now_or_never() {
+                session.hear(response)?;
+            }
+            if settled_at.take_if(|at| *at <= Instant::now()).is_some() {
+                node.registry.change(DEMOTED, |catalog| catalog.set_store(Store::Open));
+            }
+            changes.mark_unchanged();
+            let plan = node.registry.consult(|catalog| catalog.plan(*most_writes));
+            if plan.claim.is_empty() && plan.release.is_empty() {
+                tokio::select! {
+                    response = watch.message() => session.hear(response)?,
+                    _ = changes.changed() => {}
+                    () = sleep_until(settled_at.unwrap_or_else(Instant::now)), if settled_at.is_some() => {}
+                }
+                continue;
+            }
+            let writes = plan.claim.len() + plan.release.len();
+            match session.carry_out(plan, &mut watch).await {
+                Err(status) if writes > 1 && is_too_large(&status) => {
+                    *most_writes = writes / 2;
+                    node.registry.change(DEMOTED, |catalog| catalog.note_claims(Vec::new(), true));
+                }
+                outcome => outcome?,
+            }
+        }
+    }
+
+    /// Whether or not it wins its turn, it ends once the catalog knows the outcome.
+    async fn carry_out(
+        &mut self,
+        plan: Plan,
+        watch: &mut Streaming<WatchResponse>,
+    ) -> Result<(), Status> {
+        let (turn, seen) = (format!("{}turn", self.prefix), self.turn);
+        let key = |id: &str| format!("{}claims/{}/{id}", self.prefix, self.node.id);
+        let claims = plan.claim.iter().map(|claim| Write::Leased(key(&claim.id), claim.to_json()));
+        let releases = plan.release.iter().map(|id| Write::Delete(key(id)));
+        let writes =
+            claims.chain(releases).chain([Write::Lasting(turn.clone(), self.node.id.clone())]);
+        self.etcd.write(Some((&turn, seen)), Vec::from_iter(writes)).await?;
+        while self.turn == seen {
+            self.hear(in_time(watch.message()).await)?;
+        }
+        Ok(())
+    }
+
+    fn hear(&mut self, response: Result<Option<WatchResponse>, Status>) -> Result<(), Status> {
+        let response = response?.ok_or_else(|| Status::unavailable("it ended our watch"))?;
+        if response.canceled {
+            return Err(Status::aborted(format!(
+                "it cancelled our watch {}",
+                response.cancel_reason
+            )));
+        }
+        let seen = self.turn;
+        let claims = self.read(response.events)?;
+        self.node
+            .registry
+            .change(DEMOTED, |catalog| catalog.note_claims(claims, self.turn != seen));
+        Ok(())
+    }
+
+    /// Keys that we do not know come from a later release.
+    fn read(&mut self, events: impl IntoIterator<Item = Event>) -> Result<Vec<ClaimNews>, Status> {
+        let (mut claims, nodes_before) = (Vec::new(), self.nodes.clone());
+        for Event { is_delete, kv } in events {
+            let KeyValue { key, mod_revision, value } = kv.unwrap_or_default();
+            let key = str::from_utf8(&key).ok().and_then(|key| key.strip_prefix(&self.prefix));
+            match key.unwrap_or_default().split('/').collect::<Vec<_>>()[..] {
+                ["turn"] => self.turn = if is_delete { 0 } else { mod_revision },
+                ["nodes", id] if is_delete && id == self.node.id => {
+                    return Err(Status::aborted("this node's key was deleted"));
+                }
+                ["nodes", id] => match serde_json::from_slice::<Registration>(&value) {
+                    Ok(registration) => _ = self.nodes.insert(id.into(), registration.address),
+                    Err(_) => _ = self.nodes.remove(id),
+                },
+                ["claims", node, id] => {
+                    let claim = serde_json::from_slice::<Claim>(&value).ok().map(Arc::new);
+                    claims.push(ClaimNews { node: node.into(), id: id.into(), claim });
+                }
+                _ => {}
+            }
+        }
+        if self.nodes != nodes_before {
+            self.cluster.note_listed(self.node, self.nodes.values().cloned().collect());
+        }
+        Ok(claims)
+    }
+}
+
+/// The one way in which etcd's news makes a bundle leave.
+const DEMOTED: &str = "another node's definition owns its names";
+
+fn is_too_large(status: &Status) -> bool {
+    matches!(status.code(), Code::InvalidArgument | Code::ResourceExhausted)
+        && ["too many", "too large", "larger than"].iter().any(|it| status.message().contains(it))
+}

@@ -1,0 +1,86 @@
+//! What all parts of one gateway share.
+
+use std::{net::SocketAddr, sync::Arc};
+
+use tokio_util::{sync::CancellationToken, task::TaskTracker};
+
+use super::{
+    Settings, SettingsError, access::Authority, budget::Budget, cluster::Cluster, mcp::UnderWay,
+    registry::Registry,
+};
+use crate::proto::v1::AttachedProvider;
+
+pub(super) struct Node {
+    pub id: String,
+    /// As at the start. What a reload can change is read from `authority`.
+    pub settings: Settings,
+    pub authority: Authority,
+    pub registry: Arc<Registry>,
+    pub cluster: Option<Arc<Cluster>>,
+    pub budget: Arc<Budget>,
+    pub mcp_requests: UnderWay,
+    pub running_calls: TaskTracker,
+    /// The connections of neither a provider nor another node.
+    pub callers: TaskTracker,
+    /// Every spawned task. Each ends on `closing` or, at the latest, on `aborted`.
+    pub tasks: TaskTracker,
+    /// The stages of a stop, which `stop.rs` puts in order. First it is no longer ready.
+    pub stopping: CancellationToken,
+    /// It takes no new calls.
+    pub refusing: CancellationToken,
+    pub watches_end: CancellationToken,
+    /// It takes no new connections, and asks callers to close theirs.
+    pub parting: CancellationToken,
+    pub closing: CancellationToken,
+    pub aborted: CancellationToken,
+}
+
+impl Node {
+    pub(super) fn new(settings: Settings, port: SocketAddr) -> Result<Self, SettingsError> {
+        let id = uuid::Uuid::new_v4().simple().to_string()[..12].to_owned();
+        let aborted = CancellationToken::new();
+        let closing = aborted.child_token();
+        Ok(Self {
+            authority: Authority::new(&settings)?,
+            registry: Arc::new(Registry::new(&settings, &id)),
+            cluster: Cluster::new(&settings, port)?.map(Arc::new),
+            budget: Budget::new(settings.limits.bytes_in_flight),
+            id,
+            settings,
+            mcp_requests: UnderWay::default(),
+            running_calls: TaskTracker::new(),
+            callers: TaskTracker::new(),
+            tasks: TaskTracker::new(),
+            stopping: closing.child_token(),
+            refusing: closing.child_token(),
+            watches_end: closing.child_token(),
+            parting: closing.child_token(),
+            closing,
+            aborted,
+        })
+    }
+
+    pub(super) fn scheme(&self) -> &'static str {
+        if self.settings.tls.cert.is_some() { "https" } else { "http" }
+    }
+
+    pub(super) fn own_providers(&self) -> Vec<AttachedProvider> {
+        let address = self.cluster.as_ref().map_or("", |cluster| cluster.address());
+        let describe = |link: Arc<_>| AttachedProvider {
+            node_id: self.id.clone(),
+            node_address: address.into(),
+            ..self.registry.describe(&link)
+        };
+        self.registry.links().into_iter().map(describe).collect()
+    }
+
+    /// With those of the other nodes that answer, oldest first.
+    pub(super) async fn all_providers(&self) -> Vec<AttachedProvider> {
+        let mut all = self.own_providers();
+        if let Some(cluster) = &self.cluster {
+            all.extend(cluster.others_providers().await);
+            all.sort_by_key(|it| it.attach_time.map(|time| (time.seconds, time.nanos)));
+        }
+        all
+    }
+}

@@ -1,0 +1,65 @@
+//! The start of a connection: plain, TLS for a client, or mutual TLS for another node.
+
+use std::{io, sync::Arc};
+
+use tokio::net::TcpStream;
+use tokio_rustls::{
+    LazyConfigAcceptor,
+    rustls::{pki_types::CertificateDer, server::Acceptor},
+    server::TlsStream,
+};
+
+use super::tls::ServerTls;
+use crate::gateway::{Node, cluster::SERVER_NAME};
+
+/// How a TLS handshake begins, and no HTTP request does.
+const TLS_RECORD: u8 = 0x16;
+
+pub(super) enum Opened {
+    Plain(TcpStream),
+    Client(Box<TlsStream<TcpStream>>, Trust),
+    Node(Box<TlsStream<TcpStream>>),
+}
+
+/// What a client showed, and the settings that accepted it.
+pub(super) struct Trust {
+    chain: Vec<CertificateDer<'static>>,
+    tls: Arc<ServerTls>,
+}
+
+impl Trust {
+    pub(super) fn has_client_cert(&self) -> bool {
+        !self.chain.is_empty()
+    }
+
+    pub(super) fn survives_reloads(&mut self, node: &Node) -> bool {
+        match &node.authority.policy().tls {
+            Some(reloaded) if !Arc::ptr_eq(reloaded, &self.tls) => {
+                self.tls = reloaded.clone();
+                reloaded.still_accepts(&self.chain)
+            }
+            _ => true,
+        }
+    }
+}
+
+pub(super) async fn open(node: &Node, socket: TcpStream, is_tls: bool) -> io::Result<Opened> {
+    let mut first = [0];
+    if !is_tls && node.cluster.is_some() {
+        socket.peek(&mut first).await?;
+    }
+    if !is_tls && first != [TLS_RECORD] {
+        return Ok(Opened::Plain(socket));
+    }
+    let start = LazyConfigAcceptor::new(Acceptor::default(), socket).await?;
+    if let Some(cluster) = &node.cluster
+        && start.client_hello().server_name() == Some(SERVER_NAME)
+    {
+        return Ok(Opened::Node(start.into_stream(cluster.identity.server.clone()).await?.into()));
+    }
+    let tls = node.authority.policy().tls.clone().filter(|_| is_tls);
+    let tls = tls.ok_or_else(|| io::Error::other("this port speaks no TLS to clients"))?;
+    let secured = start.into_stream(tls.config.clone()).await?;
+    let chain = secured.get_ref().1.peer_certificates().unwrap_or_default().to_vec();
+    Ok(Opened::Client(secured.into(), Trust { chain, tls }))
+}

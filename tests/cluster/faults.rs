@@ -1,0 +1,261 @@
+//! Three nodes, a dozen providers and steady callers, under a seeded schedule of faults.
+//!
+//! `FAULTS` sets how many there are, and `FAULT_SEED` picks another schedule.
+
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
+
+use fastrand::Rng;
+use parking_lot::Mutex;
+use tokio::{
+    task::JoinSet,
+    time::{Instant, sleep, timeout},
+};
+use tokio_util::sync::CancellationToken;
+use toolgate::client::Client;
+
+use super::{
+    history::{Answer, History},
+    *,
+};
+
+const BUNDLES: [&str; 4] = ["a", "b", "c", "d"];
+/// Of each bundle's three providers, the last has another definition.
+const EDITIONS: [&str; 3] = ["x", "x", "y"];
+const FAULTS_PER_ROUND: usize = 10;
+/// Longer than a lease, and than any silence limit.
+const LONG_PAUSE: Duration = Duration::from_secs(7);
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Fault {
+    KillNode,
+    FreezeNode,
+    StopNode,
+    KillProvider,
+    FreezeProvider,
+    StopProvider,
+    CutLinks,
+    StallLinks,
+    CutFromEtcd,
+    KillEtcd,
+    FreezeEtcd,
+    EmptyEtcd,
+}
+
+use Fault::*;
+
+const FAULTS: [Fault; 12] = [
+    KillNode,
+    FreezeNode,
+    StopNode,
+    KillProvider,
+    FreezeProvider,
+    StopProvider,
+    CutLinks,
+    StallLinks,
+    CutFromEtcd,
+    KillEtcd,
+    FreezeEtcd,
+    EmptyEtcd,
+];
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Victim {
+    Node(usize),
+    Provider(usize),
+    Links(usize),
+    WayToEtcd(usize),
+    Etcd,
+}
+
+struct Rig {
+    cluster: Cluster,
+    providers: Vec<Process>,
+    /// What is not healed yet. A victim has one fault at a time.
+    open: BTreeMap<Victim, Fault>,
+    history: Arc<Mutex<History>>,
+}
+
+fn provider(cluster: &Cluster, at: usize) -> Process {
+    let mut urls = Vec::from_iter(cluster.nodes.iter().map(|node| node.address()));
+    urls.rotate_left((at + at / 3) % 3);
+    witness(BUNDLES[at / 3], EDITIONS[at % 3], &urls.join(","))
+}
+
+impl Rig {
+    async fn inflict(&mut self, fault: Fault, random: &mut Rng) {
+        let (node, provider) = (random.usize(..3), random.usize(..self.providers.len()));
+        let victim = match fault {
+            KillNode | FreezeNode | StopNode => Victim::Node(node),
+            KillProvider | FreezeProvider | StopProvider => Victim::Provider(provider),
+            CutLinks | StallLinks => Victim::Links(node),
+            CutFromEtcd => Victim::WayToEtcd(node),
+            KillEtcd | FreezeEtcd | EmptyEtcd => Victim::Etcd,
+        };
+        self.heal(victim).await;
+        self.open.insert(victim, fault);
+        let (node, provider) = (&self.cluster.nodes[node], &self.providers[provider]);
+        match fault {
+            KillNode => node.process.signal(Signal::KILL),
+            FreezeNode => node.process.signal(Signal::STOP),
+            StopNode => node.process.signal(Signal::TERM),
+            KillProvider => provider.signal(Signal::KILL),
+            FreezeProvider => provider.signal(Signal::STOP),
+            StopProvider => provider.signal(Signal::TERM),
+            CutLinks => node.inbound.cut(),
+            StallLinks => node.inbound.stall(),
+            CutFromEtcd => node.to_etcd.stall(),
+            KillEtcd | EmptyEtcd => self.cluster.etcd.process.kill().await,
+            FreezeEtcd => self.cluster.etcd.process.signal(Signal::STOP),
+        }
+    }
+
+    async fn heal(&mut self, victim: Victim) {
+        let Some(fault) = self.open.remove(&victim) else { return };
+        let Cluster { etcd, nodes } = &mut self.cluster;
+        match (victim, fault) {
+            (Victim::Node(at), FreezeNode) => nodes[at].process.signal(Signal::CONT),
+            (Victim::Node(at), _) => {
+                assert!(!nodes[at].gateway.process.ended().await.err.contains("panicked"));
+                nodes[at].start_again();
+            }
+            (Victim::Provider(at), FreezeProvider) => self.providers[at].signal(Signal::CONT),
+            (Victim::Provider(at), _) => {
+                self.collect_runs(at).await;
+                self.providers[at] = provider(&self.cluster, at);
+            }
+            (Victim::Links(at), _) => nodes[at].inbound.mend(),
+            (Victim::WayToEtcd(at), _) => nodes[at].to_etcd.mend(),
+            (Victim::Etcd, FreezeEtcd) => etcd.process.signal(Signal::CONT),
+            (Victim::Etcd, _) => etcd.start_again(fault == KillEtcd).await,
+        }
+    }
+
+    async fn collect_runs(&mut self, at: usize) {
+        let ids = self.providers[at].ended().await.out;
+        self.history.lock().runs.extend(ids.lines().map(|id| id.parse::<u64>().unwrap()));
+    }
+
+    /// All nodes list every bundle alike, and see every provider active or on standby.
+    async fn agree(&self) -> bool {
+        let mut revisions = Vec::new();
+        for node in &self.cluster.nodes {
+            let (Ok(listing), Ok(state)) =
+                (node.client.list_tools().await, node.client.list_providers().await)
+            else {
+                return false;
+            };
+            let statuses =
+                state.providers.iter().flat_map(|it| &it.bundles).flat_map(|it| &it.status);
+            let decided = statuses.filter(|it| it.state() != BundleState::Pending).count();
+            if listing.tools.len() < PINNED.len() + BUNDLES.len() * 3
+                || decided != self.providers.len()
+            {
+                return false;
+            }
+            revisions.push(listing.revision);
+        }
+        revisions.iter().all(|it| *it == revisions[0])
+    }
+}
+
+async fn keep_calling(
+    client: Client,
+    history: Arc<Mutex<History>>,
+    mut random: Rng,
+    done: CancellationToken,
+) {
+    while !done.is_cancelled() {
+        let tool =
+            format!("{}_{}", BUNDLES[random.usize(..4)], ["once", "again"][random.usize(..2)]);
+        let id = {
+            let calls = &mut history.lock().calls;
+            calls.insert(calls.len() as u64, (tool.clone(), Vec::new()));
+            calls.len() as u64 - 1
+        };
+        // With no deadline, so that a call which nobody answers shows.
+        let call = client.call(Call::new(tool, json!({"id": id, "wait_ms": random.u64(..40)})));
+        let answer =
+            timeout(Duration::from_secs(55), call).await.ok().map(|outcome| match outcome {
+                Ok(result) => {
+                    result.code().map_or(Answer::Text(result.text()), |it| Answer::Code(it.into()))
+                }
+                Err(_) => Answer::NotSent,
+            });
+        history.lock().calls.get_mut(&id).unwrap().1.extend(answer);
+        sleep(Duration::from_millis(10)).await;
+    }
+}
+
+async fn keep_listing(client: Client, history: Arc<Mutex<History>>) {
+    loop {
+        if let Ok(mut watch) = client.watch_tools().await {
+            while watch.next().await.is_ok()
+                && let Ok(listing) = client.list_tools().await
+            {
+                let earlier =
+                    history.lock().listings.insert(listing.revision, listing.tools.clone());
+                assert!(earlier.is_none_or(|it| it == listing.tools));
+            }
+        }
+        sleep(Duration::from_millis(50)).await;
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn the_rules_hold_under_faults() {
+    let number = |name, usual| std::env::var(name).map_or(usual, |it| it.parse().unwrap());
+    let (count, seed) = (number("FAULTS", 36), number("FAULT_SEED", 7400));
+    let mut random = Rng::with_seed(seed as u64);
+    let cluster = Cluster::of(3).await;
+    let history = History { pinned: cluster.nodes[0].list().await.tools, ..History::default() };
+    let providers = (0..BUNDLES.len() * 3).map(|at| provider(&cluster, at)).collect();
+    let mut rig =
+        Rig { cluster, providers, open: BTreeMap::new(), history: Arc::new(history.into()) };
+    eventually("a whole cluster", async || rig.agree().await).await;
+
+    let (done, mut callers, mut listers) =
+        (CancellationToken::new(), JoinSet::new(), JoinSet::new());
+    for node in &rig.cluster.nodes {
+        listers.spawn(keep_listing(node.client.clone(), rig.history.clone()));
+        for _ in 0..4 {
+            callers.spawn(keep_calling(
+                node.client.clone(),
+                rig.history.clone(),
+                random.fork(),
+                done.clone(),
+            ));
+        }
+    }
+    let mut schedule = Vec::from_iter(FAULTS.into_iter().cycle().take(count));
+    random.shuffle(&mut schedule);
+    for round in schedule.chunks(FAULTS_PER_ROUND) {
+        for &fault in round {
+            rig.inflict(fault, &mut random).await;
+            let is_long = random.usize(..20) == 0;
+            sleep(if is_long { LONG_PAUSE } else { Duration::from_millis(random.u64(..500)) })
+                .await;
+            if let Some(&victim) = random.choice(rig.open.keys()).filter(|_| random.bool()) {
+                rig.heal(victim).await;
+            }
+        }
+        // Last the processes, which may need the rest in order to stop.
+        for victim in Vec::from_iter(rig.open.keys().rev().copied()) {
+            rig.heal(victim).await;
+        }
+        let healed = Instant::now();
+        eventually("agreement", async || rig.agree().await).await;
+        rig.history.lock().recoveries.push(healed.elapsed());
+    }
+    done.cancel();
+    callers.join_all().await;
+    assert!(listers.try_join_next().is_none());
+    for at in 0..rig.providers.len() {
+        rig.providers[at].signal(Signal::TERM);
+        rig.collect_runs(at).await;
+    }
+
+    let history = rig.history.lock();
+    println!("{count} faults from seed {seed}. {}", history.summary());
+    assert_eq!(history.violations(), [""; 0]);
+    history.assert_planted_faults_are_caught();
+}

@@ -1,0 +1,130 @@
+//! What a node needs to join, and whom it lets in.
+
+use super::*;
+use crate::access::certify;
+
+#[tokio::test]
+async fn a_node_says_what_it_lacks() {
+    for (flags, secret, why) in [
+        ("--etcd 127.0.0.1:1", "", "TOOLGATE_CLUSTER_SECRET"),
+        ("--advertise 127.0.0.1:1", SECRET, "without --etcd"),
+        ("--etcd 127.0.0.1:1 --advertise 0.0.0.0:7400", SECRET, "wildcard"),
+        ("--etcd 127.0.0.1:1 --etcd-user u", SECRET, "TOOLGATE_ETCD_PASSWORD"),
+        ("--etcd https://127.0.0.1:1 --etcd-ca-cert none.pem", SECRET, "cannot read none.pem"),
+    ] {
+        let mut command = toolgate(["serve"].into_iter().chain(flags.split(' ')));
+        let ended = Process::start(command.env("TOOLGATE_CLUSTER_SECRET", secret)).ended().await;
+        assert_eq!(ended.code, Some(1));
+        assert_has(&ended.err, why);
+    }
+}
+
+#[tokio::test]
+async fn a_node_is_ready_only_once_it_has_joined() {
+    let etcd = Etcd::start(&[]).await;
+    let wire = Wire::to([etcd.address.clone()]).await;
+    wire.cut();
+    let process = Process::start(&mut node("127.0.0.1:0", &wire.address));
+    let url = format!("{}/readyz", process.logged("listening on ").await);
+    let readiness = async || mcp::http().get(&url).send().await.unwrap().status();
+    assert_eq!(readiness().await, 503);
+    wire.mend();
+    eventually("readiness", async || readiness().await == 200).await;
+}
+
+#[tokio::test]
+async fn only_nodes_with_the_secret_are_linked() {
+    let cluster = Cluster::of(1).await;
+    let ours = &cluster.nodes[0];
+    let mut command = node("127.0.0.1:0", &cluster.etcd.address);
+    let stranger =
+        Gateway::from_command(command.env("TOOLGATE_CLUSTER_SECRET", "another secret")).await;
+    let _provider = Scripted::offering(&stranger, [offer("t")]).await;
+    for node in [ours, &stranger] {
+        node.process.logged("another TOOLGATE_CLUSTER_SECRET").await;
+    }
+    assert_eq!(ours.offered().await, [""; 0]);
+    let plain = mcp::http().post(format!("{}/toolgate.node.v1.NodeService/Flush", ours.url));
+    assert_eq!(plain.send().await.unwrap().status(), 404);
+    assert!(!cluster.etcd.ctl("get --prefix /").await.contains(SECRET));
+}
+
+#[tokio::test]
+async fn a_node_with_other_families_says_so_loudly_and_keeps_to_its_own() {
+    let cluster = Cluster::of(1).await;
+    let (plain, rich) =
+        (&cluster.nodes[0], Member::start(&cluster.etcd, "enable = ['chats']").await);
+    for node in [plain, &rich] {
+        assert_has(&node.process.logged("ERROR THE NODE").await, "families");
+    }
+    let mut provider = told(
+        &rich,
+        BundleState::Active,
+        toolgate::gateway::Family::Chats.tools().iter().map(|it| offer(it)),
+    )
+    .await;
+    provider.register("more", [offer("t")]).await;
+    plain.until_offered(&["t"]).await;
+    assert_has(
+        &plain.cli(&["providers"]).await.out,
+        "it enables the families [chats], and this node []",
+    );
+}
+
+#[tokio::test]
+async fn links_share_a_port_with_the_clients_tls() {
+    let (etcd, files) = (Etcd::start(&[]).await, folder(&[]));
+    certify(&files, "gate");
+    let start = async || {
+        let mut command = node("127.0.0.1:0", &etcd.address);
+        command.args(["--tls-cert=gate.pem", "--tls-key=gate.key", "--tls-client-ca=gate-ca.pem"]);
+        Process::start(command.current_dir(files.path()))
+    };
+    for node in [start().await, start().await].iter() {
+        node.logged("linked to the node").await;
+    }
+}
+
+#[tokio::test]
+async fn etcd_s_tls_and_users_are_supported() {
+    let files = folder(&[]);
+    certify(&files, "etcd");
+    let path = |name: &str| files.path().join(name).display().to_string();
+    let secure = format!("https://localhost:{}", {
+        let free = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+        free.local_addr().unwrap().port()
+    });
+    let etcd = Etcd::start(&[
+        &format!("--listen-client-urls=http://ADDRESS,{secure}"),
+        &format!("--cert-file={}", path("etcd.pem")),
+        &format!("--key-file={}", path("etcd.key")),
+        &format!("--trusted-ca-file={}", path("etcd-ca.pem")),
+        "--client-cert-auth",
+        "--auth-token-ttl=1",
+    ])
+    .await;
+    for line in [
+        "user add root:root",
+        "user add gate:hunter2",
+        "role add gate",
+        "role grant-permission gate --prefix readwrite /ours/",
+        "user grant-role gate gate",
+        "auth enable",
+    ] {
+        etcd.ctl(line).await;
+    }
+    let start = |password| {
+        let mut command = node("127.0.0.1:0", &secure);
+        command.args(["--etcd-ca-cert=etcd-ca.pem", "--etcd-cert=etcd.pem", "--etcd-key=etcd.key"]);
+        command.args(["--etcd-user=gate", "--etcd-prefix=/ours"]).current_dir(files.path());
+        command.env("TOOLGATE_ETCD_PASSWORD", password);
+        command
+    };
+    let gateway = Gateway::from_command(&mut start("hunter2")).await;
+    let mistaken = Process::start(&mut start("hunter3"));
+    assert_has(&mistaken.logged("cannot use etcd").await, "invalid user ID or password");
+    // By the time that it gives up waiting, the other's token has expired.
+    mistaken.logged("not ready").await;
+    let _provider = told(&gateway, BundleState::Active, [offer("t")]).await;
+    assert!(!(mistaken.log() + &gateway.process.log()).contains("hunter"));
+}

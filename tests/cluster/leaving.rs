@@ -1,0 +1,120 @@
+//! A node stops.
+
+use std::sync::{
+    Arc,
+    atomic::{AtomicU64, Ordering::Relaxed},
+};
+
+use tokio::task::JoinSet;
+use tokio_util::sync::CancellationToken;
+use toolgate::client::{Client, GatewayUrl};
+
+use super::*;
+use crate::harness::mcp::Mcp;
+
+#[tokio::test]
+async fn a_rolling_restart_fails_no_call_and_changes_no_listing() {
+    for is_balanced in [false, true] {
+        let mut cluster = Cluster::on(Etcd::start(&[]).await, 3, "cluster.handover = '50s'").await;
+        let balancer = Wire::to(cluster.nodes.iter().map(|node| node.address())).await;
+        let urls = if is_balanced { balancer.address.clone() } else { cluster.urls() };
+        let _providers = (witness("a", "x", &urls), witness("b", "x", &urls));
+        let _code = Process::start(&mut toolgate(["provide", "code", "--gateway", &urls]));
+        cluster.until_offered(&["a_again", "a_once", "a_x", "b_again", "b_once", "b_x"]).await;
+        cluster.nodes[0].until_serving(3).await;
+        let listing = cluster.nodes[0].list().await;
+        let mut mcp = Mcp::connect(&cluster.nodes[0], "2025-11-25").await;
+        mcp.url = format!("http://{}/mcp", balancer.address);
+
+        let (done, count, mut callers) =
+            (CancellationToken::new(), Arc::new(AtomicU64::new(0)), JoinSet::new());
+        for kind in 0..6 {
+            let mut urls =
+                Vec::from_iter(urls.split(',').map(|it| it.parse::<GatewayUrl>().unwrap()));
+            let places = kind % urls.len();
+            urls.rotate_left(places);
+            let client = Client::connect(urls, &Default::default()).await.unwrap();
+            let mut in_code_mode = toolgate::client::Identity::default();
+            in_code_mode.mode = Some("code".into());
+            let coder = client.with_identity(&in_code_mode).unwrap();
+            let (done, count, listing, mcp) =
+                (done.clone(), count.clone(), listing.clone(), mcp.clone());
+            callers.spawn(async move {
+                while !done.is_cancelled() {
+                    let id = count.fetch_add(1, Relaxed);
+                    let arguments = json!({"id": id, "wait_ms": id % 30});
+                    let script = json!({"code": format!("await tools.a_once({arguments}); return tools.b_once({arguments})")});
+                    let answer = match kind {
+                        0 => mcp.call("a_once", arguments).await["content"][0]["text"].as_str().unwrap().into(),
+                        1 => text(&coder.call(Call::new("run_code", script)).await.unwrap()),
+                        _ => text(&client.call(Call::new("b_once", arguments)).await.unwrap()),
+                    };
+                    assert_eq!(answer, id.to_string());
+                    assert_eq!(client.list_tools().await.unwrap(), listing);
+                }
+            });
+        }
+
+        for at in [0, 1, 2, 0] {
+            let node = &mut cluster.nodes[at];
+            node.process.signal(Signal::TERM);
+            let ended = node.gateway.process.ended().await;
+            assert!(
+                ended.code == Some(0) && !ended.err.contains("have not moved"),
+                "{}",
+                ended.err
+            );
+            node.start_again();
+            node.process.logged("joined the cluster").await;
+            let enough = count.load(Relaxed) + 50;
+            eventually("more calls", async || {
+                count.load(Relaxed) > enough
+                    || callers.try_join_next().transpose().unwrap().is_some()
+            })
+            .await;
+        }
+        done.cancel();
+        callers.join_all().await;
+    }
+}
+
+#[tokio::test]
+async fn drained_comes_once_every_node_knows_the_replacement() {
+    let cluster = Cluster::on(Etcd::start(&[]).await, 3, "cluster.handover = '50s'").await;
+    let [old, new, onlooker] = &cluster.nodes[..] else { unreachable!() };
+    let same = hello();
+    let mut before = Scripted::offering_as(old, same.clone(), [offer("t")]).await;
+    cluster.until_offered(&["t"]).await;
+    old.process.signal(Signal::TERM);
+    assert_eq!(before.next().await, Down::GoAway(GoAway {}));
+
+    // The onlooker cannot hear of the replacement yet.
+    new.inbound.stall();
+    let _after = Scripted::offering_as(new, same, [offer("t")]).await.answering("moved");
+    before.send(Up::Drain(Drain {})).await;
+    assert_eq!(onlooker.offered().await, ["t"]);
+    let call = onlooker.start_call("t", "{}");
+    let invoke = before.invoke().await;
+    new.inbound.mend();
+    assert_eq!(before.next().await, Down::Drained(Drained {}));
+    assert_eq!(text(&onlooker.call("t", "{}").await), "moved");
+    before.finish(&invoke, "finished").await;
+    assert_eq!(text(&call.await.unwrap()), "finished");
+}
+
+#[tokio::test]
+async fn a_provider_that_does_not_move_finishes_its_calls_and_the_node_leaves_no_key() {
+    let mut cluster = Cluster::on(Etcd::start(&[]).await, 2, "cluster.handover = '1s'").await;
+    let [stopping, other] = &mut cluster.nodes[..] else { unreachable!() };
+    let mut provider = Scripted::offering(stopping, [offer("t")]).await;
+    other.until_offered(&["t"]).await;
+    let call = other.start_call("t", "{}");
+    let invoke = provider.invoke().await;
+    stopping.process.signal(Signal::TERM);
+    other.until_offered(&[]).await;
+    provider.finish(&invoke, "finished").await;
+    assert_eq!(text(&call.await.unwrap()), "finished");
+    assert_has(&stopping.gateway.process.ended().await.err, "1 providers have not moved");
+    let keys = cluster.etcd.ctl("get --prefix --keys-only /toolgate/v1/").await;
+    assert_eq!(keys.split_whitespace().count(), 2, "the other node, and the turn: {keys}");
+}

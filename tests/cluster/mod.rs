@@ -1,0 +1,145 @@
+//! Real nodes on a real etcd.
+
+mod calls;
+mod catalog;
+mod deploy;
+mod etcd_outage;
+mod faults;
+mod history;
+mod joining;
+mod leaving;
+
+use std::ops::Deref;
+
+use futures_util::future::join_all;
+use tempfile::TempDir;
+use tokio::process::Command;
+
+use crate::harness::*;
+
+const SECRET: &str = "the tests' cluster secret";
+
+struct Cluster {
+    etcd: Etcd,
+    nodes: Vec<Member>,
+}
+
+/// A node, with the wires by which the others reach it and it reaches etcd.
+struct Member {
+    gateway: Gateway,
+    inbound: Wire,
+    to_etcd: Wire,
+    folder: TempDir,
+}
+
+fn node(listen: &str, etcd: &str) -> Command {
+    let mut command = toolgate(["serve", "--listen", listen, "--etcd", etcd]);
+    command.env("TOOLGATE_CLUSTER_SECRET", SECRET);
+    command
+}
+
+impl Cluster {
+    async fn of(size: usize) -> Self {
+        Self::on(Etcd::start(&[]).await, size, "").await
+    }
+
+    async fn on(etcd: Etcd, size: usize, settings: &str) -> Self {
+        let nodes = join_all((0..size).map(|_| Member::start(&etcd, settings))).await;
+        let cluster = Self { etcd, nodes };
+        cluster.until_linked().await;
+        cluster
+    }
+
+    /// Each node is linked to every other, and can use etcd.
+    async fn until_linked(&self) {
+        for node in &self.nodes {
+            node.until_linked(self.nodes.len() - 1).await;
+            node.until_etcd(true).await;
+        }
+    }
+
+    async fn until_offered(&self, names: &[&str]) {
+        join_all(self.nodes.iter().map(|node| node.until_offered(names))).await;
+    }
+
+    /// Every node knows of this many active providers of a tool.
+    async fn until_replicas(&self, tool: &str, count: usize) {
+        for node in &self.nodes {
+            let why = async || format!("{:?}", node.client.explain_tool(tool, None).await);
+            eventually("replicas", async || why().await.contains(&format!("by {count} provider")))
+                .await;
+        }
+    }
+
+    fn urls(&self) -> String {
+        Vec::from_iter(self.nodes.iter().map(|node| node.address())).join(",")
+    }
+}
+
+impl Member {
+    async fn start(etcd: &Etcd, settings: &str) -> Self {
+        let (listen, folder) = (own_address(), folder(&[("t.toml", settings)]));
+        let (inbound, to_etcd) =
+            (Wire::to([listen.clone()]).await, Wire::to([etcd.address.clone()]).await);
+        let mut gateway =
+            Gateway::from_command(&mut Self::command(&listen, &inbound, &to_etcd, &folder)).await;
+        gateway.client = gateway.client_as(|it| it.token = Some(crate::access::secret("admin")));
+        Self { gateway, inbound, to_etcd, folder }
+    }
+
+    fn command(listen: &str, inbound: &Wire, to_etcd: &Wire, folder: &TempDir) -> Command {
+        let mut command = node(listen, &to_etcd.address);
+        command
+            .args(["--advertise", &inbound.address, "--config", "t.toml"])
+            .current_dir(folder.path());
+        command
+    }
+
+    /// After its process has ended.
+    fn start_again(&mut self) {
+        let mut command =
+            Self::command(&self.address(), &self.inbound, &self.to_etcd, &self.folder);
+        self.gateway.process = Process::start(&mut command);
+    }
+
+    async fn until_linked(&self, others: usize) {
+        let is_so = |it: ListProvidersResponse| {
+            it.nodes.iter().filter(|it| it.linked).count() == others + 1
+        };
+        eventually("links", async || self.client.list_providers().await.is_ok_and(is_so)).await;
+    }
+
+    async fn until_etcd(&self, is_usable: bool) {
+        let is_so = |it: ListProvidersResponse| it.etcd_problem.is_empty() == is_usable;
+        eventually("etcd", async || self.client.list_providers().await.is_ok_and(is_so)).await;
+    }
+}
+
+impl Deref for Member {
+    type Target = Gateway;
+
+    fn deref(&self) -> &Gateway {
+        &self.gateway
+    }
+}
+
+/// One of several definitions of a name.
+fn edition(name: &str, edition: &str) -> Offer {
+    offer_with(name, |it| it.title = edition.into())
+}
+
+/// Attached, with one bundle that is told this state.
+async fn told(
+    node: &Gateway,
+    state: BundleState,
+    offers: impl IntoIterator<Item = Offer>,
+) -> Scripted {
+    let mut provider = Scripted::attach(node, hello()).await;
+    let status = provider.register("main", offers).await;
+    assert_eq!(status.state(), state, "{status:?}");
+    provider
+}
+
+fn witness(bundle: &str, edition: &str, urls: &str) -> Process {
+    Process::start(example("witness").args([bundle, edition, "--gateway", urls]))
+}
