@@ -67,13 +67,15 @@ impl Connection {
 
     async fn dial(url: &GatewayUrl, tls: &TlsFiles) -> Result<Self, String> {
         // Behind a load balancer, the next connection may reach a node that is ready.
-        for _ in 0..UNREADY_TRIES {
+        let mut tries_left = UNREADY_TRIES;
+        loop {
             let connection = Self::to_any_server(url, tls).await?;
-            if connection.is_ready().await? {
-                return Ok(connection);
+            tries_left -= 1;
+            match connection.check_readiness().await {
+                Err(_) if tries_left > 0 => {}
+                readiness => return readiness.map(|()| connection),
             }
         }
-        Err("it is stopping, or has not joined its cluster".into())
     }
 
     /// To a gRPC server that need not be a gateway.
@@ -108,15 +110,15 @@ impl Connection {
     }
 
     /// Without this, a call to some other program's port would look like one that may have run.
-    async fn is_ready(&self) -> Result<bool, String> {
+    async fn check_readiness(&self) -> Result<(), String> {
         match HealthClient::new(self.clone()).check(HealthCheckRequest::default()).await {
-            Ok(health) => Ok(health.get_ref().status() == ServingStatus::Serving),
-            Err(status) if was_never_sent(&status) => Ok(false),
+            Ok(health) if health.get_ref().status() == ServingStatus::Serving => Ok(()),
+            Ok(_) => Err("it is stopping, or has not joined its cluster".into()),
             Err(status) if status.code() == Code::PermissionDenied => Err(status.message().into()),
             Err(_) if self.url().scheme == Scheme::HTTPS => {
-                Err("it refused our client certificate, or is not a gateway".into())
+                Err("it refused our client certificate, or leads to no gateway".into())
             }
-            Err(_) => Err("what listens there wants https://, or is not a gateway".into()),
+            Err(_) => Err("what listens there wants https://, or leads to no gateway".into()),
         }
     }
 

@@ -100,20 +100,16 @@ impl Claims {
         bundle.claims.iter().all(|claim| self.hold(claim))
     }
 
-    /// Why another node's claims keep one of our bundles out.
+    /// Why another node's claims keep a bundle out.
     pub(super) fn rivalry(&self, bundle: &Bundle) -> Option<Objection> {
         self.index.clash(bundle, |node| *node != *self.own_node)
-    }
-
-    pub(super) fn is_contested(&self, bundle: &Bundle) -> bool {
-        self.index.clash(bundle, |_| true).is_some()
     }
 
     /// Whether each of its names was last known to belong to its very definition.
     pub(super) fn favour(&self, bundle: &Bundle) -> bool {
         let scope = bundle.source.scope.to_string();
         let is_claimed = |offer| self.index.has(name_and_digest(offer).0, &scope);
-        bundle.contested().all(is_claimed) && !self.is_contested(bundle)
+        bundle.contested().all(is_claimed) && self.index.clash(bundle, |_| true).is_none()
     }
 }
 

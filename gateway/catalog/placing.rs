@@ -43,7 +43,7 @@ impl Catalog {
             self.hold(&mut bundle);
         } else if let Some(sharing) = self.sharing.as_mut().filter(|_| clash.is_none())
             && bundle.state == BundleState::Standby
-            && !sharing.claims.is_contested(&bundle)
+            && sharing.claims.rivalry(&bundle).is_none()
         {
             sharing.ahead.reserve(&bundle);
         }

@@ -31,7 +31,9 @@ async fn without_etcd_calls_go_on_replicas_join_and_new_names_wait() {
     assert_eq!(text(&a.call("t", "{}").await), "second");
 
     cluster.etcd.start_again(true).await;
-    assert_eq!([newcomer.status().await.state(), heir.status().await.state()], [Active; 2]);
+    assert_eq!(newcomer.status().await.state(), Active);
+    // The killed process's claim lasts until its lease ends.
+    while heir.status().await.state() != Active {}
     cluster.until_offered(&["new", "t", "u"]).await;
 }
 

@@ -181,8 +181,9 @@ async fn keep_calling(
                 }
                 Err(_) => Answer::NotSent,
             });
+        let pause = if answer == Some(Answer::NotSent) { 200 } else { 10 };
         history.lock().calls.get_mut(&id).unwrap().1.extend(answer);
-        sleep(Duration::from_millis(10)).await;
+        sleep(Duration::from_millis(pause)).await;
     }
 }
 
