@@ -28,9 +28,9 @@ impl Check {
         let mut credentials: Vec<String> =
             settings.keys.iter().map(|key| format!("{} ({})", key.name, key.role)).collect();
         credentials.extend(settings.oidc.as_ref().map(|oidc| oidc.issuer.clone()));
-        let listen = settings.listen.to_string();
+        let (listen, pins) = (settings.listen.to_string(), settings.load_pins()?.tools().count());
         if self.format.json {
-            let summary = json!({"listen": listen, "enable": families, "models": models, "credentials": credentials});
+            let summary = json!({"listen": listen, "enable": families, "models": models, "credentials": credentials, "pins": pins});
             return Ok(output::print(&summary.to_string())?);
         }
         let verdict = match &self.serve.config {
@@ -44,7 +44,7 @@ impl Check {
             |names: Vec<String>| if names.is_empty() { "none".into() } else { names.join(", ") };
         let [families, models, access] = [families, models, credentials].map(listed);
         Ok(output::print(&format!(
-            "{verdict}\n  listen    {listen}{tls}\n  families  {families}\n  models    {models}\n  access    {access}"
+            "{verdict}\n  listen    {listen}{tls}\n  families  {families}\n  models    {models}\n  access    {access}\n  pins      {pins}"
         ))?)
     }
 }

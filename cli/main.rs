@@ -5,6 +5,7 @@ mod check;
 mod dev;
 mod exit;
 mod output;
+mod pin;
 mod provide;
 mod providers;
 mod reload;
@@ -14,10 +15,10 @@ mod token;
 mod tools;
 mod why;
 
-use std::process::ExitCode;
+use std::{env, process::ExitCode};
 
 use clap::{CommandFactory, Parser};
-use toolgate::providers::code::run_engine;
+use toolgate::providers::{Keeper, code::run_engine};
 
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
@@ -44,6 +45,8 @@ enum Command {
     Providers(providers::Providers),
     /// Say why a tool is missing or refusing, and what would fix it
     Why(why::Why),
+    /// Pin tools as they are now, or check the pins for drift
+    Pin(pin::Pin),
     /// Make an API key, or mint a token for a sub-agent
     Token(token::Token),
     /// Validate the settings without starting anything
@@ -58,6 +61,10 @@ enum Command {
 }
 
 fn main() -> ExitCode {
+    // Not through clap: what follows is another program's command line.
+    if env::args_os().nth(1).is_some_and(|it| it == provide::KEEP) {
+        Keeper::run(&Vec::from_iter(env::args_os().skip(2)));
+    }
     let command = Command::parse();
     // Before the runtime, whose threads every script would pay for.
     if let Command::ScriptEngine = command {
@@ -76,6 +83,7 @@ fn main() -> ExitCode {
 async fn run(command: Command) -> anyhow::Result<ExitCode> {
     match command {
         Command::Call(call) => return call.run().await,
+        Command::Pin(pin) => return pin.run().await,
         Command::Why(why) => why.run().await?,
         Command::Token(token) => token.run().await?,
         Command::Dev(dev) => dev.run().await?,

@@ -3,7 +3,13 @@
 use std::{env, io, path::PathBuf, process::Command, thread};
 
 use rustix::process::{Signal, getpid, kill_process};
-use toolgate::providers::{code, files, lsp, sdk::Options, web};
+use tokio_util::sync::CancellationToken;
+use toolgate::{
+    process::StopSignals,
+    providers::{Keeper, code, files, lsp, mcp, sdk::Options, web},
+};
+
+use crate::exit::Usage;
 
 #[derive(clap::Subcommand)]
 #[expect(clippy::large_enum_variant, reason = "there is one per process")]
@@ -14,6 +20,8 @@ pub enum Kind {
     Web(Flags<web::Config>),
     /// lsp, with a language server for each language of one folder
     Lsp(Flags<lsp::Config>),
+    /// The tools of other MCP servers
+    Mcp(Flags<mcp::Config>),
     /// run_code, for every workspace unless one is named
     Code(Flags<code::Config>),
 }
@@ -43,6 +51,12 @@ impl Kind {
                 };
                 code::provider(&flags.config, engine).run(flags.attach()).await?;
             }
+            Self::Mcp(flags) => {
+                let bridge = mcp::Bridge::new(flags.config.clone(), keeper()?);
+                let bridge = bridge.map_err(|error| Usage(error.to_string()))?;
+                let (signals, stop) = (StopSignals::install()?, CancellationToken::new());
+                signals.govern(&stop, bridge.run_until(flags.attach(), &stop)).await.transpose()?;
+            }
             Self::Lsp(flags) => {
                 let (provider, servers) = lsp::provider(&flags.config)?;
                 let outcome = provider.run(flags.attach()).await;
@@ -65,6 +79,12 @@ impl<C: clap::Args> Flags<C> {
         }
         self.options
     }
+}
+
+pub const KEEP: &str = "keep";
+
+fn keeper() -> io::Result<Keeper> {
+    Ok(Keeper::new(this_program()?, KEEP))
 }
 
 /// On Linux, this very build, even once an upgrade has replaced its file.

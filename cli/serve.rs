@@ -24,6 +24,9 @@ pub struct Serve {
     /// The tool families to turn on, of terminal, team and chats
     #[arg(long, env = "TOOLGATE_ENABLE", value_name = "FAMILIES", value_delimiter = ',')]
     enable: Vec<Family>,
+    /// The file of pinned tools, as `toolgate pin` writes it
+    #[arg(long, env = "TOOLGATE_PINS", value_name = "FILE")]
+    pins: Option<PathBuf>,
     /// The folder for what the gateway stores
     #[arg(long, env = "TOOLGATE_DATA_DIR", value_name = "DIR")]
     data_dir: Option<PathBuf>,
@@ -67,6 +70,7 @@ impl Serve {
             self.config.as_deref().map(Settings::load).transpose()?.unwrap_or_default();
         settings.listen = self.listen.unwrap_or(settings.listen);
         settings.data_dir = self.data_dir.clone().or(settings.data_dir);
+        settings.pins = self.pins.clone().or(settings.pins);
         settings.tls.cert = self.tls_cert.clone().or(settings.tls.cert);
         settings.tls.key = self.tls_key.clone().or(settings.tls.key);
         settings.tls.client_ca = self.tls_client_ca.clone().or(settings.tls.client_ca);

@@ -137,6 +137,16 @@ impl Client {
         Ok(self.send(ask).await??.into_inner())
     }
 
+    /// The gateway's pins, and what is served or rejected under their names and these.
+    pub async fn list_definitions(
+        &self,
+        tools: Vec<String>,
+    ) -> Result<v1::ListDefinitionsResponse, Error> {
+        let request = || self.request(v1::ListDefinitionsRequest { tools: tools.clone() }, None);
+        let ask = |it| async { admin(it).list_definitions(request()).await };
+        Ok(self.send(ask).await??.into_inner())
+    }
+
     /// Why a tool is missing or refusing: for the key with this name, or else for this caller.
     pub async fn explain_tool(
         &self,

@@ -8,7 +8,8 @@ use super::{
     call::check_model,
 };
 use crate::proto::{
-    Scope, ToolName, Workspace, pinned,
+    Scope, ToolName, Workspace, codes,
+    pinned::Pinned,
     text::quote,
     v1::{AttachedProvider, BundleState, ExplainToolResponse, Finding, Routing},
 };
@@ -62,7 +63,12 @@ pub(super) fn explain(
             "",
         ));
     } else {
-        findings.extend(absence(node, &caller.workspace, tool, offers.is_empty()));
+        findings.extend(found.as_ref().map(|it| no_backend(it.definition.pinned)));
+        let is_unexplained = found.is_none() && offers.is_empty();
+        findings.extend(
+            absence(node, &caller.workspace, tool, offers.is_empty())
+                .filter(|it| is_unexplained || it.kind != "never_offered"),
+        );
     }
     findings.extend(offers);
     if let Some(Rate { calls, per }) = caller.credential.rate().filter(|_| callable) {
@@ -161,40 +167,40 @@ fn offers(
     findings
 }
 
-fn absence(node: &Node, workspace: &Workspace, tool: &str, is_unoffered: bool) -> Vec<Finding> {
+fn no_backend(built_in: Option<&Pinned>) -> Finding {
+    let code = built_in.map_or(codes::PROVIDER_UNAVAILABLE, |it| it.unavailable_code);
+    let remedy = built_in.map_or_else(
+        || "Start its provider. If that is running, `toolgate pin --check` shows whether the tool has changed.".into(),
+        |it| format!("Start `toolgate provide {}`.", it.provider),
+    );
+    finding("no_backend", format!("It is pinned and has no backend, so calls give {code}."), remedy)
+}
+
+fn absence(node: &Node, workspace: &Workspace, tool: &str, is_unoffered: bool) -> Option<Finding> {
     let off =
         |family: &Family| family.tools().contains(&tool) && !node.settings.enable.contains(family);
     if let Some(family) = Family::ALL.into_iter().find(off) {
         let fact = format!("It belongs to the {family} family, which is off.");
-        return vec![finding(
+        return Some(finding(
             "family_off",
             fact,
             format!("Start the gateway with --enable {family}."),
-        )];
+        ));
     }
-    let mut findings =
-        Vec::from_iter(pinned::ALL.iter().find(|it| it.name == tool).map(|pinned| {
-            let fact = format!(
-                "It is pinned and has no backend, so calls give {}.",
-                pinned.unavailable_code
-            );
-            finding("no_backend", fact, format!("Start `toolgate provide {}`.", pinned.provider))
-        }));
-    if !is_unoffered {
-        return findings;
-    }
-    if let Some(left) = node.registry.last_departure(tool, |scope| reaches(scope, workspace)) {
-        let (time, provider) = (humantime::format_rfc3339_seconds(left.at), quote(&left.provider));
-        let fact = format!("Its last provider, {provider}, left at {time}: {}.", left.cause);
-        findings.push(finding("provider_left", fact, "Start it again, and look at its log."));
-    } else if findings.is_empty() {
-        findings.push(finding(
+    let left = node.registry.last_departure(tool, |scope| reaches(scope, workspace));
+    is_unoffered.then(|| match left {
+        Some(left) => {
+            let (time, provider) =
+                (humantime::format_rfc3339_seconds(left.at), quote(&left.provider));
+            let fact = format!("Its last provider, {provider}, left at {time}: {}.", left.cause);
+            finding("provider_left", fact, "Start it again, and look at its log.")
+        }
+        None => finding(
             "never_offered",
             "It was never offered in this workspace since the gateway started.",
             "Check the spelling, and start its provider.",
-        ));
-    }
-    findings
+        ),
+    })
 }
 
 fn reaches(scope: &Scope, workspace: &Workspace) -> bool {

@@ -38,8 +38,8 @@ pub use access::Glob;
 pub use catalog::Family;
 use futures_util::FutureExt;
 pub use settings::{
-    Cluster, Key, Limits, ListenAddress, Model, Oidc, Rate, Role, Secret, Settings, SettingsError,
-    Tls,
+    Cluster, Key, Limits, ListenAddress, Model, Oidc, PinsFile, Rate, Role, Secret, Settings,
+    SettingsError, Tls,
 };
 use tokio::net::TcpListener;
 use tracing::{info, warn};
@@ -152,7 +152,7 @@ impl Gateway {
     }
 }
 
-/// Changes a running gateway's keys, OIDC issuer, models, origins and TLS files.
+/// Changes a running gateway's keys, OIDC issuer, pins, models, origins and TLS files.
 #[derive(Clone)]
 pub struct Reloader(Arc<Node>);
 
@@ -173,7 +173,9 @@ impl Reloader {
         // No reload lets anyone in without a credential, so where it listens is no matter here.
         settings.listen = ListenAddress::default();
         settings.validate()?;
+        let pins = settings.load_pins()?;
         self.0.authority.reload(&settings)?;
+        self.0.registry.repin(pins.0);
         Ok(fixed.into_iter().filter_map(|(key, differs)| differs.then_some(key)).collect())
     }
 }

@@ -1,6 +1,6 @@
 //! What all parts of one gateway share.
 
-use std::{net::SocketAddr, sync::Arc};
+use std::{collections::HashSet, net::SocketAddr, sync::Arc};
 
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
@@ -8,7 +8,7 @@ use super::{
     Settings, SettingsError, access::Authority, budget::Budget, cluster::Cluster, mcp::UnderWay,
     registry::Registry,
 };
-use crate::proto::v1::AttachedProvider;
+use crate::proto::v1::{AttachedProvider, OfferedDefinition};
 
 pub(super) struct Node {
     pub id: String,
@@ -40,9 +40,11 @@ impl Node {
         let id = uuid::Uuid::new_v4().simple().to_string()[..12].to_owned();
         let aborted = CancellationToken::new();
         let closing = aborted.child_token();
+        let registry = Arc::new(Registry::new(&settings, &id));
+        registry.repin(settings.load_pins()?.0);
         Ok(Self {
             authority: Authority::new(&settings)?,
-            registry: Arc::new(Registry::new(&settings, &id)),
+            registry,
             cluster: Cluster::new(&settings, port)?.map(Arc::new),
             budget: Budget::new(settings.limits.bytes_in_flight),
             id,
@@ -72,6 +74,12 @@ impl Node {
             ..self.registry.describe(&link)
         };
         self.registry.links().into_iter().map(describe).collect()
+    }
+
+    /// What this node's providers offer, or were refused, under these names.
+    pub(super) fn own_definitions(&self, names: &[String]) -> Vec<OfferedDefinition> {
+        let names = HashSet::<_>::from_iter(names.iter().map(String::as_str));
+        self.registry.consult(|catalog| catalog.definitions(|name| names.contains(name)))
     }
 
     /// With those of the other nodes that answer, oldest first.

@@ -16,7 +16,7 @@ use super::{
     access::Caller,
     attach::Link,
     catalog::{
-        Admission, BundleId, Catalog, Effects, Exports, Objection, Offer, Snapshot, StreamId,
+        Admission, BundleId, Catalog, Effects, Exports, Objection, Offer, Pins, Snapshot, StreamId,
     },
     departures::{Departure, Departures},
 };
@@ -37,6 +37,8 @@ pub(super) struct Registry {
     /// The revisions of unrestricted lists, by their editions. A change wakes every watcher at
     /// once, and most watch the same few lists.
     known_revisions: DashMap<[u64; 2], String>,
+    /// Differs between nodes that pin different tools or definitions.
+    pub pins_digest: Mutex<String>,
     links: DashMap<StreamId, Arc<Link>>,
     departures: Mutex<Departures>,
 }
@@ -52,6 +54,7 @@ impl Registry {
             changed: watch::Sender::new(()),
             exports: watch::Sender::default(),
             known_revisions: DashMap::new(),
+            pins_digest: Mutex::default(),
             links: DashMap::new(),
             departures: Mutex::default(),
         }
@@ -151,6 +154,14 @@ impl Registry {
     ) {
         let register = |catalog: &mut Catalog| catalog.register(link.id, name, checked);
         self.change("it replaced its bundle", register);
+    }
+
+    pub(super) fn repin(&self, pins: Pins) {
+        let digest = self.admission.pinned_digest() + &pins.digest();
+        if std::mem::replace(&mut *self.pins_digest.lock(), digest.clone()) != digest {
+            self.change("its definition is not the pinned one", |catalog| catalog.repin(pins));
+            self.links().iter().for_each(|link| link.ask_to_reoffer());
+        }
     }
 
     pub(super) fn unregister(&self, link: &Link, name: &str) {

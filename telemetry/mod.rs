@@ -34,5 +34,6 @@ fn parse_filter(text: &str) -> Result<Targets, String> {
 }
 
 fn usual_filter() -> Targets {
-    Targets::new().with_default(Level::INFO)
+    // rmcp logs whole messages and URLs, which may hold keys. The bridge says what matters.
+    Targets::new().with_default(Level::INFO).with_target("rmcp", LevelFilter::OFF)
 }

@@ -21,9 +21,6 @@ use toolgate::{
 use self::supervisor::Supervisor;
 use crate::{output, reload::Hangups, serve::Serve};
 
-/// Each kind, and whether it works on the folder.
-const PROVIDERS: [(&str, bool); 4] =
-    [("code", false), ("files", true), ("web", false), ("lsp", true)];
 const OWN_KEY: &str = "toolgate-dev";
 const READY_WAIT: Duration = Duration::from_secs(5);
 const READY_STEP: Duration = Duration::from_millis(20);
@@ -37,6 +34,9 @@ pub struct Dev {
     /// The folder that the file and code tools work on
     #[arg(default_value = ".")]
     dir: PathBuf,
+    /// Also bridge the MCP servers of this mcpServers or servers JSON file
+    #[arg(long, env = "TOOLGATE_SERVERS", value_name = "FILE")]
+    servers: Option<PathBuf>,
     #[command(flatten)]
     serve: Serve,
 }
@@ -64,11 +64,10 @@ impl Dev {
         };
 
         let (stop, gateway_gone) = (CancellationToken::new(), CancellationToken::new());
-        let providers = PROVIDERS.map(|(kind, takes_root)| {
+        let plan = self.providers(&dir);
+        let providers = plan.iter().map(|(kind, flags)| {
             let mut arguments: Vec<OsString> = vec!["provide".into(), kind.into()];
-            if takes_root {
-                arguments.extend(["--root".into(), dir.clone().into()]);
-            }
+            arguments.extend(flags.iter().cloned());
             arguments.extend(["--gateway", &url, "--exit-with-stdin"].map(OsString::from));
             Supervisor { name: kind, program: program.clone(), arguments, token: token.clone() }
                 .run(&stop, &gateway_gone)
@@ -79,7 +78,7 @@ impl Dev {
             gateway_gone.cancel();
         };
         let greeting = stop.run_until_cancelled(async {
-            let _ = timeout(READY_WAIT, providers_attached(&url, &token)).await;
+            let _ = timeout(READY_WAIT, providers_attached(&url, &token, &plan)).await;
             let _ = output::print(&banner(&public_url, &dir, &program));
             if let Ok(workspace) = std::env::var("TOOLGATE_WORKSPACE") {
                 let how = "add --workspace, or the header `toolgate-workspace`";
@@ -95,16 +94,27 @@ impl Dev {
         let endings = signals.govern(&stop, all).await.unwrap_or_default();
         Ok(endings.into_iter().collect::<Result<(), _>>()?)
     }
+
+    fn providers(&self, dir: &Path) -> Vec<Planned> {
+        let root = || vec!["--root".into(), dir.into()];
+        let mut all = vec![("code", vec![]), ("files", root()), ("web", vec![]), ("lsp", root())];
+        all.extend(self.servers.iter().map(|file| ("mcp", vec!["--servers".into(), file.into()])));
+        all
+    }
 }
 
-async fn providers_attached(url: &str, token: &str) -> anyhow::Result<()> {
+/// A kind of provider, and its flags.
+type Planned = (&'static str, Vec<OsString>);
+
+async fn providers_attached(url: &str, token: &str, plan: &[Planned]) -> anyhow::Result<()> {
     let mut identity = Identity::default();
     identity.token = Some(token.into());
     let client = Client::connect([url.parse()?], &identity).await?;
     loop {
         let attached = client.list_providers().await?.providers;
         let has = |kind| attached.iter().any(|it| it.provider == kind && !it.bundles.is_empty());
-        if PROVIDERS.iter().all(|&(kind, _)| has(kind)) {
+        // Bridged servers come in their own time.
+        if plan.iter().all(|&(kind, _)| kind == "mcp" || has(kind)) {
             return Ok(());
         }
         sleep(READY_STEP).await;

@@ -53,8 +53,8 @@ impl Supervisor {
             if ending.as_ref().is_ok_and(|it| it.code() == Some(WRONG_USAGE.into())) {
                 stop.cancel();
                 return Err(Usage(format!(
-                    "the {} provider refuses a setting, as it says above. Correct or unset that \
-                     flag's variable: --allow-host is TOOLGATE_ALLOW_HOST, and so on",
+                    "the {} provider refuses a setting, as it says above. A flag that it names \
+                     comes from a variable: --allow-host is TOOLGATE_ALLOW_HOST, and so on",
                     self.name
                 )));
             }

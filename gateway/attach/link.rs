@@ -25,7 +25,7 @@ use crate::{
         catalog::{BundleId, Notice, StreamId},
     },
     proto::v1::{
-        AttachedProvider, CallFinished, CallProgress, Drained, GoAway, Ping, ToolError,
+        AttachedProvider, CallFinished, CallProgress, Drained, GoAway, Ping, Reoffer, ToolError,
         attach_response::Message,
     },
 };
@@ -121,6 +121,10 @@ impl Link {
 
     pub fn ask_to_move(&self) {
         self.send(Message::GoAway(GoAway {}));
+    }
+
+    pub fn ask_to_reoffer(&self) {
+        self.send(Message::Reoffer(Reoffer {}));
     }
 
     pub fn mark_drained(&self) {

@@ -64,7 +64,10 @@ async fn dispatch(node: Arc<Node>, checked: Checked, turn: usize) -> Result<Tool
     let Checked { attempt, found, arguments } = checked;
     let (call, mut avoid) = (attempt.call, attempt.avoid);
     let definition = &found.definition;
-    let mut without_route = Refusal::NoProvider(definition.pinned);
+    let mut without_route = match (definition.pinned, found.routes().next()) {
+        (None, None) => Refusal::Unserved,
+        (built_in, _) => Refusal::NoProvider(built_in),
+    };
     loop {
         let wish = Wish { caller: &call.caller, arguments: &arguments, avoid: &avoid, turn };
         let Some(Choice { route, binding }) = route::choose(&found, &wish, |it| load(&node, it))

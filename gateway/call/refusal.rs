@@ -21,6 +21,8 @@ pub(in crate::gateway) enum Refusal {
     },
     InvalidArguments(String),
     NoProvider(Option<&'static Pinned>),
+    /// An operator has pinned it, and nobody serves it.
+    Unserved,
     /// Every provider that could have served it said that it did nothing; this is the last's word.
     Declined(ToolError),
     ProviderFull,
@@ -61,6 +63,10 @@ impl Refusal {
             Self::NoProvider(None) => retry(
                 codes::PROVIDER_UNAVAILABLE,
                 format!("No connected provider of {tool} serves a call with these arguments."),
+            ),
+            Self::Unserved => retry(
+                codes::PROVIDER_UNAVAILABLE,
+                format!("No provider of {tool} is connected now. Try later, or do without it."),
             ),
             Self::Declined(error) => error,
             Self::ProviderFull => retry(

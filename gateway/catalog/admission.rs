@@ -31,6 +31,16 @@ pub(in crate::gateway) struct Offer {
 }
 
 impl Offer {
+    /// None if there are none.
+    pub(super) fn names_where(
+        offers: &[Self],
+        test: impl Fn(&Definition) -> bool,
+    ) -> Option<Vec<String>> {
+        let matching = offers.iter().map(|offer| &offer.definition).filter(|it| test(it));
+        let names: Vec<String> = matching.map(|it| it.name.to_string()).collect();
+        (!names.is_empty()).then_some(names)
+    }
+
     /// As a provider would make it, with the defaults filled in.
     pub fn to_wire(&self) -> v1::Offer {
         let Self { definition, terms } = self;
@@ -93,7 +103,7 @@ impl Objection {
         };
         Self::about(codes::NOT_PERMITTED, tools, |tools| {
             format!(
-                "Another provider offers these names to {theirs}, so they cannot also be offered \
+                "These names are offered or pinned for {theirs}, so they cannot also be offered \
                  to {ours}: {tools}. Rename them, or change one side's --workspace."
             )
         })
@@ -121,8 +131,8 @@ impl Admission {
         }
     }
 
-    /// Differs between nodes that pin different tools or definitions.
-    pub fn pins_digest(&self) -> String {
+    /// Differs between releases that define the built-in pinned tools differently.
+    pub fn pinned_digest(&self) -> String {
         Listing(self.pinned.iter().map(Arc::as_ref).collect()).revision()
     }
 

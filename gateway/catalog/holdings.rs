@@ -17,33 +17,39 @@ impl Holdings {
         Self { now: Snapshot::new(pinned), workspaces: HashMap::new() }
     }
 
+    /// What no takeover would mend.
+    pub(super) fn lasting_clash(&self, scope: &Scope, offers: &[Offer]) -> Option<Objection> {
+        self.now.pins.objection(scope, offers).or_else(|| self.scope_clash(scope, offers))
+    }
+
     /// A name is offered to everyone or to single workspaces, never both.
-    pub(super) fn scope_clash(&self, scope: &Scope, offers: &[Offer]) -> Option<Objection> {
+    fn scope_clash(&self, scope: &Scope, offers: &[Offer]) -> Option<Objection> {
         let held_otherwise = |name: &ToolName| match scope {
             Scope::Everyone => self.workspaces.contains_key(name),
             Scope::Workspace(_) => self.now.served(&Scope::Everyone, name.as_str()).is_some(),
         };
-        let tools = names_where(offers, |it| it.pinned.is_none() && held_otherwise(&it.name))?;
+        let tools =
+            Offer::names_where(offers, |it| it.pinned.is_none() && held_otherwise(&it.name))?;
         Some(Objection::other_scope(scope, tools))
     }
 
     /// Why the names' holders leave no room for this bundle.
     pub(super) fn clash(&self, bundle: &Bundle) -> Option<Objection> {
         let scope = &bundle.source.scope;
-        let reshaped = names_where(&bundle.offers, |ours| {
+        let reshaped = Offer::names_where(&bundle.offers, |ours| {
             let held = self.now.served(scope, ours.name.as_str());
             held.is_some_and(|held| held.definition.digest() != ours.digest())
         });
         reshaped
             .map(Objection::other_definition)
-            .or_else(|| self.scope_clash(scope, &bundle.offers))
+            .or_else(|| self.lasting_clash(scope, &bundle.offers))
     }
 
-    /// Whether each of its contested names is served, with its very definition.
+    /// Whether each of its contested names is served or pinned, with its very definition.
     pub(super) fn serves_all_of(&self, bundle: &Bundle) -> bool {
         bundle.contested().all(|Offer { definition, .. }| {
-            let held = self.now.served(&bundle.source.scope, definition.name.as_str());
-            held.is_some_and(|held| held.definition.digest() == definition.digest())
+            let listed = self.now.definition(&bundle.source.scope, definition.name.as_str());
+            listed.is_some_and(|it| it.digest() == definition.digest())
         })
     }
 
@@ -97,10 +103,4 @@ fn prefer_newest_stream(routes: &mut [Route], replica: &Replica) {
     for route in routes.iter_mut().filter(|route| is_its(route)) {
         route.superseded = Some(route.source.attached) != newest;
     }
-}
-
-fn names_where(offers: &[Offer], test: impl Fn(&Definition) -> bool) -> Option<Vec<String>> {
-    let matching = offers.iter().map(|offer| &offer.definition).filter(|it| test(it));
-    let names: Vec<String> = matching.map(|it| it.name.to_string()).collect();
-    (!names.is_empty()).then_some(names)
 }

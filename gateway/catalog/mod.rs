@@ -10,9 +10,11 @@ mod claims;
 #[cfg(test)]
 mod cluster_properties;
 mod definition;
+mod drift;
 mod family;
 mod holdings;
 mod meter;
+mod pins;
 mod placing;
 #[cfg(test)]
 mod properties;
@@ -32,13 +34,14 @@ pub(super) use claims::{Claim, ClaimNews};
 pub(super) use definition::Definition;
 pub use family::Family;
 pub(super) use meter::{Allowance, Seen, Spent};
+pub(super) use pins::Pins;
 pub(super) use schema::Mirrored;
 pub(super) use sharing::{Exports, Import, Plan, Store};
 pub(super) use snapshot::{Found, Listing, Route, Served, Snapshot};
 
-use self::{bundle::status, holdings::Holdings, sharing::Sharing};
+use self::{bundle::status, drift::Drift, holdings::Holdings, sharing::Sharing};
 use crate::proto::{
-    Scope,
+    Scope, ToolName,
     v1::{BundleState, BundleStatus, RegisteredBundle},
 };
 
@@ -83,6 +86,7 @@ pub(super) struct Catalog {
     /// Those that hold no names, by rank.
     waiting: BTreeSet<(u64, BundleId)>,
     holdings: Holdings,
+    drifts: BTreeMap<(Scope, ToolName), Drift>,
     /// What callers saw before the change under way.
     shown: Snapshot,
     effects: Effects,
@@ -103,6 +107,7 @@ impl Catalog {
             waiting: BTreeSet::new(),
             shown: holdings.now.clone(),
             holdings,
+            drifts: BTreeMap::new(),
             effects: Effects::default(),
             sharing: node.map(Sharing::new),
             most_bundles: admission.limits.bundles_per_provider,
@@ -132,25 +137,22 @@ impl Catalog {
         (offered, checked): (Vec<String>, Result<Vec<Offer>, Objection>),
     ) -> Effects {
         let (most, now) = (self.most_bundles, self.tick());
+        if let (Some(stream), Ok(offers)) = (self.streams.get(&id), &checked) {
+            self.note_drifts(&stream.source.clone(), offers);
+        }
         let Some(stream) = self.streams.get_mut(&id) else { return Effects::default() };
         let permitted = checked.and_then(|offers| {
             if stream.bundles.len() >= most && !stream.bundles.contains_key(name) {
                 let why = format!("The provider has limits.bundles_per_provider ({most}) already.");
                 return Err(Objection::limit(why));
             }
-            self.holdings.scope_clash(&stream.source.scope, &offers).map_or(Ok(offers), Err)
+            self.holdings.lasting_clash(&stream.source.scope, &offers).map_or(Ok(offers), Err)
         });
         stream.rejected.remove(name);
         let offers = match permitted {
             Ok(offers) => offers,
             Err(objection) => {
-                let status = Some(status(name, BundleState::Rejected, Some(&objection)));
-                if stream.rejected.len() < most {
-                    stream.rejected.insert(name.into(), (objection, offered));
-                }
-                let earlier = stream.bundles.get(name).copied();
-                earlier.inspect(|&earlier| self.answer_now(earlier));
-                self.effects.notices.push(Notice { status, ..Notice::to(id) });
+                self.reject(id, name, objection, offered);
                 return self.conclude();
             }
         };

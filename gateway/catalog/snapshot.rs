@@ -11,7 +11,7 @@ use prost::Message;
 use rpds::{HashTrieMapSync, RedBlackTreeMapSync};
 use sha2::{Digest as _, Sha256};
 
-use super::{BundleId, Definition, Home, Offer, Source, Terms};
+use super::{BundleId, Definition, Home, Offer, Pins, Source, Terms};
 use crate::{
     gateway::access::Caller,
     proto::{Scope, ToolName},
@@ -63,8 +63,8 @@ pub(in crate::gateway) struct Served {
 #[derive(Debug, Clone)]
 pub(in crate::gateway) struct Found {
     pub definition: Arc<Definition>,
-    /// The caller's workspace's providers, then the shared ones. Only a pinned tool can have both
-    /// or neither.
+    /// The caller's workspace's providers, then the shared ones. A pinned tool can have neither,
+    /// and a built-in one both.
     pub tiers: [Option<Arc<Served>>; 2],
 }
 
@@ -93,6 +93,7 @@ impl Listing<'_> {
 #[derive(Debug, Clone)]
 pub(in crate::gateway) struct Snapshot {
     pinned: Arc<[Arc<Definition>]>,
+    pub pins: Arc<Pins>,
     scopes: HashTrieMapSync<Scope, Shelf>,
 }
 
@@ -105,16 +106,19 @@ struct Shelf {
 
 impl Snapshot {
     pub(super) fn new(pinned: Arc<[Arc<Definition>]>) -> Self {
-        Self { pinned, scopes: HashTrieMapSync::new_sync() }
+        Self { pinned, pins: Arc::default(), scopes: HashTrieMapSync::new_sync() }
     }
 
     pub fn list(&self, caller: &Caller) -> Listing<'_> {
-        let offered = scopes_of(caller)
-            .into_iter()
-            .filter_map(|scope| self.scopes.get(&scope))
-            .flat_map(|shelf| shelf.tools.values().map(|served| &served.definition))
-            .filter(|definition| definition.pinned.is_none());
-        let mut tools: Vec<&Definition> = offered
+        let listed = scopes_of(caller).into_iter().flat_map(|scope| {
+            let pinned = self.pins.of(&scope);
+            let served = self.scopes.get(&scope).into_iter().flat_map(|it| it.tools.values());
+            let is_free = move |it: &&Arc<Definition>| {
+                it.pinned.is_none() && self.pins.get(&scope, it.name.as_str()).is_none()
+            };
+            served.map(|it| &it.definition).filter(is_free).chain(pinned)
+        });
+        let mut tools: Vec<&Definition> = listed
             .chain(self.pinned.iter())
             .filter(|definition| caller.may_use(definition.name.as_str()))
             .map(Arc::as_ref)
@@ -135,10 +139,22 @@ impl Snapshot {
     /// What its workspace has under this name, whether or not the caller may use it.
     pub fn offered(&self, caller: &Caller, name: &str) -> Option<Found> {
         let tiers = scopes_of(caller).map(|scope| self.served(&scope, name).cloned());
-        let offered = tiers.iter().flatten().next().map(|served| &served.definition);
-        let definition =
-            offered.or_else(|| self.pinned.iter().find(|d| d.name.as_str() == name))?;
+        let listed = scopes_of(caller).into_iter().find_map(|scope| self.definition(&scope, name));
+        let definition = listed.or_else(|| self.pinned.iter().find(|d| d.name.as_str() == name))?;
         Some(Found { definition: definition.clone(), tiers })
+    }
+
+    /// A pin's own spelling comes first, so that no provider changes a byte of it.
+    pub(super) fn definition(&self, scope: &Scope, name: &str) -> Option<&Arc<Definition>> {
+        self.pins.get(scope, name).or_else(|| Some(&self.served(scope, name)?.definition))
+    }
+
+    pub(super) fn repin(&mut self, pins: Pins) {
+        let earlier = std::mem::replace(&mut self.pins, Arc::new(pins));
+        for scope in earlier.scopes().into_iter().chain(self.pins.clone().scopes()) {
+            let tools = self.scopes.get(scope).map(|it| it.tools.clone()).unwrap_or_default();
+            self.shelve(scope, Shelf { tools, edition: new_edition() });
+        }
     }
 
     pub(super) fn served(&self, scope: &Scope, name: &str) -> Option<&Arc<Served>> {
@@ -150,21 +166,30 @@ impl Snapshot {
         let Shelf { mut tools, mut edition } = self.scopes.get(scope).cloned().unwrap_or_default();
         let name = definition.name.clone();
         if routes.is_empty() || !tools.contains_key(&name) {
-            // Shared, since copies of a snapshot can go separate ways.
-            static EDITIONS: AtomicU64 = AtomicU64::new(1);
-            edition = EDITIONS.fetch_add(1, Ordering::Relaxed);
+            edition = new_edition();
         }
         if routes.is_empty() {
             tools.remove_mut(&name);
         } else {
             tools.insert_mut(name, Arc::new(Served { definition, routes }));
         }
-        if tools.is_empty() {
+        self.shelve(scope, Shelf { tools, edition });
+    }
+
+    /// A scope with pins keeps its shelf, for the sake of its edition.
+    fn shelve(&mut self, scope: &Scope, shelf: Shelf) {
+        if shelf.tools.is_empty() && self.pins.of(scope).next().is_none() {
             self.scopes.remove_mut(scope);
         } else {
-            self.scopes.insert_mut(scope.clone(), Shelf { tools, edition });
+            self.scopes.insert_mut(scope.clone(), shelf);
         }
     }
+}
+
+/// Shared, since copies of a snapshot can go separate ways.
+fn new_edition() -> u64 {
+    static EDITIONS: AtomicU64 = AtomicU64::new(1);
+    EDITIONS.fetch_add(1, Ordering::Relaxed)
 }
 
 fn scopes_of(caller: &Caller) -> [Scope; 2] {

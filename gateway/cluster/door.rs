@@ -101,6 +101,14 @@ impl NodeService for NodeDoor {
     ) -> Answer<ListOwnProvidersResponse> {
         Ok(Response::new(ListOwnProvidersResponse { providers: self.node.own_providers() }))
     }
+
+    async fn list_own_definitions(
+        &self,
+        request: Request<ListOwnDefinitionsRequest>,
+    ) -> Answer<ListOwnDefinitionsResponse> {
+        let offers = self.node.own_definitions(&request.get_ref().tools);
+        Ok(Response::new(ListOwnDefinitionsResponse { offers }))
+    }
 }
 
 /// Notes how far one follower has come, for as long as it follows.

@@ -64,26 +64,20 @@ pub(super) async fn run(
     }
     theirs.neighbours.iter().for_each(|address| cluster.hear_of(node, address));
     let neighbour = Arc::new(Neighbour {
-        difference: difference(&introduce(node, cluster), &theirs),
-        id: theirs.node_id,
+        difference: Default::default(),
+        id: theirs.node_id.clone(),
         address: address.into(),
         connection,
         calls: Default::default(),
         lost: Default::default(),
     });
     info!("linked to the node {} at {address}", neighbour.id);
-    if !neighbour.difference.is_empty() {
-        error!(
-            "THE NODE AT {address} IS SET UP DIFFERENTLY: {}. Callers see different tools at \
-             different nodes until all have the same settings",
-            neighbour.difference
-        );
-    }
 
     static LINKS: AtomicU64 = AtomicU64::new(1);
     let home = Home(LINKS.fetch_add(1, Relaxed));
     cluster.neighbours.insert(home, neighbour.clone());
-    let mirror = Mirror { node, cluster, neighbour: &neighbour, home, known: HashMap::new() };
+    let mirror =
+        Mirror { node, cluster, neighbour: &neighbour, home, theirs, known: HashMap::new() };
     let end = mirror.run(inbox, &applied, &activity).await;
     node.registry.change(&format!("its node at {address} was lost"), |it| it.forget(home));
     cluster.neighbours.remove(&home);
@@ -144,6 +138,7 @@ struct Mirror<'a> {
     cluster: &'a Cluster,
     neighbour: &'a Arc<Neighbour>,
     home: Home,
+    theirs: Introduction,
     known: HashMap<u64, Bundle>,
 }
 
@@ -174,6 +169,7 @@ impl Mirror<'_> {
                         self.node.registry.change(&cause, |catalog| catalog.import(import));
                     }
                     applied.send_replace(commit.edition);
+                    self.compare_settings(commit.pins_digest);
                     if !std::mem::replace(&mut is_linked, true) {
                         self.cluster.note_link(&self.neighbour.address, Ok(self.neighbour.clone()));
                     }
@@ -181,6 +177,20 @@ impl Mirror<'_> {
                 Some(Message::Introduction(_)) | None => {}
             }
             activity.touch();
+        }
+    }
+
+    fn compare_settings(&mut self, pins_digest: String) {
+        self.theirs.pins_digest = pins_digest;
+        let now = difference(&introduce(self.node, self.cluster), &self.theirs);
+        let address = &self.neighbour.address;
+        match std::mem::replace(&mut *self.neighbour.difference.lock(), now.clone()) {
+            earlier if earlier == now => {}
+            _ if now.is_empty() => info!("the node at {address} has the same pins again"),
+            _ => error!(
+                "THE NODE AT {address} IS SET UP DIFFERENTLY: {now}. Callers see different tools \
+                 at different nodes until all have the same settings"
+            ),
         }
     }
 

@@ -13,14 +13,14 @@ use crate::{
         Node,
         access::{Credential, Unwelcome},
     },
-    proto::v1::AttachedProvider,
+    proto::v1::{AttachedProvider, OfferedDefinition},
 };
 
 pub(in crate::gateway) struct Neighbour {
     pub id: String,
     pub(super) address: String,
     /// How its settings differ from ours. Empty: not at all.
-    pub(super) difference: String,
+    pub(super) difference: Mutex<String>,
     pub(super) connection: Connection,
     /// Our calls on each of its streams.
     pub(super) calls: Mutex<HashMap<u64, usize>>,
@@ -41,6 +41,11 @@ impl Neighbour {
         let own =
             client(&self.connection).list_own_providers(wire::ListOwnProvidersRequest {}).await;
         Ok(own?.into_inner().providers)
+    }
+
+    pub async fn definitions(&self, tools: Vec<String>) -> Result<Vec<OfferedDefinition>, Status> {
+        let request = wire::ListOwnDefinitionsRequest { tools };
+        Ok(client(&self.connection).list_own_definitions(request).await?.into_inner().offers)
     }
 
     pub async fn cancel_request(&self, request: wire::CancelRequestRequest) -> Result<(), Status> {

@@ -27,29 +27,42 @@ pub(super) fn introduce(node: &Node, cluster: &Cluster) -> Introduction {
         node_id: node.id.clone(),
         address: cluster.address.clone(),
         families: node.settings.enable.iter().map(ToString::to_string).collect(),
-        pins_digest: node.registry.admission.pins_digest(),
+        pins_digest: node.registry.pins_digest.lock().clone(),
         neighbours: cluster.roster.borrow().linked().map(|it| it.address.clone()).collect(),
     }
 }
 
 pub(super) fn changes(node: &Node) -> impl Stream<Item = Message> + Send + use<> {
     let start = (node.registry.exports.subscribe(), None::<Exports>);
-    let rounds = stream::unfold(start, |(mut exports, sent)| async move {
-        let is_news = |now: &Exports| sent.as_ref().is_none_or(|sent| sent.edition != now.edition);
-        let _ = timeout(HEARTBEAT, exports.wait_for(is_news)).await.map(drop);
-        let now = exports.borrow().clone();
-        Some((stream::iter(difference(&sent.unwrap_or_default(), &now)), (exports, Some(now))))
+    let registry = node.registry.clone();
+    let rounds = stream::unfold(start, move |(mut exports, sent)| {
+        let registry = registry.clone();
+        async move {
+            let is_news =
+                |now: &Exports| sent.as_ref().is_none_or(|sent| sent.edition != now.edition);
+            let _ = timeout(HEARTBEAT, exports.wait_for(is_news)).await.map(drop);
+            let now = exports.borrow().clone();
+            let pins_digest = registry.pins_digest.lock().clone();
+            Some((
+                stream::iter(difference(&sent.unwrap_or_default(), &now, pins_digest)),
+                (exports, Some(now)),
+            ))
+        }
     });
     rounds.flatten()
 }
 
-fn difference(sent: &Exports, now: &Exports) -> impl Iterator<Item = Message> + Send + use<> {
+fn difference(
+    sent: &Exports,
+    now: &Exports,
+    pins_digest: String,
+) -> impl Iterator<Item = Message> + Send + use<> {
     let changed = now.bundles.iter().filter_map(|(id, bundle)| match sent.bundles.get(id) {
         Some(earlier) if Arc::ptr_eq(earlier, bundle) => None,
         earlier => Some((bundle.clone(), earlier.is_none())),
     });
     let gone = sent.bundles.keys().filter(|id| !now.bundles.contains_key(id)).map(|id| id.1);
-    let commit = Commit { edition: now.edition, gone: gone.collect() };
+    let commit = Commit { edition: now.edition, gone: gone.collect(), pins_digest };
     let messages = Vec::from_iter(changed).into_iter().map(|(bundle, is_new)| wire::Bundle {
         id: bundle.id.1,
         state: bundle.state.into(),

@@ -103,7 +103,9 @@ impl Cluster {
             problem: problem.into(),
         };
         let others = roster.members.iter().filter_map(|(address, member)| match &member.link {
-            Some(Ok(neighbour)) => Some(entry(&neighbour.id, address, &neighbour.difference)),
+            Some(Ok(neighbour)) => {
+                Some(entry(&neighbour.id, address, &neighbour.difference.lock()))
+            }
             Some(Err(why)) if roster.listed.contains(address) => Some(entry("", address, why)),
             _ => None,
         });

@@ -8,7 +8,8 @@ use super::credential_of;
 use crate::{
     gateway::{Node, Role, access::Caller, explain::explain},
     proto::v1::{
-        ExplainToolRequest, ExplainToolResponse, ListProvidersRequest, ListProvidersResponse,
+        ExplainToolRequest, ExplainToolResponse, ListDefinitionsRequest, ListDefinitionsResponse,
+        ListProvidersRequest, ListProvidersResponse, OfferedDefinition,
         admin_service_server::AdminService,
     },
 };
@@ -39,6 +40,31 @@ impl AdminService for AdminDoor {
         }
         let caller = Caller::new(credential, request.metadata().as_ref())?;
         Ok(Response::new(explain(&self.node, &self.node.all_providers().await, &caller, tool)))
+    }
+
+    async fn list_definitions(
+        &self,
+        request: Request<ListDefinitionsRequest>,
+    ) -> Result<Response<ListDefinitionsResponse>, Status> {
+        credential_of(&request)?;
+        let (snapshot, mut names) = (self.node.registry.snapshot(), request.into_inner().tools);
+        names.extend(snapshot.pins.all().map(|(_, it)| it.name.to_string()));
+        let mut offers = self.node.own_definitions(&names);
+        if let Some(cluster) = &self.node.cluster {
+            let names = &names;
+            offers.extend(
+                cluster
+                    .ask_all(|it| async move { it.definitions(names.clone()).await })
+                    .await
+                    .concat(),
+            );
+        }
+        let pins = snapshot.pins.all().map(|(scope, it)| OfferedDefinition {
+            workspace: scope.to_string(),
+            tool: Some(it.tool.clone()),
+            ..OfferedDefinition::default()
+        });
+        Ok(Response::new(ListDefinitionsResponse { pins: pins.collect(), offers }))
     }
 
     async fn list_providers(

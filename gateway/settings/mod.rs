@@ -3,6 +3,7 @@
 mod cluster;
 mod credentials;
 mod limits;
+mod pins_file;
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -16,6 +17,7 @@ pub use cluster::Cluster;
 pub(super) use credentials::is_trustworthy;
 pub use credentials::{Key, Oidc, Rate, Role, Tls};
 pub use limits::Limits;
+pub use pins_file::PinsFile;
 use serde::{Deserialize, Deserializer, de};
 
 use super::Family;
@@ -34,6 +36,8 @@ pub struct Settings {
     pub data_dir: Option<PathBuf>,
     /// The tool families that are on.
     pub enable: BTreeSet<Family>,
+    /// The file of pinned tools.
+    pub pins: Option<PathBuf>,
     /// `Origin` values to accept besides the gateway's own.
     pub allowed_origins: Vec<String>,
     /// What each model accepts, by its exact name.
@@ -87,7 +91,7 @@ pub enum SettingsError {
         /// Why.
         cause: io::Error,
     },
-    /// The file is not TOML, or has an unknown key or a value of the wrong kind.
+    /// The settings or pins file breaks its syntax, or has an unknown key or a wrong value.
     #[error("{}: {problem}", path.display())]
     Malformed {
         /// The file.
@@ -125,8 +129,16 @@ impl Settings {
         let folder = path.parent().unwrap_or(Path::new(""));
         let Tls { cert, key, client_ca } = &mut settings.tls;
         let Cluster { etcd_ca_cert, etcd_cert, etcd_key, .. } = &mut settings.cluster;
-        let paths =
-            [&mut settings.data_dir, cert, key, client_ca, etcd_ca_cert, etcd_cert, etcd_key];
+        let paths = [
+            &mut settings.data_dir,
+            &mut settings.pins,
+            cert,
+            key,
+            client_ca,
+            etcd_ca_cert,
+            etcd_cert,
+            etcd_key,
+        ];
         for path in paths.into_iter().flatten() {
             *path = folder.join(&path);
         }
@@ -154,6 +166,11 @@ impl Settings {
         }
         self.cluster.validate(self).map_err(SettingsError::Cluster)?;
         self.limits.validate().map_err(SettingsError::Limit)
+    }
+
+    /// The tools in the pins file, if there is one.
+    pub fn load_pins(&self) -> Result<PinsFile, SettingsError> {
+        Ok(self.pins.as_deref().map(PinsFile::load).transpose()?.unwrap_or_default())
     }
 
     /// Whether every request needs a credential.

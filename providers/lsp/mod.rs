@@ -7,7 +7,6 @@ mod error;
 mod findings;
 mod languages;
 mod navigator;
-mod process;
 mod question;
 mod report;
 mod server;

@@ -2,6 +2,7 @@
 
 use std::{path::Path, sync::Arc, time::Duration};
 
+use rustix::process::Signal;
 use serde::Deserialize;
 use serde_json::{Value, json};
 use tokio::{
@@ -15,11 +16,11 @@ use super::{
     documents::Documents,
     error::LspError,
     languages::Language,
-    process::Process,
     source::Encoding,
     status::{self, Status, uri_of},
     wire::{Pending, Wire},
 };
+use crate::providers::child::{self, Process};
 
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(30);
 const EXIT_TIMEOUT: Duration = Duration::from_secs(1);
@@ -55,10 +56,11 @@ impl Server {
                  it, or names another with --server (or TOOLGATE_SERVER). Use grep meanwhile."
             ))
         })?;
-        let (process, input, output) =
-            Process::start(&program, arguments, root).map_err(|error| {
-                LspError::Unavailable(format!("{name} cannot be started: {error}."))
-            })?;
+        let (process, input, output) = Process::start(
+            child::command(&program).args(arguments).current_dir(root),
+            Signal::KILL,
+        )
+        .map_err(|error| LspError::Unavailable(format!("{name} cannot be started: {error}.")))?;
         let folder_name = root.file_name().unwrap_or_default().to_string_lossy();
         let folders = json!([{"uri": uri_of(root), "name": folder_name}]);
         let status = watch::Sender::new(Status::new());
@@ -159,7 +161,7 @@ impl Server {
         let farewell = async {
             if self.wire.request("shutdown", Value::Null).answer().await.is_ok() {
                 self.wire.notify("exit", Value::Null);
-                self.process.exited().await;
+                self.process.child.wait().await;
             }
         };
         let _ = timeout(EXIT_TIMEOUT, farewell).await;

@@ -32,6 +32,7 @@ struct Shared {
     instance_id: Arc<str>,
     deadline: Option<Instant>,
     traceparent: String,
+    tracestate: String,
     as_caller: Option<Client>,
     cancel: CancellationToken,
     declined: AtomicBool,
@@ -56,6 +57,7 @@ impl Context {
             instance_id,
             deadline: duration_from_wire(invoke.timeout).map(|left| Instant::now() + left),
             traceparent: invoke.traceparent,
+            tracestate: invoke.tracestate,
             cancel,
             declined: AtomicBool::new(false),
             outbox,
@@ -82,6 +84,11 @@ impl Context {
     /// The caller's W3C `traceparent`, or nothing.
     pub fn traceparent(&self) -> &str {
         &self.0.traceparent
+    }
+
+    /// The caller's W3C `tracestate`, or nothing.
+    pub fn tracestate(&self) -> &str {
+        &self.0.tracestate
     }
 
     /// A client that lists and calls as this call's caller, in direct mode, until the call ends.

@@ -6,6 +6,7 @@
 
 mod context;
 mod invocation;
+mod offering;
 mod options;
 mod output;
 mod provider;

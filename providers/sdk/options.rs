@@ -1,9 +1,11 @@
 //! The flags that every provider takes.
 
 use clap::{Args, Command, FromArgMatches};
+use http::HeaderMap;
 
+use super::Error;
 use crate::{
-    client::{GatewayUrl, TlsFiles},
+    client::{GatewayUrl, TlsFiles, connection::add_bearer},
     proto::{DEFAULT_ADDRESS, Scope},
 };
 
@@ -40,6 +42,19 @@ impl Options {
             max_concurrent_calls: None,
             tls: TlsFiles::default(),
         }
+    }
+
+    /// Returns the headers to attach with.
+    pub(crate) fn check(&self) -> Result<HeaderMap, Error> {
+        if self.gateway.is_empty() {
+            return Err(Error::NoUrl);
+        }
+        self.tls.check(&self.gateway).map_err(Error::Tls)?;
+        let mut headers = HeaderMap::new();
+        if let Some(token) = &self.token {
+            add_bearer(&mut headers, token).map_err(|_| Error::InvalidToken)?;
+        }
+        Ok(headers)
     }
 
     /// Reads this process's arguments and `TOOLGATE_` variables. Exits on `--help` or wrong usage.

@@ -1,23 +1,20 @@
 //! A provider: its bundles, and the loop that keeps it attached.
 
-use std::{collections::HashMap, io, sync::Arc, time::Duration};
+use std::{collections::HashSet, io, sync::Arc, time::Duration};
 
 use backon::{BackoffBuilder, ExponentialBuilder};
-use http::HeaderMap;
 use tokio::{sync::watch, time::sleep};
 use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 
 use super::{
     Options, Tool,
+    offering::Bundle,
     session::{self, Milestones, Profile},
 };
 use crate::{
-    client::{GatewayUrl, connection::add_bearer},
+    client::GatewayUrl,
     process::StopSignals,
-    proto::{
-        InvalidName, Scope, ToolName,
-        v1::{Hello, Register},
-    },
+    proto::{InvalidName, Scope, ToolName, v1::Hello},
     telemetry,
 };
 
@@ -64,6 +61,7 @@ pub struct Provider {
     drain_limit: Duration,
     usual_concurrency: u32,
     bundles: Vec<(String, Vec<Tool>)>,
+    changing: Vec<Bundle>,
 }
 
 impl Provider {
@@ -76,6 +74,7 @@ impl Provider {
             drain_limit: Duration::from_secs(30),
             usual_concurrency: 0,
             bundles: Vec::new(),
+            changing: Vec::new(),
         }
     }
 
@@ -118,6 +117,13 @@ impl Provider {
         self
     }
 
+    /// Adds a bundle whose tools come from elsewhere, and can change. Each new list replaces the
+    /// last in one revision. Tools that the gateway rejects are left out, with a warning.
+    pub fn changing_bundle(mut self, name: &str, tools: watch::Receiver<Arc<[Tool]>>) -> Self {
+        self.changing.push(Bundle { name: name.into(), tools, is_divisible: true });
+        self
+    }
+
     /// Serves until SIGTERM or SIGINT, then drains. A second signal ends the drain.
     ///
     /// Logs go to standard error, unless the program has a `tracing` subscriber of its own.
@@ -129,10 +135,6 @@ impl Provider {
 
     /// Serves until `stop` ends, then drains. Leaves signals and logs to the program.
     pub async fn run_until(self, options: Options, stop: impl Future) -> Result<(), Error> {
-        if options.gateway.is_empty() {
-            return Err(Error::NoUrl);
-        }
-        options.tls.check(&options.gateway).map_err(Error::Tls)?;
         let profile = Arc::new(self.profile(&options)?);
         let mut sessions = Vec::new();
         tokio::select! {
@@ -147,17 +149,14 @@ impl Provider {
     }
 
     fn profile(self, options: &Options) -> Result<Profile, Error> {
-        let mut handlers = HashMap::new();
+        let mut names = HashSet::new();
         for tool in self.bundles.iter().flat_map(|(_, tools)| tools) {
             let name: ToolName = tool.definition.name.parse()?;
-            if handlers.insert(name, tool.handler.clone()).is_some() {
+            if !names.insert(name) {
                 return Err(Error::DuplicateTool(tool.definition.name.clone()));
             }
         }
-        let mut headers = HeaderMap::new();
-        if let Some(token) = &options.token {
-            add_bearer(&mut headers, token).map_err(|_| Error::InvalidToken)?;
-        }
+        let headers = options.check()?;
         let scope = options.workspace.clone().or(self.usual_scope);
         let hello = Hello {
             provider: self.name,
@@ -166,17 +165,17 @@ impl Provider {
             max_concurrent_calls: options.max_concurrent_calls.unwrap_or(self.usual_concurrency),
             version: self.version,
         };
-        let bundles = self.bundles.into_iter().map(|(bundle, tools)| Register {
-            bundle,
-            offers: tools.iter().map(Tool::offer).collect(),
+        let bundles = self.bundles.into_iter().map(|(name, tools)| Bundle {
+            name,
+            tools: watch::channel(tools.into()).1,
+            is_divisible: false,
         });
         Ok(Profile {
             instance_id: hello.instance_id.as_str().into(),
             hello,
             headers,
             tls: options.tls.clone(),
-            bundles: bundles.collect(),
-            handlers,
+            bundles: bundles.chain(self.changing).collect(),
             drain_limit: self.drain_limit,
             complaints: Default::default(),
         })

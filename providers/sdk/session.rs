@@ -1,14 +1,14 @@
 //! One Attach stream, from Hello to its end.
 
 use std::{
-    collections::{HashMap, HashSet},
-    future::ready,
+    collections::HashMap,
+    future::{pending, ready},
     pin::pin,
     sync::Arc,
     time::Duration,
 };
 
-use futures_util::{StreamExt, stream};
+use futures_util::{FutureExt, StreamExt, future::select_all, stream};
 use http::HeaderMap;
 use parking_lot::Mutex;
 use tokio::{
@@ -19,18 +19,21 @@ use tokio::{
 use tokio_stream::wrappers::ReceiverStream;
 use tokio_util::sync::CancellationToken;
 use tonic::{Extensions, Request, Streaming, metadata::MetadataMap};
-use tracing::{error, info, warn};
+use tracing::{info, warn};
 
-use super::{Context, invocation::Invocation, tool::Handler};
+use super::{
+    Context,
+    invocation::Invocation,
+    offering::{Bundle, Offering, Tools},
+};
 use crate::{
     client::{Connection, GatewayUrl, LARGEST_MESSAGE, TlsFiles},
     proto::{
-        ToolName,
         activity::Activity,
         duration_from_wire,
         v1::{
-            AttachRequest, AttachResponse, BundleState, BundleStatus, Drain, Hello, Invoke, Pong,
-            Register, Welcome, attach_request::Message as Up, attach_response::Message as Down,
+            AttachRequest, AttachResponse, BundleStatus, Drain, Hello, Invoke, Pong, Register,
+            Welcome, attach_request::Message as Up, attach_response::Message as Down,
             provider_service_client::ProviderServiceClient,
         },
     },
@@ -49,8 +52,7 @@ pub(super) struct Profile {
     pub instance_id: Arc<str>,
     pub headers: HeaderMap,
     pub tls: TlsFiles,
-    pub bundles: Vec<Register>,
-    pub handlers: HashMap<ToolName, Handler>,
+    pub bundles: Vec<Bundle>,
     pub drain_limit: Duration,
     /// Why each address last failed, so that a long outage is one line of log.
     pub complaints: Mutex<HashMap<String, String>>,
@@ -99,10 +101,10 @@ struct Session {
     /// What the reading loop has to say. It never waits for room, or it would stop reading.
     unsent: Vec<Up>,
     last_pong: Instant,
-    unanswered: HashSet<String>,
-    rejected: HashSet<String>,
+    offerings: Vec<Offering>,
     tasks: JoinSet<u64>,
     cancels: HashMap<u64, CancellationToken>,
+    draining: bool,
     drained: bool,
 }
 
@@ -116,7 +118,8 @@ impl Session {
             Connection::open(url, &profile.tls).await.map_err(|error| error.to_string())?;
         let (outbox, queued) = mpsc::channel(OUTBOX_MESSAGES);
         let mut opening = vec![AttachRequest::from(Up::Hello(profile.hello.clone()))];
-        opening.extend(profile.bundles.iter().map(|bundle| Up::Register(bundle.clone()).into()));
+        let mut offerings = Vec::from_iter(profile.bundles.iter().cloned().map(Offering::new));
+        opening.extend(offerings.iter_mut().map(|it| Up::Register(it.offer_all()).into()));
         // Dropping our sender would not end the stream while a handler's thread keeps a Context.
         let until_empty_message = ReceiverStream::new(queued)
             .take_while(|request: &AttachRequest| ready(request.message.is_some()));
@@ -143,8 +146,8 @@ impl Session {
             outbox,
             unsent: Vec::new(),
             last_pong: Instant::now(),
-            unanswered: profile.bundles.iter().map(|bundle| bundle.bundle.clone()).collect(),
-            rejected: HashSet::new(),
+            offerings,
+            draining: false,
             tasks: JoinSet::new(),
             cancels: HashMap::new(),
             drained: false,
@@ -163,7 +166,7 @@ impl Session {
         });
         let mut pong_due = pin!(sleep_until(self.last_pong + self.silence_limit / 2));
         let mut reoffer = pin!(sleep(REOFFER_INTERVAL));
-        let mut draining = false;
+        let mut changing = Vec::from_iter(self.offerings.iter().map(|it| it.bundle.tools.clone()));
         while !(self.drained && self.tasks.is_empty()) {
             tokio::select! {
                 biased;
@@ -175,8 +178,8 @@ impl Session {
                     // The inbox is about to say why.
                     Err(_) => self.unsent.clear(),
                 },
-                () = retire.cancelled(), if !draining => {
-                    draining = true;
+                () = retire.cancelled(), if !self.draining => {
+                    self.draining = true;
                     self.unsent.push(Up::Drain(Drain {}));
                 }
                 () = &mut out_of_time => {
@@ -193,8 +196,12 @@ impl Session {
                     }
                     pong_due.as_mut().reset(self.last_pong + self.silence_limit / 2);
                 }
-                () = &mut reoffer, if !draining && !self.rejected.is_empty() => {
-                    self.reoffer();
+                at = next_change(&mut changing), if self.offerings.iter().all(Offering::is_answered) => {
+                    let register = self.offerings[at].offer_all();
+                    self.register(register);
+                }
+                () = &mut reoffer, if self.offerings.iter().any(Offering::is_rejected) => {
+                    self.reoffer(Offering::is_rejected);
                     reoffer.as_mut().reset(Instant::now() + REOFFER_INTERVAL);
                 }
                 () = &mut silence => return Err(format!("silent for {:?}", self.silence_limit)),
@@ -217,6 +224,7 @@ impl Session {
             Some(Down::Ping(_)) => self.pong(),
             Some(Down::BundleStatus(status)) => self.note(status),
             Some(Down::GoAway(_)) => self.milestones.send_modify(|now| now.asked_to_move = true),
+            Some(Down::Reoffer(_)) => self.reoffer(Offering::lacks_tools),
             Some(Down::Drained(_)) => self.drained = true,
             Some(Down::Welcome(_)) | None => {}
         }
@@ -228,7 +236,7 @@ impl Session {
         let instance_id = self.profile.instance_id.clone();
         let invocation = Invocation {
             call_id: invoke.call_id,
-            handler: self.profile.handlers.get(invoke.tool.as_str()).cloned(),
+            handler: self.offerings.iter().find_map(|it| it.handler(&invoke.tool)).cloned(),
             arguments: std::mem::take(&mut invoke.arguments_json),
             context: Context::new(
                 invoke,
@@ -251,29 +259,35 @@ impl Session {
         }
     }
 
-    fn reoffer(&mut self) {
-        let rejected = std::mem::take(&mut self.rejected);
-        let again = self.profile.bundles.iter().filter(|each| rejected.contains(&each.bundle));
-        self.unsent.extend(again.cloned().map(Up::Register));
+    fn register(&mut self, register: Register) {
+        if !self.draining {
+            self.unsent.push(Up::Register(register));
+        }
+    }
+
+    fn reoffer(&mut self, is_due: fn(&Offering) -> bool) {
+        let due = self.offerings.iter_mut().filter(|it| is_due(it));
+        Vec::from_iter(due.map(Offering::offer_all)).into_iter().for_each(|it| self.register(it));
     }
 
     fn note(&mut self, status: BundleStatus) {
-        let (bundle, url) = (&status.bundle, self.connection.url());
-        let reason = status.reason.as_ref().map(ToString::to_string).unwrap_or_default();
-        match status.state() {
-            BundleState::Active => info!("bundle {bundle} is active at {url}"),
-            BundleState::Rejected => {
-                error!("bundle {bundle} is REJECTED at {url}, so its tools are absent. {reason}");
-                self.rejected.insert(bundle.clone());
-            }
-            BundleState::Standby => warn!("bundle {bundle} is on standby at {url}. {reason}"),
-            _ => warn!("bundle {bundle} is undecided at {url}. {reason}"),
+        let offering = self.offerings.iter_mut().find(|it| it.bundle.name == status.bundle);
+        if let Some(smaller) = offering.and_then(|it| it.note(&status, self.connection.url())) {
+            self.register(smaller);
         }
-        if self.unanswered.remove(bundle) && self.unanswered.is_empty() {
+        if !self.milestones.borrow().registered && self.offerings.iter().all(Offering::is_answered)
+        {
             self.profile.complaints.lock().clear();
             self.milestones.send_modify(|reached| reached.registered = true);
         }
     }
+}
+
+/// The place of a bundle whose tools have changed.
+async fn next_change(bundles: &mut [watch::Receiver<Tools>]) -> usize {
+    let open = bundles.iter_mut().enumerate().filter(|(_, it)| it.has_changed().is_ok());
+    let changes = Vec::from_iter(open.map(|(at, it)| it.changed().map(move |_| at).boxed()));
+    if changes.is_empty() { pending().await } else { select_all(changes).await.0 }
 }
 
 async fn attach(

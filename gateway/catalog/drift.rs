@@ -1,0 +1,101 @@
+//! Offers that differ from their pins: turning them away, and remembering them for admins.
+
+use std::sync::Arc;
+
+use super::{
+    Catalog, Definition, Effects, Notice, Objection, Offer, Pins, Source, StreamId, bundle::status,
+};
+use crate::proto::v1::{BundleState, OfferedDefinition};
+
+/// The last definition that was turned away for one pin.
+#[derive(Debug)]
+pub(super) struct Drift {
+    source: Arc<Source>,
+    definition: Arc<Definition>,
+}
+
+impl Catalog {
+    /// Puts other pins in force. A bundle of ours that contradicts them is rejected now.
+    pub fn repin(&mut self, pins: Pins) -> Effects {
+        self.drifts.retain(|(scope, _), it| pins.is_drift(scope, &it.definition));
+        let contradicting = self
+            .bundles
+            .values()
+            .filter_map(|it| Some((it.clone(), pins.objection(&it.source.scope, &it.offers)?)));
+        let contradicting = Vec::from_iter(contradicting);
+        self.holdings.now.repin(pins);
+        self.effects.moved = true;
+        for (bundle, objection) in contradicting {
+            self.remove(bundle.id);
+            let Some(stream) = self.streams.get_mut(&bundle.source.stream) else {
+                // Another node's: it waits here until the two nodes' pins agree.
+                self.enqueue(bundle);
+                continue;
+            };
+            stream.bundles.remove(&bundle.name);
+            self.note_drifts(&bundle.source, &bundle.offers);
+            let names = bundle.names().map(ToString::to_string).collect();
+            self.reject(bundle.source.stream, &bundle.name, objection, names);
+        }
+        self.place_all();
+        self.conclude()
+    }
+
+    /// What this node's providers offer, or were refused, under these names.
+    pub fn definitions(&self, is_wanted: impl Fn(&str) -> bool) -> Vec<OfferedDefinition> {
+        let describe =
+            |source: &Source, definition: &Definition, state: BundleState| OfferedDefinition {
+                workspace: source.scope.to_string(),
+                tool: Some(definition.tool.clone()),
+                provider: source.provider.clone(),
+                state: state.into(),
+            };
+        let snapshot = &self.holdings.now;
+        // One whose provider has left matters until the pinned definition is served again.
+        let drifts = self.drifts.iter().filter(|((scope, name), drift)| {
+            is_wanted(name.as_str())
+                && (self.streams.contains_key(&drift.source.stream)
+                    || snapshot.served(scope, name.as_str()).is_none())
+        });
+        let drifts =
+            drifts.map(|(_, it)| describe(&it.source, &it.definition, BundleState::Rejected));
+        let active =
+            self.bundles.values().filter(|it| it.is_here() && it.state == BundleState::Active);
+        let offers = active
+            .flat_map(|bundle| bundle.contested().map(move |it| (&bundle.source, &it.definition)));
+        let offers = offers.filter(|(_, it)| is_wanted(it.name.as_str()));
+        drifts.chain(offers.map(|(source, it)| describe(source, it, BundleState::Active))).collect()
+    }
+
+    pub(super) fn note_drifts(&mut self, source: &Arc<Source>, offers: &[Offer]) {
+        for Offer { definition, .. } in offers {
+            let key = (source.scope.clone(), definition.name.clone());
+            let is_over = |it: &Drift| {
+                it.source.stream == source.stream || !self.streams.contains_key(&it.source.stream)
+            };
+            if self.holdings.now.pins.is_drift(&source.scope, definition) {
+                self.drifts
+                    .insert(key, Drift { source: source.clone(), definition: definition.clone() });
+            } else if self.drifts.get(&key).is_some_and(is_over) {
+                self.drifts.remove(&key);
+            }
+        }
+    }
+
+    pub(super) fn reject(
+        &mut self,
+        id: StreamId,
+        bundle: &str,
+        objection: Objection,
+        offered: Vec<String>,
+    ) {
+        let Some(stream) = self.streams.get_mut(&id) else { return };
+        let status = Some(status(bundle, BundleState::Rejected, Some(&objection)));
+        if stream.rejected.len() < self.most_bundles {
+            stream.rejected.insert(bundle.into(), (objection, offered));
+        }
+        let earlier = stream.bundles.get(bundle).copied();
+        earlier.inspect(|&earlier| self.answer_now(earlier));
+        self.effects.notices.push(Notice { status, ..Notice::to(id) });
+    }
+}

@@ -1,0 +1,170 @@
+//! `toolgate.pins.json`, which `toolgate pin` writes and a gateway reads.
+
+use std::{collections::BTreeMap, fs, path::Path};
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::SettingsError;
+use crate::{
+    gateway::catalog::{Definition, Pins},
+    proto::{
+        Scope,
+        text::quote,
+        v1::{Hints, Tool},
+    },
+};
+
+const VERSION: u64 = 1;
+
+/// Pinned definitions, each checked, in the order of their workspaces and names.
+#[derive(Debug, Clone, Default)]
+pub struct PinsFile(pub(in crate::gateway) Pins);
+
+#[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Contents {
+    version: u64,
+    tools: Vec<Entry>,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Entry {
+    workspace: String,
+    name: String,
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    title: String,
+    #[serde(default)]
+    description: String,
+    input_schema: Value,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    output_schema: Option<Value>,
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    hints: BTreeMap<Hint, bool>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    required_model_inputs: Vec<String>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+enum Hint {
+    ReadOnly,
+    Idempotent,
+    Destructive,
+    OpenWorld,
+}
+
+impl PinsFile {
+    /// The name that `toolgate pin` gives it.
+    pub const USUAL_NAME: &str = "toolgate.pins.json";
+
+    /// Reads and checks a file.
+    pub fn load(path: &Path) -> Result<Self, SettingsError> {
+        let text = fs::read_to_string(path).map_err(|error| format!("cannot read it: {error}"));
+        text.and_then(|text| Self::parse(text.trim_start_matches('\u{feff}')))
+            .map_err(|problem| SettingsError::Malformed { path: path.into(), problem })
+    }
+
+    fn parse(text: &str) -> Result<Self, String> {
+        let outline: Value =
+            serde_json::from_str(text).map_err(|error| format!("it is not JSON: {error}"))?;
+        if let Some(later) = outline["version"].as_u64().filter(|&it| it != VERSION) {
+            return Err(format!(
+                "its version is {later}, and this Toolgate reads version {VERSION}"
+            ));
+        }
+        let contents: Contents = serde_json::from_str(text).map_err(|error| error.to_string())?;
+        let mut file = Self::default();
+        for entry in contents.tools {
+            let (workspace, name) =
+                (entry.workspace.parse().map_err(|it| format!("{it}"))?, quote(&entry.name));
+            if file.pin(workspace, entry.into_tool())?.is_some() {
+                return Err(format!("{name} is pinned twice"));
+            }
+        }
+        Ok(file)
+    }
+
+    /// Returns the definition that it replaces, or why this one cannot be pinned.
+    pub fn pin(&mut self, workspace: Scope, tool: Tool) -> Result<Option<Tool>, String> {
+        let name = quote(&tool.name);
+        let earlier = self
+            .0
+            .insert(workspace, tool)
+            .map_err(|why| format!("{name} cannot be pinned: {why}"))?;
+        Ok(earlier.map(|it| it.tool.clone()))
+    }
+
+    /// Returns whether it was pinned.
+    pub fn unpin(&mut self, workspace: &Scope, name: &str) -> bool {
+        self.0.remove(workspace, name)
+    }
+
+    /// Why no tool of this name can be pinned.
+    pub fn check_name(name: &str) -> Result<(), String> {
+        Pins::check_name(name)
+            .map(drop)
+            .map_err(|why| format!("{} cannot be pinned: {why}", quote(name)))
+    }
+
+    /// Each definition has its digest.
+    pub fn tools(&self) -> impl Iterator<Item = (&Scope, &Tool)> {
+        self.0.all().map(|(scope, Definition { tool, .. })| (scope, tool))
+    }
+
+    /// The file's text.
+    pub fn to_json(&self) -> String {
+        let tools = self.tools().map(|(workspace, tool)| Entry::new(workspace, tool)).collect();
+        format!("{:#}\n", serde_json::json!(Contents { version: VERSION, tools }))
+    }
+
+    /// One tool's text, with its keys in order, so that a diff of two shows only what matters.
+    pub fn comparable(workspace: &Scope, tool: &Tool) -> String {
+        let mut entry = serde_json::json!(Entry::new(workspace, tool));
+        entry.sort_all_objects();
+        format!("{entry:#}\n")
+    }
+}
+
+impl Entry {
+    fn new(workspace: &Scope, tool: &Tool) -> Self {
+        let Hints { read_only, idempotent, destructive, open_world } =
+            tool.hints.unwrap_or_default();
+        let hints = [
+            (Hint::ReadOnly, read_only),
+            (Hint::Idempotent, idempotent),
+            (Hint::Destructive, destructive),
+            (Hint::OpenWorld, open_world),
+        ];
+        Self {
+            workspace: workspace.to_string(),
+            name: tool.name.clone(),
+            title: tool.title.clone(),
+            description: tool.description.clone(),
+            input_schema: serde_json::from_str(&tool.input_schema_json).unwrap_or_default(),
+            output_schema: serde_json::from_str(&tool.output_schema_json).ok(),
+            hints: hints.into_iter().filter_map(|(hint, value)| Some((hint, value?))).collect(),
+            required_model_inputs: tool.required_model_inputs.clone(),
+        }
+    }
+
+    fn into_tool(self) -> Tool {
+        let hint = |which| self.hints.get(&which).copied();
+        Tool {
+            hints: Some(Hints {
+                read_only: hint(Hint::ReadOnly),
+                idempotent: hint(Hint::Idempotent),
+                destructive: hint(Hint::Destructive),
+                open_world: hint(Hint::OpenWorld),
+            }),
+            name: self.name,
+            title: self.title,
+            description: self.description,
+            input_schema_json: self.input_schema.to_string(),
+            output_schema_json: self.output_schema.map(|it| it.to_string()).unwrap_or_default(),
+            required_model_inputs: self.required_model_inputs,
+            digest: String::new(),
+        }
+    }
+}

@@ -1,0 +1,117 @@
+//! A small process between a provider and a program, which sees to it that nothing is left behind.
+//!
+//! A process group would not do: a program can leave it, and a provider that is killed cannot
+//! signal it. Orphans are handed to the keeper, and the kernel tells it of the provider's death.
+
+use std::{
+    ffi::{OsStr, OsString},
+    fs::{self, File},
+    io,
+    os::unix::process::{CommandExt, parent_id},
+    path::PathBuf,
+    process::{Command, exit},
+    time::Duration,
+};
+
+use rustix::{
+    process::{
+        Pid, Signal, WaitOptions, getpid, kill_process, kill_process_group, set_child_subreaper,
+        set_parent_process_death_signal, wait,
+    },
+    stdio::{dup2_stdin, dup2_stdout},
+};
+use tokio::{
+    signal::unix::{self, SignalKind, signal},
+    time::timeout,
+};
+
+/// Between SIGTERM and SIGKILL.
+const GRACE: Duration = Duration::from_millis(500);
+/// As in shells.
+const CANNOT_RUN: i32 = 127;
+const SIGNALLED: i32 = 128;
+
+/// How to start a keeper: a program, and the argument on which it calls [`Keeper::run`].
+#[derive(Debug, Clone)]
+pub struct Keeper {
+    program: PathBuf,
+    argument: OsString,
+}
+
+impl Keeper {
+    /// `program argument …` must pass its further arguments to [`Keeper::run`].
+    pub fn new(program: impl Into<PathBuf>, argument: impl Into<OsString>) -> Self {
+        Self { program: program.into(), argument: argument.into() }
+    }
+
+    /// A command that runs `program` under a keeper. SIGTERM ends them all.
+    pub(in crate::providers) fn command(&self, program: &OsStr) -> tokio::process::Command {
+        let mut command = super::command(&self.program);
+        command.as_std_mut().arg0("toolgate");
+        command.arg(&self.argument).arg(std::process::id().to_string()).arg(program);
+        command
+    }
+
+    /// Is the keeper. It exits as its program does, once all that program's descendants are gone.
+    pub fn run(arguments: &[OsString]) -> ! {
+        let [provider, program, arguments @ ..] = arguments else { exit(CANNOT_RUN) };
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
+        let code = runtime.and_then(|it| it.block_on(keep(provider, program, arguments)));
+        exit(code.unwrap_or_else(|error| {
+            eprintln!("cannot run {}: {error}", program.display());
+            CANNOT_RUN
+        }))
+    }
+}
+
+async fn keep(provider: &OsStr, program: &OsStr, arguments: &[OsString]) -> io::Result<i32> {
+    let (mut dismissals, mut deaths) =
+        (signal(SignalKind::terminate())?, signal(SignalKind::child())?);
+    set_child_subreaper(Some(getpid()))?;
+    set_parent_process_death_signal(Some(Signal::TERM))?;
+    if *provider != *parent_id().to_string() {
+        return Err(io::Error::other("its provider is gone"));
+    }
+    let nothing = File::options().read(true).write(true).open("/dev/null")?;
+    let child = Pid::from_child(&Command::new(program).args(arguments).process_group(0).spawn()?);
+    // Our copies would keep the pipes open after the program has closed them.
+    let _ = (dup2_stdin(&nothing), dup2_stdout(&nothing));
+
+    let code = tokio::select! {
+        code = exit_of(child, &mut deaths) => Some(code),
+        _ = dismissals.recv() => {
+            let _ = kill_process_group(child, Signal::TERM);
+            timeout(GRACE, exit_of(child, &mut deaths)).await.ok()
+        }
+    };
+    // Each one's children become ours as it dies.
+    while children().filter(|&it| kill_process(it, Signal::KILL).is_ok()).count() > 0 {
+        let _ = wait(WaitOptions::empty());
+        while let Ok(Some(_)) = wait(WaitOptions::NOHANG) {}
+    }
+    Ok(code.unwrap_or(SIGNALLED + Signal::KILL.as_raw()))
+}
+
+/// Reaps orphans meanwhile.
+async fn exit_of(child: Pid, deaths: &mut unix::Signal) -> i32 {
+    loop {
+        while let Ok(Some((dead, status))) = wait(WaitOptions::NOHANG) {
+            if dead == child {
+                let by_signal = SIGNALLED + status.terminating_signal().unwrap_or_default();
+                return status.exit_status().unwrap_or(by_signal);
+            }
+        }
+        deaths.recv().await;
+    }
+}
+
+fn children() -> impl Iterator<Item = Pid> {
+    let own = std::process::id().to_string();
+    fs::read_dir("/proc").into_iter().flatten().flatten().filter_map(move |entry| {
+        let id = Pid::from_raw(entry.file_name().to_str()?.parse().ok()?)?;
+        let stat = fs::read(entry.path().join("stat")).ok()?;
+        // The name before it may hold anything.
+        let after_name = stat.rsplit(|&byte| byte == b')').next()?;
+        (str::from_utf8(after_name).ok()?.split_whitespace().nth(1)? == own).then_some(id)
+    })
+}

@@ -1,0 +1,138 @@
+//! The bridge: offers the tools of other MCP servers.
+//!
+//! Each server has an Attach stream of its own, for as long as it answers. When it fails, the
+//! stream is dropped, so the gateway treats its tools and calls as it does any lost provider's.
+
+mod call;
+mod list;
+mod names;
+mod server;
+mod servers_file;
+mod stdio;
+mod supervise;
+mod tap;
+mod upstream;
+
+use std::{env, path::PathBuf, time::Duration};
+
+use clap::{ArgGroup, builder::BoolishValueParser};
+use futures_util::future::try_join_all;
+use tokio_util::sync::CancellationToken;
+use tracing::{error, info};
+
+use self::server::{Server, Target};
+use super::{
+    Keeper, SetupError,
+    sdk::{self, Options},
+};
+use crate::proto::text::quote;
+
+/// The flags of `toolgate provide mcp`.
+#[derive(Clone, clap::Args)]
+#[command(group = ArgGroup::new("server").required(true))]
+#[non_exhaustive]
+pub struct Config {
+    /// What to call the server. Its tools are named NAME__tool
+    #[arg(long, env = "TOOLGATE_NAME", required_unless_present = "servers")]
+    pub name: Option<String>,
+    /// A Streamable HTTP server
+    #[arg(long, env = "TOOLGATE_URL", group = "server", hide_env_values = true)]
+    pub url: Option<String>,
+    /// A header to send to it
+    #[arg(long, env = "TOOLGATE_HEADER", value_name = "'NAME: VALUE'", value_delimiter = '\n')]
+    #[arg(requires = "url", conflicts_with_all = ["command", "servers"], hide_env_values = true)]
+    pub header: Vec<String>,
+    /// A stdio server, and its arguments
+    #[arg(last = true, group = "server")]
+    pub command: Vec<String>,
+    /// The mcpServers or servers JSON of a desktop client or an editor
+    #[arg(long, env = "TOOLGATE_SERVERS", value_name = "FILE")]
+    #[arg(group = "server", conflicts_with = "name")]
+    pub servers: Option<PathBuf>,
+    /// Offer the tools under their own names
+    #[arg(long, env = "TOOLGATE_NO_PREFIX", value_parser = BoolishValueParser::new())]
+    pub no_prefix: bool,
+    /// How long a call may take [default: the gateway's limit]
+    #[arg(long, env = "TOOLGATE_CALL_TIMEOUT", value_name = "TIME", value_parser = time)]
+    pub call_timeout: Option<Duration>,
+    /// How long a server may take to start and list its tools
+    #[arg(long, env = "TOOLGATE_START_TIMEOUT", value_name = "TIME", value_parser = time)]
+    #[arg(default_value = "60s")]
+    pub start_timeout: Duration,
+    /// A server that says nothing for this long, though asked, is started again
+    #[arg(long, env = "TOOLGATE_SILENCE_LIMIT", value_name = "TIME", value_parser = time)]
+    #[arg(default_value = "10s")]
+    pub silence_limit: Duration,
+}
+
+fn time(text: &str) -> Result<Duration, &'static str> {
+    let sensible = Duration::from_millis(100)..=Duration::from_hours(24);
+    let time = humantime::parse_duration(text).ok().filter(|it| sensible.contains(it));
+    time.ok_or("write a time from 100ms to 24h, such as 90s")
+}
+
+/// The servers of one command line or file.
+pub struct Bridge {
+    config: Config,
+    keeper: Keeper,
+    servers: Vec<Server>,
+}
+
+impl Bridge {
+    /// Reads the list of servers. An entry that cannot be used is logged and left out.
+    pub fn new(config: Config, keeper: Keeper) -> Result<Self, SetupError> {
+        let Some(file) = &config.servers else {
+            let server = from_flags(&config).map_err(SetupError)?;
+            return Ok(Self { config, keeper, servers: vec![server] });
+        };
+        let in_file = |problem| SetupError(format!("{}: {problem}", file.display()));
+        let entries = servers_file::read(file, &|name| env::var(name).ok()).map_err(in_file)?;
+        let usable = entries.into_iter().filter_map(|(name, target)| {
+            let left_out = |why: &String| error!("server {} is left out: {why}", quote(&name));
+            Some(Server { target: target.inspect_err(left_out).ok()?, name })
+        });
+        let servers = Vec::from_iter(usable);
+        if servers.is_empty() {
+            return Err(in_file("it has no server that can be used".into()));
+        }
+        Ok(Self { config, keeper, servers })
+    }
+
+    /// Serves until `stop`, then drains, and ends the servers that it started.
+    pub async fn run_until(
+        mut self,
+        options: Options,
+        stop: &CancellationToken,
+    ) -> Result<(), sdk::Error> {
+        options.check()?;
+        // A client's file often names Toolgate too.
+        if self.config.servers.is_some() {
+            for own in self.servers.extract_if(.., |it| it.is_one_of(&options.gateway)) {
+                info!("server {} is left out: it is this gateway", quote(&own.name));
+            }
+        }
+        let bridged = self.servers.iter().map(|it| supervise::run(&self, it, &options, stop));
+        try_join_all(bridged).await?;
+        stop.cancelled().await;
+        Ok(())
+    }
+}
+
+fn from_flags(config: &Config) -> Result<Server, String> {
+    let name = config.name.clone().filter(|it| !it.is_empty()).ok_or("--name is empty")?;
+    let target = match (&config.url, &config.command[..]) {
+        (Some(url), _) => {
+            let headers = config.header.iter().map(|it| it.split_once(':'));
+            let headers: Option<Vec<_>> = headers.collect();
+            Target::http(url, headers.ok_or("write each --header as 'NAME: VALUE'")?)?
+        }
+        (None, [program, arguments @ ..]) => Target::Stdio {
+            program: program.clone(),
+            arguments: arguments.into(),
+            variables: Vec::new(),
+            folder: None,
+        },
+        (None, []) => return Err("give --url, --servers, or a command after --".into()),
+    };
+    Ok(Server { name, target })
+}

@@ -1,0 +1,57 @@
+//! Where a server is, or how it is started.
+
+use std::{collections::HashMap, path::PathBuf};
+
+use http::{HeaderName, HeaderValue};
+use url::Url;
+
+use crate::{client::GatewayUrl, proto::text::quote};
+
+pub(super) struct Server {
+    pub name: String,
+    pub target: Target,
+}
+
+#[derive(Debug, PartialEq)]
+pub(super) enum Target {
+    Stdio {
+        program: String,
+        arguments: Vec<String>,
+        variables: Vec<(String, String)>,
+        folder: Option<PathBuf>,
+    },
+    Http {
+        url: Url,
+        headers: HashMap<HeaderName, HeaderValue>,
+    },
+}
+
+impl Target {
+    /// Its errors repeat neither the URL nor a value, which may hold a key.
+    pub(super) fn http<'a>(
+        url: &str,
+        headers: impl IntoIterator<Item = (&'a str, &'a str)>,
+    ) -> Result<Self, String> {
+        let url = Url::parse(url).ok().filter(|it| ["http", "https"].contains(&it.scheme()));
+        let url = url.ok_or("its URL is not a whole http:// or https:// one")?;
+        let headers = headers.into_iter().map(|(name, value)| {
+            let name: HeaderName = name.trim().parse().map_err(|_| "a header's name is illegal")?;
+            let mut value = HeaderValue::try_from(value.trim()).map_err(|_| {
+                format!("the header {} holds a control character", quote(name.as_str()))
+            })?;
+            value.set_sensitive(true);
+            Ok((name, value))
+        });
+        Ok(Self::Http { url, headers: headers.collect::<Result<_, String>>()? })
+    }
+}
+
+impl Server {
+    pub(super) fn is_one_of(&self, gateways: &[GatewayUrl]) -> bool {
+        let Target::Http { url, .. } = &self.target else { return false };
+        let spelled_alike = |address: String| address.replace("localhost:", "127.0.0.1:");
+        let (host, port) = (url.host_str().unwrap_or_default(), url.port_or_known_default());
+        let own = spelled_alike(format!("{host}:{}", port.unwrap_or_default()));
+        gateways.iter().any(|it| spelled_alike(it.address()) == own)
+    }
+}

@@ -1,0 +1,114 @@
+//! What one stream has offered of each bundle, and what it must say next.
+
+use std::{
+    collections::{HashMap, HashSet, VecDeque},
+    sync::Arc,
+};
+
+use tokio::sync::watch;
+use tracing::{error, info, warn};
+
+use super::{Tool, tool::Handler};
+use crate::{
+    client::GatewayUrl,
+    proto::v1::{BundleState, BundleStatus, Register},
+};
+
+pub(super) type Tools = Arc<[Tool]>;
+
+/// A bundle, as its provider wants it.
+#[derive(Debug, Clone)]
+pub(super) struct Bundle {
+    pub name: String,
+    pub tools: watch::Receiver<Tools>,
+    /// A rejection costs only the tools that it names.
+    pub is_divisible: bool,
+}
+
+pub(super) struct Offering {
+    pub bundle: Bundle,
+    /// The registrations that wait for their status, oldest first.
+    unanswered: VecDeque<Tools>,
+    /// The last one that was not rejected. Calls are for it.
+    standing: Tools,
+    handlers: HashMap<String, Handler>,
+    is_rejected: bool,
+    is_partial: bool,
+}
+
+impl Offering {
+    pub(super) fn new(bundle: Bundle) -> Self {
+        let (unanswered, standing, handlers) = Default::default();
+        Self { bundle, unanswered, standing, handlers, is_rejected: false, is_partial: false }
+    }
+
+    pub(super) fn offer_all(&mut self) -> Register {
+        (self.is_rejected, self.is_partial) = (false, false);
+        let tools = self.bundle.tools.borrow_and_update().clone();
+        self.offer(tools)
+    }
+
+    pub(super) fn handler(&self, tool: &str) -> Option<&Handler> {
+        self.handlers.get(tool)
+    }
+
+    pub(super) fn is_answered(&self) -> bool {
+        self.unanswered.is_empty()
+    }
+
+    pub(super) fn is_rejected(&self) -> bool {
+        self.is_rejected
+    }
+
+    pub(super) fn lacks_tools(&self) -> bool {
+        self.is_rejected || self.is_partial
+    }
+
+    /// May return a smaller registration to send.
+    pub(super) fn note(&mut self, status: &BundleStatus, url: &GatewayUrl) -> Option<Register> {
+        let bundle = &self.bundle.name;
+        let reason = status.reason.as_ref().map(ToString::to_string).unwrap_or_default();
+        // A status that answers nothing is about the standing one.
+        let subject = self.unanswered.pop_front().unwrap_or_else(|| self.standing.clone());
+        match status.state() {
+            BundleState::Rejected if !self.is_answered() => return None,
+            BundleState::Rejected => return self.rejected(&subject, &status.tools, &reason, url),
+            BundleState::Active if self.is_rejected => {}
+            BundleState::Active => info!("bundle {bundle} is active at {url}"),
+            BundleState::Standby => warn!("bundle {bundle} is on standby at {url}. {reason}"),
+            _ => warn!("bundle {bundle} is undecided at {url}. {reason}"),
+        }
+        let handlers = subject.iter().map(|it| (it.definition.name.clone(), it.handler.clone()));
+        self.handlers = handlers.collect();
+        self.standing = subject;
+        None
+    }
+
+    fn rejected(
+        &mut self,
+        tools: &[Tool],
+        named: &[String],
+        reason: &str,
+        url: &GatewayUrl,
+    ) -> Option<Register> {
+        let (bundle, named) = (&self.bundle.name, HashSet::<_>::from_iter(named));
+        let (left_out, rest): (Vec<_>, Vec<_>) =
+            tools.iter().cloned().partition(|it| named.contains(&it.definition.name));
+        if self.bundle.is_divisible && !left_out.is_empty() {
+            let names = Vec::from_iter(left_out.iter().map(|it| it.definition.name.as_str()));
+            warn!("bundle {bundle} goes on without {}. {reason}", names.join(", "));
+            self.is_partial = true;
+            return Some(self.offer(rest.into()));
+        }
+        error!("bundle {bundle} is REJECTED at {url}, so its tools are absent. {reason}");
+        self.is_rejected = true;
+        // The gateway would keep the earlier version, which is no longer true.
+        (!self.standing.is_empty() && !tools.is_empty()).then(|| self.offer(Tools::default()))
+    }
+
+    fn offer(&mut self, tools: Tools) -> Register {
+        let offers = tools.iter().map(Tool::offer).collect();
+        self.unanswered.push_back(tools);
+        Register { bundle: self.bundle.name.clone(), offers }
+    }
+}
