@@ -7,7 +7,7 @@ use http::{
     uri::{Authority, Scheme},
 };
 
-use crate::proto::{DEFAULT_ADDRESS, text::quote};
+use crate::proto::text::quote;
 
 /// Where a gateway listens: `http://HOST:PORT` or `https://…`. `http://` may be left out, and the MCP URL of
 /// the same gateway does as well.
@@ -19,7 +19,7 @@ pub struct GatewayUrl {
 
 /// Text that is not a gateway's URL.
 #[derive(Debug, Clone, thiserror::Error)]
-#[error("{url} is not a usable URL ({problem}); write it like http://{DEFAULT_ADDRESS}")]
+#[error("{url} is not a usable URL ({problem}); write it as http://HOST:PORT")]
 pub struct InvalidUrl {
     url: String,
     problem: &'static str,

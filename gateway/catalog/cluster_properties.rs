@@ -176,6 +176,7 @@ impl World {
         let gone = sent.bundles.keys().filter(|id| !now.bundles.contains_key(id));
         let gone = gone.map(|id| BundleId(*home, id.1)).collect();
         catalog.import(Import { changed: changed.collect(), gone });
+        catalog.note_informed(*home, !now.lacks_etcd);
         *sent = now;
     }
 
@@ -225,6 +226,52 @@ impl World {
         };
         assert!(self.members.iter().all(|it| view(it) == view(&self.members[0])));
     }
+}
+
+fn offer_at(world: &mut World, at: usize, stream: u64, edition: u8) {
+    world.take(at, Step::Register { stream, tools: Tools::from_iter([("a", edition)]) });
+}
+
+fn states(world: &World) -> Vec<BundleState> {
+    world.own_bundles().map(|it| it.state).collect()
+}
+
+#[test]
+fn a_takeover_has_no_gap_when_the_link_is_quicker_than_etcd() {
+    let mut world = World::new();
+    for at in [0, 1] {
+        offer_at(&mut world, at, 0, at as u8);
+        world.settle_and_compare();
+    }
+    world.take(0, Step::Drop { stream: 0 });
+    (1..NODES).for_each(|at| world.take(at, Step::Follow(0)));
+    assert!(
+        world.members.iter().all(|it| it.catalog.shown.served(&Scope::Everyone, "a").is_some())
+    );
+}
+
+#[test]
+fn a_name_s_last_holder_returns_without_etcd_only_if_no_node_has_it() {
+    let mut world = World::new();
+    offer_at(&mut world, 1, 0, 0);
+    world.settle_and_compare();
+    world.take(0, Step::LoseEtcd { lease_expires: true });
+    world.take(1, Step::Drop { stream: 0 });
+    world.take(0, Step::Follow(1));
+    offer_at(&mut world, 0, 0, 0);
+    assert_eq!(states(&world), [BundleState::Pending]);
+    world.take(0, Step::EmptyEtcd);
+    (1..NODES).for_each(|other| world.take(0, Step::Follow(other)));
+    assert_eq!(states(&world), [BundleState::Active]);
+}
+
+#[test]
+fn a_node_that_has_withdrawn_gives_up_its_claims() {
+    let mut world = World::new();
+    offer_at(&mut world, 0, 0, 0);
+    world.settle_and_compare();
+    world.members[0].catalog.withdraw_exports();
+    assert_eq!(world.members[0].catalog.plan(2).release.len(), 1);
 }
 
 proptest! {

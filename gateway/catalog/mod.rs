@@ -14,6 +14,7 @@ mod drift;
 mod family;
 mod holdings;
 mod meter;
+mod outage;
 mod pins;
 mod placing;
 #[cfg(test)]
@@ -237,6 +238,7 @@ impl Catalog {
             let retired = Some(id);
             self.effects.notices.push(Notice { retired, ..Notice::to(bundle.source.stream) });
         }
+        self.sharing.iter_mut().for_each(|it| it.fallback.note_departure(&bundle, self.clock));
         self.effects.moved = true;
         self.effects.departed.push(bundle);
         true

@@ -51,9 +51,9 @@ impl Catalog {
     }
 
     fn judge_in_cluster(&self, sharing: &Sharing, bundle: &Bundle) -> Verdict {
-        let Sharing { claims, ahead, store, .. } = sharing;
+        let Sharing { claims, ahead, store, fallback, .. } = sharing;
         if *store == Store::Unreachable {
-            let owns = self.holdings.serves_all_of(bundle) || claims.favour(bundle);
+            let owns = self.holdings.serves_all_of(bundle) || fallback.lets_return(bundle);
             return if owns { Verdict::Active } else { Verdict::Pending };
         }
         // One whose claim may be on its way already is not stopped by a later arrival.
@@ -108,23 +108,25 @@ impl Catalog {
         self.effects.moved = true;
     }
 
-    /// After a partition, two nodes can each serve a definition. The one without the claim gives
+    /// After a partition, two nodes can each serve a definition. The one without the claim, or without etcd, gives
     /// way once it sees the other's, so that its callers meet no gap.
     fn yield_to_owners(&mut self) {
-        let Some(sharing) = self.sharing.as_ref().filter(|it| it.store != Store::Unreachable)
-        else {
-            return;
-        };
+        let Some(sharing) = &self.sharing else { return };
         let waiting = self.waiting.iter().map(|(_, id)| &self.bundles[id]);
         let kept_out: Vec<_> = waiting.filter(|it| it.state == BundleState::Active).collect();
         if kept_out.is_empty() {
             return;
         }
+        let loses = |ours, theirs: &Bundle| match sharing.store {
+            Store::Unreachable => sharing.fallback.informed.contains(&theirs.id.0),
+            _ => sharing.claims.rivalry(ours).is_some(),
+        };
         let losers = self.bundles.values().filter(|ours| {
             ours.is_here()
                 && ours.state == BundleState::Active
-                && sharing.claims.rivalry(ours).is_some()
-                && kept_out.iter().any(|theirs| exclude_each_other(ours, theirs))
+                && kept_out
+                    .iter()
+                    .any(|theirs| exclude_each_other(ours, theirs) && loses(ours, theirs))
         });
         for loser in losers.cloned().collect::<Vec<_>>() {
             self.remove(loser.id);

@@ -8,6 +8,7 @@ use rpds::HashTrieMapSync;
 use super::{
     Bundle, BundleId, Catalog, Claim, ClaimNews, Effects, Home,
     claims::{Claims, Index},
+    outage::Fallback,
     vacancies::Vacancy,
 };
 use crate::proto::v1::BundleState;
@@ -27,6 +28,7 @@ pub(in crate::gateway) enum Store {
 pub(in crate::gateway) struct Exports {
     /// Rises with each change.
     pub edition: u64,
+    pub lacks_etcd: bool,
     pub bundles: HashTrieMapSync<BundleId, Arc<Bundle>>,
 }
 
@@ -52,6 +54,7 @@ pub(super) struct Sharing {
     /// The names of the waiting bundles that are next in line for them.
     pub ahead: Index,
     pub vacancies: Vec<Vacancy>,
+    pub fallback: Fallback,
     exports: Exports,
     /// The node is leaving, and offers the others nothing.
     is_withdrawn: bool,
@@ -64,6 +67,7 @@ impl Sharing {
             claims: Claims::new(node),
             ahead: Index::default(),
             vacancies: Vec::new(),
+            fallback: Fallback::default(),
             exports: Exports::default(),
             is_withdrawn: false,
         }
@@ -77,7 +81,7 @@ impl Catalog {
 
     pub fn withdraw_exports(&mut self) -> Effects {
         if let Some(Sharing { exports, is_withdrawn, .. }) = &mut self.sharing {
-            *exports = Exports { edition: exports.edition + 1, ..Exports::default() };
+            (exports.edition, exports.bundles) = (exports.edition + 1, Default::default());
             *is_withdrawn = true;
         }
         self.conclude()
@@ -96,12 +100,20 @@ impl Catalog {
         self.conclude()
     }
 
+    pub fn note_informed(&mut self, home: Home, reaches_etcd: bool) -> Effects {
+        self.change_sharing(|Sharing { fallback, .. }| match reaches_etcd {
+            true => _ = fallback.informed.insert(home),
+            false => _ = fallback.informed.remove(&home),
+        })
+    }
+
     /// The link to a node is gone, and its bundles with it.
     pub fn forget(&mut self, home: Home) -> Effects {
         let theirs = self.bundles.range(BundleId(home, 0)..=BundleId(home, u64::MAX));
         for id in Vec::from_iter(theirs.map(|(&id, _)| id)) {
             self.remove(id);
         }
+        self.sharing.as_mut().map(|sharing| sharing.fallback.informed.remove(&home));
         self.place_all();
         // Its claims last until its lease ends, so no takeover is near enough to wait for.
         let departed = std::mem::take(&mut self.effects.departed);
@@ -133,8 +145,12 @@ impl Catalog {
 
     /// At most `most` writes: the incumbents' claims, then new ones, then releases.
     pub fn plan(&mut self, most: usize) -> Plan {
-        let Some(Sharing { claims, store, .. }) = &mut self.sharing else { return Plan::default() };
+        let Some(Sharing { claims, store, fallback, is_withdrawn, .. }) = &mut self.sharing else {
+            return Plan::default();
+        };
+        fallback.sweep(self.clock);
         let ours = self.bundles.range(..=BundleId(Home::HERE, u64::MAX)).map(|(_, it)| it);
+        let ours = ours.filter(|_| !*is_withdrawn);
         let active = ours.clone().filter(|it| it.state == BundleState::Active);
         let claiming = ours.filter(|it| it.is_claiming);
 
@@ -142,7 +158,11 @@ impl Catalog {
         let incumbents =
             active.clone().filter(|it| !claims.hold_all_of(it) && claims.rivalry(it).is_none());
         let due = claiming.clone().filter(|it| {
-            *store == Store::Open || self.holdings.serves_all_of(it) || claims.favour(it)
+            let is_replacement = it.rank == 0;
+            *store == Store::Open
+                || is_replacement
+                || self.holdings.serves_all_of(it)
+                || claims.favour(it)
         });
         let missing = incumbents.chain(due).flat_map(|it| &it.claims);
         let missing = missing.filter(|it| !claims.hold(it) && planned.insert(&it.id));
@@ -172,7 +192,12 @@ impl Catalog {
     }
 
     fn change_sharing(&mut self, change: impl FnOnce(&mut Sharing)) -> Effects {
-        self.sharing.as_mut().map(change);
+        if let Some(sharing) = &mut self.sharing {
+            change(sharing);
+            let (exports, lacks_etcd) = (&mut sharing.exports, sharing.store == Store::Unreachable);
+            exports.edition +=
+                u64::from(std::mem::replace(&mut exports.lacks_etcd, lacks_etcd) != lacks_etcd);
+        }
         self.place_all();
         self.conclude()
     }

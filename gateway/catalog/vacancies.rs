@@ -74,12 +74,8 @@ impl Catalog {
             let replaces = (next.source.stream, &next.name) == (leaver.source.stream, &leaver.name);
             next.source.scope == leaver.source.scope
                 && (replaces || next.names().any(|name| names.contains(name)))
-                && match next.is_here() {
-                    true => next.is_claiming,
-                    false => {
-                        next.state != BundleState::Pending && self.holdings.clash(next).is_none()
-                    }
-                }
+                && next.state != BundleState::Pending
+                && self.holdings.clash(next).is_none()
         })
     }
 }

@@ -51,7 +51,9 @@ impl Etcd {
         let attempts = settings.etcd.iter().map(|url| {
             Box::pin(async move {
                 let outcome = Self::connect_to(url, settings, lease).await;
-                outcome.map_err(|status| format!("{url}: {}", status.message()))
+                outcome.map_err(|status| {
+                    format!("{url}: {}", status.message().replace("--ca-cert", "--etcd-ca-cert"))
+                })
             })
         });
         Ok(select_ok(attempts).await?.0)

@@ -23,13 +23,14 @@ use super::{
     Cluster, SERVER_NAME,
     neighbour::{Neighbour, client},
     publish::introduce,
+    store::DEMOTED,
     wire::{self, FollowRequest, FollowResponse, Introduction, follow_response::Message},
 };
 use crate::{
     client::{Connection, GatewayUrl, connection::connect},
     gateway::{
         Node,
-        catalog::{Bundle, BundleId, Home, Import, Replica, Source, StreamId},
+        catalog::{Bundle, BundleId, Catalog, Home, Import, Replica, Source, StreamId},
     },
     proto::{activity::Activity, text::quote},
 };
@@ -149,7 +150,7 @@ impl Mirror<'_> {
         applied: &watch::Sender<u64>,
         activity: &Activity,
     ) -> Result<(), String> {
-        let (mut changed, mut is_linked) = (Vec::new(), false);
+        let (mut changed, mut is_linked, mut reaches_etcd) = (Vec::new(), false, false);
         let mut silence = pin!(activity.silent_for(SILENCE_LIMIT));
         loop {
             let response = tokio::select! {
@@ -161,6 +162,12 @@ impl Mirror<'_> {
             match response.message {
                 Some(Message::Bundle(bundle)) => changed.extend(self.read(bundle).await),
                 Some(Message::Commit(commit)) => {
+                    if reaches_etcd == commit.lacks_etcd {
+                        reaches_etcd = !commit.lacks_etcd;
+                        let note =
+                            |catalog: &mut Catalog| catalog.note_informed(self.home, reaches_etcd);
+                        self.node.registry.change(DEMOTED, note);
+                    }
                     let gone = commit.gone.iter().filter_map(|id| self.known.remove(id));
                     let gone: Vec<_> = gone.map(|bundle| bundle.id).collect();
                     if !(changed.is_empty() && gone.is_empty()) {

@@ -37,8 +37,9 @@ pub(super) mod wire {
 
 /// How long a node waits for its neighbours to answer a question, or to catch up.
 const PATIENCE: Duration = Duration::from_secs(2);
-/// How long requests are held while a new node learns the others' tools.
-const JOIN_WAIT: Duration = Duration::from_secs(5);
+/// How long requests are held while a new node learns the others' tools. The lease of its own killed
+/// predecessor ends sooner.
+const JOIN_WAIT: Duration = Duration::from_secs(6);
 
 pub(super) struct Cluster {
     /// `HOST:PORT`, as advertised.
@@ -115,16 +116,22 @@ impl Cluster {
         join_all(answers).await.into_iter().flatten().flatten().collect()
     }
 
+    /// Why it has not joined yet.
+    pub(super) fn obstacle(&self) -> String {
+        self.roster.borrow().obstacle(&self.address).unwrap_or_else(|| "it is about to".into())
+    }
+
     async fn join(&self, node: &Node) {
         let joining = async {
-            let _ = self.roster.subscribe().wait_for(Roster::is_surveyed).await;
+            let _ =
+                self.roster.subscribe().wait_for(|it| it.obstacle(&self.address).is_none()).await;
             self.flush(node).await;
             info!("joined the cluster as {} at {}", node.id, self.address);
             self.joined.cancel();
         };
         let opening = self.joined.run_until_cancelled(async {
             sleep(JOIN_WAIT).await;
-            warn!("not ready: this node has reached neither etcd nor another node");
+            warn!("not ready: {}", self.obstacle());
             self.opened.cancel();
         });
         tokio::join!(joining, opening);

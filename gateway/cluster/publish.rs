@@ -62,7 +62,12 @@ fn difference(
         earlier => Some((bundle.clone(), earlier.is_none())),
     });
     let gone = sent.bundles.keys().filter(|id| !now.bundles.contains_key(id)).map(|id| id.1);
-    let commit = Commit { edition: now.edition, gone: gone.collect(), pins_digest };
+    let commit = Commit {
+        edition: now.edition,
+        gone: gone.collect(),
+        pins_digest,
+        lacks_etcd: now.lacks_etcd,
+    };
     let messages = Vec::from_iter(changed).into_iter().map(|(bundle, is_new)| wire::Bundle {
         id: bundle.id.1,
         state: bundle.state.into(),

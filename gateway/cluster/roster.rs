@@ -23,7 +23,7 @@ const REMEMBERED_FOR: Duration = Duration::from_secs(30);
 pub(super) struct Roster {
     /// By address.
     members: BTreeMap<String, Member>,
-    /// The addresses in etcd, when it was last reached.
+    /// The other nodes' addresses in etcd, when it was last reached.
     listed: BTreeSet<String>,
     /// None until the first attempt has ended.
     pub etcd: Option<Result<(), String>>,
@@ -39,10 +39,23 @@ struct Member {
 }
 
 impl Roster {
-    /// Whether we have a list of the nodes, and have tried each.
-    pub(super) fn is_surveyed(&self) -> bool {
-        let has_list = self.etcd == Some(Ok(())) || self.linked().next().is_some();
-        has_list && self.members.values().all(|member| member.link.is_some())
+    /// What keeps a node at `own` address from joining. One that is cut off from all others would
+    /// answer as if their tools did not exist. One bad neighbour among several is no obstacle.
+    pub(super) fn obstacle(&self, own: &str) -> Option<String> {
+        let is_followed = self.linked().any(|it| self.applied.contains_key(&it.id));
+        Some(if self.members.values().any(|member| member.link.is_none()) {
+            "it is still dialling the other nodes".into()
+        } else if is_followed || self.etcd == Some(Ok(())) && self.listed.is_empty() {
+            return None;
+        } else if self.listed.contains(own) {
+            format!("another node advertises {own} too; check --advertise")
+        } else if self.linked().next().is_some() {
+            format!("no other node reaches it at {own}; check --advertise")
+        } else if self.etcd == Some(Ok(())) {
+            "it reaches none of the nodes that etcd lists".into()
+        } else {
+            "it has reached neither etcd nor another node".into()
+        })
     }
 
     pub(super) fn all_know(&self, edition: u64) -> bool {

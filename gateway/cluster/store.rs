@@ -69,7 +69,10 @@ fn note_health(node: &Node, cluster: &Cluster, health: Result<(), String>) {
     match (&earlier, health) {
         (Some(Err(_)), Ok(())) => info!("etcd is back"),
         (None | Some(Ok(())), Err(problem)) => {
-            warn!("cannot use etcd ({problem}). Calls go on; new names wait until it is back");
+            match cluster.joined.is_cancelled() {
+                true => warn!("cannot use etcd ({problem}). Calls go on; new names wait for it"),
+                false => warn!("cannot use etcd ({problem}); will keep trying"),
+            }
             node.registry.change("", |catalog| catalog.set_store(Store::Unreachable));
         }
         _ => {}
@@ -198,14 +201,16 @@ impl<'a> Session<'a> {
             }
         }
         if self.nodes != nodes_before {
-            self.cluster.note_listed(self.node, self.nodes.values().cloned().collect());
+            let others = self.nodes.iter().filter(|(id, _)| **id != self.node.id);
+            self.cluster
+                .note_listed(self.node, others.map(|(_, address)| address.clone()).collect());
         }
         Ok(claims)
     }
 }
 
 /// The one way in which etcd's news makes a bundle leave.
-const DEMOTED: &str = "another node's definition owns its names";
+pub(super) const DEMOTED: &str = "another node's definition owns its names";
 
 fn is_too_large(status: &Status) -> bool {
     matches!(status.code(), Code::InvalidArgument | Code::ResourceExhausted)

@@ -141,19 +141,20 @@ async fn serve(
     let (used, is_http1) = (AtomicBool::new(false), AtomicBool::new(false));
     // Providers and nodes stay to the end: running calls need them.
     let callers_place = Mutex::new((!site.is_for_nodes).then(|| node.callers.token()));
+    let stopping = Arc::new(node.stopping.clone());
     let service = service_fn(|mut request: Request<Incoming>| {
         used.store(true, Relaxed);
-        let closes = request.version() < Version::HTTP_2;
-        is_http1.store(closes, Relaxed);
+        let can_close = request.version() < Version::HTTP_2;
+        is_http1.store(can_close, Relaxed);
         if request.uri().path() == ATTACH_PATH {
             callers_place.lock().take();
         }
         request.extensions_mut().insert(courier.clone());
         request.extensions_mut().insert(transport);
         // Closing an idle HTTP/1 connection could cross its next request. This cannot.
-        let closes = closes && node.stopping.is_cancelled();
+        let stopping = stopping.clone();
         site.routes.clone().oneshot(request).map_ok(move |mut response| {
-            if closes {
+            if can_close && stopping.is_cancelled() {
                 response.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
             }
             response
@@ -170,7 +171,8 @@ async fn serve(
         node.parting.cancelled().await;
         // Its first request, or its Attach, may be on its way.
         sleep(FIRST_REQUEST.saturating_sub(opened.elapsed())).await;
-        if callers_place.lock().is_none() {
+        let takes_go_away = used.load(Relaxed) && !is_http1.load(Relaxed);
+        if callers_place.lock().is_none() || !takes_go_away {
             pending::<()>().await;
         }
     }));

@@ -43,13 +43,13 @@ pub(super) fn routes(node: &Arc<Node>, health: &Health) -> Router {
         .layer(from_fn_with_state(node.clone(), gate::admit))
 }
 
-async fn readiness(State(node): State<Arc<Node>>) -> (StatusCode, &'static str) {
+async fn readiness(State(node): State<Arc<Node>>) -> (StatusCode, String) {
     if node.stopping.is_cancelled() {
-        (StatusCode::SERVICE_UNAVAILABLE, "stopping\n")
-    } else if node.cluster.as_ref().is_some_and(|cluster| !cluster.joined.is_cancelled()) {
-        (StatusCode::SERVICE_UNAVAILABLE, "joining the cluster\n")
+        (StatusCode::SERVICE_UNAVAILABLE, "stopping\n".into())
+    } else if let Some(cluster) = node.cluster.as_ref().filter(|it| !it.joined.is_cancelled()) {
+        (StatusCode::SERVICE_UNAVAILABLE, format!("not joined: {}\n", cluster.obstacle()))
     } else {
-        (StatusCode::OK, "ready\n")
+        (StatusCode::OK, "ready\n".into())
     }
 }
 

@@ -161,7 +161,7 @@ impl Server {
         let farewell = async {
             if self.wire.request("shutdown", Value::Null).answer().await.is_ok() {
                 self.wire.notify("exit", Value::Null);
-                self.process.child.wait().await;
+                let _ = self.process.child.wait().await;
             }
         };
         let _ = timeout(EXIT_TIMEOUT, farewell).await;

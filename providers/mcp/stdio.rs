@@ -50,7 +50,7 @@ impl Transport<RoleClient> for Pipes {
     fn send(
         &mut self,
         message: ClientJsonRpcMessage,
-    ) -> impl Future<Output = io::Result<()>> + use<> {
+    ) -> impl Future<Output = io::Result<()>> + Send + 'static {
         let outbox = self.outbox.clone();
         async move {
             let mut line = serde_json::to_vec(&message)?;

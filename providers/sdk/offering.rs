@@ -32,6 +32,7 @@ pub(super) struct Offering {
     /// The last one that was not rejected. Calls are for it.
     standing: Tools,
     handlers: HashMap<String, Handler>,
+    pub is_active: bool,
     is_rejected: bool,
     is_partial: bool,
 }
@@ -39,7 +40,15 @@ pub(super) struct Offering {
 impl Offering {
     pub(super) fn new(bundle: Bundle) -> Self {
         let (unanswered, standing, handlers) = Default::default();
-        Self { bundle, unanswered, standing, handlers, is_rejected: false, is_partial: false }
+        Self {
+            bundle,
+            unanswered,
+            standing,
+            handlers,
+            is_active: false,
+            is_rejected: false,
+            is_partial: false,
+        }
     }
 
     pub(super) fn offer_all(&mut self) -> Register {
@@ -80,6 +89,7 @@ impl Offering {
         }
         let handlers = subject.iter().map(|it| (it.definition.name.clone(), it.handler.clone()));
         self.handlers = handlers.collect();
+        self.is_active = status.state() == BundleState::Active && !self.is_rejected;
         self.standing = subject;
         None
     }

@@ -141,7 +141,7 @@ impl Provider {
             _ = stop => {}
             () = stay_attached(&profile, &options.gateway, &mut sessions) => {}
         }
-        sessions.iter().for_each(|session| session.retire.cancel());
+        profile.stopping.cancel();
         for session in sessions {
             let _ = session.task.await;
         }
@@ -177,6 +177,7 @@ impl Provider {
             tls: options.tls.clone(),
             bundles: bundles.chain(self.changing).collect(),
             drain_limit: self.drain_limit,
+            stopping: CancellationToken::new(),
             complaints: Default::default(),
         })
     }
@@ -184,7 +185,14 @@ impl Provider {
 
 struct RunningSession {
     retire: CancellationToken,
+    reached: watch::Receiver<Milestones>,
     task: AbortOnDropHandle<()>,
+}
+
+impl RunningSession {
+    fn is_serving(&self) -> bool {
+        !self.task.is_finished() && !self.retire.is_cancelled()
+    }
 }
 
 /// Opens a session whenever there is none, or the gateway asks us to move. Never ends.
@@ -197,21 +205,28 @@ async fn stay_attached(
     for url in urls.iter().cycle() {
         sessions.retain(|session| !session.task.is_finished());
         let earlier = sessions.len();
-        let retire = CancellationToken::new();
+        let retire = profile.stopping.child_token();
         let (report, mut reached) = watch::channel(Milestones::default());
         let task = tokio::spawn(session::run(profile.clone(), url.clone(), retire.clone(), report));
-        sessions.push(RunningSession { retire, task: AbortOnDropHandle::new(task) });
+        sessions.push(RunningSession {
+            retire,
+            reached: reached.clone(),
+            task: AbortOnDropHandle::new(task),
+        });
 
-        if reached.wait_for(|reached| reached.registered).await.is_ok() {
-            // Only now, so that a move between nodes leaves no gap.
-            sessions[..earlier].iter().for_each(|session| session.retire.cancel());
-            waits = RECONNECT.build();
+        let (old, new) = (&sessions[..earlier], &sessions[earlier]);
+        if let Ok(active) = reached.wait_for(|it| it.registered).await.map(|it| it.active_bundles) {
+            // Only now, and only to a node that takes as much, so that a move leaves no gap.
+            if old.iter().any(|it| it.is_serving() && it.reached.borrow().active_bundles > active) {
+                new.retire.cancel();
+            } else {
+                old.iter().for_each(|session| session.retire.cancel());
+                waits = RECONNECT.build();
+            }
         }
         let _ = reached.wait_for(|reached| reached.asked_to_move).await;
         // A node that is stopping waits only so long for us to move.
-        let is_moving = sessions[..earlier]
-            .iter()
-            .any(|it| !it.task.is_finished() && !it.retire.is_cancelled());
+        let is_moving = old.iter().any(RunningSession::is_serving);
         let wait = waits.next().unwrap_or_default();
         sleep(if is_moving { wait.min(WHILE_MOVING) } else { wait }).await;
     }

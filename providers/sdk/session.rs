@@ -53,7 +53,9 @@ pub(super) struct Profile {
     pub headers: HeaderMap,
     pub tls: TlsFiles,
     pub bundles: Vec<Bundle>,
+    /// It begins when the provider stops. After a move, the gateway bounds the old calls.
     pub drain_limit: Duration,
+    pub stopping: CancellationToken,
     /// Why each address last failed, so that a long outage is one line of log.
     pub complaints: Mutex<HashMap<String, String>>,
 }
@@ -62,6 +64,7 @@ pub(super) struct Profile {
 pub(super) struct Milestones {
     /// Every bundle has a status.
     pub registered: bool,
+    pub active_bundles: usize,
     pub asked_to_move: bool,
 }
 
@@ -158,10 +161,10 @@ impl Session {
     /// Dropping the session drops the handlers that still run.
     async fn serve(mut self, retire: &CancellationToken) -> Result<(), String> {
         let (activity, outbox) = (self.activity.clone(), self.outbox.clone());
-        let drain_limit = self.profile.drain_limit;
+        let (stopping, drain_limit) = (self.profile.stopping.clone(), self.profile.drain_limit);
         let mut silence = pin!(activity.silent_for(self.silence_limit));
         let mut out_of_time = pin!(async {
-            retire.cancelled().await;
+            stopping.cancelled().await;
             sleep(drain_limit).await;
         });
         let mut pong_due = pin!(sleep_until(self.last_pong + self.silence_limit / 2));
@@ -275,10 +278,11 @@ impl Session {
         if let Some(smaller) = offering.and_then(|it| it.note(&status, self.connection.url())) {
             self.register(smaller);
         }
-        if !self.milestones.borrow().registered && self.offerings.iter().all(Offering::is_answered)
-        {
+        if self.offerings.iter().all(Offering::is_answered) {
             self.profile.complaints.lock().clear();
-            self.milestones.send_modify(|reached| reached.registered = true);
+            let active = self.offerings.iter().filter(|it| it.is_active).count();
+            self.milestones
+                .send_modify(|now| (now.registered, now.active_bundles) = (true, active));
         }
     }
 }

@@ -33,17 +33,29 @@ async fn a_node_is_ready_only_once_it_has_joined() {
 }
 
 #[tokio::test]
-async fn only_nodes_with_the_secret_are_linked() {
+async fn a_node_with_the_wrong_secret_or_address_is_never_ready() {
     let cluster = Cluster::of(1).await;
     let ours = &cluster.nodes[0];
-    let mut command = node("127.0.0.1:0", &cluster.etcd.address);
-    let stranger =
-        Gateway::from_command(command.env("TOOLGATE_CLUSTER_SECRET", "another secret")).await;
-    let _provider = Scripted::offering(&stranger, [offer("t")]).await;
-    for node in [ours, &stranger] {
-        node.process.logged("another TOOLGATE_CLUSTER_SECRET").await;
+    let other = Cluster::of(1).await;
+    let third = Cluster::of(1).await;
+    let mistakes = [
+        (&cluster, "TOOLGATE_CLUSTER_SECRET", "another secret", "reaches none of the nodes"),
+        (&other, "TOOLGATE_ADVERTISE", &own_address(), "no other node reaches it"),
+        (&third, "TOOLGATE_ADVERTISE", &third.nodes[0].inbound.address, "another node advertises"),
+    ];
+    let strangers = join_all(mistakes.map(async |(cluster, variable, value, why)| {
+        let process =
+            Process::start(node("127.0.0.1:0", &cluster.etcd.address).env(variable, value));
+        let url = format!("{}/readyz", process.logged("listening on ").await);
+        assert_has(&process.logged("not ready").await, why);
+        assert_eq!(mcp::http().get(&url).send().await.unwrap().status(), 503);
+        process
+    }))
+    .await;
+    for process in [&ours.process, &strangers[0]] {
+        process.logged("another TOOLGATE_CLUSTER_SECRET").await;
     }
-    assert_eq!(ours.offered().await, [""; 0]);
+    Member::start(&cluster.etcd, "").await.process.logged("joined the cluster").await;
     let plain = mcp::http().post(format!("{}/toolgate.node.v1.NodeService/Flush", ours.url));
     assert_eq!(plain.send().await.unwrap().status(), 404);
     assert!(!cluster.etcd.ctl("get --prefix /").await.contains(SECRET));

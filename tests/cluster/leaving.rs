@@ -118,3 +118,16 @@ async fn a_provider_that_does_not_move_finishes_its_calls_and_the_node_leaves_no
     let keys = cluster.etcd.ctl("get --prefix --keys-only /toolgate/v1/").await;
     assert_eq!(keys.split_whitespace().count(), 2, "the other node, and the turn: {keys}");
 }
+
+#[tokio::test]
+async fn a_provider_moves_on_past_a_node_that_would_not_serve_it() {
+    let mut cluster = Cluster::on(Etcd::start(&[]).await, 2, "cluster.handover = '50s'").await;
+    let strict = Member::start(&cluster.etcd, "limits.tools_per_bundle = 1").await;
+    let [first, last] = &mut cluster.nodes[..] else { unreachable!() };
+    let _provider = witness("a", "x", &[&*first, &strict, &*last].map(|it| it.address()).join(","));
+    last.until_offered(&["a_again", "a_once", "a_x"]).await;
+    first.process.signal(Signal::TERM);
+    first.gateway.process.ended().await;
+    strict.process.logged("is rejected").await;
+    assert_eq!(last.offered().await.len(), 3);
+}

@@ -28,7 +28,7 @@ tlsSecret: ""
 # How long a pod goes on serving while its Service forgets it.
 preStopSeconds: 5
 # At least preStopSeconds, plus cluster.handover and limits.shutdown_grace of the settings, plus 3.
-terminationGracePeriodSeconds: 50
+terminationGracePeriodSeconds: 45
 
 # Whether the pods' addresses are IPv6.
 ipv6: false

@@ -7,8 +7,16 @@ app.kubernetes.io/name: toolgate
 app.kubernetes.io/instance: {{ .Release.Name | quote }}
 {{- end }}
 
+{{- define "toolgate.secret" -}}
+{{ include "toolgate.name" . }}-generated
+{{- end }}
+
 {{- define "toolgate.metadata" -}}
 name: {{ include "toolgate.name" . }}
+{{ include "toolgate.labels" . }}
+{{- end }}
+
+{{- define "toolgate.labels" -}}
 labels:
   {{- include "toolgate.selector" . | nindent 2 }}
   app.kubernetes.io/version: {{ .Chart.AppVersion | quote }}

@@ -1,6 +1,6 @@
-{{- $name := include "toolgate.name" . }}
+{{- $generated := include "toolgate.secret" . }}
 {{- $scheme := empty .Values.tlsSecret | ternary "HTTP" "HTTPS" }}
-{{- $mounted := dict "settings" $name "tls" .Values.tlsSecret "etcd-ca" .Values.etcd.caSecret "etcd-cert" .Values.etcd.certSecret }}
+{{- $mounted := dict "settings" $generated "tls" .Values.tlsSecret "etcd-ca" .Values.etcd.caSecret "etcd-cert" .Values.etcd.certSecret }}
 apiVersion: apps/v1
 kind: Deployment
 metadata:
@@ -66,7 +66,7 @@ spec:
               valueFrom: { fieldRef: { fieldPath: status.podIP } }
             - name: TOOLGATE_CLUSTER_SECRET
               valueFrom:
-                secretKeyRef: { name: {{ .Values.existingSecret | default $name | quote }}, key: cluster-secret }
+                secretKeyRef: { name: {{ .Values.existingSecret | default $generated | quote }}, key: cluster-secret }
             {{- if .Values.etcd.user }}
             - name: TOOLGATE_ETCD_PASSWORD
               valueFrom:

@@ -1,10 +1,14 @@
 {{- /* One template, since the settings hold the digest of a key that is made here. */}}
-{{- $earlier := (lookup "v1" "Secret" .Release.Namespace (include "toolgate.name" .)).data | default dict }}
+{{- $earlier := (lookup "v1" "Secret" .Release.Namespace (include "toolgate.secret" .)).data | default dict }}
 {{- $settings := include "toolgate.settings" . }}
+{{- if and .Values.existingSecret (not (regexMatch "sha256|issuer" $settings)) }}
+{{- fail "with existingSecret the settings need a key or an OIDC issuer: --set-file settings=FILE" }}
+{{- end }}
 apiVersion: v1
 kind: Secret
 metadata:
-  {{- include "toolgate.metadata" . | nindent 2 }}
+  name: {{ include "toolgate.secret" . }}
+  {{- include "toolgate.labels" . | nindent 2 }}
 data:
   {{- if not .Values.existingSecret }}
   {{- $key := get $earlier "admin-key" | b64dec | default (randAlphaNum 48) }}
