@@ -5,6 +5,7 @@
 #![allow(clippy::unwrap_used)]
 
 mod access;
+mod bridge;
 mod cli;
 mod cluster;
 mod dev;
@@ -12,5 +13,7 @@ mod docs;
 mod gateway;
 mod harness;
 mod mcp;
+mod pins;
 mod providers;
+mod python;
 mod sdk;

@@ -131,3 +131,23 @@ async fn after_a_partition_the_definition_without_the_claim_gives_way() {
     assert_eq!(old.status().await.state(), Standby);
     assert_eq!(watch.next().await.unwrap(), other.list().await.revision, "with no gap");
 }
+
+#[tokio::test]
+async fn any_node_shows_a_drift_and_nodes_say_while_their_pins_differ() {
+    let cluster = Cluster::of(2).await;
+    let [near, far] = &cluster.nodes[..] else { unreachable!() };
+    let pin = async |flag| {
+        Process::start(near.command(&["pin", flag]).current_dir(near.folder.path())).ended().await
+    };
+    let mut provider = told(far, Active, [edition("t", "1")]).await;
+    assert_eq!(pin("t").await.code, Some(0));
+    let settings = format!("pins = {:?}", near.folder.path().join("toolgate.pins.json"));
+    for (node, news) in [(near, "its pins differ"), (far, "the same pins again")] {
+        write(&node.folder, "t.toml", &settings);
+        node.process.signal(Signal::HUP);
+        join_all([near, far].map(|it| it.process.logged(news))).await;
+    }
+    assert_eq!(provider.next().await, Down::Reoffer(Reoffer {}));
+    provider.rejected("SCHEMA_CONFLICT", [edition("t", "2")]).await;
+    assert_has(&pin("--check").await.out, r#"+  "title": "2""#);
+}

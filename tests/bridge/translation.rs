@@ -1,0 +1,113 @@
+//! What passes through the bridge, and what does not.
+
+use super::*;
+use crate::harness::mcp::{MODERN, Mcp};
+
+#[tokio::test]
+async fn a_tool_that_cannot_be_offered_is_left_out_and_the_rest_stay() {
+    let gateway = Gateway::start().await;
+    let long = "n".repeat(80);
+    let mut tools = Vec::from_iter(["t", "a.b", "a/b", &long, "t"].map(listed));
+    tools.extend([
+        json!({"name": "remote", "inputSchema": {"$ref": "http://127.0.0.1:1/schema"}}),
+        json!({"name": "shapeless"}),
+        json!({"name": "wordy", "description": "x".repeat(300_000), "inputSchema": {}}),
+        json!(7),
+    ]);
+    let server = Unruly::start(&gateway, tools.into()).await;
+    let mut reached = Vec::new();
+    for name in gateway.offered().await {
+        reached.push(text(&gateway.call(&name, "{}").await));
+    }
+    reached.sort();
+    assert_eq!(reached, ["a.b", "a/b", &long, "t"]);
+    for warning in
+        ["without s__remote", "without s__wordy", r#""shapeless" of server "s" is left out"#]
+    {
+        assert_has(&server.bridge.log(), warning);
+    }
+}
+
+#[tokio::test]
+async fn an_announced_change_is_one_revision() {
+    let gateway = Gateway::start().await;
+    let server = Unruly::start(&gateway, json!([listed("t"), listed("old")])).await;
+    let mut watch = gateway.client.watch_tools().await.unwrap();
+    watch.next().await.unwrap();
+    server.announce(&gateway, json!([listed("t"), listed("new"), listed("newer")])).await;
+    assert_eq!(within("a change", watch.next()).await.unwrap(), gateway.list().await.revision);
+    assert_eq!(gateway.offered().await, ["s__new", "s__newer", "s__t"]);
+    assert_eq!(text(&gateway.call("s__new", "{}").await), "new");
+}
+
+#[tokio::test]
+async fn definitions_results_and_errors_keep_their_meaning() {
+    let gateway = Gateway::start().await;
+    let tool = json!({
+        "name": "t", "title": "T", "description": "Does é.",
+        "inputSchema": {"type": "object", "properties": {"z": {"minimum": 1.5}, "a": {}}},
+        "outputSchema": {"type": "object"},
+        "annotations": {"readOnlyHint": false, "idempotentHint": true, "openWorldHint": false},
+    });
+    let _server = Unruly::with(&gateway, json!([tool]), |it| {
+        it.args(["--no-prefix", "--"]).args(Unruly::command())
+    })
+    .await;
+    let mcp = Mcp::connect(&gateway, MODERN).await;
+    let mut shown = mcp.result("tools/list", json!({})).await["tools"][1].take();
+    shown.as_object_mut().unwrap().shift_remove("_meta");
+    assert_eq!(shown.to_string(), tool.to_string());
+
+    let answer = async |with| mcp.call("t", json!({"do": "answer", "with": with})).await;
+    let known = json!([
+        {"type": "text", "text": "plain"},
+        {"type": "text", "text": "noted", "annotations": {"priority": 0.7, "audience": ["user"]}},
+        {"type": "image", "data": "AAEC", "mimeType": "image/png"},
+        {"type": "image", "data": "AAEC", "mimeType": "application/x-odd"},
+        {"type": "audio", "data": "AAEC", "mimeType": "audio/wav"},
+        {"type": "resource", "resource": {"uri": "a:b", "blob": "AAEC"}},
+        {"type": "resource_link", "uri": "a:b", "name": "b"},
+    ]);
+    for content in [known, json!([{"type": "of a later version", "x": 1}])] {
+        let structured = json!({"n": u64::MAX});
+        let result =
+            answer(json!({"result": {"content": content, "structuredContent": structured}})).await;
+        assert_eq!([&result["content"], &result["structuredContent"]], [&content, &structured]);
+    }
+
+    let [why, more] = ["why", "more"].map(|it| json!({"type": "text", "text": it}));
+    let failed = answer(json!({"result": {"content": [why, more], "isError": true}})).await;
+    assert_eq!(failed["content"], json!([{"type": "text", "text": "MCP_TOOL_ERROR: why"}, more]));
+    for (with, start) in [
+        (
+            json!({"error": {"code": -32602, "message": "no", "data": [1]}}),
+            "MCP_PROTOCOL_ERROR: no (JSON-RPC error -32602) [1]",
+        ),
+        (json!({"result": {"content": 5}}), "MCP_PROTOCOL_ERROR: "),
+        (
+            json!({"result": {"resultType": "input_required", "inputRequests": {"a": {"method": "roots/list"}}}}),
+            "MCP_INPUT_REQUIRED: ",
+        ),
+    ] {
+        let failed = answer(with).await;
+        assert!(failed["content"][0]["text"].as_str().unwrap().starts_with(start), "{failed}");
+    }
+    refusal(&gateway.call("t", json!({"do": "half a character"})).await, "MCP_PROTOCOL_ERROR");
+}
+
+#[tokio::test]
+async fn a_request_that_we_do_not_serve_gets_an_error() {
+    let gateway = Gateway::start().await;
+    let _server = Unruly::start(&gateway, json!([listed("t")])).await;
+    let form = json!({"message": "?", "requestedSchema": {"type": "object", "properties": {}}});
+    for (method, params, expected) in [
+        ("sampling/createMessage", json!({"messages": [], "maxTokens": 1}), "-32601"),
+        ("elicitation/create", form, "-32601"),
+        ("made/up", json!({}), "-32601"),
+        ("ping", json!({}), r#""result": {}"#),
+    ] {
+        let heard =
+            gateway.call("s__t", json!({"do": "ask", "method": method, "params": params})).await;
+        assert_has(&text(&heard), expected);
+    }
+}

@@ -1,0 +1,67 @@
+"""A 2025 stdio server that does what SDKs would not. It lists the tools in the file it is given."""
+
+import json
+import os
+import subprocess
+import sys
+
+PAGE = 2
+asking = {}
+
+
+def send(**message):
+    noise = b'\xff\xfe\n{"level": 30, "id": 1}\n[1]\n\nloading... '
+    sys.stdout.buffer.write(noise + json.dumps({"jsonrpc": "2.0", **message}).encode() + b"\r\n")
+    sys.stdout.flush()
+
+
+def text(words):
+    return {"content": [{"type": "text", "text": words}]}
+
+
+def call(request, name, arguments):
+    match arguments.get("do"):
+        case "answer":
+            return send(id=request, **arguments["with"])
+        case "hang":
+            return print("hanging", file=open(arguments["mark"], "w"))
+        case "crash":
+            sys.exit("my last words")
+        case "ask":
+            asking["question"] = request
+            return send(id="question", method=arguments["method"], params=arguments["params"])
+        case "announce":
+            send(method="notifications/tools/list_changed")
+        case "flood":
+            for stream in (sys.stdout, sys.stderr):
+                print("x" * 3_000_000, file=stream, flush=True)
+        case "half a character":
+            name = "\ud83d"
+        case "environment":
+            name = json.dumps(dict(os.environ))
+        case "escape":
+            daemon = "setsid sleep 600 >/dev/null 2>&1 </dev/null & echo $!"
+            name = f"{os.getpid()} {int(subprocess.check_output(daemon, shell=True))}"
+    send(id=request, result=text(name))
+
+
+for line in sys.stdin:
+    message = json.loads(line)
+    request, params = message.get("id"), message.get("params") or {}
+    match message.get("method"):
+        case "server/discover" if "--fragile" in sys.argv:
+            sys.exit("no such method")
+        case "initialize":
+            about = {"name": "unruly", "version": "1"}
+            result = {"protocolVersion": "2025-03-26", "capabilities": {}, "serverInfo": about}
+            send(id=request, result=result)
+        case "tools/list":
+            tools, start = json.load(open(sys.argv[1])), int(params.get("cursor") or 0)
+            more = {"nextCursor": str(start + PAGE)} if start + PAGE < len(tools) else {}
+            send(id=request, result={"tools": tools[start : start + PAGE], **more})
+        case "tools/call":
+            call(request, params["name"], params["arguments"])
+        case None:
+            send(id=asking.pop(request), result=text(json.dumps(message)))
+        case _ if request is not None:
+            send(id=request, error={"code": -32601, "message": "no such method"})
