@@ -46,7 +46,7 @@ async def attach(channel: grpc.aio.Channel) -> None:
             # The gateway has checked the arguments against the schema.
             text = await word_count(**json.loads(call.arguments_json))
             result = ToolResult(content=[Content(text=text)])
-        except (Exception, asyncio.CancelledError) as error:
+        except (Exception, asyncio.CancelledError) as error:  # noqa: BLE001 - each call needs an answer
             result = ToolResult(error=ToolError(code="WORDS_FAILED", message=repr(error)))
         running.pop(call.call_id)
         finished = wire.CallFinished(call_id=call.call_id, result=result)

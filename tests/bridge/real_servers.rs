@@ -15,7 +15,11 @@ async fn bridge(gateway: &Gateway, flags: &[&str]) -> Process {
 async fn server_everything_works_over_stdio_and_http() {
     let port = std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port();
     let mut server = Process::start(
-        Command::new(npm("everything")).arg("streamableHttp").env("PORT", port.to_string()),
+        Command::new(npm("everything"))
+            .env_clear()
+            .env("PATH", path_with_peers())
+            .arg("streamableHttp")
+            .env("PORT", port.to_string()),
     );
     server.logged("listening").await;
     let url = format!("http://127.0.0.1:{port}/mcp");

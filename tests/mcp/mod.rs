@@ -1,5 +1,6 @@
 //! The MCP door.
 
+mod conformance;
 mod official_clients;
 mod protocol;
 mod results;

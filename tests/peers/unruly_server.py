@@ -4,6 +4,7 @@ import json
 import os
 import subprocess
 import sys
+from pathlib import Path
 
 PAGE = 2
 asking = {}
@@ -24,7 +25,7 @@ def call(request, name, arguments):
         case "answer":
             return send(id=request, **arguments["with"])
         case "hang":
-            return print("hanging", file=open(arguments["mark"], "w"))
+            return Path(arguments["mark"]).touch()
         case "crash":
             sys.exit("my last words")
         case "ask":
@@ -56,7 +57,7 @@ for line in sys.stdin:
             result = {"protocolVersion": "2025-03-26", "capabilities": {}, "serverInfo": about}
             send(id=request, result=result)
         case "tools/list":
-            tools, start = json.load(open(sys.argv[1])), int(params.get("cursor") or 0)
+            tools, start = json.loads(Path(sys.argv[1]).read_text()), int(params.get("cursor") or 0)
             more = {"nextCursor": str(start + PAGE)} if start + PAGE < len(tools) else {}
             send(id=request, result={"tools": tools[start : start + PAGE], **more})
         case "tools/call":
