@@ -6,7 +6,7 @@ use rustix::process::{Signal, getpid, kill_process};
 use tokio_util::sync::CancellationToken;
 use toolgate::{
     process::StopSignals,
-    providers::{Keeper, code, files, lsp, mcp, sdk::Options, web},
+    providers::{Keeper, code, files, lsp, mcp, sdk::Options, terminal, web},
 };
 
 use crate::exit::Usage;
@@ -14,7 +14,7 @@ use crate::exit::Usage;
 #[derive(clap::Subcommand)]
 #[expect(clippy::large_enum_variant, reason = "there is one per process")]
 pub enum Kind {
-    /// read_file, write_file, edit_file, glob and grep, on one folder
+    /// read_file, write_file, edit_file, glob, grep and read_image, on one folder
     Files(Flags<files::Config>),
     /// web_fetch and web_search, for every workspace unless one is named
     Web(Flags<web::Config>),
@@ -22,6 +22,8 @@ pub enum Kind {
     Lsp(Flags<lsp::Config>),
     /// The tools of other MCP servers
     Mcp(Flags<mcp::Config>),
+    /// Shells on real terminals. The gateway needs --enable terminal
+    Terminal(Flags<terminal::Config>),
     /// run_code, for every workspace unless one is named
     Code(Flags<code::Config>),
 }
@@ -56,6 +58,12 @@ impl Kind {
                 let bridge = bridge.map_err(|error| Usage(error.to_string()))?;
                 let (signals, stop) = (StopSignals::install()?, CancellationToken::new());
                 signals.govern(&stop, bridge.run_until(flags.attach(), &stop)).await.transpose()?;
+            }
+            Self::Terminal(flags) => {
+                let (provider, terminals) = terminal::provider(&flags.config, keeper()?)?;
+                let outcome = provider.run(flags.attach()).await;
+                terminals.close_all().await;
+                outcome?;
             }
             Self::Lsp(flags) => {
                 let (provider, servers) = lsp::provider(&flags.config)?;

@@ -27,7 +27,7 @@ pub struct Serve {
     /// The file of pinned tools, as `toolgate pin` writes it
     #[arg(long, env = "TOOLGATE_PINS", value_name = "FILE")]
     pins: Option<PathBuf>,
-    /// The folder for what the gateway stores
+    /// The folder for what is stored [default: ~/.local/share/toolgate]
     #[arg(long, env = "TOOLGATE_DATA_DIR", value_name = "DIR")]
     data_dir: Option<PathBuf>,
     /// Serve TLS with this PEM certificate and its chain

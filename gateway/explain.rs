@@ -39,7 +39,7 @@ pub(super) fn explain(
     let replicas = found.iter().flat_map(|it| it.routes()).filter(|it| !it.superseded).count();
     if let Some(found) = &found
         && let Err(refusal) =
-            check_model(&node.authority.policy().models, &caller.model, &found.definition)
+            check_model(&node.authority.policy().models, caller.model(), &found.definition)
     {
         let message = refusal.into_result(tool).error.unwrap_or_default().message;
         findings.push(finding("model", message, "Ask again with --model to try another."));

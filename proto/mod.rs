@@ -2,6 +2,7 @@
 
 pub(crate) mod activity;
 pub mod codes;
+pub(crate) mod families;
 pub mod headers;
 mod messages;
 mod names;

@@ -4,7 +4,7 @@
 
 #[cfg(any(feature = "files", feature = "lsp", feature = "web"))]
 mod blocking;
-#[cfg(any(feature = "lsp", feature = "mcp"))]
+#[cfg(any(feature = "lsp", feature = "mcp", feature = "terminal"))]
 mod child;
 #[cfg(feature = "code")]
 pub mod code;
@@ -14,16 +14,27 @@ pub mod files;
 pub mod lsp;
 #[cfg(feature = "mcp")]
 pub mod mcp;
-#[cfg(any(feature = "files", feature = "lsp"))]
+#[cfg(any(feature = "files", feature = "lsp", feature = "terminal"))]
 mod root;
 pub mod sdk;
+#[cfg(feature = "terminal")]
+pub mod terminal;
 #[cfg(feature = "web")]
 pub mod web;
 
-#[cfg(feature = "mcp")]
+#[cfg(any(feature = "mcp", feature = "terminal"))]
 pub use child::Keeper;
 
 /// Why a built-in provider cannot start with the settings that it was given.
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
 pub struct SetupError(String);
+
+/// The value of a flag that takes a time.
+#[cfg(any(feature = "mcp", feature = "terminal"))]
+fn time(text: &str) -> Result<std::time::Duration, &'static str> {
+    use std::time::Duration;
+    let sensible = Duration::from_millis(100)..=Duration::from_hours(24 * 30);
+    let time = humantime::parse_duration(text).ok().filter(|it| sensible.contains(it));
+    time.ok_or("write a time from 100ms to 30days, such as 90s")
+}

@@ -5,6 +5,7 @@ use std::{
     path::{Component, Path, PathBuf},
 };
 
+#[cfg(any(feature = "files", feature = "lsp"))]
 use ignore::{DirEntry, WalkBuilder};
 
 use super::SetupError;
@@ -69,6 +70,7 @@ impl Root {
 
     /// What lies below `start`, in order, less what `.gitignore` and `skip` name. It follows
     /// no link. A `start` that is itself ignored was asked for, so the rules above it are void.
+    #[cfg(any(feature = "files", feature = "lsp"))]
     pub(super) fn walk(
         &self,
         start: &Path,

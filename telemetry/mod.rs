@@ -2,12 +2,15 @@
 
 use std::{env, io, io::IsTerminal};
 
-use tracing::Level;
 use tracing_subscriber::{
     filter::{LevelFilter, Targets},
     fmt,
     prelude::*,
 };
+
+/// rmcp logs whole messages and URLs, which may hold keys. Only its word on a tool that it leaves
+/// out is wanted.
+const QUIET_LIBRARIES: &str = "rmcp=off,rmcp::transport::streamable_http_client[{tool}]=warn";
 
 /// Sends logs to standard error, filtered by `TOOLGATE_LOG` (such as `debug` or `info,h2=trace`).
 ///
@@ -29,11 +32,12 @@ fn parse_filter(text: &str) -> Result<Targets, String> {
     let is_word = |part: &&str| !part.contains(['=', ':']) && *part != "toolgate";
     match text.split(',').filter(is_word).find(|word| word.parse::<LevelFilter>().is_err()) {
         Some(word) => Err(format!("{word:?} is not off, error, warn, info, debug or trace")),
-        None => text.parse::<Targets>().map_err(|error| error.to_string()),
+        None => format!("{QUIET_LIBRARIES},{text}")
+            .parse::<Targets>()
+            .map_err(|error| error.to_string()),
     }
 }
 
 fn usual_filter() -> Targets {
-    // rmcp logs whole messages and URLs, which may hold keys. The bridge says what matters.
-    Targets::new().with_default(Level::INFO).with_target("rmcp", LevelFilter::OFF)
+    parse_filter("info").unwrap_or_default()
 }

@@ -4,7 +4,8 @@ use tempfile::TempDir;
 
 use crate::harness::{mcp::Mcp, *};
 
-const FILE_TOOLS: [&str; 5] = ["edit_file", "glob", "grep", "read_file", "write_file"];
+const FILE_TOOLS: [&str; 6] =
+    ["edit_file", "glob", "grep", "read_file", "read_image", "write_file"];
 
 async fn dev() -> (Gateway, TempDir) {
     let root = folder(&[("a.py", "def needle(): ...\nneedle()\n")]);

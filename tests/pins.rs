@@ -181,3 +181,24 @@ async fn what_cannot_be_pinned_is_refused_by_the_command_and_in_the_file() {
         assert_has(&check.ended().await.err, why);
     }
 }
+
+#[tokio::test]
+async fn each_replica_s_drift_counts_while_it_is_attached() {
+    let rig = Rig::start().await;
+    let _good = Scripted::offering(&rig.gateway, [offer("t")]).await;
+    rig.pin("t", 0).await;
+    rig.reload().await;
+    let mut replicas = Vec::new();
+    for words in ["second", "third"] {
+        let mut replica = Scripted::attach(&rig.gateway, hello()).await;
+        replica.rejected("SCHEMA_CONFLICT", [described("t", words)]).await;
+        replicas.push(replica);
+    }
+    assert_has(&rig.pin("--check", 1).await, "Drifts: 2");
+    assert_has(&rig.pin("t", 1).await, "several new definitions");
+    replicas[1].register("main", [offer("t")]).await;
+    assert_has(&rig.pin("--check", 1).await, "second");
+    drop(replicas.remove(0));
+    rig.gateway.until_providers(2).await;
+    rig.pin("--check", 0).await;
+}

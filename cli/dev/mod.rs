@@ -14,9 +14,11 @@ use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 use toolgate::{
     client::{Client, Identity},
-    gateway::{Key, Role},
+    gateway::{Family, Key, Role, Settings},
     process::StopSignals,
 };
+
+use tracing::warn;
 
 use self::supervisor::Supervisor;
 use crate::{output, reload::Hangups, serve::Serve};
@@ -55,7 +57,8 @@ impl Dev {
         own_key.allow = ["*", "run_code"].iter().map(|glob| glob.parse().ok()).collect();
         self.serve.own_key = Some(own_key);
         let mut gateway = self.serve.bind().await?;
-        let needs_token = self.serve.settings()?.has_credentials();
+        let settings = self.serve.settings()?;
+        let needs_token = settings.has_credentials();
         let public_url = gateway.url();
         // They could not verify a certificate that is made out to some other name.
         let url = match public_url.starts_with("https") {
@@ -64,7 +67,7 @@ impl Dev {
         };
 
         let (stop, gateway_gone) = (CancellationToken::new(), CancellationToken::new());
-        let plan = self.providers(&dir);
+        let plan = self.providers(&dir, &settings);
         let providers = plan.iter().map(|(kind, flags)| {
             let mut arguments: Vec<OsString> = vec!["provide".into(), kind.into()];
             arguments.extend(flags.iter().cloned());
@@ -95,12 +98,25 @@ impl Dev {
         Ok(endings.into_iter().collect::<Result<(), _>>()?)
     }
 
-    fn providers(&self, dir: &Path) -> Vec<Planned> {
+    fn providers(&self, dir: &Path, settings: &Settings) -> Vec<Planned> {
         let root = || vec!["--root".into(), dir.into()];
-        let mut all = vec![("code", vec![]), ("files", root()), ("web", vec![]), ("lsp", root())];
+        let store = image_store(settings).map(|folder| vec!["--image-store".into(), folder.into()]);
+        let files = [root(), store.unwrap_or_default()].concat();
+        let mut all = vec![("code", vec![]), ("files", files), ("web", vec![]), ("lsp", root())];
+        all.extend(settings.enable.contains(&Family::Terminal).then(|| ("terminal", root())));
         all.extend(self.servers.iter().map(|file| ("mcp", vec!["--servers".into(), file.into()])));
         all
     }
+}
+
+/// None if the provider's own variable names one, or the folder cannot be made.
+fn image_store(settings: &Settings) -> Option<PathBuf> {
+    let is_named = std::env::var_os("TOOLGATE_IMAGE_STORE").is_some();
+    let folder = settings.data_folder().filter(|_| !is_named)?.join("images");
+    let failed = |error: &_| {
+        warn!("no read_image: cannot make {} ({error}); see --data-dir", folder.display())
+    };
+    std::fs::create_dir_all(&folder).inspect_err(failed).ok().map(|()| folder)
 }
 
 /// A kind of provider, and its flags.

@@ -43,7 +43,7 @@ impl CallTokens {
     pub fn lend(&self, node: &str, caller: &Caller) -> (String, Loan) {
         let call = CancellationToken::new();
         // Fixed even when empty, or the provider could name a chat or a model of its choosing.
-        let (chat, model) = (Some(caller.chat.clone()), Some(caller.model.clone()));
+        let (chat, model) = (Some(caller.chat.clone()), Some(caller.model().into()));
         let grant = Grant { chat, model, code_mode: Some(false), ..caller.as_grant() };
         let root = caller.credential.root.clone();
         let credential =

@@ -24,8 +24,8 @@ pub(in crate::gateway) struct Caller {
     pub workspace: Workspace,
     /// Empty: none.
     pub chat: String,
-    /// Empty: none.
-    pub model: String,
+    /// As named, and empty if none is. A default is never bound into a token.
+    pub(super) model: String,
     code_mode: bool,
     /// The headers' own.
     restriction: Restriction,
@@ -82,6 +82,12 @@ impl Caller {
         Ok(())
     }
 
+    /// Empty: none.
+    pub fn model(&self) -> &str {
+        let default = self.credential.root.default_model.as_deref();
+        default.filter(|_| self.model.is_empty()).unwrap_or(&self.model)
+    }
+
     pub fn subject(&self) -> &str {
         self.credential.subject()
     }
@@ -120,7 +126,7 @@ impl Caller {
             subject: self.subject().into(),
             workspace: self.workspace.to_string(),
             chat_id: self.chat.clone(),
-            model: self.model.clone(),
+            model: self.model().into(),
         }
     }
 

@@ -34,6 +34,7 @@ pub(super) struct Root {
     pub role: Role,
     pub scope: Option<Scope>,
     pub restriction: Restriction,
+    pub default_model: Option<String>,
     pub limiter: Option<Arc<Limiter>>,
     /// Cancelled when a reload removes or changes it.
     pub revoked: CancellationToken,

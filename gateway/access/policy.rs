@@ -36,7 +36,8 @@ impl Policy {
     /// What has not changed since `earlier` keeps its streams, its count of calls and its cache.
     pub fn new(settings: &Settings, earlier: Option<&Self>) -> Result<Self, SettingsError> {
         let mut roots = HashMap::new();
-        let mut adopt = |root: Root, rate| {
+        let mut adopt = |mut root: Root, rate| {
+            root.default_model = root.default_model.or(settings.default_model.clone());
             let root = Arc::new(inherit(root, rate, earlier));
             roots.insert(root.name.clone(), root.clone());
             root
@@ -90,6 +91,7 @@ fn unrestricted(name: &str, role: Role, identity: &str) -> Root {
         role,
         scope: None,
         restriction: Restriction::default(),
+        default_model: None,
         limiter: None,
         revoked: CancellationToken::new(),
     }
@@ -99,6 +101,7 @@ fn of_key(key: &Key) -> Root {
     Root {
         fingerprint: key.sha256,
         scope: key.workspace.clone(),
+        default_model: key.default_model.clone(),
         restriction: Restriction {
             source: "the key's",
             allow: key.allow.clone(),

@@ -75,7 +75,7 @@ async fn check(node: &Node, checker: &Checker, attempt: Attempt) -> Result<Check
     {
         return Err(Refusal::ToolChanged);
     }
-    check_model(&node.authority.policy().models, &call.caller.model, &found.definition)?;
+    check_model(&node.authority.policy().models, call.caller.model(), &found.definition)?;
 
     let arguments = if let Some(verdict) = checker.quickly(&found, &call.arguments) {
         verdict

@@ -15,6 +15,7 @@ use tower::Service;
 
 use super::{
     Call, Refusal,
+    arguments::RoutingArguments,
     at_most_once::Miss,
     check::Checked,
     route::{self, Choice, Wish},
@@ -23,7 +24,7 @@ use crate::{
     gateway::{
         Node,
         attach::Reply,
-        catalog::{Route, StreamId},
+        catalog::{Found, Route, StreamId},
     },
     proto::v1::ToolResult,
 };
@@ -64,15 +65,17 @@ async fn dispatch(node: Arc<Node>, checked: Checked, turn: usize) -> Result<Tool
     let Checked { attempt, found, arguments } = checked;
     let (call, mut avoid) = (attempt.call, attempt.avoid);
     let definition = &found.definition;
-    let mut without_route = match (definition.pinned, found.routes().next()) {
-        (None, None) => Refusal::Unserved,
-        (built_in, _) => Refusal::NoProvider(built_in),
-    };
+    let mut is_full = false;
     loop {
         let wish = Wish { caller: &call.caller, arguments: &arguments, avoid: &avoid, turn };
         let Some(Choice { route, binding }) = route::choose(&found, &wish, |it| load(&node, it))
         else {
-            return Err(without_route.into());
+            return Err(if is_full {
+                Refusal::ProviderFull
+            } else {
+                why_no_route(&found, &arguments)
+            }
+            .into());
         };
         let allowed = call.allowance(route.terms.timeout);
         return match send(&node, &call, route, call.received + allowed).await {
@@ -82,7 +85,7 @@ async fn dispatch(node: Arc<Node>, checked: Checked, turn: usize) -> Result<Tool
             Reply::Full if binding => Err(Refusal::ProviderFull.into()),
             Reply::Full => {
                 avoid.push(route.source.stream);
-                without_route = Refusal::ProviderFull;
+                is_full = true;
                 continue;
             }
             Reply::Expired => Err(Refusal::TimedOutWaiting(allowed).into()),
@@ -91,6 +94,15 @@ async fn dispatch(node: Arc<Node>, checked: Checked, turn: usize) -> Result<Tool
             }
             Reply::Lost => Err(Miss::Lost(definition.clone())),
         };
+    }
+}
+
+fn why_no_route(found: &Found, arguments: &RoutingArguments) -> Refusal {
+    let mut addressed = found.routes().filter_map(|route| route.terms.instance_argument.as_ref());
+    match (found.definition.pinned, addressed.find(|it| arguments.get(it).is_some())) {
+        (None, Some(argument)) => Refusal::InstanceGone(argument.clone()),
+        (None, None) if found.routes().next().is_none() => Refusal::Unserved,
+        (built_in, _) => Refusal::NoProvider(built_in),
     }
 }
 

@@ -23,6 +23,8 @@ pub(in crate::gateway) enum Refusal {
     NoProvider(Option<&'static Pinned>),
     /// An operator has pinned it, and nobody serves it.
     Unserved,
+    /// The replica that this argument names is not there.
+    InstanceGone(String),
     /// Every provider that could have served it said that it did nothing; this is the last's word.
     Declined(ToolError),
     ProviderFull,
@@ -68,6 +70,13 @@ impl Refusal {
                 codes::PROVIDER_UNAVAILABLE,
                 format!("No provider of {tool} is connected now. Try later, or do without it."),
             ),
+            Self::InstanceGone(argument) => ToolError::new(
+                codes::PROVIDER_UNAVAILABLE,
+                format!(
+                    "The provider that this {argument} belongs to is not connected. Unless it is \
+                     mistyped, what it names was lost with that provider: open a new one."
+                ),
+            ),
             Self::Declined(error) => error,
             Self::ProviderFull => retry(
                 codes::OVERLOADED,
@@ -104,7 +113,9 @@ fn lacks(tool: &str, model: &str, declared: bool, input: &str) -> String {
     let (finding, remedy) = match (model.is_empty(), declared) {
         (true, _) => (
             "this call names no model".to_owned(),
-            "Name the model in the toolgate-model header.".to_owned(),
+            "Name the model in the toolgate-model header, or set default_model in the gateway's \
+             settings, and declare its input there under [models]."
+                .to_owned(),
         ),
         (false, true) => (
             format!("the model {name} does not declare it"),

@@ -7,7 +7,7 @@ use super::{
 };
 use crate::proto::v1::{BundleState, OfferedDefinition};
 
-/// The last definition that was turned away for one pin.
+/// The last definition of a pinned name that one stream was refused.
 #[derive(Debug)]
 pub(super) struct Drift {
     source: Arc<Source>,
@@ -17,7 +17,10 @@ pub(super) struct Drift {
 impl Catalog {
     /// Puts other pins in force. A bundle of ours that contradicts them is rejected now.
     pub fn repin(&mut self, pins: Pins) -> Effects {
-        self.drifts.retain(|(scope, _), it| pins.is_drift(scope, &it.definition));
+        self.drifts.retain(|(scope, _), drifts| {
+            drifts.retain(|it| pins.is_drift(scope, &it.definition));
+            !drifts.is_empty()
+        });
         let contradicting = self
             .bundles
             .values()
@@ -50,15 +53,10 @@ impl Catalog {
                 provider: source.provider.clone(),
                 state: state.into(),
             };
-        let snapshot = &self.holdings.now;
-        // One whose provider has left matters until the pinned definition is served again.
-        let drifts = self.drifts.iter().filter(|((scope, name), drift)| {
-            is_wanted(name.as_str())
-                && (self.streams.contains_key(&drift.source.stream)
-                    || snapshot.served(scope, name.as_str()).is_none())
-        });
-        let drifts =
-            drifts.map(|(_, it)| describe(&it.source, &it.definition, BundleState::Rejected));
+        let drifts = self.drifts.iter().filter(|((_, name), _)| is_wanted(name.as_str()));
+        let drifts = drifts
+            .flat_map(|(_, all)| all)
+            .map(|it| describe(&it.source, &it.definition, BundleState::Rejected));
         let active =
             self.bundles.values().filter(|it| it.is_here() && it.state == BundleState::Active);
         let offers = active
@@ -73,11 +71,26 @@ impl Catalog {
             let is_over = |it: &Drift| {
                 it.source.stream == source.stream || !self.streams.contains_key(&it.source.stream)
             };
+            self.drifts
+                .get_mut(&key)
+                .into_iter()
+                .for_each(|drifts| drifts.retain(|it| !is_over(it)));
             if self.holdings.now.pins.is_drift(&source.scope, definition) {
-                self.drifts
-                    .insert(key, Drift { source: source.clone(), definition: definition.clone() });
-            } else if self.drifts.get(&key).is_some_and(is_over) {
-                self.drifts.remove(&key);
+                let drift = Drift { source: source.clone(), definition: definition.clone() };
+                self.drifts.entry(key).or_default().push(drift);
+            }
+        }
+    }
+
+    /// Of the providers that have left, the last is remembered while nobody serves the pin.
+    pub(super) fn forget_drifts_of(&mut self, leaver: StreamId) {
+        for ((scope, name), drifts) in &mut self.drifts {
+            if drifts.iter().any(|it| it.source.stream == leaver) {
+                let is_served = self.holdings.now.served(scope, name.as_str()).is_some();
+                drifts.retain(|Drift { source, .. }| {
+                    self.streams.contains_key(&source.stream)
+                        || source.stream == leaver && !is_served
+                });
             }
         }
     }

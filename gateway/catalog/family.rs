@@ -4,7 +4,7 @@ use std::{fmt, str::FromStr};
 
 use serde::Deserialize;
 
-use crate::proto::text::quote;
+use crate::proto::{families, text::quote};
 
 /// A set of tools that is off until the installation enables it, and is offered whole.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
@@ -25,25 +25,9 @@ impl Family {
     /// The names of its tools.
     pub fn tools(self) -> &'static [&'static str] {
         match self {
-            Self::Terminal => &[
-                "terminal_close",
-                "terminal_list",
-                "terminal_open",
-                "terminal_read",
-                "terminal_send",
-                "terminal_signal",
-            ],
-            Self::Team => &[
-                "team_inbox",
-                "team_interrupt",
-                "team_members",
-                "team_send",
-                "team_spawn",
-                "team_task_create",
-                "team_task_list",
-                "team_task_update",
-            ],
-            Self::Chats => &["chat_event", "chat_list", "chat_read", "chat_search", "chat_trace"],
+            Self::Terminal => families::TERMINAL,
+            Self::Team => families::TEAM,
+            Self::Chats => families::CHATS,
         }
     }
 }

@@ -87,7 +87,7 @@ pub(super) struct Catalog {
     /// Those that hold no names, by rank.
     waiting: BTreeSet<(u64, BundleId)>,
     holdings: Holdings,
-    drifts: BTreeMap<(Scope, ToolName), Drift>,
+    drifts: BTreeMap<(Scope, ToolName), Vec<Drift>>,
     /// What callers saw before the change under way.
     shown: Snapshot,
     effects: Effects,
@@ -187,7 +187,9 @@ impl Catalog {
     /// Withdraws all that a stream offers, and forgets the stream.
     pub(super) fn detach(&mut self, id: StreamId) -> Effects {
         let gone = self.streams.remove(&id).map(|stream| stream.bundles).unwrap_or_default();
-        self.remove_all(gone.into_values())
+        let effects = self.remove_all(gone.into_values());
+        self.forget_drifts_of(id);
+        effects
     }
 
     pub(super) fn bundles_of(&self, id: StreamId) -> Vec<RegisteredBundle> {

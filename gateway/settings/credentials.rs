@@ -56,6 +56,8 @@ pub struct Key {
     pub deny: Vec<Glob>,
     /// How often it, and the tokens that descend from it, may call.
     pub rate: Option<Rate>,
+    /// The model of a call that names none.
+    pub default_model: Option<String>,
 }
 
 impl Key {
@@ -70,6 +72,7 @@ impl Key {
             allow: None,
             deny: Vec::new(),
             rate: None,
+            default_model: None,
         }
     }
 

@@ -7,7 +7,7 @@ mod pins_file;
 
 use std::{
     collections::{BTreeMap, BTreeSet},
-    fmt, fs, io,
+    env, fmt, fs, io,
     net::{SocketAddr, ToSocketAddrs},
     path::{Path, PathBuf},
     str::FromStr,
@@ -42,6 +42,8 @@ pub struct Settings {
     pub allowed_origins: Vec<String>,
     /// What each model accepts, by its exact name.
     pub models: BTreeMap<String, Model>,
+    /// The model of a call that names none, unless its key has a default of its own.
+    pub default_model: Option<String>,
     /// Sizes, counts and times.
     pub limits: Limits,
     /// The API keys.
@@ -156,6 +158,15 @@ impl Settings {
                 quote(origin)
             )));
         }
+        let defaults = self.keys.iter().flat_map(|key| &key.default_model);
+        if let Some(model) =
+            defaults.chain(&self.default_model).find(|it| !self.models.contains_key(*it))
+        {
+            let model = quote(model);
+            return Err(SettingsError::Access(format!(
+                "the default_model {model} is not declared; add [models.{model}] with its input"
+            )));
+        }
         credentials::validate_keys(self.all_keys()).map_err(SettingsError::Access)?;
         self.oidc.iter().try_for_each(Oidc::validate).map_err(SettingsError::Access)?;
         super::port::tls::ServerTls::new(&self.tls).map_err(SettingsError::Access)?;
@@ -166,6 +177,13 @@ impl Settings {
         }
         self.cluster.validate(self).map_err(SettingsError::Cluster)?;
         self.limits.validate().map_err(SettingsError::Limit)
+    }
+
+    /// `data_dir`, or else `toolgate` in the user's data folder.
+    pub fn data_folder(&self) -> Option<PathBuf> {
+        let named = env::var_os("XDG_DATA_HOME").map(PathBuf::from).filter(|it| it.is_absolute());
+        let users = || named.or_else(|| Some(env::home_dir()?.join(".local/share")));
+        self.data_dir.clone().or_else(|| Some(users()?.join("toolgate")))
     }
 
     /// The tools in the pins file, if there is one.

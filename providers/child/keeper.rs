@@ -5,8 +5,8 @@
 
 use std::{
     ffi::{OsStr, OsString},
-    fs::{self, File},
-    io,
+    fs::File,
+    io::{self, IsTerminal},
     os::unix::process::{CommandExt, parent_id},
     path::PathBuf,
     process::{Command, exit},
@@ -15,8 +15,8 @@ use std::{
 
 use rustix::{
     process::{
-        Pid, Signal, WaitOptions, getpid, kill_process, kill_process_group, set_child_subreaper,
-        set_parent_process_death_signal, wait,
+        Pid, Signal, WaitOptions, getpid, ioctl_tiocsctty, kill_process, kill_process_group,
+        set_child_subreaper, set_parent_process_death_signal, setsid, wait,
     },
     stdio::{dup2_stdin, dup2_stdout},
 };
@@ -24,6 +24,8 @@ use tokio::{
     signal::unix::{self, SignalKind, signal},
     time::timeout,
 };
+
+use super::table::processes;
 
 /// Between SIGTERM and SIGKILL.
 const GRACE: Duration = Duration::from_millis(500);
@@ -44,7 +46,8 @@ impl Keeper {
         Self { program: program.into(), argument: argument.into() }
     }
 
-    /// A command that runs `program` under a keeper. SIGTERM ends them all.
+    /// A command that runs `program` under a keeper. SIGTERM ends them all. If its input is a
+    /// terminal, the keeper leads that terminal's session.
     pub(in crate::providers) fn command(&self, program: &OsStr) -> tokio::process::Command {
         let mut command = super::command(&self.program);
         command.as_std_mut().arg0("toolgate");
@@ -73,14 +76,29 @@ async fn keep(provider: &OsStr, program: &OsStr, arguments: &[OsString]) -> io::
         return Err(io::Error::other("its provider is gone"));
     }
     let nothing = File::options().read(true).write(true).open("/dev/null")?;
-    let child = Pid::from_child(&Command::new(program).args(arguments).process_group(0).spawn()?);
+    let (mut command, is_on_terminal) = (Command::new(program), io::stdin().is_terminal());
+    if is_on_terminal {
+        setsid()?;
+        ioctl_tiocsctty(io::stdin())?;
+        // They no longer end us, and the program gets them even if our provider ignored them.
+        for kind in [SignalKind::hangup(), SignalKind::interrupt(), SignalKind::quit()] {
+            let _ = signal(kind)?;
+        }
+    } else {
+        command.process_group(0);
+    }
+    let child = Pid::from_child(&command.args(arguments).spawn()?);
     // Our copies would keep the pipes open after the program has closed them.
     let _ = (dup2_stdin(&nothing), dup2_stdout(&nothing));
 
     let code = tokio::select! {
         code = exit_of(child, &mut deaths) => Some(code),
         _ = dismissals.recv() => {
-            let _ = kill_process_group(child, Signal::TERM);
+            // An interactive shell ignores SIGTERM, and passes SIGHUP on to its jobs.
+            let _ = match is_on_terminal {
+                true => kill_process(child, Signal::HUP),
+                false => kill_process_group(child, Signal::TERM),
+            };
             timeout(GRACE, exit_of(child, &mut deaths)).await.ok()
         }
     };
@@ -106,12 +124,5 @@ async fn exit_of(child: Pid, deaths: &mut unix::Signal) -> i32 {
 }
 
 fn children() -> impl Iterator<Item = Pid> {
-    let own = std::process::id().to_string();
-    fs::read_dir("/proc").into_iter().flatten().flatten().filter_map(move |entry| {
-        let id = Pid::from_raw(entry.file_name().to_str()?.parse().ok()?)?;
-        let stat = fs::read(entry.path().join("stat")).ok()?;
-        // The name before it may hold anything.
-        let after_name = stat.rsplit(|&byte| byte == b')').next()?;
-        (str::from_utf8(after_name).ok()?.split_whitespace().nth(1)? == own).then_some(id)
-    })
+    processes().filter(|it| it.parent == getpid().as_raw_pid()).map(|it| it.id)
 }

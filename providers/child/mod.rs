@@ -1,23 +1,17 @@
-//! The processes that providers start: their environment, their last words and their end.
+//! The processes that providers start: their environment, and their end.
 
-#[cfg(feature = "mcp")]
+#[cfg(any(feature = "mcp", feature = "terminal"))]
 mod keeper;
+#[cfg(any(feature = "lsp", feature = "mcp"))]
+pub(super) mod server;
+#[cfg(any(feature = "mcp", feature = "terminal"))]
+pub(super) mod table;
 
-use std::{collections::VecDeque, env, ffi::OsStr, io, process::Stdio, sync::Arc, time::Duration};
+use std::{env, ffi::OsStr};
 
-#[cfg(feature = "mcp")]
+#[cfg(any(feature = "mcp", feature = "terminal"))]
 pub use keeper::Keeper;
-use parking_lot::Mutex;
-use rustix::process::{Pid, Signal, kill_process_group};
-use tokio::{
-    io::AsyncReadExt,
-    process::{Child, ChildStderr, ChildStdin, ChildStdout, Command},
-    time::timeout,
-};
-use tokio_util::task::AbortOnDropHandle;
-
-const KEPT_BYTES: usize = 1000;
-const LAST_WORDS_WAIT: Duration = Duration::from_millis(500);
+use tokio::process::Command;
 
 /// A command that does not inherit Toolgate's variables, among which are its secrets.
 pub(super) fn command(program: impl AsRef<OsStr>) -> Command {
@@ -29,76 +23,4 @@ pub(super) fn command(program: impl AsRef<OsStr>) -> Command {
         }
     }
     command
-}
-
-/// The end of what a process has said to nobody in particular.
-#[derive(Clone, Default)]
-pub(super) struct Remarks(Arc<Mutex<VecDeque<u8>>>);
-
-impl Remarks {
-    pub(super) fn add(&self, bytes: &[u8]) {
-        let mut kept = self.0.lock();
-        kept.extend(&bytes[bytes.len().saturating_sub(KEPT_BYTES)..]);
-        let excess = kept.len().saturating_sub(KEPT_BYTES);
-        kept.drain(..excess);
-    }
-
-    /// Reads all of it, so that the process never blocks on a full pipe.
-    async fn take_from(self, mut errors: ChildStderr) {
-        let mut block = [0; 4096];
-        while let Ok(size @ 1..) = errors.read(&mut block).await {
-            self.add(&block[..size]);
-        }
-    }
-}
-
-/// A server on pipes, in a process group of its own.
-pub(super) struct Process {
-    pub child: Child,
-    group: Option<Pid>,
-    farewell: Signal,
-    pub remarks: Remarks,
-    listener: Option<AbortOnDropHandle<()>>,
-}
-
-impl Process {
-    /// Its group is sent `farewell` when it is dropped.
-    pub(super) fn start(
-        command: &mut Command,
-        farewell: Signal,
-    ) -> io::Result<(Self, ChildStdin, ChildStdout)> {
-        command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
-        // A backtrace would push the reason for a failure out of what we keep.
-        let mut child = command.process_group(0).env_remove("RUST_BACKTRACE").spawn()?;
-        let (Some(input), Some(output), Some(errors)) =
-            (child.stdin.take(), child.stdout.take(), child.stderr.take())
-        else {
-            return Err(io::Error::other("its pipes are missing"));
-        };
-        let remarks = Remarks::default();
-        let listener = AbortOnDropHandle::new(tokio::spawn(remarks.clone().take_from(errors)));
-        let group = child.id().and_then(|id| Pid::from_raw(id.cast_signed()));
-        Ok((Self { child, group, farewell, remarks, listener: Some(listener) }, input, output))
-    }
-
-    /// Its last remarks, as a sentence to append, or nothing.
-    pub(super) async fn last_words(&mut self) -> String {
-        if let Some(listener) = self.listener.take() {
-            let _ = timeout(LAST_WORDS_WAIT, listener).await;
-        }
-        match String::from_utf8_lossy(self.remarks.0.lock().make_contiguous()).trim() {
-            "" => String::new(),
-            words => format!(" Its last output: {words}"),
-        }
-    }
-
-    pub(super) fn dismiss(&mut self) {
-        self.group.take().map(|group| kill_process_group(group, self.farewell));
-    }
-}
-
-impl Drop for Process {
-    fn drop(&mut self) {
-        self.dismiss();
-    }
 }

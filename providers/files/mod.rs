@@ -1,16 +1,18 @@
-//! `read_file`, `write_file`, `edit_file`, `glob` and `grep`, confined to one folder.
+//! `read_file`, `write_file`, `edit_file`, `glob`, `grep` and `read_image`, confined to one folder.
 
 mod edit;
 mod error;
 mod folder;
 mod glob;
 mod grep;
+mod images;
 mod read;
 mod text;
 mod write;
 
 use std::{path::PathBuf, sync::Arc};
 
+pub use images::ImageFormat;
 use schemars::JsonSchema;
 use serde::{Serialize, de::DeserializeOwned};
 
@@ -30,12 +32,19 @@ pub struct Config {
     /// The folder that the tools are confined to
     #[arg(long, env = "TOOLGATE_ROOT", value_name = "DIR")]
     pub root: PathBuf,
+    /// Offer read_image, and keep the images here: a folder, or s3://BUCKET[/PREFIX]
+    #[arg(long, env = "TOOLGATE_IMAGE_STORE", value_name = "DIR|s3://…")]
+    pub image_store: Option<String>,
+    /// The formats that read_image refuses
+    #[arg(long, env = "TOOLGATE_REFUSE_IMAGE_FORMAT", value_name = "FORMATS")]
+    #[arg(value_delimiter = ',', ignore_case = true)]
+    pub refuse_image_format: Vec<ImageFormat>,
 }
 
 impl Config {
     /// Settings for one folder.
     pub fn new(root: impl Into<PathBuf>) -> Self {
-        Self { root: root.into() }
+        Self { root: root.into(), image_store: None, refuse_image_format: Vec::new() }
     }
 }
 
@@ -52,6 +61,9 @@ pub fn provider(config: &Config) -> Result<Provider, SetupError> {
         kit.tool("glob", glob::DESCRIPTION, glob::run).title("Find files").read_only(),
         kit.tool("grep", grep::DESCRIPTION, grep::run).title("Search in files").read_only(),
     ];
+    let store = config.image_store.as_deref().filter(|it| !it.is_empty());
+    let viewer = store.map(|it| images::tool(kit.folder.clone(), it, &config.refuse_image_format));
+    let tools = tools.into_iter().chain(viewer.transpose()?);
     Ok(Provider::new("files").version(env!("CARGO_PKG_VERSION")).bundle("files", tools))
 }
 

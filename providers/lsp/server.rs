@@ -20,7 +20,7 @@ use super::{
     status::{self, Status, uri_of},
     wire::{Pending, Wire},
 };
-use crate::providers::child::{self, Process};
+use crate::providers::child::{self, server::Process};
 
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(30);
 const EXIT_TIMEOUT: Duration = Duration::from_secs(1);

@@ -108,6 +108,8 @@ impl Target {
     ) -> ToolError {
         let why = describe(&error);
         match (&error, http_error(&error)) {
+            // rmcp's own word for a stream that could not be resumed.
+            (ServiceError::McpError(error), _) if error.message.starts_with("Session expired") => {}
             (ServiceError::McpError(error), _) => return refusal(error),
             (ServiceError::ResponseTooLarge { .. }, _)
             | (_, Some(HttpError::ResponseBodyTooLarge { .. })) => {
@@ -117,8 +119,10 @@ impl Target {
             (_, Some(failure))
                 if is_first_round && (is_rate_limit(&error) || was_turned_away(failure)) =>
             {
-                // Reading the list shows at once whether it is still there.
-                self.upstream.signs.list_changed.notify_one();
+                if !is_rate_limit(&error) {
+                    // Reading the list shows at once whether it is still there.
+                    self.upstream.signs.list_changed.notify_one();
+                }
                 return unsent(context, &why);
             }
             _ => {}

@@ -24,6 +24,7 @@ use self::server::{Server, Target};
 use super::{
     Keeper, SetupError,
     sdk::{self, Options},
+    time,
 };
 use crate::proto::text::quote;
 
@@ -63,12 +64,6 @@ pub struct Config {
     #[arg(long, env = "TOOLGATE_SILENCE_LIMIT", value_name = "TIME", value_parser = time)]
     #[arg(default_value = "10s")]
     pub silence_limit: Duration,
-}
-
-fn time(text: &str) -> Result<Duration, &'static str> {
-    let sensible = Duration::from_millis(100)..=Duration::from_hours(24);
-    let time = humantime::parse_duration(text).ok().filter(|it| sensible.contains(it));
-    time.ok_or("write a time from 100ms to 24h, such as 90s")
 }
 
 /// The servers of one command line or file.

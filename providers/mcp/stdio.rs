@@ -1,10 +1,14 @@
 //! MCP over a process's pipes, on which a careless server also prints other things.
 
-use std::io;
+use std::{io, sync::LazyLock};
 
+use regex::{Captures, Regex};
 use rmcp::{
     RoleClient,
-    model::{ClientJsonRpcMessage, ErrorData, RequestId, ServerJsonRpcMessage},
+    model::{
+        ClientJsonRpcMessage, ErrorData, JsonRpcMessage, RequestId, ServerJsonRpcMessage,
+        ServerRequest,
+    },
     transport::Transport,
 };
 use serde::{Deserialize, de::IgnoredAny};
@@ -16,7 +20,7 @@ use tokio::{
 use tokio_util::task::AbortOnDropHandle;
 
 use super::upstream::LARGEST_MESSAGE;
-use crate::providers::child::Remarks;
+use crate::providers::child::server::Remarks;
 
 const QUEUED_LINES: usize = 16;
 /// How many places in a line are tried as the start of a message.
@@ -94,10 +98,34 @@ fn message_in(text: &[u8]) -> Option<ServerJsonRpcMessage> {
         id: RequestId,
         method: Option<IgnoredAny>,
     }
-    serde_json::from_slice(text).map(Some).unwrap_or_else(|error| {
+    let message = serde_json::from_slice(text).or_else(|_| serde_json::from_str(&mended(text)));
+    let message = message.map(Some).unwrap_or_else(|error| {
         let outline =
             serde_json::from_slice::<Outline>(text).ok().filter(|it| it.method.is_none())?;
         let error = ErrorData::parse_error(format!("its answer cannot be read: {error}"), None);
         Some(ServerJsonRpcMessage::error(error, Some(outline.id)))
-    })
+    });
+    message.filter(|it| !is_our_own(it))
+}
+
+/// A server may log what it receives. Our refusal of that, logged in turn, would pass for its answer.
+fn is_our_own(message: &ServerJsonRpcMessage) -> bool {
+    let JsonRpcMessage::Request(asked) = message else { return false };
+    let ours = ["tools/", "initialize", "server/discover", "subscriptions/"];
+    matches!(&asked.request, ServerRequest::CustomRequest(it) if ours.iter().any(|start| it.method.starts_with(start)))
+}
+
+/// JavaScript writes half of a character that was cut in two, and Python writes NaN.
+fn mended(text: &[u8]) -> String {
+    static PATTERNS: LazyLock<[Regex; 2]> = LazyLock::new(|| {
+        let escapes = r"(?i)\\ud[89ab]..\\ud[c-f]..|(\\ud[89a-f]..)|\\.";
+        let words = r#""(?:[^"\\]|\\.)*"|(-?Infinity|NaN)"#;
+        [escapes, words].map(|it| Regex::new(it).expect("the patterns are valid"))
+    });
+    let mend = |text: String, (pattern, substitute): (&Regex, &str)| {
+        let replace =
+            |found: &Captures<'_>| found.get(1).map_or(&found[0], |_| substitute).to_owned();
+        pattern.replace_all(&text, replace).into_owned()
+    };
+    PATTERNS.iter().zip(["\u{fffd}", "null"]).fold(String::from_utf8_lossy(text).into(), mend)
 }

@@ -21,7 +21,7 @@ use super::{
 use crate::{
     proto::text::{abridge, quote},
     providers::{
-        child::Process,
+        child::server::Process,
         sdk::{self, Options, Provider, Tool},
     },
 };
@@ -144,23 +144,31 @@ impl Life<'_> {
         Ok((upstream, listed))
     }
 
-    /// Ends if the list cannot be read: what is offered might no longer be true.
+    /// Ends if the server is gone. One that merely refuses to list keeps its tools, and its state.
     async fn follow_list(
         &self,
         upstream: &Upstream,
         mut listed: Vec<Value>,
         tools: watch::Sender<Arc<[Tool]>>,
     ) -> String {
-        let limit = self.bridge.config.start_timeout;
+        let (limit, mut retries, mut retry) =
+            (self.bridge.config.start_timeout, RESTART.build(), None);
         loop {
-            let _ = timeout(RELIST, upstream.signs.list_changed.notified()).await;
+            let _ = timeout(retry.unwrap_or(RELIST), upstream.signs.list_changed.notified()).await;
+            if retry.take().is_none() {
+                retries = RESTART.build();
+            }
             match timeout(limit, list::read(upstream)).await {
                 Ok(Ok(now)) if now == listed => {}
                 Ok(Ok(now)) => {
                     tools.send_replace(self.to_tools(&now, upstream));
                     listed = now;
                 }
-                Ok(Err(why)) => return why,
+                Ok(Err(why)) if upstream.probe().await.is_err() => return why,
+                Ok(Err(why)) => {
+                    warn!("server {} keeps its earlier list: {why}", quote(&self.server.name));
+                    retry = retries.next();
+                }
                 Err(_) => return format!("it did not list its tools within {limit:?}"),
             }
             sleep(LIST_PAUSE).await;

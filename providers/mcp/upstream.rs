@@ -29,7 +29,7 @@ use super::{
 };
 use crate::{
     proto::{activity::Activity, text::with_causes},
-    providers::{Keeper, child::Process},
+    providers::{Keeper, child::server::Process},
 };
 
 /// Well above the usual limit on results, so that a large one fails its own call.

@@ -11,7 +11,10 @@ use tracing::{error, info, warn};
 use super::{Tool, tool::Handler};
 use crate::{
     client::GatewayUrl,
-    proto::v1::{BundleState, BundleStatus, Register},
+    proto::{
+        codes, families,
+        v1::{BundleState, BundleStatus, Register},
+    },
 };
 
 pub(super) type Tools = Arc<[Tool]>;
@@ -35,6 +38,7 @@ pub(super) struct Offering {
     pub is_active: bool,
     is_rejected: bool,
     is_partial: bool,
+    may_pass_later: bool,
 }
 
 impl Offering {
@@ -48,11 +52,12 @@ impl Offering {
             is_active: false,
             is_rejected: false,
             is_partial: false,
+            may_pass_later: false,
         }
     }
 
     pub(super) fn offer_all(&mut self) -> Register {
-        (self.is_rejected, self.is_partial) = (false, false);
+        (self.is_rejected, self.is_partial, self.may_pass_later) = (false, false, false);
         let tools = self.bundle.tools.borrow_and_update().clone();
         self.offer(tools)
     }
@@ -65,8 +70,8 @@ impl Offering {
         self.unanswered.is_empty()
     }
 
-    pub(super) fn is_rejected(&self) -> bool {
-        self.is_rejected
+    pub(super) fn is_worth_retrying(&self) -> bool {
+        self.is_rejected || self.may_pass_later
     }
 
     pub(super) fn lacks_tools(&self) -> bool {
@@ -81,7 +86,7 @@ impl Offering {
         let subject = self.unanswered.pop_front().unwrap_or_else(|| self.standing.clone());
         match status.state() {
             BundleState::Rejected if !self.is_answered() => return None,
-            BundleState::Rejected => return self.rejected(&subject, &status.tools, &reason, url),
+            BundleState::Rejected => return self.rejected(&subject, status, url),
             BundleState::Active if self.is_rejected => {}
             BundleState::Active => info!("bundle {bundle} is active at {url}"),
             BundleState::Standby => warn!("bundle {bundle} is on standby at {url}. {reason}"),
@@ -97,13 +102,21 @@ impl Offering {
     fn rejected(
         &mut self,
         tools: &[Tool],
-        named: &[String],
-        reason: &str,
+        status: &BundleStatus,
         url: &GatewayUrl,
     ) -> Option<Register> {
-        let (bundle, named) = (&self.bundle.name, HashSet::<_>::from_iter(named));
+        let (bundle, reason) = (&self.bundle.name, status.reason.clone().unwrap_or_default());
+        let mut named = HashSet::<_>::from_iter(status.tools.iter().map(String::as_str));
+        if reason.code == codes::FAMILY_INCOMPLETE {
+            // That status names what is missing, and what must go is the rest of the family.
+            let family =
+                families::ALL.into_iter().find(|it| it.iter().any(|it| named.contains(it)));
+            named.extend(family.unwrap_or_default());
+        }
+        // The provider in the way may leave.
+        self.may_pass_later |= reason.code == codes::NOT_PERMITTED;
         let (left_out, rest): (Vec<_>, Vec<_>) =
-            tools.iter().cloned().partition(|it| named.contains(&it.definition.name));
+            tools.iter().cloned().partition(|it| named.contains(&*it.definition.name));
         if self.bundle.is_divisible && !left_out.is_empty() {
             let names = Vec::from_iter(left_out.iter().map(|it| it.definition.name.as_str()));
             warn!("bundle {bundle} goes on without {}. {reason}", names.join(", "));

@@ -203,8 +203,8 @@ impl Session {
                     let register = self.offerings[at].offer_all();
                     self.register(register);
                 }
-                () = &mut reoffer, if self.offerings.iter().any(Offering::is_rejected) => {
-                    self.reoffer(Offering::is_rejected);
+                () = &mut reoffer, if self.offerings.iter().any(Offering::is_worth_retrying) => {
+                    self.reoffer(Offering::is_worth_retrying);
                     reoffer.as_mut().reset(Instant::now() + REOFFER_INTERVAL);
                 }
                 () = &mut silence => return Err(format!("silent for {:?}", self.silence_limit)),

@@ -92,7 +92,8 @@ async fn definitions_results_and_errors_keep_their_meaning() {
         let failed = answer(with).await;
         assert!(failed["content"][0]["text"].as_str().unwrap().starts_with(start), "{failed}");
     }
-    refusal(&gateway.call("t", json!({"do": "half a character"})).await, "MCP_PROTOCOL_ERROR");
+    let mended = gateway.call("t", json!({"do": "half a character"})).await;
+    assert_eq!([text(&mended), mended.structured_json], ["\u{fffd} 😀 NaN", "[null]"]);
 }
 
 #[tokio::test]
@@ -110,4 +111,19 @@ async fn a_request_that_we_do_not_serve_gets_an_error() {
             gateway.call("s__t", json!({"do": "ask", "method": method, "params": params})).await;
         assert_has(&text(&heard), expected);
     }
+}
+
+#[tokio::test]
+async fn a_reserved_name_and_a_refused_listing_cost_no_other_tool() {
+    let gateway = Gateway::with("enable = ['chats']").await;
+    let tools = Value::from_iter(["t", "chat_list", "compact", "lsp"].map(listed));
+    let server =
+        Unruly::with(&gateway, tools, |it| it.args(["--no-prefix", "--"]).args(Unruly::command()))
+            .await;
+    write(&server.folder, "tools.json", "null");
+    text(&gateway.call("t", json!({"do": "announce"})).await);
+    server.bridge.logged("keeps its earlier list").await;
+    assert_eq!(gateway.offered().await, ["t"]);
+    write(&server.folder, "tools.json", json!([listed("u")]).to_string());
+    gateway.until_offered(&["u"]).await;
 }

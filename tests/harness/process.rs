@@ -24,6 +24,7 @@ pub fn toolgate(arguments: impl IntoIterator<Item = impl AsRef<OsStr>>) -> Comma
             command.env_remove(name);
         }
     }
+    command.env("XDG_DATA_HOME", env!("CARGO_TARGET_TMPDIR"));
     command.args(arguments).stdin(Stdio::null());
     command
 }

@@ -1,6 +1,7 @@
 """A 2025 stdio server that does what SDKs would not. It lists the tools in the file it is given."""
 
 import json
+import math
 import os
 import subprocess
 import sys
@@ -37,7 +38,9 @@ def call(request, name, arguments):
             for stream in (sys.stdout, sys.stderr):
                 print("x" * 3_000_000, file=stream, flush=True)
         case "half a character":
-            name = "\ud83d"
+            return send(
+                id=request, result={**text("\ud83d 😀 NaN"), "structuredContent": [math.nan]}
+            )
         case "environment":
             name = json.dumps(dict(os.environ))
         case "escape":
@@ -47,6 +50,7 @@ def call(request, name, arguments):
 
 
 for line in sys.stdin:
+    print("received:", line)
     message = json.loads(line)
     request, params = message.get("id"), message.get("params") or {}
     match message.get("method"):
@@ -56,6 +60,8 @@ for line in sys.stdin:
             about = {"name": "unruly", "version": "1"}
             result = {"protocolVersion": "2025-03-26", "capabilities": {}, "serverInfo": about}
             send(id=request, result=result)
+        case "tools/list" if Path(sys.argv[1]).read_text() in ("", "null"):
+            send(id=request, error={"code": -32603, "message": "not now"})
         case "tools/list":
             tools, start = json.loads(Path(sys.argv[1]).read_text()), int(params.get("cursor") or 0)
             more = {"nextCursor": str(start + PAGE)} if start + PAGE < len(tools) else {}

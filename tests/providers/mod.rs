@@ -3,8 +3,11 @@
 mod code;
 mod files;
 mod files_search;
+mod images;
 mod lsp;
 mod lsp_faults;
+mod terminal;
+mod terminal_lifetime;
 mod web_fetch;
 mod web_search;
 
@@ -24,7 +27,16 @@ struct Served {
 
 impl Served {
     async fn start(kind: &str, files: &[(&str, &str)], adjust: impl FnOnce(&mut Command)) -> Self {
-        let (gateway, root) = (Gateway::start().await, folder(files));
+        Self::on(Gateway::start().await, kind, files, adjust).await
+    }
+
+    async fn on(
+        gateway: Gateway,
+        kind: &str,
+        files: &[(&str, &str)],
+        adjust: impl FnOnce(&mut Command),
+    ) -> Self {
+        let root = folder(files);
         let mut command = gateway.command(&["provide", kind]);
         adjust(command.env("TOOLGATE_ROOT", root.path()));
         Self { provider: gateway.provider(&mut command).await, gateway, root }

@@ -1,0 +1,23 @@
+//! The system's processes, from `/proc`.
+
+use std::fs;
+
+use rustix::process::Pid;
+
+pub(in crate::providers) struct Row {
+    pub id: Pid,
+    pub parent: i32,
+    #[cfg_attr(not(feature = "terminal"), expect(dead_code))]
+    pub group: i32,
+}
+
+pub(in crate::providers) fn processes() -> impl Iterator<Item = Row> {
+    fs::read_dir("/proc").into_iter().flatten().flatten().filter_map(|entry| {
+        let id = Pid::from_raw(entry.file_name().to_str()?.parse().ok()?)?;
+        let stat = fs::read(entry.path().join("stat")).ok()?;
+        // The name before it may hold anything.
+        let after_name = str::from_utf8(stat.rsplit(|&byte| byte == b')').next()?).ok()?;
+        let mut numbers = after_name.split_whitespace().skip(1).flat_map(str::parse);
+        Some(Row { id, parent: numbers.next()?, group: numbers.next()? })
+    })
+}

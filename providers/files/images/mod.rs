@@ -1,0 +1,154 @@
+//! `read_image`, which exists only with an image store.
+
+mod picture;
+mod store;
+
+use std::{io::Read, sync::Arc};
+
+pub use picture::ImageFormat;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use self::{
+    picture::{Flaw, Picture},
+    store::Store,
+};
+use super::{
+    error::{About, Problem},
+    folder::Folder,
+};
+use crate::{
+    proto::{
+        text::quote,
+        v1::{Content, Media, content::Kind},
+    },
+    providers::{
+        SetupError,
+        blocking::Workers,
+        sdk::{Output, Routing, Structured, Tool, ToolError, ToolResult},
+    },
+};
+
+const DESCRIPTION: &str = "Look at a PNG, JPEG, WebP or GIF file. It is turned upright, and scaled \
+    down to at most 2,048 px a side; the result gives both sizes. Of an animation you get the \
+    first frame.";
+const LARGEST_FILE: u64 = 20 << 20;
+/// Each may hold a decoded image of hundreds of megabytes.
+const WORKERS: usize = 2;
+
+#[derive(Deserialize, JsonSchema)]
+struct Arguments {
+    /// The file, relative to the root folder.
+    path: String,
+}
+
+#[derive(Serialize, JsonSchema)]
+struct Facts {
+    path: String,
+    mime_type: &'static str,
+    width: u32,
+    height: u32,
+    bytes: usize,
+    /// Of the file's image, once upright.
+    original_width: u32,
+    original_height: u32,
+    original_bytes: usize,
+    /// Of the returned image, which is stored under it.
+    sha256: String,
+}
+
+struct Shown(Facts, Media);
+
+impl Output for Shown {
+    fn schema() -> Option<String> {
+        Structured::<Facts>::schema()
+    }
+
+    fn into_result(self) -> ToolResult {
+        let Facts { path, width, height, original_width, original_height, sha256, .. } = &self.0;
+        let size = match (width, height) == (original_width, original_height) {
+            true => format!("{width}x{height} px"),
+            false => format!("{original_width}x{original_height} px, shown at {width}x{height}"),
+        };
+        let text = format!("{path}: {size}. Stored as sha256 {sha256}.");
+        let mut result = Structured { text, value: self.0 }.into_result();
+        result.content.push(Content { kind: Some(Kind::Media(self.1)) });
+        result
+    }
+}
+
+struct Viewer {
+    folder: Arc<Folder>,
+    store: Store,
+    refused: Vec<ImageFormat>,
+    workers: Workers,
+}
+
+pub(super) fn tool(
+    folder: Arc<Folder>,
+    store: &str,
+    refused: &[ImageFormat],
+) -> Result<Tool, SetupError> {
+    let store = Store::open(store)
+        .map_err(|why| SetupError(format!("cannot use the image store {store}: {why}")))?;
+    let viewer =
+        Arc::new(Viewer { folder, store, refused: refused.into(), workers: Workers::new(WORKERS) });
+    let tool = Tool::new("read_image", DESCRIPTION, move |Arguments { path }, _| {
+        viewer.clone().show(path)
+    });
+    Ok(tool
+        .title("Look at an image")
+        .requires_model_input("image")
+        .read_only()
+        .open_world(false)
+        .routing(Routing::Single))
+}
+
+impl Viewer {
+    async fn show(self: Arc<Self>, path: String) -> Result<Shown, ToolError> {
+        let (viewer, asked) = (self.clone(), path.clone());
+        let (picture, original_bytes) = self.workers.run(move || viewer.load(&asked)).await?;
+        let Picture { data, format, size: (width, height), original_size } = picture;
+        let sha256 = self.store.put(data.clone()).await.map_err(|why| {
+            let message = format!("The image store failed, so the image is not shown: {why}");
+            ToolError::new("IMAGE_STORE_FAILED", message).with_retryable(true)
+        })?;
+        let ((original_width, original_height), mime_type) = (original_size, format.mime_type());
+        let facts = Facts {
+            path,
+            mime_type,
+            width,
+            height,
+            bytes: data.len(),
+            original_width,
+            original_height,
+            original_bytes,
+            sha256,
+        };
+        Ok(Shown(facts, Media { mime_type: mime_type.into(), data }))
+    }
+
+    fn load(&self, path: &str) -> Result<(Picture, usize), ToolError> {
+        let refusal = |code, why: &dyn std::fmt::Display| {
+            ToolError::new(code, format!("{} {why}.", quote(path)))
+        };
+        let flawed = |flaw: Flaw| refusal(flaw.code(), &flaw);
+        let (file, metadata) =
+            match self.folder.resolve(path).and_then(|it| self.folder.open_file(&it)) {
+                Err(missing @ Problem::NotFound) => {
+                    return Err(refusal("IMAGE_NOT_FOUND", &missing));
+                }
+                opened => opened.about(path)?,
+            };
+        if metadata.len() > LARGEST_FILE {
+            return Err(flawed(Flaw::TooLarge(format!(
+                "has {} bytes, and the limit is 20 MiB",
+                metadata.len()
+            ))));
+        }
+        let mut bytes = Vec::new();
+        file.take(LARGEST_FILE).read_to_end(&mut bytes).about(path)?;
+        let size = bytes.len();
+        Ok((Picture::fit(bytes, &self.refused).map_err(flawed)?, size))
+    }
+}

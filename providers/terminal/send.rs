@@ -1,0 +1,199 @@
+//! Types into a terminal, waits, and says what came of it.
+
+use std::{ops::Range, sync::Arc, time::Duration};
+
+use rustix::termios::LocalModes;
+use schemars::JsonSchema;
+use serde::Serialize;
+use tokio::time::{Instant, sleep, timeout};
+
+use super::{error::TerminalError, session::Session, transcript::View};
+
+pub(super) const MOST_OUTPUT: usize = 30_000;
+const SILENCE: Duration = Duration::from_secs(3);
+const SHORTEST_PAUSE: Duration = Duration::from_millis(2);
+const LONGEST_PAUSE: Duration = Duration::from_millis(100);
+/// A program that looks at its input between two pieces of work is not waiting for it.
+const PROGRAM_QUIET: Duration = Duration::from_millis(100);
+/// The kernel's limit while it edits lines for a program.
+const LONGEST_LINE: usize = 4095;
+
+#[derive(Clone, Copy, PartialEq, Serialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub(super) enum WaitReason {
+    CommandEnded,
+    WaitingForInput,
+    Silence,
+    Timeout,
+    Background,
+    ShellExited,
+}
+
+#[derive(Serialize, JsonSchema)]
+pub(super) struct Outcome {
+    /// What is new since the last send or read.
+    pub output: String,
+    /// Null while the command runs.
+    pub exit_code: Option<i32>,
+    pub wait_reason: WaitReason,
+    /// How many lines are left out at the start of the output.
+    pub omitted_lines: usize,
+    /// The number of its first line, as terminal_read counts.
+    pub first_line: usize,
+}
+
+pub(super) struct Input {
+    pub text: String,
+    pub submit: bool,
+    pub background: bool,
+    pub deadline: Instant,
+}
+
+impl Session {
+    pub(super) async fn send(self: &Arc<Self>, input: Input) -> Result<Outcome, TerminalError> {
+        let _only_one = self.sending.try_lock().map_err(|_| TerminalError::Busy)?;
+        self.ensure_alive()?;
+        let keys = self.keys(&input)?;
+        let bare_prompt = self.note_input(&keys);
+        self.type_in(keys.as_bytes(), input.deadline).await?;
+        if input.background {
+            let first_line = self.state.lock().transcript.view().lines().end;
+            let wait_reason = WaitReason::Background;
+            return Ok(Outcome {
+                output: String::new(),
+                exit_code: None,
+                wait_reason,
+                omitted_lines: 0,
+                first_line,
+            });
+        }
+        let reason = self.wait(input.deadline).await;
+        Ok(self.collect(reason, bare_prompt))
+    }
+
+    fn keys(&self, Input { text, submit, .. }: &Input) -> Result<String, TerminalError> {
+        let is_cut = |line: &str| line.len() > LONGEST_LINE;
+        if self.pty.modes().contains(LocalModes::ICANON) && text.split(['\r', '\n']).any(is_cut) {
+            return Err(TerminalError::LineTooLong);
+        }
+        let state = self.state.lock();
+        let text = text.replace("\r\n", "\n");
+        let lines = text.trim_end_matches('\n');
+        let enters = match self.status_at_prompt(&state) {
+            // A second one would be read by the command.
+            Some(_) if *submit => 1,
+            _ => text.len() - lines.len() + usize::from(*submit),
+        };
+        // As a terminal pastes: otherwise a tab would complete, and each line run by itself.
+        let is_paste = state.transcript.screen().bracketed_paste()
+            && lines.contains(['\n', '\t'])
+            && !lines.contains(|it: char| it.is_control() && !matches!(it, '\n' | '\t'));
+        let keys =
+            if is_paste { format!("\x1b[200~{lines}\x1b[201~") } else { lines.replace('\n', "\r") };
+        Ok(keys + &"\r".repeat(enters))
+    }
+
+    /// Returns the line of the prompt that it is typed at, if nothing else has been printed there.
+    fn note_input(&self, keys: &str) -> Option<usize> {
+        let mut state = self.state.lock();
+        let (record, end) = (state.transcript.record(), state.transcript.view().lines().end);
+        let (prompts, bare_prompt) =
+            (record.prompts, record.prompt_line.filter(|it| it + 1 == end));
+        if keys.contains('\r') {
+            state.prompts_at_last_input = prompts;
+        }
+        bare_prompt
+    }
+
+    async fn type_in(&self, keys: &[u8], deadline: Instant) -> Result<(), TerminalError> {
+        let (mut sent, mut give_up) = (0, Instant::now() + SILENCE);
+        while sent < keys.len() {
+            match self.pty.write(&keys[sent..])? {
+                0 if Instant::now() >= give_up.min(deadline) => {
+                    return Err(TerminalError::InputBlocked(sent));
+                }
+                0 => sleep(SHORTEST_PAUSE).await,
+                size => (sent, give_up) = (sent + size, Instant::now() + SILENCE),
+            }
+        }
+        Ok(())
+    }
+
+    pub(super) async fn wait(self: &Arc<Self>, deadline: Instant) -> WaitReason {
+        let (began, mut pause) = (Instant::now(), SHORTEST_PAUSE);
+        loop {
+            self.last_call.touch();
+            let quiet = self.last_output.last().max(began).elapsed();
+            if self.exit_status.get().is_some() {
+                return WaitReason::ShellExited;
+            }
+            // The shell may yet have lines of ours to run.
+            let at_prompt = || self.status_at_prompt(&self.state.lock()).is_some();
+            if (at_prompt() || quiet >= PROGRAM_QUIET) && self.is_settled().await {
+                let state = self.state.lock();
+                let is_news = state.transcript.record().prompts > state.prompts_seen;
+                return match self.status_at_prompt(&state) {
+                    Some(_) if is_news => WaitReason::CommandEnded,
+                    _ => WaitReason::WaitingForInput,
+                };
+            }
+            if quiet >= SILENCE {
+                return WaitReason::Silence;
+            }
+            let Some(left) = deadline.checked_duration_since(Instant::now()) else {
+                return WaitReason::Timeout;
+            };
+            let has_news = timeout(pause.min(left), self.news.notified()).await.is_ok();
+            pause = if has_news { SHORTEST_PAUSE } else { LONGEST_PAUSE.min(pause * 2) };
+        }
+    }
+
+    /// Leaves out the shell's prompt, and its echo of the command.
+    pub(super) fn collect(&self, wait_reason: WaitReason, bare_prompt: Option<usize>) -> Outcome {
+        let mut state = self.state.lock();
+        let (record, view) = (state.transcript.record(), state.transcript.view());
+        let (exit_code, prompt) = match wait_reason {
+            WaitReason::CommandEnded => (Some(record.status), record.prompt_line),
+            WaitReason::ShellExited => (self.exit_status.get().copied(), None),
+            _ => (None, None),
+        };
+        let (mut start, mut end) = (view.first_after(&state.seen), view.lines().end);
+        end -= usize::from(prompt.is_some_and(|line| line + 1 == end));
+        if bare_prompt == Some(start) && record.echo.start == start {
+            start = record.echo.end;
+        }
+        let shown = last_that_fit(&view, start..end);
+        let outcome = Outcome {
+            output: text(&view, shown.clone()),
+            exit_code,
+            wait_reason,
+            omitted_lines: shown.start.saturating_sub(start),
+            first_line: shown.start + 1,
+        };
+        let prompts = record.prompts;
+        state.seen = view.mark();
+        if wait_reason == WaitReason::CommandEnded {
+            state.prompts_seen = prompts;
+        }
+        outcome
+    }
+}
+
+/// How many of these lines fit in one result. At least one does.
+pub(super) fn fitting(view: &View<'_>, lines: impl Iterator<Item = usize>) -> usize {
+    let mut bytes = 0;
+    let fits = |line: &&str| {
+        let is_first = bytes == 0;
+        bytes += line.len() + 1;
+        is_first || bytes <= MOST_OUTPUT
+    };
+    lines.map_while(|number| view.get(number)).take_while(fits).count()
+}
+
+pub(super) fn last_that_fit(view: &View<'_>, lines: Range<usize>) -> Range<usize> {
+    lines.end - fitting(view, lines.clone().rev())..lines.end
+}
+
+pub(super) fn text(view: &View<'_>, lines: Range<usize>) -> String {
+    Vec::from_iter(lines.flat_map(|number| view.get(number))).join("\n")
+}

@@ -1,0 +1,245 @@
+//! What a person would have seen: the scrollback and then the screen, as numbered lines. No I/O.
+
+use std::{num::NonZeroU16, ops::Range};
+
+use vt100::{
+    Callbacks, Parser, Screen,
+    capture::{BasicFormattedCaptureState, RowContents},
+};
+
+use super::{
+    pty::{COLUMNS, ROWS},
+    scrollback::Scrollback,
+    shell::{ENDED, STARTED},
+};
+
+const SIZE: [NonZeroU16; 2] = [NonZeroU16::new(ROWS).unwrap(), NonZeroU16::new(COLUMNS).unwrap()];
+/// The parser would keep all of a control string that never ends, as in a binary file.
+const LONGEST_CONTROL: usize = 64 << 10;
+const CANCEL: u8 = 0x18;
+const MOST_REPLY_BYTES: usize = 256;
+
+pub(super) struct Transcript {
+    parser: Parser<Record>,
+    /// Bytes since one that ends any control string.
+    unbroken: usize,
+}
+
+#[derive(Default)]
+pub(super) struct Record {
+    secret: String,
+    scrollback: Scrollback,
+    /// How many prompts the shell has shown, and the status at the last.
+    pub prompts: u64,
+    pub status: i32,
+    /// The line of the last prompt, until a command starts.
+    pub prompt_line: Option<usize>,
+    /// The lines that the last command, or the first of several, was typed on.
+    pub echo: Range<usize>,
+    /// To a program's questions about the terminal.
+    replies: String,
+}
+
+/// How far a caller has read.
+#[derive(Default, Clone)]
+pub(super) struct Mark {
+    /// The screen's first line then, and its lines above the cursor, which a program may redraw.
+    top: usize,
+    above_cursor: Vec<String>,
+}
+
+/// Some lines, each numbered from 0 by its place among all.
+pub(super) struct View<'a> {
+    scrollback: &'a Scrollback,
+    screen: Vec<String>,
+    /// The cursor's line among those of the screen.
+    cursor: usize,
+}
+
+impl Transcript {
+    pub(super) fn new(secret: &str) -> Self {
+        let record = Record { secret: secret.into(), ..Record::default() };
+        Self { parser: Parser::new_with_callbacks(SIZE[0], SIZE[1], 0, record), unbroken: 0 }
+    }
+
+    /// Returns what to answer.
+    pub(super) fn take(&mut self, output: &[u8]) -> String {
+        let since_break = output.iter().rev().position(|byte| b"\x1b\x07".contains(byte));
+        self.unbroken = since_break.unwrap_or(self.unbroken + output.len());
+        // Before a plain byte, so as to split no character.
+        match output.iter().position(u8::is_ascii).filter(|_| self.unbroken > LONGEST_CONTROL) {
+            Some(at) => {
+                [&output[..at], &[CANCEL], &output[at..]]
+                    .into_iter()
+                    .for_each(|it| self.parser.process(it));
+                self.unbroken = 0;
+            }
+            None => self.parser.process(output),
+        }
+        std::mem::take(&mut self.parser.callbacks_mut().replies)
+    }
+
+    pub(super) fn record(&self) -> &Record {
+        self.parser.callbacks()
+    }
+
+    pub(super) fn screen(&self) -> &Screen {
+        self.parser.screen()
+    }
+
+    pub(super) fn view(&self) -> View<'_> {
+        View::new(&self.record().scrollback, self.screen())
+    }
+}
+
+impl<'a> View<'a> {
+    fn new(scrollback: &'a Scrollback, screen: &Screen) -> Self {
+        let (mut lines, mut line, mut cursor) = (Vec::new(), scrollback.unfinished.clone(), 0);
+        for (number, row) in (0..).zip(screen.rows(0, COLUMNS)) {
+            line += &row;
+            if number == screen.cursor_position().0 {
+                cursor = lines.len();
+            }
+            if !screen.row_wrapped(number) {
+                // The space after a program's prompt is worth keeping.
+                let kept =
+                    if number == screen.cursor_position().0 { &line } else { line.trim_end() };
+                lines.push(kept.to_owned());
+                line.clear();
+            }
+        }
+        lines.push(line);
+        let used = lines.iter().rposition(|it| !it.is_empty()).map_or(0, |last| last + 1);
+        lines.truncate(used.max(cursor));
+        Self { scrollback, screen: lines, cursor }
+    }
+
+    pub(super) fn lines(&self) -> Range<usize> {
+        self.scrollback.start()..self.scrollback.end() + self.screen.len()
+    }
+
+    pub(super) fn get(&self, number: usize) -> Option<&str> {
+        let on_screen = || self.screen.get(number.checked_sub(self.scrollback.end())?);
+        self.scrollback.get(number).or_else(|| on_screen().map(String::as_str))
+    }
+
+    pub(super) fn mark(&self) -> Mark {
+        Mark { top: self.scrollback.end(), above_cursor: self.screen[..self.cursor].into() }
+    }
+
+    /// The first line that is new, or has changed, since `mark`.
+    pub(super) fn first_after(&self, Mark { top, above_cursor }: &Mark) -> usize {
+        let same = (*top..).zip(above_cursor).take_while(|&(at, it)| self.get(at) == Some(it));
+        top + same.count()
+    }
+}
+
+impl Callbacks for Record {
+    fn on_scroll(&mut self, row: RowContents<'_>, is_alternate: bool) {
+        if is_alternate {
+            return;
+        }
+        // The library gives a row only with its colours, and its end only as the next one's start.
+        let (mut text, mut state) = (String::new(), BasicFormattedCaptureState::default());
+        let _ = row.write_formatted_basic(&mut text, &mut state);
+        let goes_on = row.write_formatted_basic(&mut StopsAtLineEnd, &mut state).is_ok();
+        let mut parts = text.split('\x1b');
+        let first = parts.next().unwrap_or_default().to_owned();
+        let plain = parts.fold(first, |all, it| all + it.split_once('m').unwrap_or_default().1);
+        self.scrollback.add_row(&plain, goes_on);
+    }
+
+    /// At each mark the screen is moved to the scrollback, so that no later `clear` can take it.
+    fn unhandled_osc(&mut self, screen: &mut Screen, parts: &[&[u8]]) {
+        let [secret, kind, status @ ..] = parts else { return };
+        if *secret != self.secret.as_bytes() {
+            return;
+        }
+        let lines = View::new(&self.scrollback, screen).screen;
+        self.scrollback.unfinished.clear();
+        lines.iter().for_each(|line| self.scrollback.add_row(line, false));
+        let mut blank = Parser::new(SIZE[0], SIZE[1], 0);
+        blank.process(screen.input_mode_formatted().as_ref());
+        *screen = blank.screen().clone();
+
+        let next = self.scrollback.end();
+        if *kind == ENDED.as_bytes() {
+            let status = status.first().and_then(|it| str::from_utf8(it).ok()?.parse().ok());
+            (self.prompts, self.status) = (self.prompts + 1, status.unwrap_or_default());
+            self.prompt_line = Some(next);
+        } else if let Some(prompt) = self.prompt_line.take_if(|_| *kind == STARTED.as_bytes()) {
+            self.echo = prompt..next;
+        }
+    }
+
+    /// Some programs wait for these answers.
+    fn unhandled_csi(
+        &mut self,
+        screen: &mut Screen,
+        private: Option<u8>,
+        _: Option<u8>,
+        numbers: &[&[u16]],
+        action: char,
+    ) {
+        let (row, column) = screen.cursor_position();
+        match (private, numbers, action) {
+            _ if self.replies.len() > MOST_REPLY_BYTES => {}
+            (None, [[6]], 'n') => self.replies += &format!("\x1b[{};{}R", row + 1, column + 1),
+            (None, [] | [[0]], 'c') => self.replies += "\x1b[?1;2c",
+            _ => {}
+        }
+    }
+}
+
+struct StopsAtLineEnd;
+
+impl std::fmt::Write for StopsAtLineEnd {
+    fn write_str(&mut self, text: &str) -> std::fmt::Result {
+        if text == "\n" { Err(std::fmt::Error) } else { Ok(()) }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// A byte at a time, and with enough after it to push it off the screen, and without.
+    fn seen(output: &str) -> String {
+        let [on_screen, scrolled] = [0, 100].map(|further| {
+            let mut transcript = Transcript::new("s");
+            let all = output.replace('\n', "\r\n") + &"\r\n".repeat(further);
+            all.bytes().for_each(|byte| _ = transcript.take(&[byte]));
+            let view = transcript.view();
+            Vec::from_iter(view.lines().flat_map(|it| view.get(it)))
+                .join("\n")
+                .trim_end()
+                .to_owned()
+        });
+        assert_eq!(on_screen, scrolled);
+        on_screen
+    }
+
+    #[test]
+    fn output_is_what_a_person_would_see() {
+        let long = "日本 é".repeat(150);
+        for (output, expected) in [
+            ("\x1b[1;31mred\x1b[0m m\x1b]0;title\x07", "red m"),
+            ("10%\r 99%\r\x1b[Kdone", "done"),
+            ("a 1\nb 1\n\x1b[2Aa 2\nb 2\n", "a 2\nb 2"),
+            ("ab\x08c", "ac"),
+            ("kept\n\x1b[?1049heditor\x1b[?1049lafter", "kept\nafter"),
+            ("\x1b]other;ended;0\x07a\x1b]s;ended;0\x07b", "a\nb"),
+            (&long, &long),
+        ] {
+            assert_eq!(seen(output), expected);
+        }
+    }
+
+    #[test]
+    fn a_control_string_that_never_ends_is_given_up() {
+        let mut transcript = Transcript::new("s");
+        transcript.take(b"\x1b]0;");
+        (0..20).for_each(|_| _ = transcript.take(&[b'x'; 4096]));
+        assert!(transcript.view().get(0).is_some());
+    }
+}

@@ -1,0 +1,127 @@
+//! Whether a terminal's foreground job waits for input, from the system call that it is in.
+
+use std::{
+    fs::{self, File},
+    io,
+    os::unix::fs::{FileExt, MetadataExt},
+    path::{Path, PathBuf},
+};
+
+use libc::{POLLIN, c_long};
+use rustix::{fs::makedev, termios::LocalModes};
+
+use super::pty::Pty;
+use crate::providers::child::table::processes;
+
+/// Bounds what is read of one process's memory.
+const MOST_DESCRIPTORS: u64 = 1024;
+
+/// select, poll and epoll_wait, which the newer architectures lack.
+#[cfg(target_arch = "x86_64")]
+const OLDER: [c_long; 3] = [libc::SYS_select, libc::SYS_poll, libc::SYS_epoll_wait];
+#[cfg(not(target_arch = "x86_64"))]
+const OLDER: [c_long; 3] = [c_long::MAX; 3];
+
+#[derive(PartialEq, PartialOrd, Eq, Ord)]
+enum Wait {
+    No,
+    /// We may not look, as with sudo.
+    Unknown,
+    /// For the terminal among other things, as ssh always does.
+    Watching,
+    Reading,
+}
+
+/// `shows_prompt`: the cursor stands after some text.
+pub(super) fn is_waiting(pty: &Pty, shows_prompt: bool) -> bool {
+    let Some(group) = pty.foreground().filter(|_| !pty.has_unread_input()) else { return false };
+    let job = processes().filter(|it| it.group == group.as_raw_pid());
+    let threads =
+        job.flat_map(|it| fs::read_dir(format!("/proc/{}/task", it.id))).flatten().flatten();
+    let waits = threads.map(|it| match (Thread { folder: it.path(), device: pty.device }).wait() {
+        Err(error) if error.kind() == io::ErrorKind::PermissionDenied => Wait::Unknown,
+        wait => wait.unwrap_or(Wait::No),
+    });
+    let is_interactive = !pty.modes().contains(LocalModes::ICANON | LocalModes::ECHO);
+    match waits.max().unwrap_or(Wait::No) {
+        Wait::Reading => true,
+        Wait::Watching => is_interactive || shows_prompt,
+        Wait::Unknown => is_interactive && shows_prompt,
+        Wait::No => false,
+    }
+}
+
+struct Thread {
+    folder: PathBuf,
+    device: u64,
+}
+
+impl Thread {
+    fn wait(&self) -> io::Result<Wait> {
+        let line = fs::read_to_string(self.folder.join("syscall"))?;
+        let mut words = line.split_whitespace();
+        // It says "running" unless the thread is blocked.
+        let Some(call) = words.next().and_then(|it| it.parse::<c_long>().ok()) else {
+            return Ok(Wait::No);
+        };
+        let mut arguments =
+            words.flat_map(|it| u64::from_str_radix(it.trim_start_matches("0x"), 16));
+        let [first, second] = [(); 2].map(|()| arguments.next().unwrap_or_default());
+        let watched = match call {
+            libc::SYS_read | libc::SYS_readv | libc::SYS_splice if self.is_terminal(first) => {
+                return Ok(Wait::Reading);
+            }
+            _ if [libc::SYS_pselect6, OLDER[0]].contains(&call) && second != 0 => {
+                self.selected(first, second)?
+            }
+            _ if [libc::SYS_ppoll, OLDER[1]].contains(&call) => self.polled(first, second)?,
+            _ if [libc::SYS_epoll_pwait, libc::SYS_epoll_pwait2, OLDER[2]].contains(&call) => {
+                self.in_epoll(first)?
+            }
+            _ => Vec::new(),
+        };
+        Ok(if watched.into_iter().any(|it| self.is_terminal(it)) {
+            Wait::Watching
+        } else {
+            Wait::No
+        })
+    }
+
+    fn is_terminal(&self, descriptor: u64) -> bool {
+        let dev_tty = makedev(5, 0);
+        let file = Path::metadata(&self.folder.join(format!("fd/{descriptor}")));
+        file.is_ok_and(|it| [self.device, dev_tty].contains(&it.rdev()))
+    }
+
+    fn memory(&self, address: u64, size: u64) -> io::Result<Vec<u8>> {
+        let mut bytes = vec![0; size as usize];
+        File::open(self.folder.join("mem"))?.read_exact_at(&mut bytes, address)?;
+        Ok(bytes)
+    }
+
+    fn selected(&self, count: u64, set: u64) -> io::Result<Vec<u64>> {
+        let count = count.min(MOST_DESCRIPTORS);
+        let bits = self.memory(set, count.div_ceil(8))?;
+        Ok((0..count).filter(|it| bits[(it / 8) as usize] >> (it % 8) & 1 == 1).collect())
+    }
+
+    fn polled(&self, array: u64, count: u64) -> io::Result<Vec<u64>> {
+        let entries = self.memory(array, 8 * count.min(MOST_DESCRIPTORS))?;
+        let for_input = entries.as_chunks().0.iter().filter_map(|&[a, b, c, d, e, f, _, _]| {
+            (i16::from_ne_bytes([e, f]) & POLLIN != 0)
+                .then_some(u32::from_ne_bytes([a, b, c, d]).into())
+        });
+        Ok(for_input.collect())
+    }
+
+    /// Each line is like `tfd: 0 events: 19 …`.
+    fn in_epoll(&self, descriptor: u64) -> io::Result<Vec<u64>> {
+        let info = fs::read_to_string(self.folder.join(format!("fdinfo/{descriptor}")))?;
+        let for_input = info.lines().filter_map(|line| {
+            let mut words = line.strip_prefix("tfd:")?.split_whitespace();
+            let (watched, events) = (words.next()?.parse().ok()?, words.nth(1)?);
+            (u32::from_str_radix(events, 16).ok()? & POLLIN as u32 != 0).then_some(watched)
+        });
+        Ok(for_input.collect())
+    }
+}

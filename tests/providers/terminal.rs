@@ -1,0 +1,217 @@
+//! Typing into terminals, and what comes back.
+
+use super::*;
+
+pub(super) struct Shell {
+    pub served: Served,
+    pub id: String,
+}
+
+impl Shell {
+    pub async fn open(flags: &[&str]) -> Self {
+        let gateway = Gateway::with("enable = ['terminal']").await;
+        let adjust = |it: &mut Command| _ = it.args(flags).env("TOOLGATE_TOKEN", "hunter2");
+        let served = Served::on(gateway, "terminal", &[("sub/a.txt", "")], adjust).await;
+        let opened = structured(&served.call("terminal_open", json!({"name": "first"})).await);
+        Self { id: opened["session_id"].as_str().unwrap().into(), served }
+    }
+
+    pub async fn call(&self, tool: &str, mut arguments: Value) -> ToolResult {
+        arguments["session_id"] = self.id.clone().into();
+        self.served.call(&format!("terminal_{tool}"), arguments).await
+    }
+
+    /// The output, the exit code and the reason. It waits on through a silence, which a slow
+    /// machine can cause.
+    pub async fn send(&self, text: &str) -> (String, Option<i64>, String) {
+        self.send_with(json!({"text": text})).await
+    }
+
+    async fn send_with(&self, mut arguments: Value) -> (String, Option<i64>, String) {
+        let mut output = String::new();
+        loop {
+            let sent = structured(&self.call("send", arguments).await);
+            output += sent["output"].as_str().unwrap();
+            if sent["wait_reason"] != "silence" {
+                return (
+                    output,
+                    sent["exit_code"].as_i64(),
+                    sent["wait_reason"].as_str().unwrap().into(),
+                );
+            }
+            arguments = json!({"text": "", "submit": false});
+        }
+    }
+
+    async fn wait_on(&self) -> (String, Option<i64>, String) {
+        self.send_with(json!({"text": "", "submit": false})).await
+    }
+
+    pub async fn run(&self, command: &str) -> String {
+        let (output, code, reason) = self.send(command).await;
+        assert_eq!((code, &*reason), (Some(0), "command_ended"), "{output}");
+        output
+    }
+
+    pub async fn until_shown(&self, part: &str) {
+        eventually(part, async || text(&self.call("read", json!({})).await).contains(part)).await;
+    }
+}
+
+fn ended(output: &str, code: i64) -> (String, Option<i64>, String) {
+    (output.into(), Some(code), "command_ended".into())
+}
+
+fn waiting(output: &str) -> (String, Option<i64>, String) {
+    (output.into(), None, "waiting_for_input".into())
+}
+
+#[tokio::test]
+async fn a_command_gives_its_own_output_and_exit_code() {
+    let shell = Shell::open(&[]).await;
+    let long = "é".repeat(5000);
+    for (command, output, code) in [
+        ("echo hi!there", "hi!there", 0),
+        ("cd sub; X=5; (exit 7)", "", 7),
+        ("ls; printf $X; false", "a.txt\n5", 1),
+        ("test -t 0 && echo '$ '; echo '[Exit code 9.]'\n", "$\n[Exit code 9.]", 0),
+        ("echo one\r\nsleep 0.3\ncat <<END | tr '\\t' T\n\ttwo\nEND\n(exit 3)", "one\nTtwo", 3),
+        (r"printf '\e[31m 1%%\r50%%\r\e[K100%%\e[0m\n'", "100%", 0),
+        (r"printf '\xe6\x97'; sleep 0.2; printf '\xa5\n'", "日", 0),
+        (&format!("echo {long}"), &long, 0),
+        ("clear; echo same", "same", 0),
+        ("clear; echo same", "same", 0),
+        ("PS1='other> '; PROMPT_COMMAND=true; (exit 4)", "", 4),
+        ("env | grep -c -e hunter2 -e TOOLGATE_ -e PROMPT_COMMAND", "0", 1),
+    ] {
+        assert_eq!(shell.send(command).await, ended(output, code), "{command}");
+    }
+    assert_eq!(shell.send("echo 'open").await.2, "waiting_for_input");
+    assert_has(&shell.run("quote'").await, "open\nquote");
+    assert_eq!(
+        shell.send_with(json!({"text": "echo ha", "submit": false})).await.2,
+        "waiting_for_input"
+    );
+    assert!(shell.run("lves").await.ends_with("halves"));
+    assert_eq!(shell.send("fi").await.1, Some(2));
+}
+
+#[tokio::test]
+async fn a_repl_and_programs_that_prompt_are_seen_to_wait() {
+    let shell = Shell::open(&[]).await;
+    assert_eq!(shell.send("PYTHON_BASIC_REPL=1 python3 -q").await, waiting(">>> "));
+    assert_eq!(
+        shell.send("import time; time.sleep(0.5); 6 * 7").await,
+        waiting(">>> import time; time.sleep(0.5); 6 * 7\n42\n>>> ")
+    );
+    assert_eq!(shell.send_with(json!({"text": "\u{4}", "submit": false})).await.1, Some(0));
+
+    let node = "node -e \"require('readline').createInterface(process.stdin, process.stdout).question('Name? ', () => process.exit())\"";
+    for program in [
+        "read -p 'Name? '",
+        "read -t 99 -p 'Name? '",
+        "python3 -c 'import getpass; getpass.getpass(\"Name? \")'",
+        node,
+    ] {
+        assert_eq!(shell.send(program).await, waiting("Name? "), "{program}");
+        assert_eq!(shell.send("Ada").await.1, Some(0), "{program}");
+    }
+    assert_eq!(shell.send("wc -c").await, waiting(""));
+    refusal(&shell.call("send", json!({"text": "x".repeat(5000)})).await, "TERMINAL_LINE_TOO_LONG");
+    assert_eq!(
+        shell.send_with(json!({"text": "abc\n\u{4}", "submit": false})).await,
+        ended("abc\n4", 0)
+    );
+}
+
+#[tokio::test]
+async fn a_send_ends_on_silence_or_its_timeout_and_a_signal_reaches_the_job() {
+    let shell = Shell::open(&[]).await;
+    refusal(&shell.call("signal", json!({"signal": "SIGKILL"})).await, "TERMINAL_NO_JOB");
+    refusal(&shell.call("signal", json!({"signal": "SIGNONE"})).await, "INVALID_ARGS");
+    let silent = structured(&shell.call("send", json!({"text": "sleep 600 | cat"})).await);
+    assert_eq!([&silent["wait_reason"], &silent["exit_code"]], [&json!("silence"), &Value::Null]);
+    text(&shell.call("signal", json!({"signal": "SIGINT"})).await);
+    assert_eq!(shell.wait_on().await.1, Some(130));
+
+    let chatty = "sh -c 'while :; do echo $((6 * 7)); sleep 0.05; done'";
+    assert_eq!(shell.send_with(json!({"text": chatty, "timeout_seconds": 1})).await.2, "timeout");
+    assert_eq!(shell.send_with(json!({"text": "\u{3}", "submit": false})).await.1, Some(130));
+
+    let meanwhile = async {
+        shell.until_shown("then\n42").await;
+        assert!(
+            refusal(&shell.call("send", json!({"text": "ls"})).await, "TERMINAL_BUSY").retryable
+        );
+        text(&shell.call("signal", json!({"signal": "term"})).await);
+    };
+    let command = format!("echo then; {chatty}");
+    assert_eq!(tokio::join!(shell.send(&command), meanwhile).0.1, Some(143));
+}
+
+#[tokio::test]
+async fn background_returns_at_once_and_no_output_is_lost() {
+    let shell = Shell::open(&[]).await;
+    let command = "until [ -e go ]; do sleep 0.01; done; echo $((6 * 7)); false";
+    assert_eq!(shell.send_with(json!({"text": command, "background": true})).await.2, "background");
+    assert_eq!(structured(&shell.call("read", json!({})).await)["running"], true);
+    write(&shell.served.root, "go", "");
+    shell.until_shown("the last exit code was 1").await;
+    let page = structured(&shell.call("read", json!({"offset": 2, "count": 1})).await);
+    assert_eq!([&page["output"], &page["total_lines"]], [&json!("42"), &json!(3)]);
+
+    shell.send_with(json!({"text": "echo unread; touch done", "background": true})).await;
+    eventually("its end", async || {
+        text(&shell.served.call("terminal_list", json!({})).await).contains("was 0")
+    })
+    .await;
+    assert_eq!(
+        shell.run("echo next").await,
+        "$ echo unread; touch done\nunread\n$ echo next\nnext"
+    );
+}
+
+#[tokio::test]
+async fn without_background_the_word_is_nowhere_and_refused() {
+    let shell = Shell::open(&["--no-background"]).await;
+    assert!(
+        !format!(
+            "{:?}",
+            shell
+                .served
+                .list()
+                .await
+                .tools
+                .iter()
+                .map(|it| (&it.description, &it.input_schema_json))
+                .collect::<Vec<_>>()
+        )
+        .contains("background")
+    );
+    let refused = shell.call("send", json!({"text": "ls", "background": false})).await;
+    assert_has(&refusal(&refused, "INVALID_ARGS").message, "background");
+}
+
+#[tokio::test]
+async fn a_flood_keeps_its_end_and_can_be_stopped() {
+    let shell = Shell::open(&[]).await;
+    let sent =
+        structured(&shell.call("send", json!({"text": "seq 20000", "timeout_seconds": 600})).await);
+    let lines = Vec::from_iter(sent["output"].as_str().unwrap().lines());
+    assert_eq!((lines.len(), lines[4999], &sent["omitted_lines"]), (5000, "20000", &json!(15000)));
+    let oldest = structured(&shell.call("read", json!({"offset": 1, "count": 1})).await);
+    assert_eq!(oldest["output"], "10001");
+
+    shell.send_with(json!({"text": "yes", "background": true})).await;
+    shell.until_shown("y\ny\ny").await;
+    text(&shell.call("signal", json!({"signal": "SIGINT"})).await);
+    assert_eq!(shell.wait_on().await.1, Some(130));
+    shell.run("head -c 100000 /dev/urandom | tr -d cn").await;
+    assert_eq!(shell.run("echo well").await, "well");
+}
+
+#[tokio::test]
+async fn another_shell_gives_exit_codes_too() {
+    let shell = Shell::open(&["--shell", "sh"]).await;
+    assert_eq!(shell.send("echo a; false").await, ended("$ echo a; false\na", 1));
+}
