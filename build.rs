@@ -4,10 +4,12 @@ use std::{env, error::Error, fs, path::PathBuf};
 
 use prost::Message;
 
-const FILES: [&str; 4] = [
+const FILES: [&str; 6] = [
     "toolgate/v1/admin.proto",
     "toolgate/v1/caller.proto",
+    "toolgate/v1/chat.proto",
     "toolgate/v1/provider.proto",
+    "toolgate/v1/team.proto",
     "toolgate/v1/token.proto",
 ];
 

@@ -244,7 +244,10 @@ impl Pin {
 }
 
 fn diff(pinned: &Tool, Known { workspace, tool, provider, .. }: &Known) -> String {
-    let [old, new] = [pinned, tool].map(|it| PinsFile::comparable(workspace, it));
+    // An operator must see the invisible characters that they are asked to accept.
+    let spelled = |it: char| if it.is_ascii() { it.into() } else { it.escape_debug().to_string() };
+    let [old, new] = [pinned, tool]
+        .map(|it| String::from_iter(PinsFile::comparable(workspace, it).chars().map(spelled)));
     let names =
         [format!("{} as pinned", tool.name), format!("{} as {provider:?} offers it", tool.name)];
     TextDiff::from_lines(&old, &new).unified_diff().header(&names[0], &names[1]).to_string()

@@ -6,13 +6,12 @@ use rustix::process::{Signal, getpid, kill_process};
 use tokio_util::sync::CancellationToken;
 use toolgate::{
     process::StopSignals,
-    providers::{Keeper, code, files, lsp, mcp, sdk::Options, terminal, web},
+    providers::{Keeper, chats, code, files, lsp, mcp, sdk::Options, team, terminal, web},
 };
 
 use crate::exit::Usage;
 
 #[derive(clap::Subcommand)]
-#[expect(clippy::large_enum_variant, reason = "there is one per process")]
 pub enum Kind {
     /// read_file, write_file, edit_file, glob, grep and read_image, on one folder
     Files(Flags<files::Config>),
@@ -24,6 +23,10 @@ pub enum Kind {
     Mcp(Flags<mcp::Config>),
     /// Shells on real terminals. The gateway needs --enable terminal
     Terminal(Flags<terminal::Config>),
+    /// The five tools that read past chats. The gateway needs --enable chats
+    Chats(Flags<Nothing>),
+    /// Teammates, their mail and a task board. The gateway needs --enable team
+    Team(Flags<team::Config>),
     /// run_code, for every workspace unless one is named
     Code(Flags<code::Config>),
 }
@@ -38,6 +41,9 @@ pub struct Flags<C: clap::Args> {
     #[arg(long, hide = true)]
     exit_with_stdin: bool,
 }
+
+#[derive(clap::Args)]
+pub struct Nothing {}
 
 impl Kind {
     pub async fn run(self) -> anyhow::Result<()> {
@@ -63,6 +69,14 @@ impl Kind {
                 let (provider, terminals) = terminal::provider(&flags.config, keeper()?)?;
                 let outcome = provider.run(flags.attach()).await;
                 terminals.close_all().await;
+                outcome?;
+            }
+            Self::Chats(flags) => chats::provider().run(flags.attach()).await?,
+            Self::Team(flags) => {
+                let made = team::provider(&flags.config, &flags.options, keeper()?);
+                let (provider, runners) = made.map_err(|error| Usage(error.to_string()))?;
+                let outcome = provider.run(flags.attach()).await;
+                runners.stop_all().await;
                 outcome?;
             }
             Self::Lsp(flags) => {

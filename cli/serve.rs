@@ -30,6 +30,9 @@ pub struct Serve {
     /// The folder for what is stored [default: ~/.local/share/toolgate]
     #[arg(long, env = "TOOLGATE_DATA_DIR", value_name = "DIR")]
     data_dir: Option<PathBuf>,
+    /// Keep chats and teams in PostgreSQL, instead of SQLite in the data folder
+    #[arg(long, env = "TOOLGATE_DATABASE", value_name = "postgres://…", hide_env_values = true)]
+    database: Option<String>,
     /// Serve TLS with this PEM certificate and its chain
     #[arg(long, env = "TOOLGATE_TLS_CERT", value_name = "FILE")]
     tls_cert: Option<PathBuf>,
@@ -71,6 +74,7 @@ impl Serve {
         settings.listen = self.listen.unwrap_or(settings.listen);
         settings.data_dir = self.data_dir.clone().or(settings.data_dir);
         settings.pins = self.pins.clone().or(settings.pins);
+        settings.database = self.database.clone().map(Secret).or(settings.database);
         settings.tls.cert = self.tls_cert.clone().or(settings.tls.cert);
         settings.tls.key = self.tls_key.clone().or(settings.tls.key);
         settings.tls.client_ca = self.tls_client_ca.clone().or(settings.tls.client_ca);

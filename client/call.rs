@@ -68,6 +68,7 @@ impl From<Status> for Error {
                 | Code::Unauthenticated
                 | Code::Unimplemented
                 | Code::NotFound
+                | Code::AlreadyExists
                 | Code::FailedPrecondition
         );
         // A status that the gateway sent has no source; one made from a local error does.

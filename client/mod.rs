@@ -16,6 +16,7 @@
 
 mod address;
 mod call;
+mod chats;
 pub(crate) mod connection;
 mod identity;
 #[cfg(feature = "tls")]
@@ -113,6 +114,11 @@ impl Client {
     /// A client for another caller, on the same connection.
     pub fn with_identity(&self, identity: &Identity) -> Result<Self, Error> {
         Ok(Self { headers: identity.headers()?, ..self.clone() })
+    }
+
+    /// The address that it is connected to.
+    pub fn url(&self) -> GatewayUrl {
+        self.connection.lock().url().clone()
     }
 
     /// The tools that this caller may use.

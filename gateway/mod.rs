@@ -15,6 +15,7 @@ mod attach;
 mod budget;
 mod call;
 mod catalog;
+mod chats;
 mod cluster;
 mod departures;
 mod explain;
@@ -26,6 +27,8 @@ mod port;
 mod registry;
 mod settings;
 mod stop;
+mod store;
+mod team;
 
 use std::{
     future::pending,
@@ -38,13 +41,13 @@ pub use access::Glob;
 pub use catalog::Family;
 use futures_util::FutureExt;
 pub use settings::{
-    Cluster, Key, Limits, ListenAddress, Model, Oidc, PinsFile, Rate, Role, Secret, Settings,
-    SettingsError, Tls,
+    ChatSettings, Cluster, Key, Limits, ListenAddress, Model, Oidc, PinsFile, Rate, Role, Secret,
+    Settings, SettingsError, TeamSettings, Tls,
 };
 use tokio::net::TcpListener;
 use tracing::{info, warn};
 
-use self::{grpc::Health, node::Node};
+use self::{grpc::Health, node::Node, store::Database};
 
 /// Why a gateway could not start.
 #[derive(Debug, thiserror::Error)]
@@ -53,6 +56,9 @@ pub enum StartError {
     /// The settings are unusable.
     #[error(transparent)]
     Settings(#[from] SettingsError),
+    /// The database of chats and teams cannot be used.
+    #[error("cannot use the database: {0}")]
+    Database(String),
     /// Another program has the port.
     #[error(
         "{0} is already in use. Stop the program that listens there (another gateway?), or \
@@ -87,8 +93,12 @@ impl Gateway {
         if !settings.listen.is_loopback() && !is_tls {
             warn!("there is no TLS, so credentials cross the network readable; see [tls]");
         }
+        let database = match settings.needs_database() {
+            true => Some(Database::open(&settings).await.map_err(StartError::Database)?.into()),
+            false => None,
+        };
         Ok(Self {
-            node: Arc::new(Node::new(settings, address)?),
+            node: Arc::new(Node::new(settings, address, database)?),
             listeners: vec![(listener, is_tls)],
             address,
         })
@@ -131,6 +141,7 @@ impl Gateway {
         for (listener, is_tls) in self.listeners {
             node.tasks.spawn(port::accept(node.clone(), listener, is_tls, sites.clone()));
         }
+        node.start_storing();
         let starting = async {
             let announce = || info!("listening on {}://{}", node.scheme(), self.address);
             let Some(cluster) = &node.cluster else { return announce() };
@@ -168,6 +179,9 @@ impl Reloader {
             ("enable", settings.enable != running.enable),
             ("data_dir", settings.data_dir != running.data_dir),
             ("cluster", settings.cluster != running.cluster),
+            ("database", settings.database != running.database),
+            ("chats", settings.chats != running.chats),
+            ("team", settings.team != running.team),
             ("limits", settings.limits != running.limits),
         ];
         // No reload lets anyone in without a credential, so where it listens is no matter here.

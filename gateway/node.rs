@@ -1,14 +1,18 @@
 //! What all parts of one gateway share.
 
-use std::{collections::HashSet, net::SocketAddr, sync::Arc};
+use std::{collections::HashSet, net::SocketAddr, sync::Arc, time::Duration};
 
+use tokio::time::sleep;
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
+use tracing::warn;
 
 use super::{
-    Settings, SettingsError, access::Authority, budget::Budget, cluster::Cluster, mcp::UnderWay,
-    registry::Registry,
+    Family, Settings, SettingsError, access::Authority, budget::Budget, chats::Chats,
+    cluster::Cluster, mcp::UnderWay, registry::Registry, store::Database, team::Teams,
 };
 use crate::proto::v1::{AttachedProvider, OfferedDefinition};
+
+const LAST_CALLS: Duration = Duration::from_millis(50);
 
 pub(super) struct Node {
     pub id: String,
@@ -17,6 +21,9 @@ pub(super) struct Node {
     pub authority: Authority,
     pub registry: Arc<Registry>,
     pub cluster: Option<Arc<Cluster>>,
+    database: Option<Arc<Database>>,
+    pub chats: Option<Arc<Chats>>,
+    pub teams: Option<Arc<Teams>>,
     pub budget: Arc<Budget>,
     pub mcp_requests: UnderWay,
     pub running_calls: TaskTracker,
@@ -36,13 +43,22 @@ pub(super) struct Node {
 }
 
 impl Node {
-    pub(super) fn new(settings: Settings, port: SocketAddr) -> Result<Self, SettingsError> {
+    pub(super) fn new(
+        settings: Settings,
+        port: SocketAddr,
+        database: Option<Arc<Database>>,
+    ) -> Result<Self, SettingsError> {
         let id = uuid::Uuid::new_v4().simple().to_string()[..12].to_owned();
         let aborted = CancellationToken::new();
         let closing = aborted.child_token();
         let registry = Arc::new(Registry::new(&settings, &id));
         registry.repin(settings.load_pins()?.0);
+        let if_on = |family| database.clone().filter(|_| settings.enable.contains(&family));
         Ok(Self {
+            chats: if_on(Family::Chats)
+                .map(|it| Chats::new(it, settings.chats.backlog_bytes).into()),
+            teams: if_on(Family::Team).map(|it| Teams::new(it).into()),
+            database,
             authority: Authority::new(&settings)?,
             registry,
             cluster: Cluster::new(&settings, port)?.map(Arc::new),
@@ -60,6 +76,30 @@ impl Node {
             closing,
             aborted,
         })
+    }
+
+    pub(super) fn start_storing(&self) {
+        if let Some(chats) = self.chats.clone() {
+            let closing = self.closing.clone();
+            self.tasks.spawn(async move {
+                // The calls that the closing cuts off are recorded too.
+                let last_flush = async {
+                    closing.cancelled().await;
+                    sleep(LAST_CALLS).await;
+                    chats.recorder.flush().await
+                };
+                tokio::select! {
+                    () = chats.keep_recording() => {}
+                    lost = last_flush => if lost > 0 { warn!("{lost} calls were not recorded") },
+                }
+            });
+        }
+        if let Some((database, retention)) =
+            self.database.clone().zip(self.settings.chats.retention)
+        {
+            let sweeping = async move { database.sweep(retention).await };
+            self.tasks.spawn(self.closing.clone().run_until_cancelled_owned(sweeping));
+        }
     }
 
     pub(super) fn scheme(&self) -> &'static str {

@@ -56,6 +56,28 @@ codes! {
     LIMIT_EXCEEDED,
     /// A bundle is pending, because etcd cannot be reached.
     CLUSTER_UNAVAILABLE,
+    /// A chat tool was called without a chat.
+    CHAT_REQUIRED,
+    /// The chat is missing, or somebody else's.
+    CHAT_NOT_FOUND,
+    /// The chat has no event with that seq.
+    CHAT_EVENT_NOT_FOUND,
+    /// A team tool was called without a chat.
+    TEAM_CHAT_REQUIRED,
+    /// A team is at one of its caps.
+    TEAM_LIMIT,
+    /// The team has had a member of that name.
+    TEAM_NAME_TAKEN,
+    /// The team has no member of that name.
+    TEAM_NO_SUCH_MEMBER,
+    /// The board has no task with that id.
+    TEAM_NO_SUCH_TASK,
+    /// The task has changed, or is somebody else's.
+    TEAM_TASK_CONFLICT,
+    /// The task waits for others.
+    TEAM_TASK_BLOCKED,
+    /// The task would wait for itself.
+    TEAM_TASK_CYCLE,
 }
 
 /// The codes of a call that promise that it did not run.

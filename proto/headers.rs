@@ -12,3 +12,6 @@ pub const MODE: &str = "toolgate-mode";
 pub const ALLOW: &str = "toolgate-allow";
 /// Comma-separated globs. Tools that match one do not exist for this caller.
 pub const DENY: &str = "toolgate-deny";
+
+/// On a refusal by the chat and team services: the code that a tool gives for it.
+pub const CODE: &str = "toolgate-code";

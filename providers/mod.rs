@@ -4,7 +4,9 @@
 
 #[cfg(any(feature = "files", feature = "lsp", feature = "web"))]
 mod blocking;
-#[cfg(any(feature = "lsp", feature = "mcp", feature = "terminal"))]
+#[cfg(feature = "chats")]
+pub mod chats;
+#[cfg(any(feature = "lsp", feature = "mcp", feature = "team", feature = "terminal"))]
 mod child;
 #[cfg(feature = "code")]
 pub mod code;
@@ -17,12 +19,16 @@ pub mod mcp;
 #[cfg(any(feature = "files", feature = "lsp", feature = "terminal"))]
 mod root;
 pub mod sdk;
+#[cfg(any(feature = "chats", feature = "team"))]
+mod stored;
+#[cfg(feature = "team")]
+pub mod team;
 #[cfg(feature = "terminal")]
 pub mod terminal;
 #[cfg(feature = "web")]
 pub mod web;
 
-#[cfg(any(feature = "mcp", feature = "terminal"))]
+#[cfg(any(feature = "mcp", feature = "team", feature = "terminal"))]
 pub use child::Keeper;
 
 /// Why a built-in provider cannot start with the settings that it was given.

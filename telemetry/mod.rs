@@ -10,7 +10,8 @@ use tracing_subscriber::{
 
 /// rmcp logs whole messages and URLs, which may hold keys. Only its word on a tool that it leaves
 /// out is wanted.
-const QUIET_LIBRARIES: &str = "rmcp=off,rmcp::transport::streamable_http_client[{tool}]=warn";
+const QUIET_LIBRARIES: &str =
+    "sqlx=error,rmcp=off,rmcp::transport::streamable_http_client[{tool}]=warn";
 
 /// Sends logs to standard error, filtered by `TOOLGATE_LOG` (such as `debug` or `info,h2=trace`).
 ///

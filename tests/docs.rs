@@ -36,7 +36,7 @@ fn every_code_is_documented_and_no_other() {
     for file in ignore::Walk::new(project().join("providers")).flatten() {
         let source = fs::read_to_string(file.path()).unwrap_or_default();
         let is_own = |code: &String| {
-            ["FS_", "WEB_", "LSP_", "CODE_", "MCP_", "IMAGE_", "TERMINAL_"]
+            ["FS_", "WEB_", "LSP_", "CODE_", "MCP_", "IMAGE_", "TERMINAL_", "CHAT_", "TEAM_"]
                 .iter()
                 .any(|it| code.starts_with(it))
         };

@@ -10,6 +10,7 @@ mod cli;
 mod cluster;
 mod dev;
 mod docs;
+mod families;
 mod gateway;
 mod harness;
 mod mcp;

@@ -116,6 +116,7 @@ async fn a_server_that_drifts_loses_that_tool_until_the_operator_accepts() {
     })
     .await;
     assert_eq!(text(&gateway.call("s__t", "{}").await), "t");
+    assert_has(&gateway.cli(&["why", "s__send"]).await.out, "was rejected: SCHEMA_CONFLICT");
     assert_eq!(gateway.list().await, listing);
     assert_has(
         &rig.pin("--check", 1).await,
@@ -189,7 +190,7 @@ async fn each_replica_s_drift_counts_while_it_is_attached() {
     rig.pin("t", 0).await;
     rig.reload().await;
     let mut replicas = Vec::new();
-    for words in ["second", "third"] {
+    for words in ["second\u{200b}", "third"] {
         let mut replica = Scripted::attach(&rig.gateway, hello()).await;
         replica.rejected("SCHEMA_CONFLICT", [described("t", words)]).await;
         replicas.push(replica);
@@ -197,7 +198,7 @@ async fn each_replica_s_drift_counts_while_it_is_attached() {
     assert_has(&rig.pin("--check", 1).await, "Drifts: 2");
     assert_has(&rig.pin("t", 1).await, "several new definitions");
     replicas[1].register("main", [offer("t")]).await;
-    assert_has(&rig.pin("--check", 1).await, "second");
+    assert_has(&rig.pin("--check", 1).await, "second\\u{200b}");
     drop(replicas.remove(0));
     rig.gateway.until_providers(2).await;
     rig.pin("--check", 0).await;

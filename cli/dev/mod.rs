@@ -39,6 +39,9 @@ pub struct Dev {
     /// Also bridge the MCP servers of this mcpServers or servers JSON file
     #[arg(long, env = "TOOLGATE_SERVERS", value_name = "FILE")]
     servers: Option<PathBuf>,
+    /// With --enable team: the agent to start for each teammate
+    #[arg(long, env = "TOOLGATE_RUNNER", value_name = "'COMMAND ARGS'")]
+    runner: Option<String>,
     #[command(flatten)]
     serve: Serve,
 }
@@ -54,7 +57,8 @@ impl Dev {
         // The providers need a key if the settings have any, now or after a reload.
         let token = Key::random_secret();
         let mut own_key = Key::new(OWN_KEY, Role::Admin, &token);
-        own_key.allow = ["*", "run_code"].iter().map(|glob| glob.parse().ok()).collect();
+        own_key.allow =
+            ["*", "run_code", "chat_*", "team_*"].iter().map(|glob| glob.parse().ok()).collect();
         self.serve.own_key = Some(own_key);
         let mut gateway = self.serve.bind().await?;
         let settings = self.serve.settings()?;
@@ -67,7 +71,7 @@ impl Dev {
         };
 
         let (stop, gateway_gone) = (CancellationToken::new(), CancellationToken::new());
-        let plan = self.providers(&dir, &settings);
+        let plan = self.providers(&dir, &settings, &public_url);
         let providers = plan.iter().map(|(kind, flags)| {
             let mut arguments: Vec<OsString> = vec!["provide".into(), kind.into()];
             arguments.extend(flags.iter().cloned());
@@ -98,12 +102,21 @@ impl Dev {
         Ok(endings.into_iter().collect::<Result<(), _>>()?)
     }
 
-    fn providers(&self, dir: &Path, settings: &Settings) -> Vec<Planned> {
+    fn providers(&self, dir: &Path, settings: &Settings, url: &str) -> Vec<Planned> {
         let root = || vec!["--root".into(), dir.into()];
         let store = image_store(settings).map(|folder| vec!["--image-store".into(), folder.into()]);
         let files = [root(), store.unwrap_or_default()].concat();
         let mut all = vec![("code", vec![]), ("files", files), ("web", vec![]), ("lsp", root())];
-        all.extend(settings.enable.contains(&Family::Terminal).then(|| ("terminal", root())));
+        let mut team = [root(), vec!["--runner-gateway".into(), url.into()]].concat();
+        team.extend(self.runner.iter().map(|line| format!("--runner={line}").into()));
+        let families = [
+            (Family::Terminal, ("terminal", root())),
+            (Family::Chats, ("chats", vec![])),
+            (Family::Team, ("team", team)),
+        ];
+        all.extend(
+            families.into_iter().filter(|it| settings.enable.contains(&it.0)).map(|it| it.1),
+        );
         all.extend(self.servers.iter().map(|file| ("mcp", vec!["--servers".into(), file.into()])));
         all
     }

@@ -11,7 +11,11 @@ use tokio_util::{
     task::AbortOnDropHandle,
 };
 
-use super::{Caller, Credential, Policy, Unwelcome, authority::bearer, credential::Grant};
+use super::{
+    Caller, Credential, Policy, Unwelcome,
+    authority::bearer,
+    credential::{Grant, Lent},
+};
 use crate::gateway::{Family, Key};
 
 pub(super) const PREFIX: &str = "tgc1.";
@@ -40,11 +44,20 @@ pub(in crate::gateway) struct Loan {
 }
 
 impl CallTokens {
-    pub fn lend(&self, node: &str, caller: &Caller) -> (String, Loan) {
+    pub fn lend(&self, node: &str, caller: &Caller, tool: &str) -> (String, Loan) {
         let call = CancellationToken::new();
         // Fixed even when empty, or the provider could name a chat or a model of its choosing.
         let (chat, model) = (Some(caller.chat.clone()), Some(caller.model().into()));
-        let grant = Grant { chat, model, code_mode: Some(false), ..caller.as_grant() };
+        let (own, tool) = (caller.as_grant(), tool.into());
+        let lent = Some(match own.lent.clone() {
+            Some(outer) => Lent { tool, ..outer },
+            None => Lent {
+                tool,
+                model: caller.credential.grant.model.clone(),
+                code_mode: own.code_mode,
+            },
+        });
+        let grant = Grant { chat, model, code_mode: Some(false), lent, ..own };
         let root = caller.credential.root.clone();
         let credential =
             Credential { call: Some(call.clone()), ..Credential::of_token(root, grant) };

@@ -111,6 +111,15 @@ impl Caller {
         })
     }
 
+    /// Whether an allow or deny list keeps this tool from it, whatever its mode.
+    pub fn is_denied(&self, tool: &str) -> bool {
+        self.restrictions().any(|layer| !layer.allows(tool) || layer.denial(tool).is_some())
+    }
+
+    pub fn has_restrictions(&self) -> bool {
+        !self.restrictions().all(Restriction::is_none)
+    }
+
     /// Itself as its scripts call.
     pub fn in_direct_mode(&self) -> Self {
         Self { code_mode: false, ..self.clone() }
@@ -118,7 +127,7 @@ impl Caller {
 
     /// Whether it sees just what any other such caller of its workspace does.
     pub fn is_unrestricted(&self) -> bool {
-        !self.code_mode && self.restrictions().all(Restriction::is_none)
+        !self.code_mode && !self.has_restrictions()
     }
 
     pub fn to_wire(&self) -> v1::Caller {

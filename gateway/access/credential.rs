@@ -53,6 +53,17 @@ pub(super) struct Grant {
     /// In seconds since 1970.
     #[serde(rename = "exp")]
     pub expires: Option<u64>,
+    /// Set in a call token alone.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub lent: Option<Lent>,
+}
+
+/// What a call token was lent for, and what its caller was bound to before the loan.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub(super) struct Lent {
+    pub tool: String,
+    pub model: Option<String>,
+    pub code_mode: Option<bool>,
 }
 
 #[derive(Debug)]
@@ -60,6 +71,7 @@ pub(in crate::gateway) struct Credential {
     pub(super) root: Arc<Root>,
     pub(super) role: Role,
     pub(super) grant: Grant,
+    pub(super) is_minted: bool,
     /// For a call token: cancelled when its call ends.
     pub(super) call: Option<CancellationToken>,
     /// For another node's call token: the task that learns of its end.
@@ -69,12 +81,12 @@ pub(in crate::gateway) struct Credential {
 impl Credential {
     pub(super) fn of_root(root: Arc<Root>) -> Self {
         let grant = Grant { subject: root.name.clone(), ..Grant::default() };
-        Self { role: root.role, root, grant, call: None, _watcher: None }
+        Self { role: root.role, root, grant, is_minted: false, call: None, _watcher: None }
     }
 
     /// A token is only ever a caller, whatever its root is.
     pub(super) fn of_token(root: Arc<Root>, grant: Grant) -> Self {
-        Self { root, role: Role::Caller, grant, call: None, _watcher: None }
+        Self { root, role: Role::Caller, grant, is_minted: false, call: None, _watcher: None }
     }
 
     pub fn subject(&self) -> &str {
@@ -91,6 +103,16 @@ impl Credential {
 
     pub fn is_call_token(&self) -> bool {
         self.call.is_some()
+    }
+
+    /// Whether it was minted or lent, rather than being its holder's own.
+    pub fn is_delegated(&self) -> bool {
+        self.is_minted || self.is_call_token()
+    }
+
+    /// The tool whose call it was lent for.
+    pub fn lent_for(&self) -> Option<&str> {
+        Some(&self.grant.lent.as_ref()?.tool)
     }
 
     /// The one scope that its key is good for.

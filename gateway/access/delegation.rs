@@ -14,7 +14,11 @@ use super::{
     credential::{Grant, Root, since_1970},
     restriction::{Restriction, globs},
 };
-use crate::proto::{Scope, duration_from_wire, text::quote, v1::MintTokenRequest};
+use crate::proto::{
+    Scope, duration_from_wire,
+    text::quote,
+    v1::{AddMemberRequest, MintTokenRequest},
+};
 
 /// With the version of the format: a JWT whose `kid` names its root, and whose claims are a [`Grant`].
 pub(super) const PREFIX: &str = "tgd1.";
@@ -44,12 +48,45 @@ impl Signer {
         parent: &Caller,
         request: &MintTokenRequest,
     ) -> Result<(String, u64), MintError> {
-        let grant = narrow(parent, request)?;
-        let root = &parent.credential.root;
+        if parent.credential.is_call_token() {
+            return Err(MintError::Wider(
+                "a call token ends with its call, and mints nothing".into(),
+            ));
+        }
+        self.sign(&narrow(parent, request)?, &parent.credential.root)
+    }
+
+    /// The one case in which a call token buys a longer-lived one, and a token is bound to another
+    /// chat than its parent. It is bound to what the lead was before the loan.
+    pub fn mint_for_teammate(
+        &self,
+        lead: &Caller,
+        chat: &str,
+        request: &AddMemberRequest,
+        lifetime: Duration,
+    ) -> Result<String, MintError> {
+        let (allow, deny) = (request.allow.clone(), request.deny.clone());
+        let mut grant = narrow(
+            lead,
+            &MintTokenRequest {
+                allow,
+                deny,
+                lifetime: lifetime.try_into().ok(),
+                ..Default::default()
+            },
+        )?;
+        let lent =
+            grant.lent.take().ok_or_else(|| MintError::Wider("it is no call token".into()))?;
+        (grant.chat, grant.model, grant.code_mode) =
+            (Some(chat.into()), lent.model, lent.code_mode);
+        Ok(self.sign(&grant, &lead.credential.root)?.0)
+    }
+
+    fn sign(&self, grant: &Grant, root: &Root) -> Result<(String, u64), MintError> {
         let header =
             Header { typ: None, kid: Some(root.name.clone()), ..Header::new(Algorithm::HS256) };
         let signed = EncodingKey::from_secret(&self.key_for(root))
-            .and_then(|key| jsonwebtoken::encode(&header, &grant, &key))
+            .and_then(|key| jsonwebtoken::encode(&header, grant, &key))
             .map_err(|error| MintError::Malformed(error.to_string()))?;
         if signed.len() > LONGEST_TOKEN {
             return Err(MintError::Malformed(format!(
@@ -79,7 +116,7 @@ impl Signer {
         }
 
         grant.restrictions.iter_mut().for_each(|layer| layer.source = "the token's");
-        Ok(Credential::of_token(root.clone(), grant))
+        Ok(Credential { is_minted: true, ..Credential::of_token(root.clone(), grant) })
     }
 
     fn key_for(&self, root: &Root) -> [u8; 32] {
@@ -90,9 +127,6 @@ impl Signer {
 }
 
 fn narrow(parent: &Caller, request: &MintTokenRequest) -> Result<Grant, MintError> {
-    if parent.credential.is_call_token() {
-        return Err(MintError::Wider("a call token ends with its call, and mints nothing".into()));
-    }
     let mut grant = parent.as_grant();
     let fixed = &parent.credential.grant;
     for (what, field, fixed, asked) in [

@@ -76,7 +76,7 @@ fn present(authority: &Authority, token: &str) -> Result<Arc<Credential>, Unwelc
 
 /// The tools that it can get run, directly or from within `run_code`.
 fn reach(authority: &Authority, caller: &Caller) -> Vec<&'static str> {
-    let (token, _loan) = authority.call_tokens.lend("node", caller);
+    let (token, _loan) = authority.call_tokens.lend("node", caller, "run_code");
     let widest =
         [("toolgate-mode", "code"), ("toolgate-chat", "other"), ("toolgate-workspace", "other")];
     let widest = widest.map(|(name, value)| (name.parse().unwrap(), value.parse().unwrap()));

@@ -47,7 +47,8 @@ where
             return Box::pin(async move { Ok(Refusal::RateLimited(wait).into_result(&call.tool)) });
         }
         let loan = receives_call_token(&call.tool).then(|| {
-            let (token, loan) = self.node.authority.call_tokens.lend(&self.node.id, &call.caller);
+            let (token, loan) =
+                self.node.authority.call_tokens.lend(&self.node.id, &call.caller, &call.tool);
             call.token = token;
             loan
         });

@@ -6,6 +6,7 @@ mod at_most_once;
 mod check;
 mod dispatch;
 mod entitle;
+mod record;
 mod refusal;
 mod route;
 mod streamed;
@@ -22,6 +23,7 @@ pub(super) use trace::TraceContext;
 
 use self::{
     admit::Admit, at_most_once::AtMostOnce, check::Check, dispatch::Dispatch, entitle::Entitle,
+    record::Record,
 };
 use super::{Node, access::Caller, attach::Errand, budget::Tab};
 use crate::proto::v1::{Invoke, Progress, ToolResult};
@@ -33,7 +35,9 @@ pub(super) struct Calls(BoxCloneSyncService<Call, ToolResult, Infallible>);
 impl Calls {
     pub(super) fn new(node: &Arc<Node>) -> Self {
         let stack = ServiceBuilder::new()
-            // Outermost, so that a stopping node waits for a call through all of its attempts.
+            // Outside every refusal, so that the record has those too.
+            .layer_fn(|inner| Record::new(node.chats.clone(), inner))
+            // Outside the retry, so that a stopping node waits for a call through all of its attempts.
             .layer_fn(|inner| Admit::new(node.clone(), inner))
             // Before the look-up, so that the rate tells a hidden tool from an absent one in no way.
             .layer_fn(|inner| Entitle::new(node.clone(), inner))

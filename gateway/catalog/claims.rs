@@ -116,9 +116,11 @@ impl Claims {
 /// A node, and the start of a digest.
 type Holder = (Arc<str>, String);
 
-/// Holders by name, then by scope.
+type ByScope = HashMap<String, Vec<Holder>>;
+
+/// By name.
 #[derive(Debug, Default)]
-pub(super) struct Index(HashMap<String, HashMap<String, Vec<Holder>>>);
+pub(super) struct Index(HashMap<String, ByScope>);
 
 impl Index {
     pub(super) fn clear(&mut self) {
@@ -133,7 +135,7 @@ impl Index {
     /// Why the holders that `count` leave no room for this bundle.
     pub(super) fn clash(&self, bundle: &Bundle, count: impl Fn(&str) -> bool) -> Option<Objection> {
         let (scope, own) = (&bundle.source.scope, bundle.source.scope.to_string());
-        let names_where = |test: &dyn Fn(&HashMap<String, Vec<Holder>>, &str) -> bool| {
+        let names_where = |test: &dyn Fn(&ByScope, &str) -> bool| {
             let tools = bundle.contested().map(name_and_digest);
             let taken = tools.filter(|&(name, it)| self.0.get(name).is_some_and(|by| test(by, it)));
             Some(Vec::from_iter(taken.map(|(name, _)| name.to_owned()))).filter(|it| !it.is_empty())

@@ -25,7 +25,7 @@ mod snapshot;
 mod vacancies;
 
 use std::{
-    collections::{BTreeMap, BTreeSet, HashMap},
+    collections::{BTreeMap, BTreeSet, HashMap, HashSet},
     sync::Arc,
 };
 
@@ -149,7 +149,15 @@ impl Catalog {
             }
             self.holdings.lasting_clash(&stream.source.scope, &offers).map_or(Ok(offers), Err)
         });
-        stream.rejected.remove(name);
+        // An offer of just the rest leaves the others' rejection standing, for `toolgate why`.
+        let is_the_rest = |(objection, earlier): &(Objection, Vec<String>)| {
+            let named = HashSet::<_>::from_iter(&objection.tools);
+            offered.len() < earlier.len()
+                && earlier.iter().filter(|it| !named.contains(it)).eq(&offered)
+        };
+        if let Some((objection, _)) = stream.rejected.remove(name).filter(is_the_rest) {
+            stream.rejected.insert(name.into(), (objection.clone(), objection.tools));
+        }
         let offers = match permitted {
             Ok(offers) => offers,
             Err(objection) => {

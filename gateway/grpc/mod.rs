@@ -1,6 +1,7 @@
 //! The gRPC services, and where each is mounted.
 
 mod admin;
+mod families;
 mod health;
 mod tokens;
 mod tools;
@@ -14,6 +15,7 @@ use axum::{
     middleware::{Next, from_fn_with_state, map_request},
     response::{IntoResponse, Response},
 };
+pub(super) use families::borrower_of;
 pub(super) use health::Health;
 use tokio::time::timeout;
 use tonic::{Status, server::NamedService};
@@ -59,6 +61,7 @@ pub(super) fn caller_routes(node: &Arc<Node>, calls: Calls, health: &Health) -> 
             mount(TokenServiceServer::new(tokens::TokenDoor { node: node.clone() }))
                 .layer(at_most(SMALL)),
         )
+        .merge(families::routes(node))
         .merge(mount(health.service()).layer(at_most(TINY)))
         .merge(mount(reflection().build_v1().expect(valid).max_decoding_message_size(TINY)))
         .merge(mount(reflection().build_v1alpha().expect(valid).max_decoding_message_size(TINY)))
@@ -78,7 +81,7 @@ pub(super) fn credential_of<T>(request: &tonic::Request<T>) -> Result<Arc<Creden
     if credential.has_lapsed() { Err(lapse()) } else { Ok(credential) }
 }
 
-fn caller_of<T>(request: &tonic::Request<T>) -> Result<Caller, Status> {
+pub(super) fn caller_of<T>(request: &tonic::Request<T>) -> Result<Caller, Status> {
     Ok(Caller::new(credential_of(request)?, request.metadata().as_ref())?)
 }
 

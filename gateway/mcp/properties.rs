@@ -99,7 +99,8 @@ fn any_request() -> impl Strategy<Value = (Headers, Vec<u8>)> {
 #[test]
 fn any_body_gets_a_well_formed_answer() {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
-    let node = Arc::new(Node::new(Settings::default(), Settings::default().listen.0).unwrap());
+    let node =
+        Arc::new(Node::new(Settings::default(), Settings::default().listen.0, None).unwrap());
     let anonymous = runtime.block_on(node.authority.identify(&Default::default())).unwrap();
     // So that change streams end at once.
     node.watches_end.cancel();

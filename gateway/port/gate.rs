@@ -35,7 +35,12 @@ fn need_of(path: &str) -> Need {
     match path.split('/').nth(1).unwrap_or_default() {
         "healthz" | "readyz" | "grpc.health.v1.Health" | ".well-known" => Need::Nothing,
         "mcp" | "toolgate.v1.ToolService" | "toolgate.v1.TokenService" => Need::Role(Role::Caller),
-        "toolgate.v1.ProviderService" => Need::Role(Role::Provider),
+        "toolgate.v1.ChatService"
+        | "toolgate.v1.ChatReadingService"
+        | "toolgate.v1.TeamService" => Need::Role(Role::Caller),
+        "toolgate.v1.ProviderService" | "toolgate.v1.TeamReportService" => {
+            Need::Role(Role::Provider)
+        }
         "toolgate.v1.AdminService" => Need::Role(Role::Admin),
         _ => Need::AnyCredential,
     }

@@ -163,7 +163,7 @@ pub(super) fn time<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Duratio
     })
 }
 
-fn bytes<'de, D: Deserializer<'de>>(deserializer: D) -> Result<usize, D::Error> {
+pub(super) fn bytes<'de, D: Deserializer<'de>>(deserializer: D) -> Result<usize, D::Error> {
     let size = ByteSize::deserialize(deserializer).ok().and_then(|it| it.as_u64().try_into().ok());
     size.ok_or_else(|| de::Error::custom(r#"write a number of bytes, or a size like "8 MiB""#))
 }

@@ -2,6 +2,7 @@
 
 mod cluster;
 mod credentials;
+mod families;
 mod limits;
 mod pins_file;
 
@@ -16,6 +17,7 @@ use std::{
 pub use cluster::Cluster;
 pub(super) use credentials::is_trustworthy;
 pub use credentials::{Key, Oidc, Rate, Role, Tls};
+pub use families::{ChatSettings, TeamSettings};
 pub use limits::Limits;
 pub use pins_file::PinsFile;
 use serde::{Deserialize, Deserializer, de};
@@ -52,6 +54,12 @@ pub struct Settings {
     pub oidc: Option<Oidc>,
     /// The port's TLS.
     pub tls: Tls,
+    /// PostgreSQL's URL, for chats and teams. None: SQLite in the data folder.
+    pub database: Option<Secret>,
+    /// The record of chats.
+    pub chats: ChatSettings,
+    /// The caps on each team.
+    pub team: TeamSettings,
     /// etcd, and this node's address.
     pub cluster: Cluster,
     /// Authenticates nodes, and signs delegated tokens. None: a random one, so that they end with the process.
@@ -63,7 +71,8 @@ pub struct Settings {
 }
 
 /// Text that is never printed.
-#[derive(Clone, PartialEq)]
+#[derive(Clone, PartialEq, Deserialize)]
+#[serde(transparent)]
 pub struct Secret(pub String);
 
 impl fmt::Debug for Secret {
@@ -110,6 +119,9 @@ pub enum SettingsError {
     /// What a cluster needs is missing or unusable.
     #[error("{0}")]
     Cluster(String),
+    /// What the chats or team family needs is missing or unusable.
+    #[error("{0}")]
+    Family(&'static str),
     /// The address is not a loopback one, and there are no credentials.
     #[error(
         "refusing to listen on {0}: the gateway has no credentials, so anyone who could reach it \
@@ -176,6 +188,7 @@ impl Settings {
             return Err(SettingsError::Access(problem));
         }
         self.cluster.validate(self).map_err(SettingsError::Cluster)?;
+        self.validate_families().map_err(SettingsError::Family)?;
         self.limits.validate().map_err(SettingsError::Limit)
     }
 

@@ -5,8 +5,8 @@ use std::{collections::VecDeque, io, process::Stdio, sync::Arc, time::Duration};
 use parking_lot::Mutex;
 use rustix::process::{Pid, Signal, kill_process_group};
 use tokio::{
-    io::AsyncReadExt,
-    process::{Child, ChildStderr, ChildStdin, ChildStdout, Command},
+    io::{AsyncRead, AsyncReadExt},
+    process::{Child, ChildStdin, ChildStdout, Command},
     time::timeout,
 };
 use tokio_util::task::AbortOnDropHandle;
@@ -27,9 +27,9 @@ impl Remarks {
     }
 
     /// Reads all of it, so that the process never blocks on a full pipe.
-    async fn take_from(self, mut errors: ChildStderr) {
+    pub(in crate::providers) async fn take_from(self, mut pipe: impl AsyncRead + Unpin) {
         let mut block = [0; 4096];
-        while let Ok(size @ 1..) = errors.read(&mut block).await {
+        while let Ok(size @ 1..) = pipe.read(&mut block).await {
             self.add(&block[..size]);
         }
     }
@@ -64,12 +64,17 @@ impl Process {
         Ok((Self { child, group, farewell, remarks, listener: Some(listener) }, input, output))
     }
 
-    /// Its last remarks, as a sentence to append, or nothing.
-    pub(in crate::providers) async fn last_words(&mut self) -> String {
+    pub(in crate::providers) async fn last_output(&mut self) -> String {
         if let Some(listener) = self.listener.take() {
             let _ = timeout(LAST_WORDS_WAIT, listener).await;
         }
-        match String::from_utf8_lossy(self.remarks.0.lock().make_contiguous()).trim() {
+        String::from_utf8_lossy(self.remarks.0.lock().make_contiguous()).trim().into()
+    }
+
+    /// The same as a sentence to append, or nothing.
+    #[cfg(any(feature = "lsp", feature = "mcp"))]
+    pub(in crate::providers) async fn last_words(&mut self) -> String {
+        match self.last_output().await.as_str() {
             "" => String::new(),
             words => format!(" Its last output: {words}"),
         }

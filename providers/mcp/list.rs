@@ -1,6 +1,9 @@
 //! Reads a server's tools, and turns them into ours.
 
-use std::{collections::HashSet, sync::Arc};
+use std::{
+    collections::{HashMap, HashSet},
+    sync::Arc,
+};
 
 use rmcp::model::{ClientRequest, ListToolsRequest, PaginatedRequestParams};
 use serde::Deserialize;
@@ -9,6 +12,7 @@ use tracing::warn;
 
 use super::{
     Config, call, names,
+    server::Server,
     upstream::{LARGEST_MESSAGE, Upstream, describe},
 };
 use crate::{
@@ -70,16 +74,16 @@ struct Annotations {
 
 pub(super) fn to_tools(
     listed: &[Value],
-    server: &str,
+    Server { name: server, choice, .. }: &Server,
     config: &Config,
     upstream: &Upstream,
 ) -> Arc<[Tool]> {
-    let prefix = Some(server).filter(|_| !config.no_prefix);
+    let prefix = Some(server.as_str()).filter(|_| !config.no_prefix);
     let is_a_gateway = upstream
         .peer
         .peer_info()
         .is_some_and(|it| it.server_info.as_ref().is_some_and(|it| it.name == "toolgate"));
-    let mut taken = std::collections::HashMap::new();
+    let mut taken = HashMap::new();
     let tools = listed.iter().filter_map(|json| {
         let left_out = |why: &dyn std::fmt::Display| {
             let name = quote(json["name"].as_str().unwrap_or_default());
@@ -87,6 +91,9 @@ pub(super) fn to_tools(
         };
         let tool: Listed =
             serde_path_to_error::deserialize(json).inspect_err(|it| left_out(it)).ok()?;
+        if !choice.wants(&tool.name) {
+            return None;
+        }
         // They would be our own offers, come back to be prefixed again.
         if is_a_gateway
             && prefix.is_some_and(|it| tool.name.starts_with(&format!("{}__", names::legal(it))))

@@ -82,9 +82,8 @@ impl Bridge {
         };
         let in_file = |problem| SetupError(format!("{}: {problem}", file.display()));
         let entries = servers_file::read(file, &|name| env::var(name).ok()).map_err(in_file)?;
-        let usable = entries.into_iter().filter_map(|(name, target)| {
-            let left_out = |why: &String| error!("server {} is left out: {why}", quote(&name));
-            Some(Server { target: target.inspect_err(left_out).ok()?, name })
+        let usable = entries.into_iter().filter_map(|(name, server)| {
+            server.inspect_err(|why| error!("server {} is left out: {why}", quote(&name))).ok()
         });
         let servers = Vec::from_iter(usable);
         if servers.is_empty() {
@@ -129,5 +128,5 @@ fn from_flags(config: &Config) -> Result<Server, String> {
         },
         (None, []) => return Err("give --url, --servers, or a command after --".into()),
     };
-    Ok(Server { name, target })
+    Ok(Server { name, target, choice: Default::default() })
 }

@@ -3,6 +3,7 @@
 use std::{collections::HashMap, path::PathBuf};
 
 use http::{HeaderName, HeaderValue};
+use serde::Deserialize;
 use url::Url;
 
 use crate::{client::GatewayUrl, proto::text::quote};
@@ -10,6 +11,24 @@ use crate::{client::GatewayUrl, proto::text::quote};
 pub(super) struct Server {
     pub name: String,
     pub target: Target,
+    pub choice: Choice,
+}
+
+/// Which of its tools its entry wants.
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub(super) struct Choice {
+    include_tools: Option<Vec<String>>,
+    exclude_tools: Vec<String>,
+    disabled_tools: Vec<String>,
+}
+
+impl Choice {
+    pub(super) fn wants(&self, tool: &String) -> bool {
+        self.include_tools.as_ref().is_none_or(|it| it.contains(tool))
+            && !self.exclude_tools.contains(tool)
+            && !self.disabled_tools.contains(tool)
+    }
 }
 
 #[derive(Debug, PartialEq)]

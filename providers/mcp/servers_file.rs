@@ -10,13 +10,13 @@ use jsonc_parser::{ParseOptions, parse_to_serde_value};
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::server::Target;
+use super::server::{Choice, Server, Target};
 use crate::proto::text::quote;
 
 const LISTS: [&str; 3] = ["/mcpServers", "/servers", "/mcp/servers"];
 
 type Variables<'a> = &'a dyn Fn(&str) -> Option<String>;
-type Entries = Vec<(String, Result<Target, String>)>;
+type Entries = Vec<(String, Result<Server, String>)>;
 
 /// Other keys are the client's own business.
 #[derive(Deserialize)]
@@ -61,8 +61,17 @@ impl Reader<'_> {
             return Err(r#"it has no "mcpServers" or "servers" object"#.into());
         }
         let enabled = lists.into_iter().flatten();
-        let enabled = enabled.filter(|(_, it)| it["disabled"] != true && it["enabled"] != false);
-        Ok(enabled.map(|(name, entry)| (name.clone(), self.target(entry))).collect())
+        let says = |value: &Value, answer: bool| *value == answer || *value == answer.to_string();
+        let enabled =
+            enabled.filter(|(_, it)| !says(&it["disabled"], true) && !says(&it["enabled"], false));
+        Ok(enabled.map(|(name, entry)| (name.clone(), self.server(name, entry))).collect())
+    }
+
+    fn server(&self, name: &str, entry: &Value) -> Result<Server, String> {
+        let target = self.target(entry)?;
+        let choice = Choice::deserialize(entry)
+            .map_err(|_| "one of its lists of tools is not a list of names")?;
+        Ok(Server { name: name.into(), target, choice })
     }
 
     fn target(&self, entry: &Value) -> Result<Target, String> {
@@ -154,6 +163,9 @@ impl Reader<'_> {
             reference.split_once(":-").map_or((reference, None), |it| (it.0, Some(it.1)));
         let variable = match name {
             "workspaceFolder" | "workspaceRoot" => return Ok(self.folder.display().to_string()),
+            "workspaceFolderBasename" => {
+                return Ok(self.folder.file_name().unwrap_or_default().display().to_string());
+            }
             "pathSeparator" | "/" => return Ok("/".into()),
             "userHome" => "HOME",
             _ => name.strip_prefix("env:").unwrap_or(name),
@@ -178,7 +190,11 @@ mod tests {
     fn only(entry: &str) -> Result<Target, String> {
         let variables = |name: &str| (name != "UNSET").then(|| format!("<{name} ${{X}}>"));
         let reader = Reader { folder: Path::new("/project"), variables: &variables };
-        reader.entries(&format!(r#"{{"mcp": {{"servers": {{"s": {entry}}}}}}}"#))?.remove(0).1
+        reader
+            .entries(&format!(r#"{{"mcp": {{"servers": {{"s": {entry}}}}}}}"#))?
+            .remove(0)
+            .1
+            .map(|it| it.target)
     }
 
     #[test]

@@ -176,7 +176,7 @@ impl Life<'_> {
     }
 
     fn to_tools(&self, listed: &[Value], upstream: &Upstream) -> Arc<[Tool]> {
-        list::to_tools(listed, &self.server.name, &self.bridge.config, upstream)
+        list::to_tools(listed, self.server, &self.bridge.config, upstream)
     }
 
     /// Returns what there is to say of its process, as sentences to append.

@@ -165,7 +165,7 @@ fn describe_transport(error: &(dyn Error + 'static)) -> String {
             error.source().map_or("its request failed".into(), with_causes)
         }
         Some(HttpError::AuthRequired(_)) => {
-            "it wants a credential (HTTP 401): give it an Authorization header".into()
+            "it wants a valid credential (HTTP 401); check its Authorization header".into()
         }
         _ => error.to_string(),
     }

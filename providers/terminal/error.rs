@@ -24,11 +24,11 @@ pub(super) enum TerminalError {
     #[error("cwd {0}.")]
     BadFolder(String),
     #[error(
-        "No program is running in the foreground, and the shell itself takes only SIGINT. Use terminal_close to end it."
+        "The shell runs no program in the foreground, and the shell itself takes only SIGINT. Use terminal_close to end it."
     )]
     NoJob,
     #[error(
-        "The program took only {0} bytes of the text, and has stopped reading. Those bytes were sent."
+        "The program took only {0} bytes of the text in time. If it was a paste, that is discarded. Send less, or write a file."
     )]
     InputBlocked(usize),
     #[error(

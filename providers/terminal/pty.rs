@@ -9,8 +9,8 @@ use rustix::{
     process::Pid,
     pty::{OpenptFlags, ioctl_tiocgptpeer, openpt, unlockpt},
     termios::{
-        InputModes, LocalModes, OptionalActions, Winsize, tcgetattr, tcgetpgrp, tcsetattr,
-        tcsetwinsize,
+        InputModes, LocalModes, OptionalActions, QueueSelector, Winsize, tcflush, tcgetattr,
+        tcgetpgrp, tcsetattr, tcsetwinsize,
     },
 };
 
@@ -71,6 +71,11 @@ impl Pty {
         slave.is_ok_and(|it| {
             poll(&mut [PollFd::new(&it, PollFlags::IN)], Some(&Timespec::default())) != Ok(0)
         })
+    }
+
+    pub(super) fn discard_input(&self) {
+        let _ = ioctl_tiocgptpeer(&self.master, FLAGS)
+            .and_then(|it| tcflush(it, QueueSelector::IFlush));
     }
 
     pub(super) fn foreground(&self) -> Option<Pid> {

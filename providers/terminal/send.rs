@@ -2,7 +2,7 @@
 
 use std::{ops::Range, sync::Arc, time::Duration};
 
-use rustix::termios::LocalModes;
+use rustix::{process::Signal, termios::LocalModes};
 use schemars::JsonSchema;
 use serde::Serialize;
 use tokio::time::{Instant, sleep, timeout};
@@ -15,6 +15,7 @@ const SHORTEST_PAUSE: Duration = Duration::from_millis(2);
 const LONGEST_PAUSE: Duration = Duration::from_millis(100);
 /// A program that looks at its input between two pieces of work is not waiting for it.
 const PROGRAM_QUIET: Duration = Duration::from_millis(100);
+const PASTE: &str = "\x1b[200~";
 /// The kernel's limit while it edits lines for a program.
 const LONGEST_LINE: usize = 4095;
 
@@ -25,7 +26,7 @@ pub(super) enum WaitReason {
     WaitingForInput,
     Silence,
     Timeout,
-    Background,
+    NotWaited,
     ShellExited,
 }
 
@@ -49,6 +50,15 @@ pub(super) struct Input {
     pub deadline: Instant,
 }
 
+/// A paste that never ends would swallow all later input, so it is given up as Ctrl-C would.
+struct Paste<'a>(Option<&'a Session>);
+
+impl Drop for Paste<'_> {
+    fn drop(&mut self) {
+        self.0.map(|session| session.signal(Signal::INT));
+    }
+}
+
 impl Session {
     pub(super) async fn send(self: &Arc<Self>, input: Input) -> Result<Outcome, TerminalError> {
         let _only_one = self.sending.try_lock().map_err(|_| TerminalError::Busy)?;
@@ -58,7 +68,7 @@ impl Session {
         self.type_in(keys.as_bytes(), input.deadline).await?;
         if input.background {
             let first_line = self.state.lock().transcript.view().lines().end;
-            let wait_reason = WaitReason::Background;
+            let wait_reason = WaitReason::NotWaited;
             return Ok(Outcome {
                 output: String::new(),
                 exit_code: None,
@@ -73,32 +83,37 @@ impl Session {
 
     fn keys(&self, Input { text, submit, .. }: &Input) -> Result<String, TerminalError> {
         let is_cut = |line: &str| line.len() > LONGEST_LINE;
-        if self.pty.modes().contains(LocalModes::ICANON) && text.split(['\r', '\n']).any(is_cut) {
+        let reads_lines = self.pty.modes().contains(LocalModes::ICANON);
+        if reads_lines && text.split(['\r', '\n']).any(is_cut) {
             return Err(TerminalError::LineTooLong);
         }
         let state = self.state.lock();
         let text = text.replace("\r\n", "\n");
         let lines = text.trim_end_matches('\n');
+        let (typed, pressed) = (text.len() - lines.len(), usize::from(*submit));
+        // One too many would answer the next question. A REPL needs an empty line to end a block.
         let enters = match self.status_at_prompt(&state) {
-            // A second one would be read by the command.
             Some(_) if *submit => 1,
-            _ => text.len() - lines.len() + usize::from(*submit),
+            _ if reads_lines => typed.max(pressed),
+            _ => typed + pressed,
         };
         // As a terminal pastes: otherwise a tab would complete, and each line run by itself.
         let is_paste = state.transcript.screen().bracketed_paste()
             && lines.contains(['\n', '\t'])
             && !lines.contains(|it: char| it.is_control() && !matches!(it, '\n' | '\t'));
         let keys =
-            if is_paste { format!("\x1b[200~{lines}\x1b[201~") } else { lines.replace('\n', "\r") };
+            if is_paste { format!("{PASTE}{lines}\x1b[201~") } else { lines.replace('\n', "\r") };
         Ok(keys + &"\r".repeat(enters))
     }
 
     /// Returns the line of the prompt that it is typed at, if nothing else has been printed there.
     fn note_input(&self, keys: &str) -> Option<usize> {
         let mut state = self.state.lock();
-        let (record, end) = (state.transcript.record(), state.transcript.view().lines().end);
         let (prompts, bare_prompt) =
-            (record.prompts, record.prompt_line.filter(|it| it + 1 == end));
+            (state.transcript.record().prompts, state.transcript.bare_prompt());
+        if !keys.is_empty() {
+            state.prompts_seen = prompts;
+        }
         if keys.contains('\r') {
             state.prompts_at_last_input = prompts;
         }
@@ -107,6 +122,7 @@ impl Session {
 
     async fn type_in(&self, keys: &[u8], deadline: Instant) -> Result<(), TerminalError> {
         let (mut sent, mut give_up) = (0, Instant::now() + SILENCE);
+        let mut unfinished = Paste(keys.starts_with(PASTE.as_bytes()).then_some(self));
         while sent < keys.len() {
             match self.pty.write(&keys[sent..])? {
                 0 if Instant::now() >= give_up.min(deadline) => {
@@ -116,6 +132,7 @@ impl Session {
                 size => (sent, give_up) = (sent + size, Instant::now() + SILENCE),
             }
         }
+        unfinished.0 = None;
         Ok(())
     }
 
@@ -153,13 +170,13 @@ impl Session {
         let mut state = self.state.lock();
         let (record, view) = (state.transcript.record(), state.transcript.view());
         let (exit_code, prompt) = match wait_reason {
-            WaitReason::CommandEnded => (Some(record.status), record.prompt_line),
+            WaitReason::CommandEnded => (Some(record.status), state.transcript.bare_prompt()),
             WaitReason::ShellExited => (self.exit_status.get().copied(), None),
             _ => (None, None),
         };
         let (mut start, mut end) = (view.first_after(&state.seen), view.lines().end);
         end -= usize::from(prompt.is_some_and(|line| line + 1 == end));
-        if bare_prompt == Some(start) && record.echo.start == start {
+        if bare_prompt == Some(start) && record.echo.contains(&start) {
             start = record.echo.end;
         }
         let shown = last_that_fit(&view, start..end);

@@ -9,7 +9,10 @@ use std::{
 };
 
 use parking_lot::{Mutex, MutexGuard};
-use rustix::process::{Pid, Signal, kill_process, kill_process_group};
+use rustix::{
+    process::{Pid, Signal, kill_process, kill_process_group},
+    termios::LocalModes,
+};
 use tokio::{process::Child, sync::Notify, task::spawn_blocking, time::timeout};
 use tokio_util::sync::CancellationToken;
 
@@ -21,7 +24,10 @@ use super::{
     transcript::{Mark, Transcript},
     waiting::is_waiting,
 };
-use crate::{proto::activity::Activity, providers::Keeper};
+use crate::{
+    proto::activity::Activity,
+    providers::{Keeper, child::table::processes},
+};
 
 const KEEPER_WAIT: Duration = Duration::from_secs(5);
 /// More than a terminal buffers.
@@ -120,7 +126,12 @@ impl Session {
         if size > 0 {
             let prompts = state.transcript.record().prompts;
             let replies = state.transcript.take(&buffer[..size]);
-            if !replies.is_empty() {
+            // A program that asks has switched modes. Otherwise they would spoil the next command.
+            let is_asking = || {
+                state.transcript.record().prompt_line.is_none()
+                    && !self.pty.modes().contains(LocalModes::ICANON)
+            };
+            if !replies.is_empty() && is_asking() {
                 let _ = self.pty.write(replies.as_bytes());
             }
             self.last_output.touch();
@@ -161,10 +172,19 @@ impl Session {
 
     pub(super) fn signal(&self, signal: Signal) -> Result<(), TerminalError> {
         self.ensure_alive()?;
-        let job = self
-            .pty
-            .foreground()
-            .filter(|it| signal == Signal::INT || self.shell_group.get() != Some(it));
-        Ok(kill_process_group(job.ok_or(TerminalError::NoJob)?, signal).map_err(io::Error::from)?)
+        let job = self.pty.foreground().ok_or(TerminalError::NoJob)?;
+        if [Signal::INT, Signal::QUIT, Signal::TSTP].contains(&signal) {
+            // As their keys do: what was typed ahead must not run in the job's place.
+            self.pty.discard_input();
+        }
+        if signal == Signal::INT || self.shell_group.get() != Some(&job) {
+            return Ok(kill_process_group(job, signal).map_err(io::Error::from)?);
+        }
+        // A command substitution runs in the shell's own group.
+        let others = processes().filter(|it| it.group == job.as_raw_pid() && it.id != job);
+        match others.filter(|it| kill_process(it.id, signal).is_ok()).count() {
+            0 => Err(TerminalError::NoJob),
+            _ => Ok(()),
+        }
     }
 }

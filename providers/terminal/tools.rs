@@ -191,7 +191,7 @@ async fn send_text(
         WaitReason::WaitingForInput => "[Waiting for input.]".into(),
         WaitReason::Silence => "[Still running, and silent for 3 s.]".into(),
         WaitReason::Timeout => "[Still running at the timeout.]".into(),
-        WaitReason::Background => "[Sent. terminal_read gives the output.]".into(),
+        WaitReason::NotWaited => "[Sent. terminal_read gives the output.]".into(),
     };
     let parts = start.into_iter().chain((!output.is_empty()).then(|| output.clone())).chain([end]);
     Ok(Structured { text: Vec::from_iter(parts).join("\n"), value })
@@ -242,7 +242,7 @@ async fn read(
             "Lines {first_line} to {last_line} of {total_lines}; the first {dropped} are gone."
         ),
     };
-    if last_line == total_lines {
+    if last_line == total_lines && shown.start <= view.first_after(&state.seen) {
         state.seen = view.mark();
     }
     let text = format!("{output}\n[{place} {}]", terminal.state());
@@ -297,7 +297,8 @@ async fn list(all: Arc<Terminals>, _: Nothing, context: Context) -> Answer<Liste
     let terminals = Vec::from_iter(all.of(&context).iter().map(Summary::of));
     let lines =
         terminals.iter().map(|it| format!("{} {:?} {}", it.session_id, it.name, it.state()));
-    let text =
-        lines.reduce(|all, it| all + "\n" + &it).unwrap_or("This chat has no terminal.".into());
+    let text = lines
+        .reduce(|all, it| all + "\n" + &it)
+        .unwrap_or("This chat has no terminal at this provider.".into());
     Ok(Structured { text, value: Listed { terminals } })
 }

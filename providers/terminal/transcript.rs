@@ -66,8 +66,8 @@ impl Transcript {
     pub(super) fn take(&mut self, output: &[u8]) -> String {
         let since_break = output.iter().rev().position(|byte| b"\x1b\x07".contains(byte));
         self.unbroken = since_break.unwrap_or(self.unbroken + output.len());
-        // Before a plain byte, so as to split no character.
-        match output.iter().position(u8::is_ascii).filter(|_| self.unbroken > LONGEST_CONTROL) {
+        let between_characters = || output.iter().position(|byte| byte & 0xc0 != 0x80).unwrap_or(0);
+        match (self.unbroken > LONGEST_CONTROL).then(between_characters) {
             Some(at) => {
                 [&output[..at], &[CANCEL], &output[at..]]
                     .into_iter()
@@ -85,6 +85,14 @@ impl Transcript {
 
     pub(super) fn screen(&self) -> &Screen {
         self.parser.screen()
+    }
+
+    /// The line of the shell's prompt, if that is the last, and nothing else stands on it.
+    pub(super) fn bare_prompt(&self) -> Option<usize> {
+        let view = self.view();
+        let is_bare =
+            view.cursor + 1 == view.screen.len() && view.screen[view.cursor].ends_with(' ');
+        self.record().prompt_line.filter(|_| is_bare).map(|_| view.lines().end - 1)
     }
 
     pub(super) fn view(&self) -> View<'_> {
@@ -155,7 +163,13 @@ impl Callbacks for Record {
         if *secret != self.secret.as_bytes() {
             return;
         }
-        let lines = View::new(&self.scrollback, screen).screen;
+        let mut lines = View::new(&self.scrollback, screen).screen;
+        if screen.alternate_screen() {
+            let mut below = Parser::new(SIZE[0], SIZE[1], 0);
+            *below.screen_mut() = screen.clone();
+            below.process(b"\x1b[?1049l");
+            lines.splice(..0, View::new(&self.scrollback, below.screen()).screen);
+        }
         self.scrollback.unfinished.clear();
         lines.iter().for_each(|line| self.scrollback.add_row(line, false));
         let mut blank = Parser::new(SIZE[0], SIZE[1], 0);
@@ -228,6 +242,7 @@ mod tests {
             ("a 1\nb 1\n\x1b[2Aa 2\nb 2\n", "a 2\nb 2"),
             ("ab\x08c", "ac"),
             ("kept\n\x1b[?1049heditor\x1b[?1049lafter", "kept\nafter"),
+            ("kept\n\x1b[?1049hkilled\x1b]s;ended;0\x07", "kept\nkilled"),
             ("\x1b]other;ended;0\x07a\x1b]s;ended;0\x07b", "a\nb"),
             (&long, &long),
         ] {
@@ -239,7 +254,7 @@ mod tests {
     fn a_control_string_that_never_ends_is_given_up() {
         let mut transcript = Transcript::new("s");
         transcript.take(b"\x1b]0;");
-        (0..20).for_each(|_| _ = transcript.take(&[b'x'; 4096]));
+        (0..20).for_each(|_| _ = transcript.take("é".repeat(2048).as_bytes()));
         assert!(transcript.view().get(0).is_some());
     }
 }

@@ -8,7 +8,7 @@ async fn dev_reads_a_file_as_people_save_it_and_each_server_fails_alone() {
     let servers = format!(
         "\u{feff}// Mine.\r\n{{\"inputs\": [], \"servers\": {{\r\n{}}},\r\n}}",
         [
-            format!(r#""good": {{"command": "${{PYTHON}}", "args": [{script}, "${{workspaceFolder}}/tools.json",], /* note */ "envFile": ".env", "env": {{"KEY": "${{env:MINE}}"}}}},"#),
+            format!(r#""good": {{"command": "${{PYTHON}}", "args": [{script}, "${{workspaceFolder}}/tools.json",], /* note */ "envFile": ".env", "disabledTools": ["u"], "env": {{"KEY": "${{env:MINE}}"}}}},"#),
             r#""unset": {"command": "${NOWHERE}"},"#.into(),
             r#""broken": {"command": "false"},"#.into(),
             r#""off": {"command": "false", "disabled": true},"#.into(),
@@ -16,7 +16,7 @@ async fn dev_reads_a_file_as_people_save_it_and_each_server_fails_alone() {
         ]
         .join("\r\n")
     );
-    let tools = json!([listed("t")]).to_string();
+    let tools = json!([listed("t"), listed("u")]).to_string();
     let root = folder(&[
         (".vscode/mcp.json", &servers),
         ("tools.json", &tools),

@@ -88,7 +88,8 @@ async fn a_lost_node_s_calls_run_at_most_once_and_its_tools_go() {
         let mut doomed = Scripted::offering(far, [offer("once"), again.clone()]).await;
         cluster.until_offered(&["again", "once"]).await;
         let calls = [near.start_call("once", "{}"), near.start_call("again", "{}")];
-        (doomed.invoke().await, doomed.invoke().await);
+        doomed.invoke().await;
+        doomed.invoke().await;
         let _spare = Scripted::offering(near, [again]).await.answering("spare");
 
         // With etcd frozen too, no lease can be what removes them.

@@ -3,6 +3,7 @@
 mod etcd;
 mod gateway;
 pub mod mcp;
+mod postgres;
 mod process;
 mod scripted;
 mod site;
@@ -16,6 +17,7 @@ use std::{
 
 pub use etcd::Etcd;
 pub use gateway::{Gateway, PINNED, start_call};
+pub use postgres::Postgres;
 pub use process::{Process, children_of, is_running, signal, toolgate};
 pub use rustix::process::Signal;
 pub use scripted::{Scripted, hello, named, offer, offer_with, one_at_a_time};

@@ -60,6 +60,10 @@ async fn each_format_is_known_by_content_and_stored_under_its_digest() {
         let stored = store.path().join("v1/sha256").join(hex::encode(Sha256::digest(&file)));
         assert_eq!(std::fs::read(stored).unwrap(), file);
     }
+    // It declares one pixel, and has a frame of 9,000 by 9,000.
+    let deceit =
+        b"GIF89a\x01\0\x01\0\x80\0\0\0\0\0\0\0\0,\0\0\0\0\x28\x23\x28\x23\0\x02\x02D\x01\0;";
+    refusal(&show(&served, deceit).await, "IMAGE_TOO_LARGE");
     let mut animation = Vec::new();
     let frames = [(); 2].map(|()| image::Frame::new(RgbaImage::new(4, 4)));
     GifEncoder::new(&mut animation).encode_frames(frames).unwrap();

@@ -81,6 +81,7 @@ async fn a_command_gives_its_own_output_and_exit_code() {
         (&format!("echo {long}"), &long, 0),
         ("clear; echo same", "same", 0),
         ("clear; echo same", "same", 0),
+        (r"printf 'log\e[c\n'; sleep 0.1", "log", 0),
         ("PS1='other> '; PROMPT_COMMAND=true; (exit 4)", "", 4),
         ("env | grep -c -e hunter2 -e TOOLGATE_ -e PROMPT_COMMAND", "0", 1),
     ] {
@@ -153,7 +154,7 @@ async fn a_send_ends_on_silence_or_its_timeout_and_a_signal_reaches_the_job() {
 async fn background_returns_at_once_and_no_output_is_lost() {
     let shell = Shell::open(&[]).await;
     let command = "until [ -e go ]; do sleep 0.01; done; echo $((6 * 7)); false";
-    assert_eq!(shell.send_with(json!({"text": command, "background": true})).await.2, "background");
+    assert_eq!(shell.send_with(json!({"text": command, "background": true})).await.2, "not_waited");
     assert_eq!(structured(&shell.call("read", json!({})).await)["running"], true);
     write(&shell.served.root, "go", "");
     shell.until_shown("the last exit code was 1").await;
@@ -183,7 +184,7 @@ async fn without_background_the_word_is_nowhere_and_refused() {
                 .await
                 .tools
                 .iter()
-                .map(|it| (&it.description, &it.input_schema_json))
+                .map(|it| (&it.description, &it.input_schema_json, &it.output_schema_json))
                 .collect::<Vec<_>>()
         )
         .contains("background")
@@ -206,7 +207,7 @@ async fn a_flood_keeps_its_end_and_can_be_stopped() {
     shell.until_shown("y\ny\ny").await;
     text(&shell.call("signal", json!({"signal": "SIGINT"})).await);
     assert_eq!(shell.wait_on().await.1, Some(130));
-    shell.run("head -c 100000 /dev/urandom | tr -d cn").await;
+    shell.run("head -c 100000 /dev/urandom").await;
     assert_eq!(shell.run("echo well").await, "well");
 }
 
@@ -214,4 +215,31 @@ async fn a_flood_keeps_its_end_and_can_be_stopped() {
 async fn another_shell_gives_exit_codes_too() {
     let shell = Shell::open(&["--shell", "sh"]).await;
     assert_eq!(shell.send("echo a; false").await, ended("$ echo a; false\na", 1));
+}
+
+#[tokio::test]
+async fn nothing_is_lost_and_nothing_runs_unasked() {
+    let shell = Shell::open(&[]).await;
+    shell.run("(until [ -e go ]; do sleep 0.01; done; echo FAILED; touch said) & disown").await;
+    write(&shell.served.root, "go", "");
+    eventually("the job", async || shell.served.path("said").exists()).await;
+    assert_has(&shell.run("echo next").await, "FAILED");
+
+    shell.send("read a; read b; echo [$a][$b]").await;
+    assert_eq!(shell.send("yes\n").await, waiting("yes"));
+    assert_eq!(shell.run("no").await, "no\n[yes][no]");
+
+    for (job, signal, code) in [
+        ("sh -c 'echo $((6 * 7)); exec sleep 600'", "SIGINT", 130),
+        ("x=$(echo $((6 * 8)) >&2; exec sleep 600)", "SIGKILL", 137),
+    ] {
+        shell.send_with(json!({"text": job, "background": true})).await;
+        shell.until_shown(if code == 130 { "\n42" } else { "\n48" }).await;
+        if code == 130 {
+            shell.send_with(json!({"text": "touch deployed", "background": true})).await;
+        }
+        text(&shell.call("signal", json!({"signal": signal})).await);
+        assert_eq!(shell.wait_on().await.1, Some(code));
+    }
+    assert!(!shell.served.path("deployed").exists());
 }

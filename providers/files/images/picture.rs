@@ -5,8 +5,8 @@ use std::io::Cursor;
 use bytes::Bytes;
 use image::{
     AnimationDecoder, DynamicImage, GenericImageView, ImageDecoder, ImageError, ImageReader,
-    ImageResult, Rgba, RgbaImage,
-    codecs::{gif::GifDecoder, jpeg::JpegEncoder, webp::WebPDecoder},
+    ImageResult, Limits, Rgba, RgbaImage,
+    codecs::{gif::GifDecoder, jpeg::JpegEncoder, png::PngDecoder, webp::WebPDecoder},
     imageops::{FilterType, overlay},
     metadata::Orientation,
 };
@@ -14,6 +14,7 @@ use image::{
 const LONGEST_SIDE: u32 = 2048;
 const LARGEST_RESULT: usize = 4 << 20;
 const MOST_PIXELS: u64 = 64_000_000;
+const DECODER_SLACK: u64 = 16 << 20;
 const JPEG_QUALITY: u8 = 88;
 
 /// A format that `read_image` knows.
@@ -105,10 +106,17 @@ impl Picture {
         if width.min(height) == 0 || format == ImageFormat::Jpeg && !jpeg_has_its_end(&file) {
             return Err(Flaw::Damaged("it is cut short".into()));
         }
+        // A GIF's frames can be far larger than the size that it declares.
+        let mut limits = Limits::default();
+        limits.max_alloc = Some(3 * decoder.total_bytes() + DECODER_SLACK);
+        decoder.set_limits(limits.clone())?;
         let orientation = decoder.orientation().unwrap_or(Orientation::NoTransforms);
         let mut image = DynamicImage::from_decoder(decoder)?;
         let is_small = width.max(height) <= LONGEST_SIDE && file.len() <= LARGEST_RESULT;
-        if is_small && orientation == Orientation::NoTransforms && !is_animated(&file, format)? {
+        if is_small
+            && orientation == Orientation::NoTransforms
+            && !is_animated(&file, format, limits)?
+        {
             let size = (width, height);
             return Ok(Self { data: file.into(), format, size, original_size: size });
         }
@@ -142,8 +150,8 @@ impl Picture {
 
 fn scaled(mut image: DynamicImage, width: u32, height: u32) -> DynamicImage {
     // The good filter needs memory in proportion to its input, so a cheap one goes first.
-    if image.width() > 2 * width && image.height() >= 2 * height {
-        image = image.thumbnail_exact(2 * width, 2 * height);
+    if image.width() > 2 * width || image.height() > 2 * height {
+        image = image.thumbnail_exact(image.width().min(2 * width), image.height().min(2 * height));
     }
     match image.dimensions() == (width, height) {
         true => image,
@@ -171,11 +179,16 @@ fn encode(image: &DynamicImage, format: ImageFormat) -> ImageResult<Vec<u8>> {
 }
 
 /// Some models' APIs refuse an animation.
-fn is_animated(file: &[u8], format: ImageFormat) -> ImageResult<bool> {
+fn is_animated(file: &[u8], format: ImageFormat, limits: Limits) -> ImageResult<bool> {
     Ok(match format {
-        ImageFormat::Gif => GifDecoder::new(Cursor::new(file))?.into_frames().nth(1).is_some(),
+        ImageFormat::Gif => {
+            let mut decoder = GifDecoder::new(Cursor::new(file))?;
+            decoder.set_limits(limits)?;
+            decoder.into_frames().nth(1).is_some()
+        }
+        ImageFormat::Png => PngDecoder::new(Cursor::new(file))?.is_apng()?,
         ImageFormat::Webp => WebPDecoder::new(Cursor::new(file))?.has_animation(),
-        _ => false,
+        ImageFormat::Jpeg => false,
     })
 }
 

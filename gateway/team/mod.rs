@@ -1,0 +1,71 @@
+//! Teams: their rosters, mail and task boards.
+//!
+//! A team is the chat that leads it. Every change locks that chat's row first, so the changes of one
+//! team happen one after another, on any number of nodes.
+
+mod board;
+mod door;
+mod mail;
+mod roster;
+
+use std::sync::Arc;
+
+pub(super) use door::TeamDoor;
+use tokio::sync::Notify;
+
+use super::{
+    access::Caller,
+    store::{ChatKey, Database, Fault, Write, decode},
+};
+use crate::proto::{codes, text::quote, v1::Member};
+
+const LEAD: &str = "lead";
+
+pub(super) struct Teams {
+    database: Arc<Database>,
+    /// Mail has come through this node.
+    mail_came: Notify,
+}
+
+/// A chat's place in its team.
+struct Seat {
+    chat: ChatKey,
+    lead: ChatKey,
+    /// The lead's row. None has 0, which stands for a chat with no record yet.
+    team: i64,
+    name: String,
+    depth: u32,
+}
+
+impl Teams {
+    pub(super) fn new(database: Arc<Database>) -> Self {
+        Self { database, mail_came: Notify::new() }
+    }
+
+    async fn seat(&self, asker: &Caller) -> Result<Seat, Fault> {
+        const FIND: &str = "SELECT COALESCE(l.id, c.id), COALESCE(l.name, c.name), m.body FROM chats c \
+            LEFT JOIN members m ON m.chat = c.id LEFT JOIN chats l ON l.id = m.team \
+            WHERE c.workspace = $1 AND c.subject = $2 AND c.name = $3";
+        let chat = ChatKey::new(asker, &asker.chat);
+        let query = sqlx::query_as(FIND).bind(&chat.workspace).bind(&chat.subject).bind(&chat.name);
+        let found: Option<(i64, String, Option<Vec<u8>>)> =
+            query.fetch_optional(&self.database.pool).await?;
+        let (team, lead, member) = found.unwrap_or((0, chat.name.clone(), None));
+        let member = member.map(|body| decode::<Member>(&body)).transpose()?;
+        let (name, depth) = member.map_or((LEAD.into(), 0), |it| (it.name, it.depth));
+        Ok(Seat { lead: ChatKey::new(asker, &lead), chat, team, name, depth })
+    }
+
+    /// Locks the asker's team, which is created if need be.
+    async fn change(&self, asker: &Caller) -> Result<(Seat, Write<'_>), Fault> {
+        let mut seat = self.seat(asker).await?;
+        let mut write = self.database.write().await?;
+        seat.team = write.touch(&seat.lead, 0).await?.0;
+        Ok((seat, write))
+    }
+}
+
+fn no_such_member(name: &str) -> Fault {
+    let message = format!("The team has no member {}. team_members lists them.", quote(name));
+    Fault::not_found(codes::TEAM_NO_SUCH_MEMBER, message)
+}

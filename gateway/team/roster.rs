@@ -1,0 +1,164 @@
+//! Who is in a team.
+
+use prost::Message;
+use sha2::{Digest, Sha256};
+use sqlx::{Any, Executor};
+
+use super::{LEAD, Teams, mail};
+use crate::{
+    gateway::{
+        Key, Node,
+        access::Caller,
+        store::{ChatKey, Fault, decode},
+    },
+    proto::{
+        codes,
+        text::{abridge, quote},
+        v1::{AddMemberRequest, AddMemberResponse, ListMembersResponse, Member, ReportEndRequest},
+    },
+};
+
+const RUNNING: &str = "running";
+const LOST: &str = "lost";
+const ENDS: [&str; 3] = ["exited", "interrupted", LOST];
+/// Including those that have ended.
+const LONGEST_ROSTER: usize = 200;
+const LONGEST_NAME: usize = 64;
+const TASK_START: usize = 200;
+const LAST_OUTPUT: usize = 2000;
+
+pub(super) async fn members(
+    database: impl Executor<'_, Database = Any>,
+    team: i64,
+) -> Result<Vec<Member>, Fault> {
+    let query = sqlx::query_scalar("SELECT body FROM members WHERE team = $1 ORDER BY chat");
+    let bodies: Vec<Vec<u8>> = query.bind(team).fetch_all(database).await?;
+    Ok(bodies.iter().map(|body| decode(body)).collect::<Result<_, _>>()?)
+}
+
+/// A provider's runners end with it, and a killed one reports nothing.
+fn note_losses(members: &mut [Member], node: &Node, asker: &Caller) {
+    let providers = node.registry.snapshot().offered(asker, "team_spawn");
+    for member in members.iter_mut().filter(|it| it.state == RUNNING) {
+        let mut routes = providers.iter().flat_map(|it| it.routes());
+        if !routes.any(|it| *it.source.replica.instance == member.instance_id) {
+            member.state = LOST.into();
+        }
+    }
+}
+
+impl Teams {
+    pub(super) async fn list_members(
+        &self,
+        node: &Node,
+        asker: &Caller,
+    ) -> Result<ListMembersResponse, Fault> {
+        let seat = self.seat(asker).await?;
+        let mut members = members(&self.database.pool, seat.team).await?;
+        note_losses(&mut members, node, asker);
+        Ok(ListMembersResponse { members, asker: seat.name, lead_chat_id: seat.lead.name })
+    }
+
+    pub(super) async fn add_member(
+        &self,
+        node: &Node,
+        asker: &Caller,
+        request: AddMemberRequest,
+    ) -> Result<AddMemberResponse, Fault> {
+        const INSERT: &str =
+            "INSERT INTO members (chat, team, report_digest, body) VALUES ($1, $2, $3, $4)";
+        let (caps, (seat, mut write)) = (&node.settings.team, self.change(asker).await?);
+        let mut members = members(&mut *write, seat.team).await?;
+        note_losses(&mut members, node, asker);
+        let limit = |message: String| Err(Fault::refused(codes::TEAM_LIMIT, message));
+        if seat.depth >= caps.max_depth {
+            return limit(format!(
+                "You are {} levels below the lead, which is the limit (team.max_depth). Do the work yourself.",
+                seat.depth
+            ));
+        } else if members.iter().filter(|it| it.state == RUNNING).count() >= caps.max_members {
+            return limit(format!(
+                "{} teammates are running, which is the limit (team.max_members). Wait for one, or interrupt it.",
+                caps.max_members
+            ));
+        } else if members.len() >= LONGEST_ROSTER {
+            return limit(format!(
+                "The team has had {LONGEST_ROSTER} members, which is the limit."
+            ));
+        }
+        let name = name_for(&request.name, &members)?;
+        let chat_id = format!("{name}-{:.12}", uuid::Uuid::new_v4().simple().to_string());
+        let token =
+            node.authority.signer.mint_for_teammate(asker, &chat_id, &request, caps.token_lifetime);
+        let token = token.map_err(|why| Fault::invalid(format!("{why}.")))?;
+
+        let parent = write.touch(&seat.chat, 0).await?.0;
+        let row = write.create_chat(&ChatKey::new(asker, &chat_id), &name, Some(parent)).await?;
+        let member = Member {
+            name,
+            chat_id,
+            state: RUNNING.into(),
+            spawned_by: seat.name,
+            depth: seat.depth + 1,
+            task: abridge(&request.task, TASK_START).into(),
+            instance_id: request.instance_id,
+            ..Member::default()
+        };
+        let report_key = Key::random_secret();
+        let insert = sqlx::query(INSERT)
+            .bind(row)
+            .bind(seat.team)
+            .bind(hex::encode(Sha256::digest(&report_key)));
+        insert.bind(member.encode_to_vec()).execute(&mut *write).await?;
+        write.commit().await?;
+        Ok(AddMemberResponse { member: Some(member), token, report_key })
+    }
+
+    /// Whoever spawned a member is told if it fails, and so waits for it no longer.
+    pub(super) async fn report_end(&self, report: ReportEndRequest) -> Result<(), Fault> {
+        // An update, for the sake of its lock.
+        const FIND: &str =
+            "UPDATE members SET team = team WHERE report_digest = $1 RETURNING chat, team, body";
+        if !ENDS.contains(&&*report.state) {
+            return Err(Fault::invalid("state must be exited, interrupted or lost."));
+        }
+        let mut write = self.database.write().await?;
+        let find = sqlx::query_as::<_, (i64, i64, Vec<u8>)>(FIND)
+            .bind(hex::encode(Sha256::digest(&report.report_key)));
+        let Some((chat, team, body)) = find.fetch_optional(&mut *write).await? else {
+            return Ok(());
+        };
+        let mut member: Member = decode(&body)?;
+        if member.state != RUNNING {
+            return Ok(());
+        }
+        (member.state, member.exit_code) = (report.state, report.exit_code);
+        member.last_output = abridge(&report.last_output, LAST_OUTPUT).into();
+        let update = sqlx::query("UPDATE members SET body = $1 WHERE chat = $2");
+        update.bind(member.encode_to_vec()).bind(chat).execute(&mut *write).await?;
+        if let Some(code) = member.exit_code.filter(|&it| it != 0 && member.state == ENDS[0]) {
+            let text = format!("[Its process exited with {code}.] {}", member.last_output);
+            mail::deliver(&mut write, team, &member.name, &member.spawned_by, &text).await?;
+        }
+        write.commit().await?;
+        self.mail_came.notify_waiters();
+        Ok(())
+    }
+}
+
+fn name_for(asked: &str, members: &[Member]) -> Result<String, Fault> {
+    let is_free = |name: &str| name != LEAD && members.iter().all(|it| it.name != name);
+    let is_legal = |byte: u8| byte.is_ascii_alphanumeric() || b"_-".contains(&byte);
+    if asked.is_empty() {
+        let mut numbered = (members.len() + 1..).map(|number| format!("teammate-{number}"));
+        Ok(numbered.find(|it| is_free(it)).unwrap_or_default())
+    } else if asked.len() > LONGEST_NAME || !asked.bytes().all(is_legal) {
+        Err(Fault::invalid("name must be 1 to 64 ASCII letters, digits, underscores and hyphens."))
+    } else if !is_free(asked) {
+        let message =
+            format!("The team has, or has had, a member {}. Choose another name.", quote(asked));
+        Err(Fault::refused(codes::TEAM_NAME_TAKEN, message))
+    } else {
+        Ok(asked.into())
+    }
+}
