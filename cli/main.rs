@@ -18,7 +18,10 @@ mod why;
 use std::{env, process::ExitCode};
 
 use clap::{CommandFactory, Parser};
-use toolgate::providers::{Keeper, code::run_engine};
+use toolgate::{
+    providers::{Keeper, code::run_engine},
+    telemetry,
+};
 
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
@@ -60,6 +63,17 @@ enum Command {
     ScriptEngine,
 }
 
+impl Command {
+    /// Its name in traces, if it makes spans.
+    fn service(&self) -> Option<&'static str> {
+        match self {
+            Self::Dev(_) | Self::Serve(_) => Some("gateway"),
+            Self::Provide(kind) => Some(kind.name()),
+            _ => None,
+        }
+    }
+}
+
 fn main() -> ExitCode {
     // Not through clap: what follows is another program's command line.
     if env::args_os().nth(1).is_some_and(|it| it == provide::KEEP) {
@@ -70,9 +84,17 @@ fn main() -> ExitCode {
     if let Command::ScriptEngine = command {
         run_engine();
     }
-    toolgate::telemetry::init_logs();
     let outcome = tokio::runtime::Runtime::new().map_err(Into::into).and_then(|runtime| {
-        let outcome = runtime.block_on(run(command));
+        let outcome = runtime.block_on(async {
+            let Some(service) = command.service() else {
+                telemetry::init_logs();
+                return run(command).await;
+            };
+            let telemetry = telemetry::init(&format!("toolgate-{service}"));
+            let outcome = run(command).await;
+            telemetry.flush().await;
+            outcome
+        });
         // A thread that is stuck in a slow check or a name lookup must not hold up the exit.
         runtime.shutdown_background();
         outcome

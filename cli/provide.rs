@@ -46,6 +46,19 @@ pub struct Flags<C: clap::Args> {
 pub struct Nothing {}
 
 impl Kind {
+    pub fn name(&self) -> &'static str {
+        match self {
+            Self::Files(_) => "files",
+            Self::Web(_) => "web",
+            Self::Lsp(_) => "lsp",
+            Self::Mcp(_) => "mcp",
+            Self::Terminal(_) => "terminal",
+            Self::Chats(_) => "chats",
+            Self::Team(_) => "team",
+            Self::Code(_) => "code",
+        }
+    }
+
     pub async fn run(self) -> anyhow::Result<()> {
         match self {
             Self::Files(flags) => files::provider(&flags.config)?.run(flags.attach()).await?,

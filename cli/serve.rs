@@ -33,6 +33,12 @@ pub struct Serve {
     /// Keep chats and teams in PostgreSQL, instead of SQLite in the data folder
     #[arg(long, env = "TOOLGATE_DATABASE", value_name = "postgres://…", hide_env_values = true)]
     database: Option<String>,
+    /// Append a line of JSON for each call to this file
+    #[arg(long, env = "TOOLGATE_AUDIT_LOG", value_name = "FILE")]
+    audit_log: Option<PathBuf>,
+    /// Where the console links a trace to, such as http://localhost:16686/trace/{trace_id}
+    #[arg(long, env = "TOOLGATE_TRACE_URL", value_name = "URL")]
+    trace_url: Option<String>,
     /// Serve TLS with this PEM certificate and its chain
     #[arg(long, env = "TOOLGATE_TLS_CERT", value_name = "FILE")]
     tls_cert: Option<PathBuf>,
@@ -75,6 +81,8 @@ impl Serve {
         settings.data_dir = self.data_dir.clone().or(settings.data_dir);
         settings.pins = self.pins.clone().or(settings.pins);
         settings.database = self.database.clone().map(Secret).or(settings.database);
+        settings.audit_log = self.audit_log.clone().or(settings.audit_log);
+        settings.trace_url = self.trace_url.clone().or(settings.trace_url);
         settings.tls.cert = self.tls_cert.clone().or(settings.tls.cert);
         settings.tls.key = self.tls_key.clone().or(settings.tls.key);
         settings.tls.client_ca = self.tls_client_ca.clone().or(settings.tls.client_ca);

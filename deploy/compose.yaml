@@ -8,12 +8,17 @@ x-toolgate: &toolgate
   # The handover, the running calls' grace, and their last results.
   stop_grace_period: 40s
 
+x-traces: &traces
+  OTEL_EXPORTER_OTLP_ENDPOINT: http://jaeger:4318
+
 x-node: &node
   <<: *toolgate
   depends_on: [etcd]
   networks: [front, back]
   volumes: [./toolgate.toml:/etc/toolgate/toolgate.toml:ro]
   environment:
+    <<: *traces
+    TOOLGATE_TRACE_URL: "http://127.0.0.1:16686/trace/{trace_id}"
     TOOLGATE_CONFIG: /etc/toolgate/toolgate.toml
     TOOLGATE_LISTEN: 0.0.0.0:7400
     TOOLGATE_ETCD: http://etcd:2379
@@ -52,19 +57,51 @@ services:
   files:
     <<: *provider
     command: [provide, files, --root=/files, "--gateway=balancer:7400"]
-    environment: { TOOLGATE_TOKEN: "${FILES_KEY:?run deploy/make-secrets first}" }
+    environment: { <<: *traces, TOOLGATE_TOKEN: "${FILES_KEY:?run deploy/make-secrets first}" }
     volumes: [files:/files]
 
   web:
     <<: *provider
     command: [provide, web, "--gateway=balancer:7400"]
     deploy: { replicas: 2 }
-    environment: { TOOLGATE_TOKEN: "${WEB_KEY:?run deploy/make-secrets first}" }
+    environment: { <<: *traces, TOOLGATE_TOKEN: "${WEB_KEY:?run deploy/make-secrets first}" }
 
   code:
     <<: *provider
     command: [provide, code, "--gateway=balancer:7400"]
-    environment: { TOOLGATE_TOKEN: "${CODE_KEY:?run deploy/make-secrets first}" }
+    environment: { <<: *traces, TOOLGATE_TOKEN: "${CODE_KEY:?run deploy/make-secrets first}" }
+
+  jaeger:
+    image: jaegertracing/jaeger:2.5.0
+    networks: [front]
+    ports: ["127.0.0.1:16686:16686"]
+    restart: unless-stopped
+
+  prometheus:
+    image: prom/prometheus:v3.3.1
+    command: [--config.file=/etc/prometheus/prometheus.yaml]
+    networks: [front]
+    ports: ["127.0.0.1:9090:9090"]
+    restart: unless-stopped
+    secrets: [admin_key]
+    volumes: [./prometheus:/etc/prometheus:ro]
+
+  grafana:
+    image: grafana/grafana:11.6.1
+    environment:
+      GF_AUTH_ANONYMOUS_ENABLED: "true"
+      GF_SECURITY_ADMIN_PASSWORD: ${ADMIN_KEY:?run deploy/make-secrets first}
+      GF_DASHBOARDS_DEFAULT_HOME_DASHBOARD_PATH: /etc/grafana/dashboards/toolgate.json
+    networks: [front]
+    ports: ["127.0.0.1:3000:3000"]
+    restart: unless-stopped
+    volumes:
+      - ./grafana/datasources.yaml:/etc/grafana/provisioning/datasources/toolgate.yaml:ro
+      - ./grafana/dashboards.yaml:/etc/grafana/provisioning/dashboards/toolgate.yaml:ro
+      - ./grafana/toolgate.json:/etc/grafana/dashboards/toolgate.json:ro
+
+secrets:
+  admin_key: { environment: ADMIN_KEY }
 
 networks:
   front:

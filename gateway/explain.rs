@@ -1,10 +1,13 @@
 //! Why a tool is missing or refusing, and what would fix it.
 
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, sync::Arc};
+
+use http::HeaderMap;
+use tonic::Status;
 
 use super::{
-    Family, Node, Rate,
-    access::{Caller, Hidden},
+    Family, Node, Rate, Role,
+    access::{Caller, Credential, Hidden},
     call::check_model,
 };
 use crate::proto::{
@@ -19,6 +22,26 @@ const MOST_BUNDLES: usize = 5;
 
 fn finding(kind: &str, fact: impl Into<String>, remedy: impl Into<String>) -> Finding {
     Finding { kind: kind.into(), fact: fact.into(), remedy: remedy.into() }
+}
+
+/// The caller that an admin looks through: the key of this name, or with none their own.
+pub(super) fn viewer(
+    node: &Node,
+    own: Arc<Credential>,
+    key: &str,
+    headers: &HeaderMap,
+) -> Result<Caller, Status> {
+    let credential = match key {
+        "" => own,
+        // Not repeated: it may be the key itself rather than its name.
+        name => node.authority.policy().key_named(name).ok_or_else(|| {
+            Status::not_found("no key has that name; give the name that it has in the settings")
+        })?,
+    };
+    if !credential.acts_as(Role::Caller) {
+        return Err(Status::invalid_argument("that is a provider's key, which can call no tool"));
+    }
+    Ok(Caller::new(credential, headers)?)
 }
 
 pub(super) fn explain(

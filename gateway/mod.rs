@@ -17,12 +17,14 @@ mod call;
 mod catalog;
 mod chats;
 mod cluster;
+mod console;
 mod departures;
 mod explain;
 mod grpc;
 mod json;
 mod mcp;
 mod node;
+mod observatory;
 mod port;
 mod registry;
 mod settings;
@@ -182,8 +184,15 @@ impl Reloader {
             ("database", settings.database != running.database),
             ("chats", settings.chats != running.chats),
             ("team", settings.team != running.team),
+            ("audit_log", settings.audit_log != running.audit_log),
+            ("trace_url", settings.trace_url != running.trace_url),
             ("limits", settings.limits != running.limits),
         ];
+        if let Some((audit, path)) =
+            self.0.observatory.audit.as_ref().zip(running.audit_log.as_ref())
+        {
+            audit.reopen(path)?;
+        }
         // No reload lets anyone in without a credential, so where it listens is no matter here.
         settings.listen = ListenAddress::default();
         settings.validate()?;

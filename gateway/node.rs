@@ -8,7 +8,8 @@ use tracing::warn;
 
 use super::{
     Family, Settings, SettingsError, access::Authority, budget::Budget, chats::Chats,
-    cluster::Cluster, mcp::UnderWay, registry::Registry, store::Database, team::Teams,
+    cluster::Cluster, mcp::UnderWay, observatory::Observatory, registry::Registry, store::Database,
+    team::Teams,
 };
 use crate::proto::v1::{AttachedProvider, OfferedDefinition};
 
@@ -24,6 +25,7 @@ pub(super) struct Node {
     database: Option<Arc<Database>>,
     pub chats: Option<Arc<Chats>>,
     pub teams: Option<Arc<Teams>>,
+    pub observatory: Observatory,
     pub budget: Arc<Budget>,
     pub mcp_requests: UnderWay,
     pub running_calls: TaskTracker,
@@ -59,6 +61,7 @@ impl Node {
                 .map(|it| Chats::new(it, settings.chats.backlog_bytes).into()),
             teams: if_on(Family::Team).map(|it| Teams::new(it).into()),
             database,
+            observatory: Observatory::new(&settings)?,
             authority: Authority::new(&settings)?,
             registry,
             cluster: Cluster::new(&settings, port)?.map(Arc::new),

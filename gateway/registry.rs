@@ -1,6 +1,13 @@
 //! Joins the catalog to the live streams, and publishes each change to readers.
 
-use std::{future::ready, sync::Arc, time::SystemTime};
+use std::{
+    future::ready,
+    sync::{
+        Arc,
+        atomic::{AtomicU64, Ordering::Relaxed},
+    },
+    time::SystemTime,
+};
 
 use arc_swap::ArcSwap;
 use dashmap::DashMap;
@@ -39,6 +46,7 @@ pub(super) struct Registry {
     known_revisions: DashMap<[u64; 2], String>,
     /// Differs between nodes that pin different tools or definitions.
     pub pins_digest: Mutex<String>,
+    pub changes: AtomicU64,
     links: DashMap<StreamId, Arc<Link>>,
     departures: Mutex<Departures>,
 }
@@ -55,6 +63,7 @@ impl Registry {
             exports: watch::Sender::default(),
             known_revisions: DashMap::new(),
             pins_digest: Mutex::default(),
+            changes: AtomicU64::new(0),
             links: DashMap::new(),
             departures: Mutex::default(),
         }
@@ -225,6 +234,7 @@ impl Registry {
         catalog.exports().map(|exports| self.exports.send_replace(exports.clone()));
         drop(catalog);
         if moved {
+            self.changes.fetch_add(1, Relaxed);
             self.known_revisions.clear();
             self.changed.send_replace(());
         }

@@ -66,6 +66,8 @@ codes! {
     TEAM_CHAT_REQUIRED,
     /// A team is at one of its caps.
     TEAM_LIMIT,
+    /// The asker may not do that in its team.
+    TEAM_NOT_PERMITTED,
     /// The team has had a member of that name.
     TEAM_NAME_TAKEN,
     /// The team has no member of that name.

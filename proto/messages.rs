@@ -6,8 +6,8 @@ use super::{
     codes,
     text::abridge,
     v1::{
-        AttachRequest, AttachResponse, Content, Progress, ToolError, ToolResult, attach_request,
-        attach_response, content::Kind,
+        AttachRequest, AttachResponse, BundleState, Content, Progress, ToolError, ToolResult,
+        attach_request, attach_response, content::Kind,
     },
 };
 
@@ -77,6 +77,18 @@ impl ToolResult {
 impl From<ToolError> for ToolResult {
     fn from(error: ToolError) -> Self {
         Self { error: Some(error), ..Self::default() }
+    }
+}
+
+impl BundleState {
+    /// As people read it, such as `standby`.
+    pub fn word(self) -> &'static str {
+        match self {
+            Self::Active => "active",
+            Self::Standby => "standby",
+            Self::Rejected => "rejected",
+            Self::Pending | Self::Unspecified => "pending",
+        }
     }
 }
 

@@ -25,7 +25,8 @@ where
         {
             return ToolError::new(code, status.message());
         }
-        ToolError::new(failure, format!("The gateway's store did not answer ({error}). A change may or may not have been made."))
+        let cause = if let Error::Lost(cause) = error { cause } else { error.to_string() };
+        ToolError::new(failure, format!("The store did not answer ({cause}). If this call changes something, it may or may not have."))
     })
 }
 

@@ -1,44 +1,61 @@
-//! Sets up logs, the same way for every process.
+//! Sets up logs and traces, the same way for every process.
 
-use std::{env, io, io::IsTerminal};
+mod logs;
+#[cfg(feature = "otlp")]
+mod otlp;
+pub(crate) mod spans;
 
-use tracing_subscriber::{
-    filter::{LevelFilter, Targets},
-    fmt,
-    prelude::*,
-};
+use tracing_subscriber::{prelude::*, registry};
 
-/// rmcp logs whole messages and URLs, which may hold keys. Only its word on a tool that it leaves
-/// out is wanted.
-const QUIET_LIBRARIES: &str =
-    "sqlx=error,rmcp=off,rmcp::transport::streamable_http_client[{tool}]=warn";
+/// What [`init`] set up.
+#[must_use = "call flush before the process exits"]
+#[derive(Default)]
+pub struct Telemetry {
+    #[cfg(feature = "otlp")]
+    traces: Option<otlp::Export>,
+}
 
-/// Sends logs to standard error, filtered by `TOOLGATE_LOG` (such as `debug` or `info,h2=trace`).
+/// Sends logs to standard error and, with the feature `otlp`, spans to where the `OTEL_` variables
+/// say. `service` names the process unless they do. Call it within a Tokio runtime.
 ///
-/// Does nothing if the program has a subscriber of its own.
+/// Does nothing if the program has a `tracing` subscriber of its own.
+#[cfg_attr(not(feature = "otlp"), expect(unused_variables))]
+pub fn init(service: &str) -> Telemetry {
+    if tracing::dispatcher::has_been_set() {
+        return Telemetry::default();
+    }
+    let mut problems = Vec::new();
+    let subscriber = registry().with(logs::layer(&mut problems));
+    #[cfg(feature = "otlp")]
+    let traces = otlp::Export::from_variables(service).unwrap_or_else(|why| {
+        problems.push(format!("no spans are exported: {why}"));
+        None
+    });
+    #[cfg(feature = "otlp")]
+    let subscriber = subscriber.with(traces.as_ref().map(otlp::Export::layer));
+    if subscriber.try_init().is_ok() {
+        problems.iter().for_each(|problem| tracing::warn!("{problem}"));
+    }
+    Telemetry {
+        #[cfg(feature = "otlp")]
+        traces,
+    }
+}
+
+/// Like [`init`], for a process that makes no spans.
 pub fn init_logs() {
-    let asked = env::var("TOOLGATE_LOG").ok().filter(|filter| !filter.is_empty());
-    let parsed = asked.as_deref().map(parse_filter).transpose();
-    let filter = parsed.as_ref().ok().cloned().flatten().unwrap_or_else(usual_filter);
-    let colour = io::stderr().is_terminal() && env::var_os("NO_COLOR").is_none();
-    let output = fmt::layer().with_writer(io::stderr).with_ansi(colour).with_target(false);
-    let _already_set = tracing_subscriber::registry().with(filter).with(output).try_init();
-    if let Err(error) = parsed {
-        tracing::warn!("TOOLGATE_LOG is ignored: {error}");
+    let mut problems = Vec::new();
+    if registry().with(logs::layer(&mut problems)).try_init().is_ok() {
+        problems.iter().for_each(|problem| tracing::warn!("{problem}"));
     }
 }
 
-/// The library takes a mistyped level for a module's name, which would silence everything.
-fn parse_filter(text: &str) -> Result<Targets, String> {
-    let is_word = |part: &&str| !part.contains(['=', ':']) && *part != "toolgate";
-    match text.split(',').filter(is_word).find(|word| word.parse::<LevelFilter>().is_err()) {
-        Some(word) => Err(format!("{word:?} is not off, error, warn, info, debug or trace")),
-        None => format!("{QUIET_LIBRARIES},{text}")
-            .parse::<Targets>()
-            .map_err(|error| error.to_string()),
+impl Telemetry {
+    /// Sends the spans that are still waiting. A dead collector delays this by a second at most.
+    pub async fn flush(self) {
+        #[cfg(feature = "otlp")]
+        if let Some(traces) = self.traces {
+            traces.finish().await;
+        }
     }
-}
-
-fn usual_filter() -> Targets {
-    parse_filter("info").unwrap_or_default()
 }

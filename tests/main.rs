@@ -14,6 +14,7 @@ mod families;
 mod gateway;
 mod harness;
 mod mcp;
+mod observing;
 mod pins;
 mod providers;
 mod python;

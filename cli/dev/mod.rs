@@ -165,6 +165,7 @@ fn banner(url: &str, dir: &Path, program: &Path) -> String {
 Toolgate is serving {dir}
 
   MCP URL      {url}/mcp
+  Console      {url}/
 
   Claude Code  claude mcp add --transport http toolgate {url}/mcp
   Codex        codex mcp add toolgate --url {url}/mcp

@@ -83,6 +83,9 @@ impl Supervisor {
         {
             command.env_remove(format!("TOOLGATE_{name}"));
         }
+        if let Ok(service) = env::var("OTEL_SERVICE_NAME") {
+            command.env("OTEL_SERVICE_NAME", format!("{service}-{}", self.name));
+        }
         if env::var_os("TOOLGATE_LOG").is_none() {
             // The gateway logs their comings and goings already.
             command.env("TOOLGATE_LOG", "warn");

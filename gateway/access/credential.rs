@@ -53,6 +53,9 @@ pub(super) struct Grant {
     /// In seconds since 1970.
     #[serde(rename = "exp")]
     pub expires: Option<u64>,
+    /// It descends from a teammate's token, and so can never lead a team.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub teammate: bool,
     /// Set in a call token alone.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub lent: Option<Lent>,
@@ -108,6 +111,10 @@ impl Credential {
     /// Whether it was minted or lent, rather than being its holder's own.
     pub fn is_delegated(&self) -> bool {
         self.is_minted || self.is_call_token()
+    }
+
+    pub fn is_a_teammate_s(&self) -> bool {
+        self.grant.teammate
     }
 
     /// The tool whose call it was lent for.

@@ -79,6 +79,7 @@ impl Signer {
             grant.lent.take().ok_or_else(|| MintError::Wider("it is no call token".into()))?;
         (grant.chat, grant.model, grant.code_mode) =
             (Some(chat.into()), lent.model, lent.code_mode);
+        grant.teammate = true;
         Ok(self.sign(&grant, &lead.credential.root)?.0)
     }
 

@@ -1,7 +1,7 @@
 //! The part of the settings that a reload replaces.
 
 use std::{
-    collections::{BTreeMap, HashMap},
+    collections::{BTreeMap, BTreeSet, HashMap},
     sync::Arc,
 };
 
@@ -77,6 +77,11 @@ impl Policy {
                 root.revoked.cancel();
             }
         }
+    }
+
+    /// Of the keys that can call.
+    pub fn key_names(&self) -> BTreeSet<&str> {
+        self.keys.values().filter(|it| it.acts_as(Role::Caller)).map(|it| it.subject()).collect()
     }
 
     pub fn key_named(&self, name: &str) -> Option<Arc<Credential>> {

@@ -114,6 +114,7 @@ impl Arrival {
         }));
         node.registry.attach(link.clone());
         info!("{} attached", link.peer);
+        node.observatory.note_arrival(&link);
 
         let gone = CancellationToken::new();
         let writer = Writer::new(link.clone(), limits.ping_interval, gone.clone().drop_guard());

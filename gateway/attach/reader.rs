@@ -41,6 +41,7 @@ impl Reader {
         };
         self.node.registry.detach(&self.link, &end);
         info!("{} left: {}", self.link.peer, end.message());
+        self.node.observatory.note_departure(&self.link, end.message());
     }
 
     async fn read(&mut self, mut inbox: Streaming<AttachRequest>) -> Result<(), Status> {

@@ -68,6 +68,7 @@ async fn check(node: &Node, checker: &Checker, attempt: Attempt) -> Result<Check
     // First, so that a hidden tool gives nothing away through the other checks.
     let found = snapshot.find(&call.caller, &call.tool).ok_or(Refusal::UnknownTool)?;
     drop(snapshot);
+    call.trail.notes().tool = Some(found.definition.name.clone());
 
     let digest = found.definition.digest();
     if !call.expected_digest.is_empty() && call.expected_digest != digest

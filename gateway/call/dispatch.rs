@@ -113,11 +113,19 @@ async fn send(node: &Node, call: &Arc<Call>, route: &Route, deadline: Instant) -
     }
     if route.is_here() && !route.vacant {
         let Some(link) = node.registry.link(stream) else { return Reply::NeverSent };
-        return link.serve(call.clone(), route.bundle, deadline).await;
+        call.trail.begin(&call.trace, Some(&route.source), None);
+        let reply = link.serve(call.clone(), route.bundle, deadline).await;
+        call.trail.end(Some(&reply));
+        return reply;
     }
     let neighbour = node.cluster.as_ref().and_then(|it| it.neighbour(stream.0));
     let reply = match neighbour.filter(|_| !route.vacant) {
-        Some(neighbour) => Box::pin(neighbour.relay(node, call, route, deadline)).await,
+        Some(neighbour) => {
+            call.trail.begin(&call.trace, Some(&route.source), Some(&neighbour.address));
+            let reply = Box::pin(neighbour.relay(node, call, route, deadline)).await;
+            call.trail.end(Some(&reply));
+            reply
+        }
         None => Reply::NeverSent,
     };
     // The news of why is still on its way, and another try now would take the same route.

@@ -6,11 +6,13 @@ mod at_most_once;
 mod check;
 mod dispatch;
 mod entitle;
+mod observe;
 mod record;
 mod refusal;
 mod route;
 mod streamed;
 mod trace;
+mod trail;
 
 use std::{convert::Infallible, sync::Arc, time::Duration};
 
@@ -20,10 +22,11 @@ pub(super) use streamed::{Event, events, progress_channel};
 use tokio::{sync::broadcast, time::Instant};
 use tower::{ServiceBuilder, ServiceExt, util::BoxCloneSyncService};
 pub(super) use trace::TraceContext;
+pub(super) use trail::{Notes, Spent, Trail};
 
 use self::{
     admit::Admit, at_most_once::AtMostOnce, check::Check, dispatch::Dispatch, entitle::Entitle,
-    record::Record,
+    observe::Observe, record::Record,
 };
 use super::{Node, access::Caller, attach::Errand, budget::Tab};
 use crate::proto::v1::{Invoke, Progress, ToolResult};
@@ -35,7 +38,8 @@ pub(super) struct Calls(BoxCloneSyncService<Call, ToolResult, Infallible>);
 impl Calls {
     pub(super) fn new(node: &Arc<Node>) -> Self {
         let stack = ServiceBuilder::new()
-            // Outside every refusal, so that the record has those too.
+            // These two stand outside every refusal, so that they see those too.
+            .layer_fn(|inner| Observe::new(node.clone(), inner))
             .layer_fn(|inner| Record::new(node.chats.clone(), inner))
             // Outside the retry, so that a stopping node waits for a call through all of its attempts.
             .layer_fn(|inner| Admit::new(node.clone(), inner))
@@ -72,6 +76,8 @@ pub(super) struct Call {
     /// The caller's own limit.
     pub timeout: Option<Duration>,
     pub trace: TraceContext,
+    pub trail: Arc<Trail>,
+    pub is_mcp: bool,
     pub progress: Option<broadcast::Sender<Progress>>,
     pub tab: Tab,
     /// Empty unless its provider may act as its caller.
@@ -88,6 +94,8 @@ impl Call {
             received: tab.opened(),
             timeout: None,
             trace: TraceContext::default(),
+            trail: Arc::default(),
+            is_mcp: false,
             progress: None,
             tab,
             token: String::new(),
@@ -114,14 +122,15 @@ impl Errand for Call {
     }
 
     fn to_invoke(&self, call_id: u64, left: Duration) -> Invoke {
+        let trace = self.trail.sent().unwrap_or_else(|| self.trace.clone());
         Invoke {
             call_id,
             tool: self.tool.clone(),
             arguments_json: String::from(&*self.arguments),
             caller: Some(self.caller.to_wire()),
             timeout: left.try_into().ok(),
-            traceparent: self.trace.parent.clone(),
-            tracestate: self.trace.state.clone(),
+            traceparent: trace.parent,
+            tracestate: trace.state,
             call_token: self.token.clone(),
         }
     }

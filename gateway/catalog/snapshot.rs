@@ -149,6 +149,18 @@ impl Snapshot {
         self.pins.get(scope, name).or_else(|| Some(&self.served(scope, name)?.definition))
     }
 
+    /// Each pinned tool, with its workspace unless it is built in, and how many serve it.
+    pub fn backends(&self) -> impl Iterator<Item = (Option<&Scope>, &ToolName, usize)> {
+        let count = |scope: &Scope, name: &ToolName| {
+            self.served(scope, name.as_str()).map_or(0, |it| it.routes.len())
+        };
+        let anywhere = move |name| self.scopes.keys().map(|scope| count(scope, name)).sum();
+        let built_in = self.pinned.iter().map(move |it| (None, &it.name, anywhere(&it.name)));
+        built_in.chain(
+            self.pins.all().map(move |(scope, it)| (Some(scope), &it.name, count(scope, &it.name))),
+        )
+    }
+
     pub(super) fn repin(&mut self, pins: Pins) {
         let earlier = std::mem::replace(&mut self.pins, Arc::new(pins));
         for scope in earlier.scopes().into_iter().chain(self.pins.clone().scopes()) {

@@ -82,8 +82,7 @@ impl Chats {
         Ok((row.0, to_chat(row)))
     }
 
-    pub(super) async fn delete(&self, chat: &ChatKey) -> Result<(), Fault> {
-        let (row, _) = self.find(chat).await?;
+    pub(super) async fn delete(&self, row: i64) -> Result<(), Fault> {
         let mut write = self.database.write().await?;
         sqlx::query("DELETE FROM chats WHERE id = $1").bind(row).execute(&mut *write).await?;
         Ok(write.commit().await?)

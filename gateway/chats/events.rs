@@ -2,7 +2,6 @@
 
 use std::time::SystemTime;
 
-use futures_util::TryStreamExt;
 use prost::Message;
 use sqlx::AssertSqlSafe;
 use tokio::task::yield_now;
@@ -24,6 +23,8 @@ pub(super) const MOST_EVENTS: usize = 1000;
 /// Within the 4 MiB that gRPC clients take by default.
 const PAGE_BYTES: usize = 2 << 20;
 const ROWS_PER_INSERT: usize = 50;
+/// Each may have a megabyte.
+const ROWS_PER_READ: usize = 16;
 
 pub(super) fn happening(kind: Kind) -> ChatEvent {
     ChatEvent { seq: 0, time: Some(SystemTime::now().into()), kind: Some(kind) }
@@ -108,28 +109,27 @@ impl Chats {
         let count = Some(range.count as usize)
             .filter(|it| (1..MOST_EVENTS).contains(it))
             .unwrap_or(MOST_EVENTS);
-        let query = sqlx::query_as::<_, (i64, Vec<u8>)>(if range.originals {
-            ORIGINALS
-        } else {
-            COMPACTED
-        });
-        let query = query
-            .bind(row)
-            .bind(i64::try_from(range.from_seq).unwrap_or(i64::MAX))
-            .bind(count as i64 + 1);
-        let mut rows = query.fetch(&self.database.pool);
         let (mut page, mut bytes) =
             (ReadChatResponse { chat: Some(chat), ..Default::default() }, 0);
-        while let Some((place, body)) = rows.try_next().await? {
-            let event = withhold(decode(&body)?, reader);
-            bytes += event.encoded_len();
-            if page.events.len() == count || bytes > PAGE_BYTES {
-                page.next_seq = place.cast_unsigned();
-                break;
+        let mut from = i64::try_from(range.from_seq).unwrap_or(i64::MAX);
+        loop {
+            let query = sqlx::query_as(if range.originals { ORIGINALS } else { COMPACTED });
+            let step = ROWS_PER_READ.min(count + 1 - page.events.len());
+            let rows: Vec<(i64, Vec<u8>)> =
+                query.bind(row).bind(from).bind(step as i64).fetch_all(&self.database.pool).await?;
+            for (place, body) in &rows {
+                let event = withhold(decode(body)?, reader);
+                bytes += event.encoded_len();
+                if page.events.len() == count || bytes > PAGE_BYTES {
+                    return Ok(ReadChatResponse { next_seq: place.cast_unsigned(), ..page });
+                }
+                from = if range.originals { event.seq } else { span(&event).1 }.cast_signed() + 1;
+                page.events.push(event);
             }
-            page.events.push(event);
+            if rows.len() < step {
+                return Ok(page);
+            }
         }
-        Ok(page)
     }
 }
 

@@ -10,18 +10,25 @@ use super::{
 };
 use crate::{
     gateway::{
+        Node,
         access::Caller,
         grpc::{NoRoom, caller_of},
         store::{ChatKey, Fault, in_time},
     },
-    proto::v1::{chat_event::Kind, chat_service_server::ChatService, *},
+    proto::{
+        codes,
+        v1::{chat_event::Kind, chat_service_server::ChatService, *},
+    },
 };
 
 const LONGEST_ROLE: usize = 64;
 
 type Answer<T> = Result<Response<T>, Status>;
 
-pub(in crate::gateway) struct HostDoor(pub Arc<Chats>);
+pub(in crate::gateway) struct HostDoor {
+    pub node: Arc<Node>,
+    pub chats: Arc<Chats>,
+}
 
 impl HostDoor {
     /// The calls that have ended come before whatever the host does next.
@@ -35,7 +42,7 @@ impl HostDoor {
         if request.extensions().get::<NoRoom>().is_some() {
             return Err(Status::resource_exhausted("the gateway holds too much data; try again"));
         }
-        self.0.recorder.flush().await;
+        self.chats.recorder.flush().await;
         Ok((host, request.into_inner()))
     }
 }
@@ -49,12 +56,13 @@ impl ChatService for HostDoor {
             check_id(&chat_id)?;
             let parent = match parent_id.as_str() {
                 "" => None,
-                parent => Some(self.0.find(&ChatKey::new(&host, parent)).await?.0),
+                parent => Some(self.chats.find(&ChatKey::new(&host, parent)).await?.0),
             };
-            let (chat, mut write) = (ChatKey::new(&host, &chat_id), self.0.database.write().await?);
+            let (chat, mut write) =
+                (ChatKey::new(&host, &chat_id), self.chats.database.write().await?);
             write.create_chat(&chat, &title, parent).await?;
             write.commit().await?;
-            Ok(CreateChatResponse { chat: Some(self.0.find(&chat).await?.1) })
+            Ok(CreateChatResponse { chat: Some(self.chats.find(&chat).await?.1) })
         })
         .await
     }
@@ -76,9 +84,9 @@ impl ChatService for HostDoor {
                 Fault::if_longer("A text", text, LONGEST_TEXT)?;
             }
             let mut events = Vec::from_iter(messages.into_iter().map(Kind::Message).map(happening));
-            let mut write = self.0.database.write().await?;
+            let mut write = self.chats.database.write().await?;
             let first_seq =
-                self.0.append(&mut write, &ChatKey::new(&host, &chat_id), &mut events).await?;
+                self.chats.append(&mut write, &ChatKey::new(&host, &chat_id), &mut events).await?;
             write.commit().await?;
             Ok(AppendMessagesResponse { first_seq })
         })
@@ -88,13 +96,23 @@ impl ChatService for HostDoor {
     async fn read_chat(&self, request: Request<ReadChatRequest>) -> Answer<ReadChatResponse> {
         let (host, range) = self.admit(request).await?;
         let chat = ChatKey::new(&host, &range.chat_id);
-        in_time(async { self.0.read(self.0.find(&chat).await?, &range, &host).await }).await
+        in_time(async { self.chats.read(self.chats.find(&chat).await?, &range, &host).await }).await
     }
 
     async fn delete_chat(&self, request: Request<DeleteChatRequest>) -> Answer<DeleteChatResponse> {
         let (host, DeleteChatRequest { chat_id }) = self.admit(request).await?;
         let chat = ChatKey::new(&host, &chat_id);
-        in_time(async { self.0.delete(&chat).await.map(|()| DeleteChatResponse {}) }).await
+        in_time(async {
+            let (row, _) = self.chats.find(&chat).await?;
+            if let Some(teams) = &self.node.teams
+                && teams.is_at_work(&self.node, &host, row).await?
+            {
+                let message = "A teammate is running in this chat or under it. Interrupt it first.";
+                return Err(Fault::refused(codes::TEAM_NOT_PERMITTED, message));
+            }
+            self.chats.delete(row).await.map(|()| DeleteChatResponse {})
+        })
+        .await
     }
 
     async fn compact_chat(
@@ -103,7 +121,7 @@ impl ChatService for HostDoor {
     ) -> Answer<CompactChatResponse> {
         let (host, CompactChatRequest { chat_id, summary }) = self.admit(request).await?;
         let chat = ChatKey::new(&host, &chat_id);
-        let compacting = self.0.compact(&chat, summary.unwrap_or_default());
+        let compacting = self.chats.compact(&chat, summary.unwrap_or_default());
         in_time(async { Ok(CompactChatResponse { seq: compacting.await? }) }).await
     }
 }

@@ -37,17 +37,16 @@ impl Chats {
 
 /// The same for a chat that is somebody else's.
 fn no_such_chat() -> Fault {
-    Fault::not_found(
-        codes::CHAT_NOT_FOUND,
-        "There is no such chat. chat_list shows those that you can read.",
-    )
+    Fault::not_found(codes::CHAT_NOT_FOUND, "There is no such chat among those that you can read.")
 }
 
 /// An event as this reader may see it.
 fn withhold(mut event: ChatEvent, reader: &Caller) -> ChatEvent {
     if let Some(Kind::Call(call)) = &mut event.kind {
         // What these hold may have come from any other tool.
-        let relays = call.tool == "run_code" || families::CHATS.contains(&&*call.tool);
+        let relays = ["run_code", "team_inbox", "team_interrupt", "team_members"]
+            .contains(&&*call.tool)
+            || families::CHATS.contains(&&*call.tool);
         if reader.is_denied(&call.tool) || relays && reader.has_restrictions() {
             let RecordedCall { tool, code, .. } = std::mem::take(call);
             *call = RecordedCall { tool, code, is_withheld: true, ..RecordedCall::default() };

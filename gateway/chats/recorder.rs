@@ -24,7 +24,7 @@ use crate::{
 const OVERHEAD: usize = 512;
 /// Beyond this many chats with a gap, only the metric counts.
 const MOST_GAPS: usize = 10_000;
-const EVENTS_PER_COMMIT: usize = 500;
+const BYTES_PER_COMMIT: usize = 512 << 10;
 const GATHERING: Duration = Duration::from_millis(5);
 const WRITE_TIMEOUT: Duration = Duration::from_secs(30);
 const RETRY: Duration = Duration::from_millis(500);
@@ -102,10 +102,15 @@ impl Chats {
             }
             let (mut batch, mut size) = (Vec::new(), 0);
             for (chat, events) in &mut events {
-                for part in events.chunks_mut(EVENTS_PER_COMMIT) {
-                    size += part.len();
-                    batch.push((chat, part));
-                    if size >= EVENTS_PER_COMMIT {
+                let mut rest = &mut events[..];
+                while !rest.is_empty() {
+                    let fills_it = |event: &ChatEvent| {
+                        size += event.encoded_len() + OVERHEAD;
+                        size >= BYTES_PER_COMMIT
+                    };
+                    let count = rest.iter().position(fills_it).map_or(rest.len(), |last| last + 1);
+                    batch.extend(rest.split_off_mut(..count).map(|part| (chat, part)));
+                    if size >= BYTES_PER_COMMIT {
                         self.insist(&mut std::mem::take(&mut batch)).await;
                         size = 0;
                     }

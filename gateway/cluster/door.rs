@@ -17,6 +17,7 @@ use super::{
 };
 use crate::gateway::{
     Node,
+    call::{Spent, Trail},
     grpc::{NoRoom, read_within_budget, tab_of},
     port::open_tab,
 };
@@ -64,13 +65,19 @@ impl NodeService for NodeDoor {
     }
 
     async fn relay(&self, request: Request<RelayRequest>) -> Answer<Self::RelayStream> {
-        let respond = |event| Ok(RelayResponse { event: Some(event) });
+        let trail = Arc::new(Trail::default());
+        let timed = trail.clone();
+        let respond = move |event| {
+            let Spent { queue, provider, .. } = timed.notes().spent;
+            let [queue_micros, provider_micros] = [queue, provider].map(|it| it.as_micros() as u64);
+            Ok(RelayResponse { event: Some(event), queue_micros, provider_micros })
+        };
         if request.extensions().get::<NoRoom>().is_some() {
             let full = relay_response::Event::Miss(Miss::Full.into());
             return Ok(Response::new(stream::iter([respond(full)]).boxed()));
         }
         let tab = tab_of(&request)?.clone();
-        let events = relay::serve(&self.node, request.into_inner(), tab).await;
+        let events = relay::serve(&self.node, request.into_inner(), tab, trail).await;
         Ok(Response::new(events.map(respond).boxed()))
     }
 
@@ -93,6 +100,12 @@ impl NodeService for NodeDoor {
     ) -> Answer<CancelRequestResponse> {
         self.node.mcp_requests.cancel(&request.into_inner().into());
         Ok(Response::new(CancelRequestResponse {}))
+    }
+
+    async fn get_activity(&self, _: Request<GetActivityRequest>) -> Answer<GetActivityResponse> {
+        Ok(Response::new(GetActivityResponse {
+            json: self.node.observatory.activity(&self.node.id).to_string(),
+        }))
     }
 
     async fn list_own_providers(

@@ -73,6 +73,7 @@ pub(super) async fn run(
         lost: Default::default(),
     });
     info!("linked to the node {} at {address}", neighbour.id);
+    node.observatory.note_event(format!("The node at {address}"), "was linked", "");
 
     static LINKS: AtomicU64 = AtomicU64::new(1);
     let home = Home(LINKS.fetch_add(1, Relaxed));
@@ -82,6 +83,9 @@ pub(super) async fn run(
     let end = mirror.run(inbox, &applied, &activity).await;
     node.registry.change(&format!("its node at {address} was lost"), |it| it.forget(home));
     cluster.neighbours.remove(&home);
+    let (what, why) =
+        end.as_ref().map_or_else(|why| ("was lost", why.as_str()), |()| ("stopped", ""));
+    node.observatory.note_event(format!("The node at {address}"), what, why);
     end.inspect_err(|_| neighbour.lost.cancel())
 }
 

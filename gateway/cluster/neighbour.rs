@@ -18,7 +18,7 @@ use crate::{
 
 pub(in crate::gateway) struct Neighbour {
     pub id: String,
-    pub(super) address: String,
+    pub address: String,
     /// How its settings differ from ours. Empty: not at all.
     pub(super) difference: Mutex<String>,
     pub(super) connection: Connection,
@@ -46,6 +46,15 @@ impl Neighbour {
     pub async fn definitions(&self, tools: Vec<String>) -> Result<Vec<OfferedDefinition>, Status> {
         let request = wire::ListOwnDefinitionsRequest { tools };
         Ok(client(&self.connection).list_own_definitions(request).await?.into_inner().offers)
+    }
+
+    /// What its console knows of it alone, as JSON.
+    pub async fn activity(&self) -> Result<String, Status> {
+        Ok(client(&self.connection)
+            .get_activity(wire::GetActivityRequest {})
+            .await?
+            .into_inner()
+            .json)
     }
 
     pub async fn cancel_request(&self, request: wire::CancelRequestRequest) -> Result<(), Status> {

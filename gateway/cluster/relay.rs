@@ -21,7 +21,7 @@ use crate::{
         Node,
         attach::{Errand, Reply},
         budget::Tab,
-        call::{self, Call},
+        call::{self, Call, Spent, TraceContext, Trail},
         catalog::{BundleId, Home, Route, StreamId},
     },
     proto::{
@@ -77,7 +77,13 @@ impl Neighbour {
         let mut events = client(&self.connection).relay(request).await?.into_inner();
         let mut charged = 0;
         let reply = loop {
-            match events.message().await?.map(|response| response.event) {
+            let response = events.message().await?;
+            if let Some(timed) = &response {
+                let [queue, provider] =
+                    [timed.queue_micros, timed.provider_micros].map(Duration::from_micros);
+                call.trail.heard_from_afar(Spent { queue, provider, ..Spent::default() });
+            }
+            match response.map(|response| response.event) {
                 Some(Some(Event::Progress(progress))) => {
                     call.progress.as_ref().map(|listener| listener.send(progress));
                 }
@@ -146,6 +152,7 @@ struct Relayed {
     invoke: Invoke,
     progress: Option<broadcast::Sender<Progress>>,
     tab: Tab,
+    trail: Arc<Trail>,
 }
 
 impl Errand for Relayed {
@@ -162,7 +169,11 @@ impl Errand for Relayed {
     }
 
     fn to_invoke(&self, call_id: u64, left: Duration) -> Invoke {
-        Invoke { call_id, timeout: left.try_into().ok(), ..self.invoke.clone() }
+        let mut invoke = Invoke { call_id, timeout: left.try_into().ok(), ..self.invoke.clone() };
+        if let Some(trace) = self.trail.sent() {
+            (invoke.traceparent, invoke.tracestate) = (trace.parent, trace.state);
+        }
+        invoke
     }
 }
 
@@ -171,6 +182,7 @@ pub(super) async fn serve(
     node: &Node,
     RelayRequest { stream, bundle, invoke, wants_progress }: RelayRequest,
     tab: Tab,
+    trail: Arc<Trail>,
 ) -> impl Stream<Item = Event> + Send + use<> {
     let invoke = invoke.unwrap_or_default();
     let deadline = Instant::now() + duration_from_wire(invoke.timeout).unwrap_or_default();
@@ -178,12 +190,12 @@ pub(super) async fn serve(
     let link = node.registry.link(StreamId(Home::HERE, stream));
     let serving = node.running_calls.track_future(async move {
         let Some(link) = link else { return Reply::NeverSent };
-        link.serve(
-            Arc::new(Relayed { invoke, progress, tab }),
-            BundleId(Home::HERE, bundle),
-            deadline,
-        )
-        .await
+        let trace = TraceContext::new(&invoke.traceparent, &invoke.tracestate);
+        trail.begin(&trace.unwrap_or_default(), None, None);
+        let relayed = Arc::new(Relayed { invoke, progress, tab, trail: trail.clone() });
+        let reply = link.serve(relayed, BundleId(Home::HERE, bundle), deadline).await;
+        trail.end(Some(&reply));
+        reply
     });
     let Some(reports) = reports else { return stream::iter(to_wire(serving.await)).left_stream() };
     let events = call::events(reports, AbortOnDropHandle::new(node.tasks.spawn(serving)));

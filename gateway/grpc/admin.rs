@@ -6,7 +6,10 @@ use tonic::{Request, Response, Status};
 
 use super::credential_of;
 use crate::{
-    gateway::{Node, Role, access::Caller, explain::explain},
+    gateway::{
+        Node,
+        explain::{explain, viewer},
+    },
     proto::v1::{
         ExplainToolRequest, ExplainToolResponse, ListDefinitionsRequest, ListDefinitionsResponse,
         ListProvidersRequest, ListProvidersResponse, OfferedDefinition,
@@ -25,20 +28,8 @@ impl AdminService for AdminDoor {
         request: Request<ExplainToolRequest>,
     ) -> Result<Response<ExplainToolResponse>, Status> {
         let ExplainToolRequest { tool, key } = request.get_ref();
-        let own = credential_of(&request)?;
-        let credential = match key.as_str() {
-            "" => own,
-            // Not repeated: it may be the key itself rather than its name.
-            name => self.node.authority.policy().key_named(name).ok_or_else(|| {
-                Status::not_found("no key has that name; give the name that it has in the settings")
-            })?,
-        };
-        if !credential.acts_as(Role::Caller) {
-            return Err(Status::invalid_argument(
-                "that is a provider's key, which can call no tool",
-            ));
-        }
-        let caller = Caller::new(credential, request.metadata().as_ref())?;
+        let caller =
+            viewer(&self.node, credential_of(&request)?, key, request.metadata().as_ref())?;
         Ok(Response::new(explain(&self.node, &self.node.all_providers().await, &caller, tool)))
     }
 

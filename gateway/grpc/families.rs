@@ -30,7 +30,8 @@ pub(super) fn routes(node: &Arc<Node>) -> Router {
     let small = from_fn_with_state((LARGEST_REQUEST, limits.stall_limit), read_small);
     let chats = match &node.chats {
         Some(chats) => {
-            let host = ChatServiceServer::new(HostDoor(chats.clone()));
+            let host =
+                ChatServiceServer::new(HostDoor { node: node.clone(), chats: chats.clone() });
             let reading = ChatReadingServiceServer::new(ReadingDoor(chats.clone()));
             mount(host.max_decoding_message_size(limits.message_bytes))
                 .layer(from_fn_with_state(node.clone(), read_within_budget))

@@ -64,6 +64,7 @@ impl Door {
         let text = |json: Option<&RawValue>| json.and_then(rpc::string).unwrap_or_default();
         let trace = TraceContext::new(&text(meta.traceparent), &text(meta.tracestate));
         let call = Call {
+            is_mcp: true,
             expected_digest: meta.digest.unwrap_or_default(),
             trace: trace.unwrap_or_else(|| TraceContext::from_headers(exchange.headers)),
             ..Call::new(caller, tool.into_owned(), arguments, exchange.tab.clone())

@@ -9,7 +9,7 @@ use axum::{
     response::{IntoResponse, Response},
 };
 use http::{
-    HeaderMap, StatusCode,
+    HeaderMap, Method, StatusCode,
     header::{CONTENT_TYPE, HOST, WWW_AUTHENTICATE},
 };
 use serde_json::json;
@@ -19,7 +19,7 @@ use super::connection::Transport;
 use crate::gateway::{
     Node, Role,
     access::{Credential, Unwelcome, check_origin, lender_of},
-    mcp,
+    console, mcp,
 };
 
 pub(super) const METADATA_PATH: &str = "/.well-known/oauth-protected-resource";
@@ -41,7 +41,9 @@ fn need_of(path: &str) -> Need {
         "toolgate.v1.ProviderService" | "toolgate.v1.TeamReportService" => {
             Need::Role(Role::Provider)
         }
-        "toolgate.v1.AdminService" => Need::Role(Role::Admin),
+        // The console's scripts hold no data, and a browser could send no key for them.
+        "assets" => Need::Nothing,
+        "" | "console" | "metrics" | "toolgate.v1.AdminService" => Need::Role(Role::Admin),
         _ => Need::AnyCredential,
     }
 }
@@ -147,7 +149,13 @@ fn challenge(node: &Node, request: &Request, transport: &Transport, why: &Unwelc
         let origin = public.unwrap_or_else(|| own_origin(request, transport));
         parameters.push(format!(r#"resource_metadata="{origin}{METADATA_PATH}/mcp""#));
     }
-    let refusal = refuse(request.headers(), StatusCode::UNAUTHORIZED, &why.to_string());
+    let refusal = match (request.method(), request.uri().path()) {
+        // The empty page, which asks for a key.
+        (&Method::GET, "/") if !request.headers().contains_key(CONTENT_TYPE) => {
+            (StatusCode::UNAUTHORIZED, console::page()).into_response()
+        }
+        _ => refuse(request.headers(), StatusCode::UNAUTHORIZED, &why.to_string()),
+    };
     ([(WWW_AUTHENTICATE, format!("Bearer {}", parameters.join(", ")))], refusal).into_response()
 }
 

@@ -18,18 +18,20 @@ use super::{
 use crate::gateway::{
     Node,
     call::Calls,
+    console,
     grpc::{self, Health},
-    mcp,
+    mcp, observatory,
 };
 
 const SIGNPOST: &str = "This is a Toolgate gateway. MCP is at /mcp, gRPC is on this same port, \
-                        and the probes are /healthz and /readyz.\n";
+                        the console is at /, and the probes are /healthz and /readyz.\n";
 
 pub(super) fn routes(node: &Arc<Node>, health: &Health) -> Router {
     let calls = Calls::new(node);
     let metadata = get(gate::resource_metadata).with_state(node.clone());
     Router::new()
-        .route("/", get(SIGNPOST))
+        .merge(console::routes(node))
+        .route("/metrics", get(observatory::scrape).with_state(node.clone()))
         .route("/healthz", get("ok\n"))
         .route("/readyz", get(readiness).with_state(node.clone()))
         .route(METADATA_PATH, metadata.clone())

@@ -40,6 +40,10 @@ pub struct Settings {
     pub enable: BTreeSet<Family>,
     /// The file of pinned tools.
     pub pins: Option<PathBuf>,
+    /// The file that gets a line for each call.
+    pub audit_log: Option<PathBuf>,
+    /// Where the console links a trace to, with `{trace_id}` in it.
+    pub trace_url: Option<String>,
     /// `Origin` values to accept besides the gateway's own.
     pub allowed_origins: Vec<String>,
     /// What each model accepts, by its exact name.
@@ -146,6 +150,7 @@ impl Settings {
         let paths = [
             &mut settings.data_dir,
             &mut settings.pins,
+            &mut settings.audit_log,
             cert,
             key,
             client_ca,
@@ -169,6 +174,14 @@ impl Settings {
                 "{} in allowed_origins is not an origin; write it like http://localhost:3000, with no path or wildcard",
                 quote(origin)
             )));
+        }
+        let is_link = |url: &str| {
+            url.contains("{trace_id}")
+                && ["http://", "https://"].iter().any(|it| url.starts_with(it))
+        };
+        if self.trace_url.as_deref().is_some_and(|url| !is_link(url)) {
+            let problem = "write trace_url like http://localhost:16686/trace/{trace_id}";
+            return Err(SettingsError::Access(problem.into()));
         }
         let defaults = self.keys.iter().flat_map(|key| &key.default_model);
         if let Some(model) =

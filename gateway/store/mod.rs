@@ -68,11 +68,11 @@ impl Database {
         })
     }
 
-    /// Deletes each chat that has been idle for `retention`. Never ends.
+    /// Deletes each chat that has been idle for `retention`, but no teammate's before its lead's. Never ends.
     pub(super) async fn sweep(&self, retention: Duration) {
         // A few at a time, so that others can write in between.
         const OLD: &str = "DELETE FROM chats WHERE updated < $1 AND id IN \
-            (SELECT id FROM chats WHERE updated < $1 LIMIT 20)";
+            (SELECT id FROM chats WHERE updated < $1 AND id NOT IN (SELECT chat FROM members) LIMIT 20)";
         loop {
             let cutoff = now().saturating_sub(retention.as_millis().try_into().unwrap_or(i64::MAX));
             let deleting = async {

@@ -1,6 +1,12 @@
 //! Connects to the database, and brings its tables up to date.
 
-use std::{error::Error, fs::DirBuilder, os::unix::fs::DirBuilderExt, path, time::Duration};
+use std::{
+    error::Error,
+    fs::{DirBuilder, File},
+    os::unix::fs::{DirBuilderExt, OpenOptionsExt},
+    path,
+    time::Duration,
+};
 
 use sqlx::{
     AnyConnection, ConnectOptions, Connection, Executor, SqlSafeStr,
@@ -33,8 +39,10 @@ impl Database {
             let folder = settings.data_folder().ok_or("name a folder for it with --data-dir")?;
             let opening = async {
                 DirBuilder::new().recursive(true).mode(0o700).create(&folder)?;
+                // Its journal takes this mode too.
+                File::options().create(true).append(true).mode(0o600).open(folder.join(FILE))?;
                 let file = SqliteConnectOptions::new().filename(path::absolute(folder.join(FILE))?);
-                Self::connect(file.create_if_missing(true).to_url_lossy().as_str(), true).await
+                Self::connect(file.to_url_lossy().as_str(), true).await
             };
             return opening
                 .await

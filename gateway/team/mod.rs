@@ -11,7 +11,7 @@ mod roster;
 use std::sync::Arc;
 
 pub(super) use door::TeamDoor;
-use tokio::sync::Notify;
+use tokio::sync::broadcast;
 
 use super::{
     access::Caller,
@@ -20,16 +20,19 @@ use super::{
 use crate::proto::{codes, text::quote, v1::Member};
 
 const LEAD: &str = "lead";
+const INTERRUPTED: &str = "interrupted";
+const ANNOUNCEMENTS: usize = 256;
 
 pub(super) struct Teams {
     database: Arc<Database>,
-    /// Mail has come through this node.
-    mail_came: Notify,
+    /// The teams that get mail through this node.
+    mail_came: broadcast::Sender<i64>,
 }
 
 /// A chat's place in its team.
 struct Seat {
-    chat: ChatKey,
+    /// Its own row.
+    row: i64,
     lead: ChatKey,
     /// The lead's row. None has 0, which stands for a chat with no record yet.
     team: i64,
@@ -39,21 +42,28 @@ struct Seat {
 
 impl Teams {
     pub(super) fn new(database: Arc<Database>) -> Self {
-        Self { database, mail_came: Notify::new() }
+        Self { database, mail_came: broadcast::Sender::new(ANNOUNCEMENTS) }
     }
 
     async fn seat(&self, asker: &Caller) -> Result<Seat, Fault> {
-        const FIND: &str = "SELECT COALESCE(l.id, c.id), COALESCE(l.name, c.name), m.body FROM chats c \
+        const FIND: &str = "SELECT c.id, COALESCE(l.id, c.id), COALESCE(l.name, c.name), m.body FROM chats c \
             LEFT JOIN members m ON m.chat = c.id LEFT JOIN chats l ON l.id = m.team \
             WHERE c.workspace = $1 AND c.subject = $2 AND c.name = $3";
         let chat = ChatKey::new(asker, &asker.chat);
         let query = sqlx::query_as(FIND).bind(&chat.workspace).bind(&chat.subject).bind(&chat.name);
-        let found: Option<(i64, String, Option<Vec<u8>>)> =
+        let found: Option<(i64, i64, String, Option<Vec<u8>>)> =
             query.fetch_optional(&self.database.pool).await?;
-        let (team, lead, member) = found.unwrap_or((0, chat.name.clone(), None));
+        let (row, team, lead, member) = found.unwrap_or((0, 0, chat.name.clone(), None));
         let member = member.map(|body| decode::<Member>(&body)).transpose()?;
+        if member.as_ref().map_or(asker.credential.is_a_teammate_s(), |it| it.state == INTERRUPTED)
+        {
+            return Err(Fault::refused(
+                codes::TEAM_NOT_PERMITTED,
+                "You were interrupted, or your team is gone. Stop working.",
+            ));
+        }
         let (name, depth) = member.map_or((LEAD.into(), 0), |it| (it.name, it.depth));
-        Ok(Seat { lead: ChatKey::new(asker, &lead), chat, team, name, depth })
+        Ok(Seat { lead: ChatKey::new(asker, &lead), row, team, name, depth })
     }
 
     /// Locks the asker's team, which is created if need be.
@@ -61,6 +71,9 @@ impl Teams {
         let mut seat = self.seat(asker).await?;
         let mut write = self.database.write().await?;
         seat.team = write.touch(&seat.lead, 0).await?.0;
+        if seat.depth == 0 {
+            seat.row = seat.team;
+        }
         Ok((seat, write))
     }
 }

@@ -4,7 +4,7 @@ use prost::Message;
 use sha2::{Digest, Sha256};
 use sqlx::{Any, Executor};
 
-use super::{LEAD, Teams, mail};
+use super::{INTERRUPTED, LEAD, Teams, mail};
 use crate::{
     gateway::{
         Key, Node,
@@ -18,9 +18,9 @@ use crate::{
     },
 };
 
-const RUNNING: &str = "running";
+pub(super) const RUNNING: &str = "running";
 const LOST: &str = "lost";
-const ENDS: [&str; 3] = ["exited", "interrupted", LOST];
+const ENDS: [&str; 3] = ["exited", INTERRUPTED, LOST];
 /// Including those that have ended.
 const LONGEST_ROSTER: usize = 200;
 const LONGEST_NAME: usize = 64;
@@ -56,7 +56,25 @@ impl Teams {
         let seat = self.seat(asker).await?;
         let mut members = members(&self.database.pool, seat.team).await?;
         note_losses(&mut members, node, asker);
+        // A wider member's output may hold what the asker may not see.
+        let mut own = vec![seat.name.clone()];
+        for member in &mut members {
+            match own.contains(&member.spawned_by) {
+                true => own.push(member.name.clone()),
+                false => member.last_output.clear(),
+            }
+        }
         Ok(ListMembersResponse { members, asker: seat.name, lead_chat_id: seat.lead.name })
+    }
+
+    /// Whether this chat leads a running teammate, or is one.
+    pub async fn is_at_work(&self, node: &Node, asker: &Caller, chat: i64) -> Result<bool, Fault> {
+        let query = sqlx::query_scalar("SELECT body FROM members WHERE team = $1 OR chat = $1");
+        let bodies: Vec<Vec<u8>> = query.bind(chat).fetch_all(&self.database.pool).await?;
+        let mut members: Vec<Member> =
+            bodies.iter().map(|it| decode(it)).collect::<Result<_, _>>()?;
+        note_losses(&mut members, node, asker);
+        Ok(members.iter().any(|it| it.state == RUNNING))
     }
 
     pub(super) async fn add_member(
@@ -92,8 +110,7 @@ impl Teams {
             node.authority.signer.mint_for_teammate(asker, &chat_id, &request, caps.token_lifetime);
         let token = token.map_err(|why| Fault::invalid(format!("{why}.")))?;
 
-        let parent = write.touch(&seat.chat, 0).await?.0;
-        let row = write.create_chat(&ChatKey::new(asker, &chat_id), &name, Some(parent)).await?;
+        let row = write.create_chat(&ChatKey::new(asker, &chat_id), &name, Some(seat.row)).await?;
         let member = Member {
             name,
             chat_id,
@@ -114,18 +131,17 @@ impl Teams {
         Ok(AddMemberResponse { member: Some(member), token, report_key })
     }
 
-    /// Whoever spawned a member is told if it fails, and so waits for it no longer.
+    /// Whoever spawned a member is told if it fails or ends without a word, and so waits for it no longer.
     pub(super) async fn report_end(&self, report: ReportEndRequest) -> Result<(), Fault> {
         // An update, for the sake of its lock.
-        const FIND: &str =
-            "UPDATE members SET team = team WHERE report_digest = $1 RETURNING chat, team, body";
+        const FIND: &str = "UPDATE members SET team = team WHERE report_digest = $1 RETURNING chat, team, has_mailed, body";
         if !ENDS.contains(&&*report.state) {
             return Err(Fault::invalid("state must be exited, interrupted or lost."));
         }
         let mut write = self.database.write().await?;
-        let find = sqlx::query_as::<_, (i64, i64, Vec<u8>)>(FIND)
+        let find = sqlx::query_as::<_, (i64, i64, i64, Vec<u8>)>(FIND)
             .bind(hex::encode(Sha256::digest(&report.report_key)));
-        let Some((chat, team, body)) = find.fetch_optional(&mut *write).await? else {
+        let Some((chat, team, has_mailed, body)) = find.fetch_optional(&mut *write).await? else {
             return Ok(());
         };
         let mut member: Member = decode(&body)?;
@@ -136,12 +152,14 @@ impl Teams {
         member.last_output = abridge(&report.last_output, LAST_OUTPUT).into();
         let update = sqlx::query("UPDATE members SET body = $1 WHERE chat = $2");
         update.bind(member.encode_to_vec()).bind(chat).execute(&mut *write).await?;
-        if let Some(code) = member.exit_code.filter(|&it| it != 0 && member.state == ENDS[0]) {
+        if let Some(code) =
+            member.exit_code.filter(|&it| (it != 0 || has_mailed == 0) && member.state == ENDS[0])
+        {
             let text = format!("[Its process exited with {code}.] {}", member.last_output);
             mail::deliver(&mut write, team, &member.name, &member.spawned_by, &text).await?;
         }
         write.commit().await?;
-        self.mail_came.notify_waiters();
+        let _ = self.mail_came.send(team);
         Ok(())
     }
 }

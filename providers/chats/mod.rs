@@ -172,7 +172,7 @@ async fn read(arguments: Read, context: Context) -> Answer<Passage> {
         .await?;
         let page = answer.page.unwrap_or_default();
         from_seq = page.next_seq;
-        for event in page.events.into_iter().map(|it| Event::new(it, PREVIEW_BYTES)) {
+        for event in page.events.into_iter().map(|it| Event::new(it, 0, PREVIEW_BYTES)) {
             bytes += event.to_string().len();
             if bytes > PAGE_BYTES {
                 from_seq = event.place(originals);
@@ -192,7 +192,14 @@ async fn read(arguments: Read, context: Context) -> Answer<Passage> {
         .any(|it| it.is_cut)
         .then(|| "chat_event has more of a text that is cut.".into());
     let note = more.into_iter().chain(cut).reduce(|a, b| a + " " + &b);
-    let text = format!("Chat {chat}\n{}", lines(&events, "No events.", note));
+    let text = format!(
+        "Chat {chat}\n{}",
+        lines(
+            &events,
+            "No events from there on. With originals, summaries count by their own seq.",
+            note
+        )
+    );
     Ok(Structured { text, value: Passage { chat, events, has_more } })
 }
 
@@ -200,6 +207,8 @@ async fn read(arguments: Read, context: Context) -> Answer<Passage> {
 struct ReadOne {
     /// The event's number.
     seq: u64,
+    /// For a text of over 100 KB: the byte to start at.
+    offset: Option<usize>,
     /// Default: this chat.
     #[schemars(length(max = 256))]
     chat_id: Option<String>,
@@ -212,12 +221,12 @@ struct One {
     event: Event,
 }
 
-async fn event(ReadOne { seq, chat_id }: ReadOne, context: Context) -> Answer<One> {
+async fn event(ReadOne { seq, offset, chat_id }: ReadOne, context: Context) -> Answer<One> {
     let request = v1::GetEventRequest { chat_id: chat_id.unwrap_or_default(), seq };
     let v1::GetEventResponse { chat_id, event } =
         ask(&context, "/toolgate.v1.ChatReadingService/GetEvent", request).await?;
-    let event = Event::new(event.unwrap_or_default(), EVENT_BYTES);
-    let note = event.is_cut.then(|| "It is cut: a call's record keeps 16 KiB of arguments and 64 KiB of result, and this tool shows 100 KB.".into());
+    let event = Event::new(event.unwrap_or_default(), offset.unwrap_or(0), EVENT_BYTES);
+    let note = event.is_cut.then(|| "It is cut: a call's record keeps 16 KiB of arguments and 64 KiB of result, and this tool shows 100 KB from offset.".into());
     Ok(Structured { text: lines(&[&event], "", note), value: One { chat_id, event } })
 }
 

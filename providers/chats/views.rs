@@ -33,7 +33,7 @@ impl fmt::Display for Chat {
             write!(f, " titled {:?}", self.title)?;
         }
         self.parent_id.iter().try_for_each(|parent| write!(f, ", child of {parent:?}"))?;
-        write!(f, ", {} events", self.event_count)?;
+        write!(f, ", events: {}", self.event_count)?;
         self.last_active.iter().try_for_each(|time| write!(f, ", last active {time}"))
     }
 }
@@ -64,8 +64,8 @@ pub(super) struct Event {
 }
 
 impl Event {
-    /// Its text and its arguments each keep `most` bytes.
-    pub(super) fn new(event: v1::ChatEvent, most: usize) -> Self {
+    /// Its text and its arguments each keep `most` bytes, the text from `offset` on.
+    pub(super) fn new(event: v1::ChatEvent, offset: usize, most: usize) -> Self {
         let base = Self { seq: event.seq, time: time_text(event.time), ..Self::default() };
         let mut shown = match event.kind {
             Some(Kind::Message(it)) => {
@@ -97,6 +97,7 @@ impl Event {
                 Self { kind: "gap", text: Some("An event of a later Toolgate.".into()), ..base }
             }
         };
+        shown.text.iter_mut().for_each(|text| _ = text.drain(..text.floor_char_boundary(offset)));
         for text in [&mut shown.text, &mut shown.arguments]
             .into_iter()
             .flatten()

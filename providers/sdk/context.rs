@@ -81,7 +81,7 @@ impl Context {
         self.0.deadline
     }
 
-    /// The caller's W3C `traceparent`, or nothing.
+    /// The W3C `traceparent` to pass on: this call's span, or else the caller's, or nothing.
     pub fn traceparent(&self) -> &str {
         &self.0.traceparent
     }

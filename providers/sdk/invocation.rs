@@ -1,18 +1,21 @@
 //! Runs one handler and sends its one answer.
 
-use std::{any::Any, convert::Infallible, panic::AssertUnwindSafe};
+use std::{any::Any, convert::Infallible, mem::take, panic::AssertUnwindSafe};
 
 use futures_util::FutureExt;
 use prost::Message as _;
 use tokio::sync::mpsc;
 use tokio_util::sync::CancellationToken;
 
+use tracing::{Span, field::Empty, info_span};
+
 use super::{Context, tool::Handler};
 use crate::proto::{
     codes,
     text::abridge,
-    v1::{AttachRequest, CallFinished, ToolError, ToolResult, attach_request::Message},
+    v1::{AttachRequest, CallFinished, Invoke, ToolError, ToolResult, attach_request::Message},
 };
+use crate::telemetry::spans::{FOR_EXPORT, FOR_LOGS, TraceContext, note_error};
 
 pub(super) struct Invocation {
     pub call_id: u64,
@@ -23,12 +26,35 @@ pub(super) struct Invocation {
     pub cancel: CancellationToken,
     pub outbox: mpsc::Sender<AttachRequest>,
     pub max_result_bytes: usize,
+    pub span: Span,
+}
+
+/// The span to export, for which the call's trace context stands from then on, and the one that
+/// gives the handler's logs their trace id.
+pub(super) fn spans(invoke: &mut Invoke) -> (Span, Span) {
+    let mut trace =
+        TraceContext { parent: take(&mut invoke.traceparent), state: take(&mut invoke.tracestate) };
+    let mut span = Span::none();
+    if trace.parent.is_empty() || trace.is_sampled() {
+        span = info_span!(
+            target: FOR_EXPORT, parent: None, "run",
+            otel.name = format!("run {}", invoke.tool), otel.kind = "server", otel.status_code = Empty,
+            gen_ai.tool.name = invoke.tool, "error.type" = Empty,
+        );
+        trace.step_into(&span);
+    }
+    let for_logs = trace
+        .trace_id()
+        .map(|trace_id| info_span!(target: FOR_LOGS, parent: None, "call", trace_id));
+    (invoke.traceparent, invoke.tracestate) = (trace.parent, trace.state);
+    (span, for_logs.unwrap_or(Span::none()))
 }
 
 impl Invocation {
     /// Returns the call's id.
     pub(super) async fn run(self) -> u64 {
-        let Self { call_id, handler, arguments, context, cancel, outbox, max_result_bytes } = self;
+        let Self { call_id, handler, arguments, context, cancel, outbox, max_result_bytes, span } =
+            self;
         // Threads that the handler left behind learn that the call is over, however it ends.
         let _over = cancel.clone().drop_guard();
         let handling = AssertUnwindSafe(async {
@@ -50,6 +76,8 @@ impl Invocation {
         if size > max_result_bytes {
             result = ToolError::result_too_large(size, max_result_bytes).into();
         }
+        result.code().inspect(|code| note_error(&span, code));
+        drop(span);
         context.send_held_progress().await;
         let not_started = context.declined() && result.error.is_some();
         let finished = CallFinished { call_id, result: Some(result), not_started };

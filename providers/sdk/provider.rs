@@ -126,11 +126,13 @@ impl Provider {
 
     /// Serves until SIGTERM or SIGINT, then drains. A second signal ends the drain.
     ///
-    /// Logs go to standard error, unless the program has a `tracing` subscriber of its own.
+    /// It sets up [logs and traces](telemetry::init), unless the program has done so.
     pub async fn run(self, options: Options) -> Result<(), Error> {
-        telemetry::init_logs();
+        let telemetry = telemetry::init(&self.name);
         let (signals, stop) = (StopSignals::install()?, CancellationToken::new());
-        signals.govern(&stop, self.run_until(options, stop.cancelled())).await.unwrap_or(Ok(()))
+        let outcome = signals.govern(&stop, self.run_until(options, stop.cancelled())).await;
+        telemetry.flush().await;
+        outcome.unwrap_or(Ok(()))
     }
 
     /// Serves until `stop` ends, then drains. Leaves signals and logs to the program.

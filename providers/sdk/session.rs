@@ -19,11 +19,11 @@ use tokio::{
 use tokio_stream::wrappers::ReceiverStream;
 use tokio_util::sync::CancellationToken;
 use tonic::{Extensions, Request, Streaming, metadata::MetadataMap};
-use tracing::{info, warn};
+use tracing::{Instrument, info, warn};
 
 use super::{
     Context,
-    invocation::Invocation,
+    invocation::{self, Invocation},
     offering::{Bundle, Offering, Tools},
 };
 use crate::{
@@ -237,7 +237,9 @@ impl Session {
         let cancel = CancellationToken::new();
         self.cancels.insert(invoke.call_id, cancel.clone());
         let instance_id = self.profile.instance_id.clone();
+        let (span, for_logs) = invocation::spans(&mut invoke);
         let invocation = Invocation {
+            span,
             call_id: invoke.call_id,
             handler: self.offerings.iter().find_map(|it| it.handler(&invoke.tool)).cloned(),
             arguments: std::mem::take(&mut invoke.arguments_json),
@@ -252,7 +254,7 @@ impl Session {
             outbox: self.outbox.clone(),
             max_result_bytes: self.max_result_bytes,
         };
-        self.tasks.spawn(invocation.run());
+        self.tasks.spawn(invocation.run().instrument(for_logs));
     }
 
     fn pong(&mut self) {

@@ -2,6 +2,7 @@
 
 use std::{fmt, sync::Arc};
 
+use futures_util::future::join_all;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -15,7 +16,7 @@ const SPAWN: &str = "Start a teammate: another agent, with a chat of its own and
     tools. It knows only the task that you give it, so say all that it needs, and ask it to report \
     with team_send. Returns at once; wait with team_inbox.";
 const MEMBERS: &str = "List the team's members, and whether each is still running.";
-const INTERRUPT: &str = "Stop a teammate that you or your own teammates started. Its mail and its \
+const INTERRUPT: &str = "Stop a teammate that you or your own teammates started, and its teammates. Its mail and its \
     tasks stay.";
 
 pub(super) fn tools(runners: &Arc<Runners>) -> [Tool; 3] {
@@ -141,7 +142,7 @@ async fn roster(context: &Context) -> Result<Roster, ToolError> {
 
 async fn members(_: Nothing, context: Context) -> Answer<Roster> {
     let value = roster(&context).await?;
-    let heading = format!("You are {}. The lead has {} teammates.", value.you, value.members.len());
+    let heading = format!("You are {}. Teammates: {}.", value.you, value.members.len());
     Ok(Structured {
         text: value.members.iter().fold(heading, |all, it| format!("{all}\n{it}")),
         value,
@@ -168,11 +169,13 @@ async fn interrupt(
         )
     };
     let member = find(&name).ok_or_else(missing)?;
-    let mut line =
-        std::iter::successors(Some(member), |it| find(&it.spawned_by)).take(members.len());
-    if you != "lead" && !line.any(|it| it.spawned_by == you) {
+    let is_under = |member, elder: &str| {
+        let line = std::iter::successors(Some(member), |it: &&Member| find(&it.spawned_by));
+        line.take(members.len()).any(|it| it.spawned_by == elder)
+    };
+    if !is_under(member, &you) {
         return Err(ToolError::new(
-            "TEAM_NOT_PERMITTED",
+            codes::TEAM_NOT_PERMITTED,
             format!("Only the lead, and those who started {name}, can stop it."),
         ));
     }
@@ -189,6 +192,8 @@ async fn interrupt(
             ));
         }
     }
+    let started_by_it = members.iter().filter(|it| is_under(it, &name));
+    join_all(started_by_it.map(|it| runners.interrupt(&it.chat_id))).await;
     let value = roster(&context)
         .await?
         .members

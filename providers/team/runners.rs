@@ -2,7 +2,6 @@
 
 use std::{collections::HashMap, io, sync::Arc, time::Duration};
 
-use backon::{BackoffBuilder, ConstantBuilder};
 use parking_lot::Mutex;
 use rustix::process::Signal;
 use tokio::{
@@ -12,7 +11,6 @@ use tokio::{
     time::{sleep, timeout},
 };
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
-use tracing::warn;
 
 use super::Config;
 use crate::{
@@ -27,9 +25,7 @@ use crate::{
 
 const KEEPER_WAIT: Duration = Duration::from_secs(5);
 const REPORT_TIMEOUT: Duration = Duration::from_secs(25);
-/// For ten minutes.
-const REPORT_AGAIN: ConstantBuilder =
-    ConstantBuilder::new().with_delay(Duration::from_secs(2)).with_max_times(300);
+const REPORT_AGAIN: Duration = Duration::from_secs(2);
 
 /// The teammates that one provider runs.
 pub struct Runners {
@@ -137,7 +133,11 @@ impl Runners {
                 },
             };
             drop(place);
-            report.last_output = report.last_output.replace(&token, "[its token]");
+            report.last_output = {
+                // The output's start may be cut off, and a token's secret is its end.
+                let signature = token.rsplit('.').next().unwrap_or(&token);
+                report.last_output.replace(&token, "[its token]").replace(signature, "…")
+            };
             runners.report(ReportEndRequest { report_key, ..report }, &handle.ended).await;
             runners.running.lock().remove(&member.chat_id);
         });
@@ -182,7 +182,7 @@ impl Runners {
             tls: self.options.tls.clone(),
             ..Identity::default()
         };
-        for pause in REPORT_AGAIN.build() {
+        loop {
             let reporting = async {
                 let client = Client::connect(self.options.gateway.clone(), &identity).await?;
                 let path = "/toolgate.v1.TeamReportService/ReportEnd";
@@ -190,10 +190,9 @@ impl Runners {
             };
             let is_done = timeout(REPORT_TIMEOUT, reporting).await.is_ok_and(|it| it.is_ok());
             tried.cancel();
-            if is_done || self.stopping.run_until_cancelled(sleep(pause)).await.is_none() {
+            if is_done || self.stopping.run_until_cancelled(sleep(REPORT_AGAIN)).await.is_none() {
                 return;
             }
         }
-        warn!("no gateway could be told that a teammate has ended");
     }
 }

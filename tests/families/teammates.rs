@@ -78,9 +78,16 @@ async fn a_teammate_is_no_wider_than_its_lead_and_teams_are_capped(rig: Rig) {
     refusal(&second.call("team_interrupt", json!({"name": "first"})).await, "TEAM_NOT_PERMITTED");
     assert_eq!(lead.get("team_interrupt", json!({"name": "first"})).await["state"], "interrupted");
     assert!(!is_running(daemon));
+    assert_eq!(states(&lead).await[1], "interrupted", "with its own teammate");
+    refusal(&spawn(&first, "late").await, "TEAM_NOT_PERMITTED");
+    let deleting = lead.0.delete_chat(DeleteChatRequest { chat_id: "c".into() }).await;
+    assert_has(&deleting.unwrap_err().to_string(), "Interrupt it first");
     lead.get("team_spawn", json!({"name": "failing", "task": "fail"})).await;
     let notice = lead.call("team_inbox", json!({"wait_seconds": 55})).await;
     assert_eq!(text(&notice), "From failing: [Its process exited with 3.] [its token]");
+    let seen_by_a_sibling =
+        rig.take_over("teammate-3").await.0.call("team_members", json!({})).await;
+    assert!(!text(&seen_by_a_sibling).contains("its token"));
 }
 
 async fn roster_mail_and_tasks_survive_their_provider(rig: Rig) {
@@ -119,6 +126,8 @@ async fn roster_mail_and_tasks_survive_their_provider(rig: Rig) {
         "--runner",
     );
     refusal(&rig.agent("").call("team_inbox", json!({})).await, "TEAM_CHAT_REQUIRED");
+    lead.0.delete_chat(DeleteChatRequest { chat_id: "c".into() }).await.unwrap();
+    refusal(&mate.call("team_members", json!({})).await, "TEAM_NOT_PERMITTED");
 }
 
 #[tokio::test]

@@ -87,7 +87,7 @@ pub fn peer(path: &str) -> PathBuf {
 pub fn example(name: &str) -> tokio::process::Command {
     let folder = Path::new(env!("CARGO_BIN_EXE_toolgate")).with_file_name("examples");
     let mut command = tokio::process::Command::new(folder.join(name));
-    command.env_clear();
+    command.env_clear().env("TOOLGATE_LOG_FORMAT", "text");
     command
 }
 

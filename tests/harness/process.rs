@@ -18,12 +18,14 @@ pub fn toolgate(arguments: impl IntoIterator<Item = impl AsRef<OsStr>>) -> Comma
     for (name, _) in std::env::vars_os() {
         let upper = name.to_string_lossy().to_uppercase();
         if upper.starts_with("TOOLGATE_")
+            || upper.starts_with("OTEL_")
             || upper.ends_with("_API_KEY")
             || upper.ends_with("_PROXY")
         {
             command.env_remove(name);
         }
     }
+    command.env("TOOLGATE_LOG_FORMAT", "text");
     command.env("XDG_DATA_HOME", env!("CARGO_TARGET_TMPDIR"));
     command.args(arguments).stdin(Stdio::null());
     command

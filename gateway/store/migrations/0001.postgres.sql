@@ -30,6 +30,7 @@ CREATE TABLE members (
   chat BIGINT PRIMARY KEY REFERENCES chats ON DELETE CASCADE,
   team BIGINT NOT NULL REFERENCES chats ON DELETE CASCADE,
   report_digest TEXT NOT NULL UNIQUE,
+  has_mailed BIGINT NOT NULL DEFAULT 0,
   body BYTEA NOT NULL
 );
 CREATE INDEX members_by_team ON members (team);

@@ -29,6 +29,7 @@ CREATE TABLE members (
   chat BIGINT PRIMARY KEY REFERENCES chats ON DELETE CASCADE,
   team BIGINT NOT NULL REFERENCES chats ON DELETE CASCADE,
   report_digest TEXT NOT NULL UNIQUE,
+  has_mailed BIGINT NOT NULL DEFAULT 0,
   body BLOB NOT NULL
 );
 CREATE INDEX members_by_team ON members (team);

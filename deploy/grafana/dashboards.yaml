@@ -1,0 +1,3 @@
+apiVersion: 1
+providers:
+  - { name: toolgate, options: { path: /etc/grafana/dashboards } }

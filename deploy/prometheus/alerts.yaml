@@ -1,0 +1,36 @@
+groups:
+  - name: toolgate
+    rules:
+      - alert: ToolgatePinnedToolWithoutBackend
+        # Only if it has had one: an installation may never run the lsp provider.
+        expr: >-
+          max by (tool, workspace) (toolgate_pinned_tool_up) == 0
+          and max by (tool, workspace) (max_over_time(toolgate_pinned_tool_up[1d])) == 1
+        for: 1m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.tool }} is pinned, and has lost its last backend."
+          description: "`toolgate why {{ $labels.tool }}` says what happened."
+
+      - alert: ToolgateProviderFlapping
+        expr: sum by (provider) (increase(toolgate_provider_losses_total[10m])) > 4
+        labels: { severity: warning }
+        annotations:
+          summary: "The provider {{ $labels.provider }} keeps losing its connection."
+          description: The console's timeline has each cause.
+
+      - alert: ToolgateEtcdUnreachable
+        expr: toolgate_etcd_up == 0
+        for: 1m
+        labels: { severity: critical }
+        annotations:
+          summary: "{{ $labels.instance }} cannot use etcd."
+          description: Calls go on, but new names and takeovers wait.
+
+      - alert: ToolgateNodesNotLinked
+        expr: toolgate_peers{state="unlinked"} > 0
+        for: 1m
+        labels: { severity: critical }
+        annotations:
+          summary: "{{ $labels.instance }} cannot reach another node, and lacks its tools."
+          description: "`toolgate providers` says why."

@@ -1,0 +1,77 @@
+//! Exports spans over OTLP, as the standard variables say.
+
+use std::{env, time::Duration};
+
+use opentelemetry::{KeyValue, trace::TracerProvider};
+use opentelemetry_otlp::{SpanExporter, WithTonicConfig, tonic_types::transport::ClientTlsConfig};
+use opentelemetry_sdk::{Resource, trace::SdkTracerProvider};
+use tracing::{Level, Subscriber};
+use tracing_subscriber::{Layer, filter::Targets, registry::LookupSpan};
+
+use super::spans::FOR_EXPORT;
+
+const FLUSH_LIMIT: Duration = Duration::from_secs(1);
+
+pub(super) struct Export(SdkTracerProvider);
+
+fn variable(name: &str) -> Option<String> {
+    env::var(name).ok().filter(|it| !it.trim().is_empty())
+}
+
+/// The one for traces outranks the one for all signals.
+fn exporter_variable(name: &str) -> Option<String> {
+    variable(&format!("OTEL_EXPORTER_OTLP_TRACES_{name}"))
+        .or_else(|| variable(&format!("OTEL_EXPORTER_OTLP_{name}")))
+}
+
+impl Export {
+    /// None unless they name an endpoint, or ask for OTLP.
+    pub(super) fn from_variables(service: &str) -> Result<Option<Self>, String> {
+        let endpoint = exporter_variable("ENDPOINT");
+        let is_wanted =
+            variable("OTEL_TRACES_EXPORTER").map_or(endpoint.is_some(), |it| it.contains("otlp"));
+        if !is_wanted
+            || variable("OTEL_SDK_DISABLED").is_some_and(|it| it.eq_ignore_ascii_case("true"))
+        {
+            return Ok(None);
+        }
+        let builder = SpanExporter::builder();
+        let exporter = match exporter_variable("PROTOCOL").as_deref() {
+            Some("grpc") if endpoint.is_some_and(|it| it.starts_with("https")) => builder
+                .with_tonic()
+                .with_tls_config(ClientTlsConfig::new().with_native_roots())
+                .build(),
+            None | Some("grpc" | "http/protobuf" | "http/json") => builder.build(),
+            Some(other) => {
+                return Err(format!(
+                    "the protocol {other:?} is not grpc, http/protobuf or http/json"
+                ));
+            }
+        };
+        let named = variable("OTEL_RESOURCE_ATTRIBUTES").unwrap_or_default();
+        let own = [
+            ("service.name", variable("OTEL_SERVICE_NAME").unwrap_or(service.into())),
+            ("service.instance.id", uuid::Uuid::new_v4().to_string()),
+        ];
+        let unnamed = own.into_iter().filter(|it| !named.contains(&format!("{}=", it.0)));
+        let resource =
+            Resource::builder().with_attributes(unnamed.map(|(key, it)| KeyValue::new(key, it)));
+        let provider = SdkTracerProvider::builder().with_resource(resource.build());
+        Ok(Some(Self(provider.with_batch_exporter(exporter.map_err(|it| it.to_string())?).build())))
+    }
+
+    pub(super) fn layer<S: Subscriber + for<'a> LookupSpan<'a>>(&self) -> impl Layer<S> + use<S> {
+        let layer = tracing_opentelemetry::layer().with_tracer(self.0.tracer("toolgate"));
+        let bare = layer
+            .with_location(false)
+            .with_threads(false)
+            .with_target(false)
+            .with_tracked_inactivity(false);
+        bare.with_filter(Targets::new().with_target(FOR_EXPORT, Level::INFO))
+    }
+
+    pub(super) async fn finish(self) {
+        let _ =
+            tokio::task::spawn_blocking(move || self.0.shutdown_with_timeout(FLUSH_LIMIT)).await;
+    }
+}

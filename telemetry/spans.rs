@@ -1,0 +1,66 @@
+//! Joins spans to the W3C trace context that travels with a call.
+//!
+//! With no exporter every span is disabled, and a caller's context passes through as it is.
+
+use tracing::Span;
+#[cfg(feature = "otlp")]
+use {
+    opentelemetry::{propagation::TextMapPropagator, trace::TraceContextExt},
+    opentelemetry_sdk::propagation::TraceContextPropagator,
+    std::collections::HashMap,
+    tracing_opentelemetry::OpenTelemetrySpanExt,
+};
+
+use crate::proto::text::abridge;
+
+/// The targets of the spans that are exported, and of those that only lend logs a trace id.
+pub(crate) const FOR_EXPORT: &str = "toolgate::exported";
+pub(crate) const FOR_LOGS: &str = "toolgate::logged";
+
+/// Both are empty if there is none.
+#[derive(Debug, Default, Clone, PartialEq)]
+pub(crate) struct TraceContext {
+    pub parent: String,
+    pub state: String,
+}
+
+impl TraceContext {
+    pub(crate) fn trace_id(&self) -> Option<&str> {
+        self.parent.get(3..35)
+    }
+
+    /// Makes a new span a child of this context, and then stands for that span.
+    #[cfg(feature = "otlp")]
+    pub(crate) fn step_into(&mut self, span: &Span) {
+        if span.is_disabled() {
+            return;
+        }
+        let Self { parent, state } = self;
+        let mut carrier = HashMap::from([
+            ("traceparent".to_owned(), parent.clone()),
+            ("tracestate".to_owned(), state.clone()),
+        ]);
+        if !parent.is_empty() {
+            let _ = span.set_parent(TraceContextPropagator::new().extract(&carrier));
+        }
+        let context = span.context();
+        if context.span().span_context().is_valid() {
+            TraceContextPropagator::new().inject_context(&context, &mut carrier);
+            [*parent, *state] =
+                ["traceparent", "tracestate"].map(|it| carrier.remove(it).unwrap_or_default());
+        }
+    }
+
+    #[cfg(not(feature = "otlp"))]
+    pub(crate) fn step_into(&mut self, _: &Span) {}
+
+    /// Whether its trace is being kept.
+    pub(crate) fn is_sampled(&self) -> bool {
+        self.parent.ends_with(['1', '3', '5', '7', '9', 'b', 'd', 'f'])
+    }
+}
+
+/// For a span that declares `error.type` and `otel.status_code`.
+pub(crate) fn note_error(span: &Span, code: &str) {
+    span.record("error.type", &*abridge(code, 64)).record("otel.status_code", "ERROR");
+}

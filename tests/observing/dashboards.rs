@@ -1,0 +1,76 @@
+//! The dashboard and the alerts of `deploy/`, against a real Prometheus.
+
+use super::*;
+
+fn program(name: &str) -> Command {
+    let mut command = Command::new(name);
+    command.env_clear().env("PATH", path_with_peers());
+    command
+}
+
+#[tokio::test]
+async fn every_query_has_data_and_every_alert_can_fire() {
+    let rules = project().join("deploy/prometheus/alerts.yaml");
+    let checked =
+        Process::start(program("promtool").args(["check", "rules"]).arg(&rules)).ended().await;
+    assert_eq!(checked.code, Some(0), "{}", checked.err);
+
+    let mut etcd = Etcd::start(&[]).await;
+    let [near, far] = pair(&etcd, |_| {}).await;
+    let _provider = Scripted::offering(&far, [offer("t")]).await.answering("");
+    let settings = json!({
+        "global": {"scrape_interval": "200ms", "evaluation_interval": "200ms"},
+        "rule_files": [rules],
+        "scrape_configs": [{"job_name": "toolgate", "static_configs": [{"targets": [near.address(), far.address()]}]}],
+    });
+    let (folder, address) = (folder(&[("prometheus.yml", &settings.to_string())]), own_address());
+    let flags = [
+        "--config.file=prometheus.yml",
+        "--storage.tsdb.path=data",
+        "--web.listen-address",
+        &address,
+    ];
+    let prometheus = Process::start(program("prometheus").args(flags).current_dir(folder.path()));
+    prometheus.logged("ready to receive").await;
+    let has_data = async |query: &str| {
+        let request =
+            mcp::http().get(format!("http://{address}/api/v1/query")).query(&[("query", query)]);
+        let answer: Value = request.send().await.unwrap().json().await.unwrap();
+        assert_eq!(answer["status"], "success", "{query}: {answer}");
+        answer["data"]["result"].as_array().unwrap().iter().any(|it| it["value"][1] != "NaN")
+    };
+
+    let dashboard = std::fs::read(project().join("deploy/grafana/toolgate.json")).unwrap();
+    let dashboard: Value = serde_json::from_slice(&dashboard).unwrap();
+    let targets = Vec::from_iter(
+        dashboard["panels"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .flat_map(|it| it["targets"].as_array().unwrap()),
+    );
+    assert!(targets.len() > 10);
+    for target in targets {
+        let query = target["expr"].as_str().unwrap().replace("$__rate_interval", "1m");
+        eventually(&query, async || {
+            tokio::join!(near.call("t", "{}"), near.call("missing", "{}"));
+            has_data(&query).await
+        })
+        .await;
+    }
+
+    let alerts = |name: &str| format!(r#"ALERTS{{alertname="Toolgate{name}"}}"#);
+    assert!(!has_data("ALERTS").await);
+    eventually("flapping", async || {
+        let _backend = Scripted::offering(&near, [named("lsp")]).await;
+        let was_seen =
+            has_data(r#"max_over_time(toolgate_pinned_tool_up{tool="lsp"}[1m]) == 1"#).await;
+        was_seen && has_data(&alerts("ProviderFlapping")).await
+    })
+    .await;
+    etcd.process.kill().await;
+    far.process.signal(Signal::KILL);
+    for name in ["PinnedToolWithoutBackend", "EtcdUnreachable", "NodesNotLinked"] {
+        eventually(name, async || has_data(&alerts(name)).await).await;
+    }
+}

@@ -1,0 +1,234 @@
+//! Spans, as a collector gets them.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
+
+use axum::{body::Bytes, routing::post};
+use opentelemetry_proto::tonic::{
+    collector::trace::v1::{
+        ExportTraceServiceRequest, ExportTraceServiceResponse,
+        trace_service_server::{TraceService, TraceServiceServer},
+    },
+    common::v1::{KeyValue, any_value},
+};
+use parking_lot::Mutex;
+use prost::Message;
+use tokio::net::TcpListener;
+use tokio_util::task::AbortOnDropHandle;
+
+use super::*;
+
+#[derive(Debug, Clone)]
+struct Span {
+    name: String,
+    ids: [String; 3],
+    /// With its process's.
+    attributes: BTreeMap<String, String>,
+}
+
+/// Takes OTLP over gRPC and over HTTP, on one port.
+#[derive(Clone, Default)]
+struct Collector(Arc<Mutex<Vec<Span>>>);
+
+#[tonic::async_trait]
+impl TraceService for Collector {
+    async fn export(
+        &self,
+        request: tonic::Request<ExportTraceServiceRequest>,
+    ) -> tonic::Result<tonic::Response<ExportTraceServiceResponse>> {
+        self.keep(request.into_inner());
+        Ok(ExportTraceServiceResponse::default().into())
+    }
+}
+
+impl Collector {
+    async fn start() -> (Self, String, AbortOnDropHandle<()>) {
+        let (collector, listener) =
+            (Self::default(), TcpListener::bind("127.0.0.1:0").await.unwrap());
+        let (url, by_http) =
+            (format!("http://{}", listener.local_addr().unwrap()), collector.clone());
+        let routes = axum::Router::new()
+            .route(
+                "/v1/traces",
+                post(async move |body: Bytes| by_http.keep(Message::decode(body).unwrap())),
+            )
+            .fallback_service(TraceServiceServer::new(collector.clone()));
+        let serving = tokio::spawn(async { axum::serve(listener, routes).await.unwrap() });
+        (collector, url, AbortOnDropHandle::new(serving))
+    }
+
+    fn keep(&self, request: ExportTraceServiceRequest) {
+        let plain = |KeyValue { key, value, .. }| match value.unwrap().value.unwrap() {
+            any_value::Value::StringValue(text) => (key, text),
+            other => (key, format!("{other:?}")),
+        };
+        for process in request.resource_spans {
+            let own = process.resource.unwrap().attributes;
+            self.0.lock().extend(process.scope_spans.into_iter().flat_map(|it| it.spans).map(
+                |span| Span {
+                    name: span.name,
+                    ids: [span.trace_id, span.span_id, span.parent_span_id].map(hex::encode),
+                    attributes: own.iter().cloned().chain(span.attributes).map(plain).collect(),
+                },
+            ));
+        }
+    }
+
+    /// The caller's trace as an outline, in which an orphan would be missing.
+    fn outline(&self) -> String {
+        fn below(spans: &[Span], parent: &str, depth: usize) -> String {
+            let children = spans.iter().filter(|it| it.ids[2] == parent).map(|it| {
+                let error =
+                    it.attributes.get("error.type").map(|it| format!(" {it}")).unwrap_or_default();
+                let line = format!(
+                    "{}{} ({}){error}\n",
+                    " ".repeat(depth),
+                    it.name,
+                    it.attributes["service.name"]
+                );
+                line + &below(spans, &it.ids[1], depth + 1)
+            });
+            BTreeSet::from_iter(children).into_iter().collect()
+        }
+        let spans = self.0.lock();
+        let outline = below(&spans, CALLERS_SPAN, 0);
+        assert!(
+            spans.iter().all(|it| it.ids[0] == TRACE_ID) && outline.lines().count() == spans.len(),
+            "{spans:#?}"
+        );
+        outline
+    }
+
+    fn find(&self, name: &str) -> Span {
+        self.0.lock().iter().find(|it| it.name == name).unwrap().clone()
+    }
+}
+
+/// Nothing is sent before the exit, so these tests also show the flush.
+fn export_to(command: &mut Command, url: &str, protocol: &str) {
+    let variables = [
+        ("EXPORTER_OTLP_ENDPOINT", url),
+        ("EXPORTER_OTLP_PROTOCOL", protocol),
+        ("BSP_SCHEDULE_DELAY", "3600000"),
+    ];
+    command.envs(variables.map(|(name, value)| (format!("OTEL_{name}"), value)));
+}
+
+async fn stop(processes: impl IntoIterator<Item = Process>) {
+    for mut process in processes {
+        process.signal(Signal::TERM);
+        assert_eq!(process.ended().await.code, Some(0));
+    }
+}
+
+#[tokio::test]
+async fn one_trace_runs_through_the_hop_a_script_and_a_bridged_server() {
+    let ((collector, url, _serving), etcd) = (Collector::start().await, Etcd::start(&[]).await);
+    let [near, far] = pair(&etcd, |it| export_to(it, &url, "grpc")).await;
+    let (python, script) = (peer("venv/bin/python"), project().join("tests/peers/sdk_server.py"));
+    let (mut code, mut bridge) =
+        (far.command(&["provide", "code"]), far.command(&["provide", "mcp", "--name=s"]));
+    [&mut code, bridge.arg("--").args([python, script])]
+        .into_iter()
+        .for_each(|it| export_to(it, &url, "http/protobuf"));
+    let providers = [far.provider(&mut code).await, far.provider(&mut bridge).await];
+    eventually("the tools", async || near.offered().await.len() == 5).await;
+
+    let script =
+        json!({"code": "try { await tools.missing({}) } catch {} return tools.s__whoami({})"});
+    let seen_by_the_server = traced_call(&near, "01", "run_code", script.clone()).await.to_string();
+    assert_has(&traced_call(&near, "00", "run_code", script).await.to_string(), TRACE_ID);
+    stop(providers.into_iter().chain([near.process, far.process])).await;
+    assert_eq!(
+        collector.outline(),
+        "\
+execute_tool run_code (toolgate-gateway)
+ hop (toolgate-gateway)
+  dispatch (toolgate-gateway)
+   queue (toolgate-gateway)
+   run run_code (toolgate-code)
+    execute_tool missing (toolgate-gateway) UNKNOWN_TOOL
+    execute_tool s__whoami (toolgate-gateway)
+     dispatch (toolgate-gateway)
+      queue (toolgate-gateway)
+      run s__whoami (toolgate-mcp)
+"
+    );
+    assert_has(
+        &seen_by_the_server,
+        &format!("{TRACE_ID}-{}-01", collector.find("run s__whoami").ids[1]),
+    );
+    let door = collector.find("execute_tool run_code").attributes;
+    let named =
+        ["gen_ai.operation.name", "gen_ai.tool.name", "gen_ai.conversation.id", "mcp.method.name"];
+    assert_eq!(named.map(|it| &door[it]), ["execute_tool", "run_code", "chat-1", "tools/call"]);
+    let spans = collector.0.lock();
+    assert_eq!(
+        BTreeSet::from_iter(spans.iter().map(|it| &it.attributes["service.instance.id"])).len(),
+        4
+    );
+    assert!(!format!("{spans:?}").contains("catch"), "no arguments without the opt-in");
+}
+
+#[tokio::test]
+async fn a_retry_shows_and_content_comes_on_opt_in() {
+    let (collector, url, _serving) = Collector::start().await;
+    let mut serve = toolgate(["serve", "--listen=127.0.0.1:0"]);
+    export_to(
+        serve.envs([
+            ("OTEL_SERVICE_NAME", "ours"),
+            ("OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT", "true"),
+        ]),
+        &url,
+        "http/protobuf",
+    );
+    let gateway = Gateway::from_command(&mut serve).await;
+    let mut echo = example("echo");
+    export_to(echo.args(["--gateway", &gateway.address()]), &url, "grpc");
+    let echo = gateway.provider(&mut echo).await;
+    let definition = gateway.list().await.tools.remove(0);
+    let mut doomed =
+        Scripted::offering(&gateway, [Offer { tool: Some(definition), ..Offer::default() }]).await;
+    // Frozen with a call, echo is the more loaded of the two.
+    echo.signal(Signal::STOP);
+    let calls = async {
+        doomed.invoke().await;
+        drop(doomed);
+        echo.signal(Signal::CONT);
+    };
+    let arguments = json!({"text": "hello"});
+    let call = || traced_call(&gateway, "01", "echo", arguments.clone());
+    tokio::join!(call(), call(), calls);
+    stop([echo, gateway.process]).await;
+    assert_has(
+        &collector.outline(),
+        "execute_tool echo (ours)\n dispatch (ours)\n  queue (ours)\n  run echo (echo)\n dispatch (ours) provider_lost\n",
+    );
+    let door = collector.find("execute_tool echo").attributes;
+    assert_eq!(
+        [&door["gen_ai.tool.call.arguments"], &door["gen_ai.tool.call.result"]],
+        [&arguments.to_string(), "hello"]
+    );
+}
+
+#[tokio::test]
+async fn a_collector_that_hangs_holds_up_no_call_and_no_exit() {
+    let hung = Wire::to([]).await;
+    hung.stall();
+    for protocol in ["grpc", "http/protobuf"] {
+        let mut serve = toolgate(["serve", "--listen=127.0.0.1:0"]);
+        export_to(&mut serve, &format!("http://{}", hung.address), protocol);
+        serve.envs([
+            ("OTEL_EXPORTER_OTLP_TIMEOUT", "3600000"),
+            ("OTEL_BSP_MAX_QUEUE_SIZE", "10"),
+            ("OTEL_BSP_MAX_EXPORT_BATCH_SIZE", "1"),
+        ]);
+        let gateway = Gateway::from_command(&mut serve).await;
+        for _ in 0..50 {
+            refusal(&gateway.call("missing", "{}").await, "UNKNOWN_TOOL");
+        }
+        stop([gateway.process]).await;
+    }
+}
