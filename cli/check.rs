@@ -1,6 +1,6 @@
 //! `toolgate check`.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use serde_json::json;
 
@@ -23,6 +23,14 @@ impl Check {
     pub fn run(mut self) -> anyhow::Result<()> {
         self.serve.config = self.file.or(self.serve.config);
         let settings = self.serve.settings()?;
+        if let Some(folder) = settings.audit_log.as_ref().and_then(|it| it.parent()) {
+            let exists = Path::new(".").join(folder).is_dir();
+            anyhow::ensure!(
+                exists,
+                "cannot write the audit log: there is no folder {}",
+                folder.display()
+            );
+        }
         let families: Vec<String> = settings.enable.iter().map(ToString::to_string).collect();
         let models: Vec<String> = settings.models.keys().cloned().collect();
         let mut credentials: Vec<String> =

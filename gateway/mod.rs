@@ -191,10 +191,14 @@ impl Reloader {
         if let Some((audit, path)) =
             self.0.observatory.audit.as_ref().zip(running.audit_log.as_ref())
         {
-            audit.reopen(path)?;
+            // This must not keep a removed key alive.
+            audit
+                .reopen(path)
+                .unwrap_or_else(|why| tracing::error!("the audit log stays as it was: {why}"));
         }
         // No reload lets anyone in without a credential, so where it listens is no matter here.
         settings.listen = ListenAddress::default();
+
         settings.validate()?;
         let pins = settings.load_pins()?;
         self.0.authority.reload(&settings)?;

@@ -34,7 +34,7 @@ pub(super) fn layer(problems: &mut Vec<String>) -> impl Layer<Registry> + use<> 
     };
     let output = fmt::layer().with_writer(io::stderr).with_target(false);
     let output = match is_json {
-        true => output.json().flatten_event(true).with_span_list(false).boxed(),
+        true => output.json().flatten_event(true).with_current_span(false).boxed(),
         false => {
             output.with_ansi(io::stderr().is_terminal() && variable("NO_COLOR").is_none()).boxed()
         }

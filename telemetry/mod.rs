@@ -27,10 +27,13 @@ pub fn init(service: &str) -> Telemetry {
     let mut problems = Vec::new();
     let subscriber = registry().with(logs::layer(&mut problems));
     #[cfg(feature = "otlp")]
-    let traces = otlp::Export::from_variables(service).unwrap_or_else(|why| {
-        problems.push(format!("no spans are exported: {why}"));
-        None
-    });
+    let traces = {
+        // The library logs what is wrong with its own variables, before our subscriber is whole.
+        let meanwhile = registry().with(logs::layer(&mut Vec::new()));
+        let traces =
+            tracing::subscriber::with_default(meanwhile, || otlp::Export::from_variables(service));
+        traces.map_err(|why| problems.push(format!("no spans are exported: {why}"))).ok().flatten()
+    };
     #[cfg(feature = "otlp")]
     let subscriber = subscriber.with(traces.as_ref().map(otlp::Export::layer));
     if subscriber.try_init().is_ok() {

@@ -3,8 +3,11 @@
 use std::{env, time::Duration};
 
 use opentelemetry::{KeyValue, trace::TracerProvider};
-use opentelemetry_otlp::{SpanExporter, WithTonicConfig, tonic_types::transport::ClientTlsConfig};
-use opentelemetry_sdk::{Resource, trace::SdkTracerProvider};
+use opentelemetry_otlp::{
+    Protocol, SpanExporter, WithExportConfig, WithTonicConfig,
+    tonic_types::transport::ClientTlsConfig,
+};
+use opentelemetry_sdk::{Resource, resource::EnvResourceDetector, trace::SdkTracerProvider};
 use tracing::{Level, Subscriber};
 use tracing_subscriber::{Layer, filter::Targets, registry::LookupSpan};
 
@@ -41,21 +44,26 @@ impl Export {
                 .with_tonic()
                 .with_tls_config(ClientTlsConfig::new().with_native_roots())
                 .build(),
-            None | Some("grpc" | "http/protobuf" | "http/json") => builder.build(),
+            // The library's own default is JSON, where the standard's is protobuf.
+            None => builder.with_http().with_protocol(Protocol::HttpBinary).build(),
+            Some("grpc" | "http/protobuf" | "http/json") => builder.build(),
             Some(other) => {
                 return Err(format!(
                     "the protocol {other:?} is not grpc, http/protobuf or http/json"
                 ));
             }
         };
-        let named = variable("OTEL_RESOURCE_ATTRIBUTES").unwrap_or_default();
-        let own = [
-            ("service.name", variable("OTEL_SERVICE_NAME").unwrap_or(service.into())),
-            ("service.instance.id", uuid::Uuid::new_v4().to_string()),
+        let defaults = [
+            KeyValue::new("service.name", service.to_owned()),
+            KeyValue::new("service.instance.id", uuid::Uuid::new_v4().to_string()),
         ];
-        let unnamed = own.into_iter().filter(|it| !named.contains(&format!("{}=", it.0)));
-        let resource =
-            Resource::builder().with_attributes(unnamed.map(|(key, it)| KeyValue::new(key, it)));
+        // Each outranks those before it.
+        let resource = Resource::builder()
+            .with_attributes(defaults)
+            .with_detector(Box::new(EnvResourceDetector::new()))
+            .with_attributes(
+                variable("OTEL_SERVICE_NAME").map(|it| KeyValue::new("service.name", it)),
+            );
         let provider = SdkTracerProvider::builder().with_resource(resource.build());
         Ok(Some(Self(provider.with_batch_exporter(exporter.map_err(|it| it.to_string())?).build())))
     }

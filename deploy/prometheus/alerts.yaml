@@ -2,14 +2,15 @@ groups:
   - name: toolgate
     rules:
       - alert: ToolgatePinnedToolWithoutBackend
-        # Only if it has had one: an installation may never run the lsp provider.
+        # A built-in one only if it has had one lately: an installation may never run the lsp provider.
         expr: >-
           max by (tool, workspace) (toolgate_pinned_tool_up) == 0
-          and max by (tool, workspace) (max_over_time(toolgate_pinned_tool_up[1d])) == 1
+          unless max by (tool, workspace)
+          (max_over_time(toolgate_pinned_tool_up{tool=~"lsp|web_fetch|web_search"}[7d])) == 0
         for: 1m
         labels: { severity: warning }
         annotations:
-          summary: "{{ $labels.tool }} is pinned, and has lost its last backend."
+          summary: "{{ $labels.tool }} is pinned, and has no backend."
           description: "`toolgate why {{ $labels.tool }}` says what happened."
 
       - alert: ToolgateProviderFlapping
@@ -34,3 +35,11 @@ groups:
         annotations:
           summary: "{{ $labels.instance }} cannot reach another node, and lacks its tools."
           description: "`toolgate providers` says why."
+
+      - alert: ToolgateNodeDown
+        expr: up{job="toolgate"} == 0
+        for: 1m
+        labels: { severity: critical }
+        annotations:
+          summary: "{{ $labels.instance }} does not answer Prometheus."
+          description: It is down, or the admin's key is wrong.

@@ -94,8 +94,15 @@ impl Trail {
         let Some(Stay { began, sent, far, span, .. }) = notes.stay.take() else { return };
         let now = Instant::now();
         let sent = sent.unwrap_or(now);
-        let Spent { queue, provider, .. } =
-            far.unwrap_or(Spent { queue: sent - began, provider: now - sent, ..Spent::default() });
+        let is_cut_off = matches!(reply, None | Some(Reply::Lost | Reply::TimedOut));
+        let (queue, provider) = match far {
+            None => (sent - began, now - sent),
+            // The other node never said, and a wait there is far likelier than a slow link.
+            Some(far) if is_cut_off && (far.queue + far.provider).is_zero() => {
+                (Duration::ZERO, now - began)
+            }
+            Some(far) => (far.queue, far.provider),
+        };
         notes.spent.queue += queue;
         notes.spent.provider += provider;
         notes.spent.hop += (now - began).saturating_sub(queue + provider);
@@ -110,5 +117,11 @@ impl Trail {
             None => "cancelled",
         };
         note_error(&span, miss);
+    }
+}
+
+impl Drop for Trail {
+    fn drop(&mut self) {
+        self.end(None);
     }
 }

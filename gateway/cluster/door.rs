@@ -103,9 +103,7 @@ impl NodeService for NodeDoor {
     }
 
     async fn get_activity(&self, _: Request<GetActivityRequest>) -> Answer<GetActivityResponse> {
-        Ok(Response::new(GetActivityResponse {
-            json: self.node.observatory.activity(&self.node.id).to_string(),
-        }))
+        Ok(Response::new(GetActivityResponse { json: self.node.activity().to_string() }))
     }
 
     async fn list_own_providers(

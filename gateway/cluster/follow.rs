@@ -1,7 +1,7 @@
 //! Our link to one other node: dials it, and mirrors its bundles into the catalog.
 
 use std::{
-    collections::HashMap,
+    collections::{BTreeSet, HashMap},
     future::ready,
     pin::pin,
     sync::{
@@ -32,10 +32,14 @@ use crate::{
         Node,
         catalog::{Bundle, BundleId, Catalog, Home, Import, Replica, Source, StreamId},
     },
-    proto::{activity::Activity, text::quote},
+    proto::{
+        activity::Activity,
+        text::{abridge, quote},
+    },
 };
 
 const DIAL_TIMEOUT: Duration = Duration::from_secs(2);
+const LONGEST_NAMES: usize = 300;
 /// Five of its commits missed.
 const SILENCE_LIMIT: Duration = Duration::from_secs(5);
 /// A result that waits for room here takes this much of the link's window, which is vast, so
@@ -78,14 +82,22 @@ pub(super) async fn run(
     static LINKS: AtomicU64 = AtomicU64::new(1);
     let home = Home(LINKS.fetch_add(1, Relaxed));
     cluster.neighbours.insert(home, neighbour.clone());
-    let mirror =
+    let mut mirror =
         Mirror { node, cluster, neighbour: &neighbour, home, theirs, known: HashMap::new() };
     let end = mirror.run(inbox, &applied, &activity).await;
     node.registry.change(&format!("its node at {address} was lost"), |it| it.forget(home));
     cluster.neighbours.remove(&home);
     let (what, why) =
         end.as_ref().map_or_else(|why| ("was lost", why.as_str()), |()| ("stopped", ""));
-    node.observatory.note_event(format!("The node at {address}"), what, why);
+    let providers =
+        BTreeSet::from_iter(mirror.known.values().map(|it| it.source.provider.as_str()));
+    let who = match Vec::from_iter(providers).join(", ") {
+        names if names.is_empty() => format!("The node at {address}"),
+        names => {
+            format!("The node at {address}, with the providers {},", abridge(&names, LONGEST_NAMES))
+        }
+    };
+    node.observatory.note_event(who, what, why);
     end.inspect_err(|_| neighbour.lost.cancel())
 }
 
@@ -149,7 +161,7 @@ struct Mirror<'a> {
 
 impl Mirror<'_> {
     async fn run(
-        mut self,
+        &mut self,
         mut inbox: Streaming<FollowResponse>,
         applied: &watch::Sender<u64>,
         activity: &Activity,

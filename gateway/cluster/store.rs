@@ -67,8 +67,12 @@ fn note_health(node: &Node, cluster: &Cluster, health: Result<(), String>) {
     let mut earlier = None;
     cluster.roster.send_modify(|roster| earlier = roster.etcd.replace(health.clone()));
     match (&earlier, health) {
-        (Some(Err(_)), Ok(())) => info!("etcd is back"),
+        (Some(Err(_)), Ok(())) => {
+            info!("etcd is back");
+            node.observatory.note_event("etcd".into(), "is back", "");
+        }
         (None | Some(Ok(())), Err(problem)) => {
+            node.observatory.note_event("etcd".into(), "was lost", &problem);
             match cluster.joined.is_cancelled() {
                 true => warn!("cannot use etcd ({problem}). Calls go on; new names wait for it"),
                 false => warn!("cannot use etcd ({problem}); will keep trying"),

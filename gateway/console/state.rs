@@ -28,18 +28,17 @@ pub(super) async fn of(node: &Node, viewer: Option<Caller>) -> Value {
     };
     let (providers, others) = tokio::join!(node.all_providers(), others);
     let others = others.iter().flat_map(|json| serde_json::from_str::<Value>(json));
-    let (nodes, etcd_problem) =
-        node.cluster.as_ref().map(|it| it.describe(node)).unwrap_or_default();
+    let nodes = node.cluster.as_ref().map(|it| it.describe(node).0).unwrap_or_default();
     json!({
         "version": env!("CARGO_PKG_VERSION"),
         "node": node.id,
         "nodes": nodes,
-        "etcd_problem": etcd_problem,
+
         "trace_url": node.settings.trace_url,
         "keys": node.authority.policy().key_names(),
         "tools": tools(node, &providers, viewer),
         "providers": Value::from_iter(providers.iter().map(provider)),
-        "activity": Value::from_iter([node.observatory.activity(&node.id)].into_iter().chain(others)),
+        "activity": Value::from_iter([node.activity()].into_iter().chain(others)),
     })
 }
 

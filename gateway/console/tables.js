@@ -12,9 +12,10 @@ import { find, make, showRows } from "./page.js";
  *   trace_id: string | null, sampled: boolean}} Call
  * @typedef {{time: string, who: string, what: string, why: string}} Happening
  * @typedef {[calls: number, failures: number, seconds: number]} Totals
- * @typedef {{node: string, calls: Call[], timeline: Happening[], totals: Record<string, Totals>}} Activity
+ * @typedef {{node: string, etcd_problem: string | null, calls: Call[], timeline: Happening[],
+ *   totals: Record<string, Totals>}} Activity
  * @typedef {{node_id: string, address: string, linked: boolean, problem: string}} Peer
- * @typedef {{version: string, node: string, nodes: Peer[], etcd_problem: string, keys: string[],
+ * @typedef {{version: string, node: string, nodes: Peer[], keys: string[],
  *   trace_url: string | null, tools: Tool[], providers: Provider[], activity: Activity[]}} State
  */
 
@@ -188,15 +189,19 @@ export function draw(state) {
   showRows(
     "#nodes",
     state.nodes.map((it) => {
-      const problem =
-        it.node_id === state.node && state.etcd_problem
-          ? `etcd: ${state.etcd_problem}`
-          : it.problem;
+      const told = state.activity.find(({ node }) => node === it.node_id);
+      const problem = [
+        it.problem,
+        told?.etcd_problem && `etcd: ${told.etcd_problem}`,
+        it.linked && !told && "it did not answer, so its calls are missing here",
+      ]
+        .filter(Boolean)
+        .join("; ");
       const link = it.node_id === state.node ? "this node" : it.linked ? "linked" : "not linked";
       return [
         it.address,
         [
-          cell(it.node_id, "code"),
+          cell(it.node_id || "–", "code"),
           cell(it.address),
           cell(problem ? `${link}: ${problem}` : link, problem ? "prose bad" : "good"),
         ],

@@ -36,7 +36,7 @@ async function explain() {
   /** @type {Report} */
   const { why, definition } = await response.json();
   const findings = why.findings.map(({ fact, remedy }) =>
-    make("li", "", make("span", why.callable ? "good" : "warn", fact), ` ${remedy}`),
+    make("li", "", make("span", why.callable && !remedy ? "good" : "warn", fact), ` ${remedy}`),
   );
   find("#findings", HTMLElement).replaceChildren(...findings);
   find("#description", HTMLElement).textContent = definition?.description ?? "";

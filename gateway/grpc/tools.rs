@@ -39,7 +39,7 @@ pub(in crate::gateway) async fn read_within_budget(
     next: Next,
 ) -> axum::response::Response {
     let (mut parts, body) = request.into_parts();
-    let body = match read_body(body, EMPTY_MESSAGE.len(), &tab, &node.settings.limits).await {
+    let body = match read_body(body, EMPTY_MESSAGE.len(), &tab, &node).await {
         Ok(message) => Body::from(message),
         // A refused call has status OK, so the handler still has to answer it.
         Err(Unread::NoRoom) => {

@@ -78,7 +78,7 @@ async fn on_post(
     headers: HeaderMap,
     body: Body,
 ) -> Result<Reply, Fault> {
-    let body = read_body(body, 0, &tab, &door.node.settings.limits).await?;
+    let body = read_body(body, 0, &tab, &door.node).await?;
     // The gate saw only the headers, and the body may have taken minutes.
     if credential.has_lapsed() {
         return Err(Fault::invalid_request("The credential has lapsed.")

@@ -14,6 +14,7 @@ use std::{
     time::{Duration, SystemTime},
 };
 
+use parking_lot::Mutex;
 use serde_json::{Value, json};
 use tokio::{sync::oneshot, time::timeout};
 use tracing::error;
@@ -28,11 +29,12 @@ const FLUSH_LIMIT: Duration = Duration::from_secs(1);
 pub(in crate::gateway) struct Audit {
     orders: SyncSender<Order>,
     missed: Arc<AtomicU64>,
+    file: Arc<Mutex<Arc<File>>>,
 }
 
 enum Order {
     Line(String),
-    Switch(File),
+
     Confirm(oneshot::Sender<()>),
 }
 
@@ -46,12 +48,13 @@ fn open(path: &Path) -> Result<File, SettingsError> {
 
 impl Audit {
     pub(super) fn open(path: &Path) -> Result<Self, SettingsError> {
-        let (file, (orders, inbox), missed) =
-            (open(path)?, sync_channel(BACKLOG_LINES), Arc::default());
-        let counter = Arc::clone(&missed);
+        let (orders, inbox) = sync_channel(BACKLOG_LINES);
+        let audit =
+            Self { orders, missed: Arc::default(), file: Arc::new(Mutex::new(open(path)?.into())) };
+        let (file, missed) = (audit.file.clone(), audit.missed.clone());
         // It ends when we are dropped.
-        thread::spawn(move || write_all(file, &inbox, &counter));
-        Ok(Self { orders, missed })
+        thread::spawn(move || write_all(&file, &inbox, &missed));
+        Ok(audit)
     }
 
     /// Never waits.
@@ -67,7 +70,7 @@ impl Audit {
 
     /// After the file was rotated.
     pub fn reopen(&self, path: &Path) -> Result<(), SettingsError> {
-        let _ = self.orders.try_send(Order::Switch(open(path)?));
+        *self.file.lock() = open(path)?.into();
         Ok(())
     }
 
@@ -78,7 +81,7 @@ impl Audit {
     }
 }
 
-fn write_all(mut file: File, inbox: &Receiver<Order>, missed: &AtomicU64) {
+fn write_all(file: &Mutex<Arc<File>>, inbox: &Receiver<Order>, missed: &AtomicU64) {
     let mut confessed = 0;
     while let Ok(first) = inbox.recv() {
         let (mut batch, mut lines, mut confirmations) = (Vec::new(), 0, Vec::new());
@@ -93,10 +96,11 @@ fn write_all(mut file: File, inbox: &Receiver<Order>, missed: &AtomicU64) {
         for order in [first].into_iter().chain(inbox.try_iter().take(BATCH_LINES)) {
             match order {
                 Order::Line(line) => lines += u64::from(writeln!(batch, "{line}").is_ok()),
-                Order::Switch(new) => file = new,
+
                 Order::Confirm(confirm) => confirmations.push(confirm),
             }
         }
+        let mut file = file.lock().clone();
         match file.write_all(&batch) {
             Ok(()) => confessed += gap,
             Err(error) => {

@@ -12,6 +12,7 @@ use prometheus::{
 use serde_json::{Value, json};
 
 use super::CallReport;
+use crate::proto::codes;
 
 const CALL_BUCKETS: [f64; 13] =
     [0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1.0, 2.5, 10.0, 30.0, 120.0];
@@ -22,7 +23,7 @@ const MOST_CODES: usize = 500;
 const MOST_PROVIDERS: usize = 1000;
 /// No tool's name has brackets.
 const NO_TOOL: &str = "(unknown)";
-const TOO_MANY: &str = "(other)";
+pub(super) const OTHER: &str = "(other)";
 
 pub(super) struct Metrics {
     pub registry: Registry,
@@ -94,7 +95,7 @@ impl Metrics {
                 &["provider"],
             ),
             tools: DashMap::new(),
-            codes: DashSet::new(),
+            codes: codes::ALL.iter().map(ToString::to_string).collect(),
             providers: DashSet::new(),
             registry,
         }
@@ -103,7 +104,11 @@ impl Metrics {
     pub(super) fn note_call(&self, report: &CallReport) {
         let name = report.notes.tool.as_ref().map_or(NO_TOOL, |it| it.as_str());
         let tool = self.tools.get(name).unwrap_or_else(|| {
-            let name = if self.tools.len() < MOST_TOOLS { name } else { TOO_MANY };
+            let name = if self.tools.len() < MOST_TOOLS { name } else { OTHER };
+            // These start at 0, so that Prometheus sees their first rise.
+            for code in [codes::OUTCOME_UNKNOWN, codes::OVERLOADED, codes::TOOL_TIMEOUT] {
+                self.calls.with_label_values(&[name, code]);
+            }
             let new = || Tool {
                 successes: self.calls.with_label_values(&[name, "OK"]),
                 failures: AtomicU64::new(0),
@@ -113,10 +118,11 @@ impl Metrics {
         });
         match &report.code {
             None => tool.successes.inc(),
-            Some(code) => {
+            Some(_) => {
                 tool.failures.fetch_add(1, Relaxed);
+                let code = report.code();
                 let is_code = code.bytes().all(|it| matches!(it, b'A'..=b'Z' | b'0'..=b'9' | b'_'));
-                let code = if is_code { capped(&self.codes, code, MOST_CODES) } else { TOO_MANY };
+                let code = if is_code { capped(&self.codes, code, MOST_CODES) } else { OTHER };
                 self.calls.with_label_values(&[tool.key(), code]).inc();
             }
         }
@@ -126,6 +132,10 @@ impl Metrics {
             self.queueing.observe(report.notes.spent.queue.as_secs_f64());
             self.retries.inc_by(retries.into());
         }
+    }
+
+    pub(super) fn note_no_room(&self) {
+        self.calls.with_label_values(&[NO_TOOL, codes::OVERLOADED]).inc();
     }
 
     /// Asking for it makes it start at 0, so that Prometheus sees its first rise.
@@ -149,7 +159,7 @@ impl Metrics {
 fn capped<'a>(seen: &DashSet<String>, label: &'a str, most: usize) -> &'a str {
     if !seen.contains(label) {
         if seen.len() >= most {
-            return TOO_MANY;
+            return OTHER;
         }
         seen.insert(label.into());
     }

@@ -18,7 +18,7 @@ use tracing::{debug, warn};
 
 use self::{audit::Audit, metrics::Metrics};
 use super::{
-    Settings, SettingsError,
+    Node, Settings, SettingsError,
     access::Credential,
     attach::Link,
     call::{Notes, Spent},
@@ -31,7 +31,7 @@ const TIMELINE_EVENTS: usize = 200;
 pub(super) struct Observatory {
     metrics: Metrics,
     pub audit: Option<Audit>,
-    recent: Mutex<VecDeque<CallReport>>,
+    recent: Mutex<VecDeque<Arc<CallReport>>>,
     timeline: Mutex<VecDeque<Value>>,
 }
 
@@ -53,7 +53,12 @@ pub(super) struct CallReport {
 
 impl CallReport {
     fn code(&self) -> &str {
-        self.code.as_deref().unwrap_or("OK")
+        match self.code.as_deref() {
+            None => "OK",
+            // A provider's failure must not pass for a success.
+            Some("" | "OK") => metrics::OTHER,
+            Some(code) => code,
+        }
     }
 
     /// What is left once the queue and the provider are taken away. It includes the hop.
@@ -112,7 +117,7 @@ impl Observatory {
             }
             _ => debug!(tool, code, trace_id, "a call ended"),
         }
-        let _oldest = keep(&self.recent, report, RECENT_CALLS);
+        let _oldest = keep(&self.recent, report.into(), RECENT_CALLS);
     }
 
     pub(super) fn note_arrival(&self, link: &Link) {
@@ -137,9 +142,25 @@ impl Observatory {
         keep(&self.timeline, event, TIMELINE_EVENTS);
     }
 
-    pub(super) fn activity(&self, node: &str) -> Value {
-        let calls = Value::from_iter(self.recent.lock().iter().map(CallReport::to_json));
-        json!({"node": node, "calls": calls, "timeline": *self.timeline.lock(), "totals": self.metrics.totals()})
+    /// A request was turned away unread, for want of memory.
+    pub(super) fn note_no_room(&self) {
+        self.metrics.note_no_room();
+    }
+}
+
+impl Node {
+    /// This node's part of what the console shows.
+    pub(super) fn activity(&self) -> Value {
+        let Observatory { recent, timeline, metrics, .. } = &self.observatory;
+        // Every call takes that lock.
+        let recent = recent.lock().clone();
+        json!({
+            "node": self.id,
+            "etcd_problem": self.cluster.as_ref().map(|it| it.describe(self).1),
+            "calls": Value::from_iter(recent.iter().map(|it| it.to_json())),
+            "timeline": *timeline.lock(),
+            "totals": metrics.totals(),
+        })
     }
 }
 

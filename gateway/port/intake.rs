@@ -8,7 +8,7 @@ use http_body::Body as _;
 use http_body_util::BodyExt;
 use tokio::time::timeout;
 
-use crate::gateway::{Limits, budget::Tab};
+use crate::gateway::{Limits, Node, budget::Tab};
 
 const DISCARD_LIMIT: Duration = Duration::from_secs(1);
 /// A sender that never quite stalls gets this many stall limits for the whole body.
@@ -31,9 +31,12 @@ pub(in crate::gateway) async fn read_body(
     mut body: Body,
     framing: usize,
     tab: &Tab,
-    limits: &Limits,
+    node: &Node,
 ) -> Result<Bytes, Unread> {
-    let outcome = read(&mut body, framing, tab, limits).await;
+    let outcome = read(&mut body, framing, tab, &node.settings.limits).await;
+    if matches!(outcome, Err(Unread::NoRoom)) {
+        node.observatory.note_no_room();
+    }
     if matches!(outcome, Err(Unread::TooLarge(_) | Unread::NoRoom)) {
         tab.forgive();
         // Most clients read no answer until they have sent it all, and would see only a reset.

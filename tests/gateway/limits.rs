@@ -179,6 +179,10 @@ async fn requests_beyond_the_budget_are_overloaded_at_both_doors() {
         (status, &response["error"]["data"]["toolgate/error"]["code"]),
         (503, &json!("OVERLOADED"))
     );
+    assert_has(
+        &crate::observing::scrape(&gateway).await,
+        r#"{code="OVERLOADED",tool="(unknown)"} 2"#,
+    );
     assert_eq!(text(&gateway.call("echo", sized(12)).await), "x");
     drop(uploads);
     gateway.until_idle().await;

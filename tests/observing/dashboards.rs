@@ -70,7 +70,7 @@ async fn every_query_has_data_and_every_alert_can_fire() {
     .await;
     etcd.process.kill().await;
     far.process.signal(Signal::KILL);
-    for name in ["PinnedToolWithoutBackend", "EtcdUnreachable", "NodesNotLinked"] {
+    for name in ["PinnedToolWithoutBackend", "EtcdUnreachable", "NodesNotLinked", "NodeDown"] {
         eventually(name, async || has_data(&alerts(name)).await).await;
     }
 }

@@ -3,7 +3,7 @@
 use super::*;
 use crate::access::{key, secret};
 
-async fn scrape(gateway: &Gateway) -> String {
+pub async fn scrape(gateway: &Gateway) -> String {
     mcp::http().get(format!("{}/metrics", gateway.url)).send().await.unwrap().text().await.unwrap()
 }
 
@@ -12,11 +12,11 @@ async fn metrics_count_what_happens_and_a_caller_makes_no_series() {
     let gateway = Gateway::start().await;
     let mut provider =
         Scripted::offering_as(&gateway, one_at_a_time(), [offer("t"), named("lsp")]).await;
-    let calls = [(); 3].map(|()| gateway.start_call("t", "{}"));
-    gateway.until_queued(2).await;
+    let calls = [(); 4].map(|()| gateway.start_call("t", "{}"));
+    gateway.until_queued(3).await;
     let busy = scrape(&gateway).await;
     for line in [
-        r#"toolgate_queued_calls{provider="scripted"} 2"#,
+        r#"toolgate_queued_calls{provider="scripted"} 3"#,
         r#"toolgate_running_calls{provider="scripted"} 1"#,
         r#"toolgate_pinned_tool_up{tool="lsp",workspace="*"} 1"#,
         r#"toolgate_pinned_tool_up{tool="web_fetch",workspace="*"} 0"#,
@@ -24,7 +24,7 @@ async fn metrics_count_what_happens_and_a_caller_makes_no_series() {
     ] {
         assert_has(&busy, line);
     }
-    for code in [None, Some("OWN_CODE"), Some("no \"code\"")] {
+    for code in [None, Some("OWN_CODE"), Some("OK"), Some("no \"code\"")] {
         let invoke = provider.invoke().await;
         provider
             .finish_with(
@@ -46,10 +46,11 @@ async fn metrics_count_what_happens_and_a_caller_makes_no_series() {
     for line in [
         r#"toolgate_calls_total{code="OK",tool="t"} 1"#,
         r#"toolgate_calls_total{code="OWN_CODE",tool="t"} 1"#,
-        r#"toolgate_calls_total{code="(other)",tool="t"} 1"#,
+        r#"toolgate_calls_total{code="(other)",tool="t"} 2"#,
+        r#"toolgate_calls_total{code="TOOL_TIMEOUT",tool="t"} 0"#,
         r#"toolgate_calls_total{code="UNKNOWN_TOOL",tool="(unknown)"} 2"#,
-        r#"toolgate_call_duration_seconds_count{tool="t"} 3"#,
-        "toolgate_gateway_duration_seconds_count 5\n",
+        r#"toolgate_call_duration_seconds_count{tool="t"} 4"#,
+        "toolgate_gateway_duration_seconds_count 6\n",
         "toolgate_catalog_changes_total 3\n",
     ] {
         assert_has(&after, line);
@@ -121,4 +122,45 @@ async fn the_audit_log_has_a_line_for_each_call_and_can_be_rotated() {
         );
         assert!(!read(file).contains("private"));
     }
+}
+
+#[tokio::test]
+async fn the_wait_of_a_cancelled_hop_is_not_the_gateway_s() {
+    let (etcd, folder) = (Etcd::start(&[]).await, folder(&[]));
+    let audit = folder.path().join("audit");
+    let [near, far] = pair(&etcd, |it| _ = it.arg("--audit-log").arg(&audit)).await;
+    let mut provider = Scripted::offering(&far, [offer("t")]).await;
+    eventually("the tool", async || near.list().await.tools.iter().any(|it| it.name == "t")).await;
+    let call = near.start_call("t", "{}");
+    provider.invoke().await;
+    call.abort();
+    let read = || std::fs::read_to_string(&audit).unwrap();
+    eventually("a line", async || read().ends_with('\n')).await;
+    let line: Value = serde_json::from_str(&read()).unwrap();
+    assert_eq!(json!([line["code"], line["ms"]["hop"]]), json!(["CANCELLED", 0.0]));
+    assert!(line["ms"]["provider"].as_f64().unwrap() > 0.0);
+}
+
+#[tokio::test]
+async fn an_audit_log_with_no_folder_fails_a_check_but_not_a_reload() {
+    let settings = |name| format!("audit_log = 'logs/audit'\n{}", key(name, "admin", ""));
+    let folder = folder(&[("t.toml", &settings("old")), ("logs/audit", "")]);
+    let file = folder.path().join("t.toml");
+    let mut serve = toolgate(["serve", "--listen=127.0.0.1:0", "--config"]);
+    let gateway = Gateway::from_command(serve.arg(&file)).await;
+    std::fs::remove_dir_all(folder.path().join("logs")).unwrap();
+    std::fs::write(&file, settings("new")).unwrap();
+    gateway.process.signal(Signal::HUP);
+    gateway.process.logged("reloaded").await;
+    assert!(gateway.client_as(|it| it.token = Some(secret("old"))).list_providers().await.is_err());
+    let checked = Process::start(toolgate(["check"]).arg(&file)).ended().await;
+    assert_has(&checked.err, "there is no folder");
+}
+
+#[tokio::test]
+async fn a_mistyped_sampler_is_reported() {
+    let mut serve = toolgate(["serve", "--listen=127.0.0.1:0"]);
+    serve.env("OTEL_EXPORTER_OTLP_ENDPOINT", format!("http://{}", own_address()));
+    let gateway = Gateway::from_command(serve.env("OTEL_TRACES_SAMPLER", "ratio")).await;
+    assert_has(&gateway.process.log(), "'ratio' in OTEL_TRACES_SAMPLER");
 }

@@ -5,6 +5,7 @@ mod dashboards;
 mod metrics;
 mod traces;
 
+pub use metrics::scrape;
 use tokio::process::Command;
 
 use crate::harness::*;

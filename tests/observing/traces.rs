@@ -132,7 +132,7 @@ async fn one_trace_runs_through_the_hop_a_script_and_a_bridged_server() {
         (far.command(&["provide", "code"]), far.command(&["provide", "mcp", "--name=s"]));
     [&mut code, bridge.arg("--").args([python, script])]
         .into_iter()
-        .for_each(|it| export_to(it, &url, "http/protobuf"));
+        .for_each(|it| export_to(it, &url, ""));
     let providers = [far.provider(&mut code).await, far.provider(&mut bridge).await];
     eventually("the tools", async || near.offered().await.len() == 5).await;
 
@@ -179,6 +179,7 @@ async fn a_retry_shows_and_content_comes_on_opt_in() {
     export_to(
         serve.envs([
             ("OTEL_SERVICE_NAME", "ours"),
+            ("OTEL_RESOURCE_ATTRIBUTES", "service.name=outranked"),
             ("OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT", "true"),
         ]),
         &url,
