@@ -73,7 +73,7 @@ async fn main() -> Result<()> {
         for _ in 0..QUERIES {
             let query = words(&mut random, count, ranks);
             let chat_id =
-                in_one_chat.then(|| random.usize(..chats).to_string()).unwrap_or_default();
+                if in_one_chat { random.usize(..chats).to_string() } else { String::new() };
             let began = Instant::now();
             let result = client
                 .call(Call::new("chat_search", json!({"query": query, "chat_id": chat_id})))

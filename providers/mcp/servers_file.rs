@@ -61,7 +61,9 @@ impl Reader<'_> {
             return Err(r#"it has no "mcpServers" or "servers" object"#.into());
         }
         let enabled = lists.into_iter().flatten();
-        let says = |value: &Value, answer: bool| *value == answer || *value == answer.to_string();
+        let says = |value: &Value, answer: bool| {
+            value.as_bool().or_else(|| value.as_str()?.parse().ok()) == Some(answer)
+        };
         let enabled =
             enabled.filter(|(_, it)| !says(&it["disabled"], true) && !says(&it["enabled"], false));
         Ok(enabled.map(|(name, entry)| (name.clone(), self.server(name, entry))).collect())

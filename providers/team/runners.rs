@@ -14,7 +14,7 @@ use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
 use super::Config;
 use crate::{
-    client::{Client, Error, GatewayUrl, Identity},
+    client::{Client, GatewayUrl, Identity},
     proto::v1::{AddMemberResponse, ReportEndRequest, ReportEndResponse},
     providers::{
         Keeper,
@@ -186,7 +186,7 @@ impl Runners {
             let reporting = async {
                 let client = Client::connect(self.options.gateway.clone(), &identity).await?;
                 let path = "/toolgate.v1.TeamReportService/ReportEnd";
-                Ok::<ReportEndResponse, Error>(client.ask(path, report.clone()).await?)
+                client.ask::<_, ReportEndResponse>(path, report.clone()).await
             };
             let is_done = timeout(REPORT_TIMEOUT, reporting).await.is_ok_and(|it| it.is_ok());
             tried.cancel();

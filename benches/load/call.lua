@@ -1,0 +1,30 @@
+-- Calls echo with a text of so many bytes, and counts the answers that lack it.
+local threads = {}
+
+function setup(thread)
+  table.insert(threads, thread)
+end
+
+function init(arguments)
+  text, wrong = string.rep("x", tonumber(arguments[1])), 0
+  wrk.method = "POST"
+  wrk.headers["content-type"] = "application/json"
+  wrk.headers["accept"] = "application/json, text/event-stream"
+  wrk.headers["mcp-protocol-version"] = "2025-11-25"
+  wrk.headers["authorization"] = arguments[2] and "Bearer " .. arguments[2]
+  wrk.body = '{"jsonrpc":"2.0","id":1,"method":"tools/call",'
+    .. '"params":{"name":"echo","arguments":{"text":"' .. text .. '"}}}'
+  expected = '"text":"' .. text .. '"'
+end
+
+function response(status, _, body)
+  if status ~= 200 or not body:find(expected, 1, true) then
+    wrong = wrong + 1
+  end
+end
+
+function done(summary, latency)
+  local errors = summary.errors
+  local failed = threads[1]:get("wrong") + errors.connect + errors.read + errors.write + errors.timeout
+  print(string.format("[%d, %d, %d]", summary.requests, failed, latency:percentile(50)))
+end

@@ -1,0 +1,87 @@
+//! Makes calls, and checks each answer.
+
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, ensure};
+use futures_util::future::try_join_all;
+use serde_json::json;
+use tokio::process::Command;
+use toolgate::client::{Call, Client};
+
+use crate::servers::Server;
+
+pub const SMALL: usize = 100;
+pub const CONNECTIONS: usize = 64;
+pub const ROUND: Duration = Duration::from_secs(2);
+const ROUNDS: usize = 5;
+
+#[derive(Clone, Copy)]
+pub enum Load<'a> {
+    Mcp { bytes: usize, key: Option<&'a str> },
+    Grpc,
+}
+
+/// The CPU that the `servers` spend on one call to the first, in microseconds.
+async fn cost(servers: &[&Server], load: Load<'_>) -> Result<f64> {
+    let cpu = || servers.iter().map(|it| it.cpu()).sum::<Result<Duration>>();
+    let before = cpu()?;
+    let calls = match load {
+        Load::Mcp { bytes, key } => wrk(servers[0], CONNECTIONS, bytes, key).await?.0,
+        Load::Grpc => {
+            let caller = async |_| echoes(&servers[0].client().await?, ROUND).await;
+            try_join_all((0..CONNECTIONS).map(caller)).await?.iter().map(Vec::len).sum()
+        }
+    };
+    Ok((cpu()? - before).as_secs_f64() * 1e6 / calls as f64)
+}
+
+/// Takes turns at the two, and prints the round with the median ratio.
+pub async fn compare(name: &str, measure: impl AsyncFn(usize) -> Result<f64>) -> Result<()> {
+    let mut rounds = Vec::new();
+    for _ in 0..ROUNDS {
+        let (ours, base) = (measure(0).await?, measure(1).await?);
+        rounds.push((ours / base, ours, base));
+    }
+    rounds.sort_by(|a, b| a.0.total_cmp(&b.0));
+    let ((ratio, ours, base), least, most) =
+        (rounds[ROUNDS / 2], rounds[0].0, rounds[ROUNDS - 1].0);
+    println!("{name}: {ratio:.2} ({least:.2} to {most:.2}), {ours:.1} µs against {base:.1} µs");
+    Ok(())
+}
+
+pub async fn compare_costs(name: &str, sides: [(&[&Server], Load<'_>); 2]) -> Result<()> {
+    compare(name, async |side| cost(sides[side].0, sides[side].1).await).await
+}
+
+/// How many calls it made over MCP, and their median time in microseconds.
+pub async fn wrk(
+    server: &Server,
+    connections: usize,
+    bytes: usize,
+    key: Option<&str>,
+) -> Result<(usize, f64)> {
+    let script = concat!(env!("CARGO_MANIFEST_DIR"), "/benches/load/call.lua");
+    let mut wrk = Command::new("wrk");
+    wrk.args(["-t1", &format!("-c{connections}"), &format!("-d{}", ROUND.as_secs()), "-s", script]);
+    wrk.args([&format!("http://{}/mcp", server.address), "--", &bytes.to_string()]).args(key);
+    let output = String::from_utf8(wrk.output().await.context("cannot run wrk")?.stdout)?;
+    let (calls, failed, median): (usize, usize, f64) =
+        serde_json::from_str(output.lines().last().unwrap_or_default())?;
+    ensure!(calls > 0 && failed == 0, "{failed} of {calls} calls failed");
+    Ok((calls, median))
+}
+
+/// Small calls over gRPC, one after another. Returns their times, shortest first.
+pub async fn echoes(client: &Client, how_long: Duration) -> Result<Vec<Duration>> {
+    let text = "x".repeat(SMALL);
+    let (arguments, end, mut times) =
+        (json!({"text": text}).to_string(), Instant::now() + how_long, Vec::new());
+    while Instant::now() < end {
+        let began = Instant::now();
+        let result = client.call(Call::new("echo", &arguments)).await?;
+        times.push(began.elapsed());
+        ensure!(result.text() == text, "echo gave {result:?}");
+    }
+    times.sort();
+    Ok(times)
+}

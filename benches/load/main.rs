@@ -1,0 +1,42 @@
+//! What a call costs beside nginx, and how the gateway bears load. `docs/performance.md` has the method.
+//!
+//! Arguments choose among `cost`, `scale`, `strain` and `soak`. With none, all but the soak run.
+
+mod callers;
+mod cost;
+mod providers;
+mod scale;
+mod servers;
+mod strain;
+
+use std::{env, process};
+
+use anyhow::{Result, ensure};
+
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+#[tokio::main(flavor = "current_thread")]
+async fn main() -> Result<()> {
+    let pin = ["-a", "-p", "-c", servers::LOAD_CORE, &process::id().to_string()];
+    let pinned = process::Command::new("taskset").args(pin).output()?;
+    ensure!(pinned.status.success(), "this needs two cores");
+    servers::allow_many_sockets()?;
+
+    let chosen = Vec::from_iter(env::args().skip(1).filter(|it| it != "--bench"));
+    let parts = if chosen.is_empty() {
+        ["cost", "scale", "strain"].map(String::from).into()
+    } else {
+        chosen
+    };
+    for part in parts {
+        match part.as_str() {
+            "cost" => cost::run().await?,
+            "scale" => scale::run().await?,
+            "strain" => strain::run().await?,
+            "soak" => strain::soak().await?,
+            other => anyhow::bail!("{other:?} is not cost, scale, strain or soak"),
+        }
+    }
+    Ok(())
+}

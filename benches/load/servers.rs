@@ -1,0 +1,137 @@
+//! The processes that are measured, and what Linux says of them.
+
+use std::{
+    env, fs,
+    net::TcpListener,
+    process::{Child, Command, Stdio},
+    time::{Duration, Instant},
+};
+
+use anyhow::{Context, Result, bail};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use tempfile::TempDir;
+use toolgate::client::{Client, GatewayUrl, Identity};
+
+pub const LOAD_CORE: &str = "1";
+const PROXY_CORE: &str = "0";
+const PATIENCE: Duration = Duration::from_secs(60);
+
+pub struct Server {
+    child: Child,
+    pub address: String,
+    _folder: TempDir,
+}
+
+pub fn allow_many_sockets() -> Result<()> {
+    let maximum = getrlimit(Resource::Nofile).maximum;
+    Ok(setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum })?)
+}
+
+pub async fn until(what: &str, mut holds: impl AsyncFnMut() -> bool) -> Result<()> {
+    let began = Instant::now();
+    while !holds().await {
+        if began.elapsed() > PATIENCE {
+            bail!("gave up waiting for {what}");
+        }
+        tokio::time::sleep(Duration::from_millis(2)).await;
+    }
+    Ok(())
+}
+
+fn free_address() -> Result<String> {
+    Ok(TcpListener::bind("127.0.0.1:0")?.local_addr()?.to_string())
+}
+
+impl Server {
+    /// `line` and `settings` may say `ADDRESS`. The settings are in the file `settings`.
+    async fn start(
+        core: &str,
+        program: &str,
+        line: &str,
+        settings: &str,
+        variables: &[(&str, &str)],
+    ) -> Result<Self> {
+        let (address, folder) = (free_address()?, tempfile::tempdir()?);
+        fs::write(folder.path().join("settings"), settings.replace("ADDRESS", &address))?;
+        let path = format!(
+            "{}:/usr/sbin:{}/target/peers/bin",
+            env::var("PATH")?,
+            env!("CARGO_MANIFEST_DIR")
+        );
+        let mut command = Command::new("taskset");
+        command.args(["-c", core, program]).args(line.replace("ADDRESS", &address).split(' '));
+        command.env_clear().env("PATH", path).envs(variables.iter().copied());
+        let child = command.current_dir(folder.path()).stderr(Stdio::null()).spawn()?;
+        let server = Self { child, address, _folder: folder };
+        until(program, async || tokio::net::TcpStream::connect(&server.address).await.is_ok())
+            .await?;
+        Ok(server)
+    }
+
+    pub async fn toolgate(settings: &str, variables: &[(&str, &str)]) -> Result<Self> {
+        let line = "serve --listen ADDRESS --config settings";
+        let server =
+            Self::start(PROXY_CORE, env!("CARGO_BIN_EXE_toolgate"), line, settings, variables)
+                .await?;
+        // It takes a provider or a caller only once it is ready.
+        let probe = async || {
+            use tokio::io::{AsyncReadExt, AsyncWriteExt};
+            let mut socket = tokio::net::TcpStream::connect(&server.address).await?;
+            socket.write_all(b"GET /readyz HTTP/1.0\r\nhost: localhost\r\n\r\n").await?;
+            let mut answer = String::new();
+            socket.read_to_string(&mut answer).await.map(|_| answer.contains(" 200 "))
+        };
+        until("readiness", async || probe().await.unwrap_or(false)).await?;
+        Ok(server)
+    }
+
+    pub async fn nginx(upstream: &str) -> Result<Self> {
+        let settings = include_str!("nginx.conf").replace("UPSTREAM", upstream);
+        Self::start(PROXY_CORE, "nginx", "-p . -e stderr -c settings", &settings, &[]).await
+    }
+
+    pub async fn etcd() -> Result<Self> {
+        let line = format!(
+            "--listen-client-urls http://ADDRESS --advertise-client-urls http://ADDRESS --listen-peer-urls http://{}",
+            free_address()?
+        );
+        Self::start(LOAD_CORE, "etcd", &line, "", &[]).await
+    }
+
+    pub fn url(&self) -> Result<GatewayUrl> {
+        Ok(self.address.parse()?)
+    }
+
+    pub async fn client(&self) -> Result<Client> {
+        Ok(Client::connect([self.url()?], &Identity::default()).await?)
+    }
+
+    /// In user code and in the kernel.
+    pub fn cpu(&self) -> Result<Duration> {
+        let stat = fs::read_to_string(format!("/proc/{}/stat", self.child.id()))?;
+        let times = stat.rsplit(')').next().unwrap_or_default().split(' ').skip(12).take(2);
+        let ticks = times.map(str::parse::<u64>).sum::<Result<u64, _>>()?;
+        // The kernel's ticks for user space are a hundredth of a second.
+        Ok(Duration::from_millis(10 * ticks))
+    }
+
+    /// `VmRSS` is what it holds now, and `VmHWM` the most that it has held.
+    pub fn megabytes(&self, field: &str) -> Result<f64> {
+        let status = fs::read_to_string(format!("/proc/{}/status", self.child.id()))?;
+        let line = status.lines().find(|it| it.starts_with(field));
+        let kibibytes: f64 =
+            line.and_then(|it| it.split_whitespace().nth(1)).context("no such field")?.parse()?;
+        Ok(kibibytes * 1024.0 / 1e6)
+    }
+
+    /// Of `fd` or `task`.
+    pub fn count(&self, kind: &str) -> Result<usize> {
+        Ok(fs::read_dir(format!("/proc/{}/{kind}", self.child.id()))?.count())
+    }
+}
+
+impl Drop for Server {
+    fn drop(&mut self) {
+        let _ = self.child.kill().and_then(|()| self.child.wait());
+    }
+}
