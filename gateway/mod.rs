@@ -208,9 +208,11 @@ impl Reloader {
 }
 
 /// Property tests give the same cases on every run, unless `PROPTEST_RNG_SEED` names another seed.
+/// `MORE_CASES=100` runs that many times as many.
 #[cfg(test)]
 fn seeded(cases: u32) -> proptest::test_runner::Config {
     use proptest::test_runner::{Config, RngSeed};
+    let cases = cases * std::env::var("MORE_CASES").map_or(1, |it| it.parse().unwrap());
     let usual = Config { cases, failure_persistence: None, ..Config::default() };
     match usual.rng_seed {
         RngSeed::Random => Config { rng_seed: RngSeed::Fixed(7400), ..usual },

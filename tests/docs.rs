@@ -92,8 +92,8 @@ fn links_lead_somewhere() {
         for link in fs::read_to_string(&page).unwrap().split("](").skip(1) {
             let link = link.split(')').next().unwrap();
             let (file, anchor) = link.split_once('#').unwrap_or((link, ""));
-            let target =
-                fs::read_to_string(page.with_file_name(file)).unwrap_or_else(|_| panic!("{link}"));
+            let target = fs::read(page.with_file_name(file)).expect(link);
+            let target = String::from_utf8_lossy(&target);
             let heading = format!("# {}\n", anchor.replace('-', " "));
             assert!(
                 anchor.is_empty()

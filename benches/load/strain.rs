@@ -67,7 +67,7 @@ pub async fn run() -> Result<()> {
         let body = json!({"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": arguments})
             .to_string();
         let head = format!(
-            "POST /mcp HTTP/1.1\r\nhost: localhost\r\ncontent-length: {}\r\n\r\n",
+            "POST /mcp HTTP/1.1\r\nhost: localhost\r\ncontent-type: application/json\r\ncontent-length: {}\r\n\r\n",
             body.len()
         );
         let mut never_read = TcpStream::connect(&gateway.address).await?;

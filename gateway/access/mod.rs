@@ -5,6 +5,8 @@ mod call_tokens;
 mod caller;
 mod credential;
 mod delegation;
+#[cfg(test)]
+mod fuzz;
 mod issuer_keys;
 mod oidc;
 mod origin;

@@ -101,7 +101,7 @@ async fn the_first_key_shuts_out_everyone_without_one_but_dev_s_own_providers() 
     );
     assert_eq!(
         sees(&dev.client_as(|it| it.token = Some(secret("ci")))).await,
-        "edit_file glob grep read_file write_file"
+        "edit_file glob grep read_file read_image write_file"
     );
 }
 

@@ -30,7 +30,7 @@ async fn each_route_admits_exactly_its_roles() {
         ("/console/tool", "admin"),
         ("/metrics", "admin"),
         ("/nowhere", known),
-        ("//mcp", known),
+        ("//mcp", "admin"),
         ("/grpc.reflection.v1.ServerReflection/ServerReflectionInfo", known),
         ("/grpc.reflection.v1alpha.ServerReflection/ServerReflectionInfo", known),
         ("/mcp", callers),

@@ -65,21 +65,21 @@ async fn a_node_with_the_wrong_secret_or_address_is_never_ready() {
 async fn a_node_with_other_families_says_so_loudly_and_keeps_to_its_own() {
     let cluster = Cluster::of(1).await;
     let (plain, rich) =
-        (&cluster.nodes[0], Member::start(&cluster.etcd, "enable = ['chats']").await);
+        (&cluster.nodes[0], Member::start(&cluster.etcd, "enable = ['terminal']").await);
     for node in [plain, &rich] {
         assert_has(&node.process.logged("ERROR THE NODE").await, "families");
     }
     let mut provider = told(
         &rich,
         BundleState::Active,
-        toolgate::gateway::Family::Chats.tools().iter().map(|it| offer(it)),
+        toolgate::gateway::Family::Terminal.tools().iter().map(|it| offer(it)),
     )
     .await;
     provider.register("more", [offer("t")]).await;
     plain.until_offered(&["t"]).await;
     assert_has(
         &plain.cli(&["providers"]).await.out,
-        "it enables the families [chats], and this node []",
+        "it enables the families [terminal], and this node []",
     );
 }
 

@@ -26,7 +26,10 @@ pub fn toolgate(arguments: impl IntoIterator<Item = impl AsRef<OsStr>>) -> Comma
         }
     }
     command.env("TOOLGATE_LOG_FORMAT", "text");
-    command.env("XDG_DATA_HOME", env!("CARGO_TARGET_TMPDIR"));
+    command.env(
+        "XDG_DATA_HOME",
+        format!("{}/data/{}", env!("CARGO_TARGET_TMPDIR"), uuid::Uuid::new_v4()),
+    );
     command.args(arguments).stdin(Stdio::null());
     command
 }
