@@ -88,6 +88,7 @@ async fn the_readme_s_calls_work() {
 #[test]
 fn links_lead_somewhere() {
     let pages = fs::read_dir(project().join("docs")).unwrap().map(|entry| entry.unwrap().path());
+    let pages = pages.filter(|it| it.extension().is_some_and(|it| it == "md"));
     for page in pages.chain([project().join("README.md")]) {
         for link in fs::read_to_string(&page).unwrap().split("](").skip(1) {
             let link = link.split(')').next().unwrap();
