@@ -12,7 +12,6 @@ use clap::builder::BoolishValueParser;
 use serde_json::json;
 use similar::TextDiff;
 use toolgate::{
-    client::{Identity, TlsFiles},
     gateway::PinsFile,
     proto::{
         Scope,
@@ -23,7 +22,7 @@ use toolgate::{
 use crate::{
     exit::FAILED,
     output::{self, Format},
-    remote::Remote,
+    remote::AsAdmin,
 };
 
 #[derive(clap::Args)]
@@ -46,12 +45,7 @@ pub struct Pin {
     #[command(flatten)]
     format: Format,
     #[command(flatten)]
-    remote: Remote,
-    /// An admin's credential
-    #[arg(long, env = "TOOLGATE_TOKEN", hide_env_values = true)]
-    token: Option<String>,
-    #[command(flatten)]
-    tls: TlsFiles,
+    admin: AsAdmin,
 }
 
 /// A definition, and whom it is for.
@@ -88,12 +82,10 @@ impl Pin {
         if self.remove {
             return self.unpin(file.unwrap_or_default());
         }
-        let mut identity = Identity::default();
-        (identity.token, identity.tls) = (self.token.clone(), self.tls.clone());
         let in_file = file.iter().flat_map(PinsFile::tools).map(|(_, tool)| tool.name.clone());
         let names = in_file.chain(self.tools.clone()).collect();
         let ListDefinitionsResponse { pins, offers } =
-            self.remote.connect(&identity).await?.list_definitions(names).await?;
+            self.admin.connect().await?.list_definitions(names).await?;
         let (in_force, offers) = (known(pins), known(offers));
         match file {
             Some(file) if self.check => self.report_drift(file.tools(), &offers),

@@ -3,14 +3,13 @@
 use std::time::{Duration, SystemTime};
 
 use serde_json::{Value, json};
-use toolgate::{
-    client::{Identity, TlsFiles},
-    proto::v1::{AttachedProvider, BundleStatus, ListProvidersResponse, RegisteredBundle},
+use toolgate::proto::v1::{
+    AttachedProvider, BundleStatus, ListProvidersResponse, RegisteredBundle,
 };
 
 use crate::{
     output::{self, Format},
-    remote::Remote,
+    remote::AsAdmin,
 };
 
 #[derive(clap::Args)]
@@ -18,19 +17,12 @@ pub struct Providers {
     #[command(flatten)]
     format: Format,
     #[command(flatten)]
-    remote: Remote,
-    /// The credential to present
-    #[arg(long, env = "TOOLGATE_TOKEN", hide_env_values = true)]
-    token: Option<String>,
-    #[command(flatten)]
-    tls: TlsFiles,
+    admin: AsAdmin,
 }
 
 impl Providers {
     pub async fn run(self) -> anyhow::Result<()> {
-        let mut identity = Identity::default();
-        (identity.token, identity.tls) = (self.token, self.tls);
-        let list = self.remote.connect(&identity).await?.list_providers().await?;
+        let list = self.admin.connect().await?.list_providers().await?;
         let text = if self.format.json {
             let providers: Vec<Value> = list.providers.iter().map(to_json).collect();
             json!({"providers": providers, "bytes_in_flight": list.bytes_in_flight, "nodes": list.nodes, "etcd_problem": list.etcd_problem}).to_string()

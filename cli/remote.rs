@@ -1,7 +1,7 @@
 //! The flags of every command that talks to a gateway.
 
 use toolgate::{
-    client::{self, Client, GatewayUrl, Identity},
+    client::{self, Client, GatewayUrl, Identity, TlsFiles},
     proto::DEFAULT_ADDRESS,
 };
 
@@ -16,5 +16,25 @@ pub struct Remote {
 impl Remote {
     pub async fn connect(&self, identity: &Identity) -> Result<Client, client::Error> {
         Client::connect(self.gateway.clone(), identity).await
+    }
+}
+
+/// For a command that asks about the gateway itself, and so describes no caller.
+#[derive(clap::Args)]
+pub struct AsAdmin {
+    #[command(flatten)]
+    remote: Remote,
+    /// An admin's credential
+    #[arg(long, env = "TOOLGATE_TOKEN", hide_env_values = true)]
+    token: Option<String>,
+    #[command(flatten)]
+    tls: TlsFiles,
+}
+
+impl AsAdmin {
+    pub async fn connect(&self) -> Result<Client, client::Error> {
+        let mut identity = Identity::default();
+        (identity.token, identity.tls) = (self.token.clone(), self.tls.clone());
+        self.remote.connect(&identity).await
     }
 }
