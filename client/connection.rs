@@ -24,6 +24,8 @@ use super::{GatewayUrl, TlsFiles, tls::Socket};
 use crate::proto::{activity::Activity, text::with_causes};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
+/// Each frame costs a system call to write, and the default is 16 KiB.
+pub(crate) const LARGEST_FRAME: u32 = 256 << 10;
 const UNREADY_TRIES: usize = 5;
 /// A frozen gateway is given up after the interval and the timeout together.
 const KEEP_ALIVE_INTERVAL: Duration = Duration::from_secs(5);
@@ -95,6 +97,7 @@ impl Connection {
     ) -> Result<Self, String> {
         let (sender, driver) = builder
             .timer(TokioTimer::new())
+            .max_frame_size(LARGEST_FRAME)
             .keep_alive_interval(KEEP_ALIVE_INTERVAL)
             .keep_alive_timeout(KEEP_ALIVE_TIMEOUT)
             // An answer that crosses its call's cancellation counts as the peer's error, and by

@@ -4,13 +4,16 @@
 //! less than the node has left. So one hog stops at half the budget, n hogs leave a part in n + 1,
 //! and the first few kilobytes of any account always fit.
 
-use std::sync::{
-    Arc,
-    atomic::{AtomicUsize, Ordering::Relaxed},
+use std::{
+    sync::{
+        Arc,
+        atomic::{AtomicUsize, Ordering::Relaxed},
+    },
+    time::Duration,
 };
 
 use parking_lot::Mutex;
-use tokio::time::Instant;
+use tokio::time::{Instant, sleep};
 
 /// What an account may hold even when the budget is spent, so that small calls never fail for
 /// others' large ones.
@@ -19,6 +22,7 @@ const ALWAYS_FITS: usize = 32 << 10;
 /// A provider's waiting arguments stop well before their callers' accounts do, so that a caller
 /// of a hung provider can still call others.
 const ARGUMENTS_WEIGHT: usize = 4;
+const HOLD_BACK_STEP: Duration = Duration::from_millis(10);
 
 #[derive(Debug)]
 pub(super) struct Budget {
@@ -76,6 +80,16 @@ impl Account {
         held == 0
             || held + bytes <= ALWAYS_FITS
             || (held + bytes).saturating_mul(ARGUMENTS_WEIGHT) <= self.budget.free()
+    }
+
+    /// Waits while a stream's results lie with slow callers in such bulk that it should not be read.
+    /// Bounded, since nothing shows meanwhile whether its sender is alive.
+    pub(super) async fn hold_back(&self, limit: Duration, at_each_step: impl Fn()) {
+        let mut since = None;
+        while !self.has_room_for(0) && since.get_or_insert_with(Instant::now).elapsed() < limit {
+            sleep(HOLD_BACK_STEP).await;
+            at_each_step();
+        }
     }
 
     /// Never refuses: a result that has arrived is in memory whether or not there is room.

@@ -3,6 +3,8 @@
 mod logs;
 #[cfg(feature = "otlp")]
 mod otlp;
+#[cfg(feature = "otlp")]
+mod sampling;
 pub(crate) mod spans;
 
 use tracing_subscriber::{prelude::*, registry};
@@ -34,9 +36,13 @@ pub fn init(service: &str) -> Telemetry {
             tracing::subscriber::with_default(meanwhile, || otlp::Export::from_variables(service));
         traces.map_err(|why| problems.push(format!("no spans are exported: {why}"))).ok().flatten()
     };
-    #[cfg(feature = "otlp")]
-    let subscriber = subscriber.with(traces.as_ref().map(otlp::Export::layer));
-    if subscriber.try_init().is_ok() {
+    // A layer of `None` would ask for every span, and each call would pay for one.
+    let installed = match () {
+        #[cfg(feature = "otlp")]
+        () if let Some(traces) = &traces => subscriber.with(traces.layer()).try_init(),
+        () => subscriber.try_init(),
+    };
+    if installed.is_ok() {
         problems.iter().for_each(|problem| tracing::warn!("{problem}"));
     }
     Telemetry {

@@ -11,7 +11,7 @@ use opentelemetry_sdk::{Resource, resource::EnvResourceDetector, trace::SdkTrace
 use tracing::{Level, Subscriber};
 use tracing_subscriber::{Layer, filter::Targets, registry::LookupSpan};
 
-use super::spans::FOR_EXPORT;
+use super::{sampling::JudgedIds, spans::FOR_EXPORT};
 
 const FLUSH_LIMIT: Duration = Duration::from_secs(1);
 
@@ -64,7 +64,9 @@ impl Export {
             .with_attributes(
                 variable("OTEL_SERVICE_NAME").map(|it| KeyValue::new("service.name", it)),
             );
-        let provider = SdkTracerProvider::builder().with_resource(resource.build());
+        let provider = SdkTracerProvider::builder()
+            .with_resource(resource.build())
+            .with_id_generator(JudgedIds::install());
         Ok(Some(Self(provider.with_batch_exporter(exporter.map_err(|it| it.to_string())?).build())))
     }
 

@@ -29,11 +29,15 @@ impl TraceContext {
         self.parent.get(3..35)
     }
 
-    /// Makes a new span a child of this context, and then stands for that span.
+    /// Makes a span that is a child of this context, and then stands for that span.
     #[cfg(feature = "otlp")]
-    pub(crate) fn step_into(&mut self, span: &Span) {
+    pub(crate) fn step(&mut self, make: impl FnOnce() -> Span) -> Span {
+        if !super::sampling::keeps(self) {
+            return Span::none();
+        }
+        let span = make();
         if span.is_disabled() {
-            return;
+            return span;
         }
         let Self { parent, state } = self;
         let mut carrier = HashMap::from([
@@ -49,10 +53,13 @@ impl TraceContext {
             [*parent, *state] =
                 ["traceparent", "tracestate"].map(|it| carrier.remove(it).unwrap_or_default());
         }
+        span
     }
 
     #[cfg(not(feature = "otlp"))]
-    pub(crate) fn step_into(&mut self, _: &Span) {}
+    pub(crate) fn step(&mut self, make: impl FnOnce() -> Span) -> Span {
+        make()
+    }
 
     /// Whether its trace is being kept.
     pub(crate) fn is_sampled(&self) -> bool {

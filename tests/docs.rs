@@ -93,7 +93,8 @@ fn links_lead_somewhere() {
         for link in fs::read_to_string(&page).unwrap().split("](").skip(1) {
             let link = link.split(')').next().unwrap();
             let (file, anchor) = link.split_once('#').unwrap_or((link, ""));
-            let target = fs::read(page.with_file_name(file)).expect(link);
+            let target = if file.is_empty() { page.clone() } else { page.with_file_name(file) };
+            let target = fs::read(target).expect(link);
             let target = String::from_utf8_lossy(&target);
             let heading = format!("# {}\n", anchor.replace('-', " "));
             assert!(

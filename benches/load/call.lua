@@ -1,4 +1,4 @@
--- Calls echo with a text of so many bytes, and counts the answers that lack it.
+-- Calls echo with a unit of text repeated to so many bytes, and counts the answers that lack it.
 local threads = {}
 
 function setup(thread)
@@ -6,12 +6,12 @@ function setup(thread)
 end
 
 function init(arguments)
-  text, wrong = string.rep("x", tonumber(arguments[1])), 0
+  text, wrong = string.rep(arguments[1], math.ceil(arguments[2] / #arguments[1])), 0
   wrk.method = "POST"
   wrk.headers["content-type"] = "application/json"
   wrk.headers["accept"] = "application/json, text/event-stream"
   wrk.headers["mcp-protocol-version"] = "2025-11-25"
-  wrk.headers["authorization"] = arguments[2] and "Bearer " .. arguments[2]
+  wrk.headers["authorization"] = arguments[3] and "Bearer " .. arguments[3]
   wrk.body = '{"jsonrpc":"2.0","id":1,"method":"tools/call",'
     .. '"params":{"name":"echo","arguments":{"text":"' .. text .. '"}}}'
   expected = '"text":"' .. text .. '"'

@@ -13,11 +13,11 @@ use crate::servers::Server;
 pub const SMALL: usize = 100;
 pub const CONNECTIONS: usize = 64;
 pub const ROUND: Duration = Duration::from_secs(2);
-const ROUNDS: usize = 5;
+pub const ROUNDS: usize = 5;
 
 #[derive(Clone, Copy)]
 pub enum Load<'a> {
-    Mcp { bytes: usize, key: Option<&'a str> },
+    Mcp { unit: &'a str, bytes: usize, key: Option<&'a str> },
     Grpc,
 }
 
@@ -26,7 +26,7 @@ async fn cost(servers: &[&Server], load: Load<'_>) -> Result<f64> {
     let cpu = || servers.iter().map(|it| it.cpu()).sum::<Result<Duration>>();
     let before = cpu()?;
     let calls = match load {
-        Load::Mcp { bytes, key } => wrk(servers[0], CONNECTIONS, bytes, key).await?.0,
+        Load::Mcp { unit, bytes, key } => wrk(servers[0], CONNECTIONS, unit, bytes, key).await?.0,
         Load::Grpc => {
             let caller = async |_| echoes(&servers[0].client().await?, ROUND).await;
             try_join_all((0..CONNECTIONS).map(caller)).await?.iter().map(Vec::len).sum()
@@ -57,13 +57,14 @@ pub async fn compare_costs(name: &str, sides: [(&[&Server], Load<'_>); 2]) -> Re
 pub async fn wrk(
     server: &Server,
     connections: usize,
+    unit: &str,
     bytes: usize,
     key: Option<&str>,
 ) -> Result<(usize, f64)> {
     let script = concat!(env!("CARGO_MANIFEST_DIR"), "/benches/load/call.lua");
     let mut wrk = Command::new("wrk");
     wrk.args(["-t1", &format!("-c{connections}"), &format!("-d{}", ROUND.as_secs()), "-s", script]);
-    wrk.args([&format!("http://{}/mcp", server.address), "--", &bytes.to_string()]).args(key);
+    wrk.args([&format!("http://{}/mcp", server.address), "--", unit, &bytes.to_string()]).args(key);
     let output = String::from_utf8(wrk.output().await.context("cannot run wrk")?.stdout)?;
     let (calls, failed, median): (usize, usize, f64) =
         serde_json::from_str(output.lines().last().unwrap_or_default())?;

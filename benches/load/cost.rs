@@ -7,16 +7,19 @@ use sha2::{Digest, Sha256};
 use toolgate::client::{Client, Identity};
 
 use crate::{
-    callers::{Load, SMALL, compare, compare_costs, wrk},
+    callers::{Load, ROUNDS, SMALL, compare, compare_costs, wrk},
     providers::{Attached, attach, echo, upstream},
     servers::{Server, until},
 };
 
-pub const PLAIN: Load = Load::Mcp { bytes: SMALL, key: None };
+/// What a text is made of, as JSON spells it. The second is like a line of code.
+const LETTER: &str = "x";
+const LINE: &str = r#"    let greeting = format!(\"Hello, {name}!\"); // Says hello.\n"#;
+pub const PLAIN: Load = Load::Mcp { unit: LETTER, bytes: SMALL, key: None };
 const KEY: &str = "the benchmark's key";
 
 /// Attaches echo to `holder`, and waits until `door` lists it.
-pub async fn serve_echo(door: &Server, holder: &Server, key: Option<&str>) -> Result<Attached> {
+async fn serve_echo(door: &Server, holder: &Server, key: Option<&str>) -> Result<Attached> {
     let provider = attach(holder, "echo", vec![echo("echo", "Echoes.")], key)?;
     let mut identity = Identity::default();
     identity.token = key.map(Into::into);
@@ -31,47 +34,79 @@ pub async fn until_listed(client: &Client, tool: &str) -> Result<()> {
     until(tool, is_listed).await
 }
 
-pub async fn run() -> Result<()> {
-    let began = Instant::now();
-    let plain = Server::toolgate("", &[]).await?;
-    println!("Idle: ready in {:.0?}, {:.0} MB", began.elapsed(), plain.megabytes("VmRSS")?);
+/// A gateway with echo attached.
+pub async fn echoing(
+    settings: &str,
+    variables: &[(&str, &str)],
+    key: Option<&str>,
+) -> Result<(Server, Attached)> {
+    let gateway = Server::toolgate(settings, variables).await?;
+    let echo = serve_echo(&gateway, &gateway, key).await?;
+    Ok((gateway, echo))
+}
 
-    let upstream = upstream().await?;
-    let (nginx, _echo) = (Server::nginx(&upstream).await?, serve_echo(&plain, &plain, None).await?);
-    let large = Load::Mcp { bytes: 64 << 10, key: None };
-    for (name, ours, theirs) in [
-        ("MCP, 100 B", PLAIN, PLAIN),
-        ("MCP, 64 KiB", large, large),
-        ("gRPC, 100 B", Load::Grpc, PLAIN),
-    ] {
-        compare_costs(&format!("{name}, to nginx"), [(&[&plain], ours), (&[&nginx], theirs)])
-            .await?;
+pub async fn idle() -> Result<()> {
+    let mut starts = Vec::new();
+    for _ in 0..ROUNDS {
+        let began = Instant::now();
+        let gateway = Server::toolgate("", &[]).await?;
+        starts.push((began.elapsed(), gateway.megabytes("VmRSS")?, gateway.megabytes("RssAnon")?));
     }
-    let latency = async |side: usize| Ok(wrk([&plain, &nginx][side], 1, SMALL, None).await?.1);
-    compare("Median latency on one connection, to nginx", latency).await?;
+    starts.sort_by_key(|it| it.0);
+    let (took, resident, own) = starts[ROUNDS / 2];
+    println!("Idle: ready in {took:.0?}, with {resident:.1} MB, of which {own:.1} are no file's");
+    Ok(())
+}
 
+pub async fn beside_nginx(name: &str, load: Load<'_>) -> Result<()> {
+    let ((gateway, _echo), nginx) =
+        (echoing("", &[], None).await?, Server::nginx(&upstream().await?).await?);
+    let theirs = if let Load::Grpc = load { PLAIN } else { load };
+    compare_costs(&format!("{name}, to nginx"), [(&[&gateway], load), (&[&nginx], theirs)]).await
+}
+
+pub async fn large() -> Result<()> {
+    let load = |unit| Load::Mcp { unit, bytes: 64 << 10, key: None };
+    beside_nginx("MCP, 64 KiB", load(LETTER)).await?;
+    beside_nginx("MCP, 64 KiB with escapes", load(LINE)).await
+}
+
+pub async fn latency() -> Result<()> {
+    let ((gateway, _echo), nginx) =
+        (echoing("", &[], None).await?, Server::nginx(&upstream().await?).await?);
+    let latency =
+        async |side: usize| Ok(wrk([&gateway, &nginx][side], 1, LETTER, SMALL, None).await?.1);
+    compare("Median latency on one connection, to nginx", latency).await
+}
+
+pub async fn keys() -> Result<()> {
     let digest = hex::encode(Sha256::digest(KEY));
     let keys = format!("[[keys]]\nname = 'bench'\nrole = 'admin'\nsha256 = '{digest}'");
-    let guarded = Server::toolgate(&keys, &[]).await?;
-    let (_echo, keyed) = (
-        serve_echo(&guarded, &guarded, Some(KEY)).await?,
-        Load::Mcp { bytes: SMALL, key: Some(KEY) },
-    );
-    compare_costs("With a key, to without", [(&[&guarded], keyed), (&[&plain], PLAIN)]).await?;
+    let (guarded, _echo) = echoing(&keys, &[], Some(KEY)).await?;
+    let keyed = Load::Mcp { unit: LETTER, bytes: SMALL, key: Some(KEY) };
+    beside_plain("With a key, to without", &[&guarded], keyed).await
+}
 
+pub async fn traces() -> Result<()> {
     let sampling = [
-        ("OTEL_EXPORTER_OTLP_ENDPOINT", &*format!("http://{upstream}")),
+        ("OTEL_EXPORTER_OTLP_ENDPOINT", &*format!("http://{}", upstream().await?)),
         ("OTEL_TRACES_SAMPLER", "parentbased_traceidratio"),
         ("OTEL_TRACES_SAMPLER_ARG", "0.01"),
     ];
-    let traced = Server::toolgate("", &sampling).await?;
-    let _echo = serve_echo(&traced, &traced, None).await?;
-    compare_costs("With 1% traced, to none", [(&[&traced], PLAIN), (&[&plain], PLAIN)]).await?;
+    let (traced, _echo) = echoing("", &sampling, None).await?;
+    beside_plain("With 1% traced, to none", &[&traced], PLAIN).await
+}
 
+pub async fn hop() -> Result<()> {
     let etcd = Server::etcd().await?;
     let cluster = [("TOOLGATE_ETCD", &*etcd.address), ("TOOLGATE_CLUSTER_SECRET", KEY)];
     let (near, far) =
         (Server::toolgate("", &cluster).await?, Server::toolgate("", &cluster).await?);
     let _echo = serve_echo(&near, &far, None).await?;
-    compare_costs("Across two nodes, to one", [(&[&near, &far], PLAIN), (&[&plain], PLAIN)]).await
+    beside_plain("Across two nodes, to one", &[&near, &far], PLAIN).await
+}
+
+pub async fn beside_plain(name: &str, servers: &[&Server], load: Load<'_>) -> Result<()> {
+    let (plain, _echo) = echoing("", &[], None).await?;
+    compare_costs(name, [(servers, load), (&[&plain], PLAIN)]).await
 }

@@ -1,6 +1,6 @@
 //! What a call costs beside nginx, and how the gateway bears load. `docs/performance.md` has the method.
 //!
-//! Arguments choose among `cost`, `scale`, `strain` and `soak`. With none, all but the soak run.
+//! Arguments choose among its parts. With none, all but the soak run.
 
 mod callers;
 mod cost;
@@ -13,6 +13,9 @@ use std::{env, process};
 
 use anyhow::{Result, ensure};
 
+const PARTS: [&str; 10] =
+    ["idle", "small", "large", "grpc", "latency", "keys", "traces", "hop", "scale", "strain"];
+
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
@@ -24,18 +27,21 @@ async fn main() -> Result<()> {
     servers::allow_many_sockets()?;
 
     let chosen = Vec::from_iter(env::args().skip(1).filter(|it| it != "--bench"));
-    let parts = if chosen.is_empty() {
-        ["cost", "scale", "strain"].map(String::from).into()
-    } else {
-        chosen
-    };
+    let parts = if chosen.is_empty() { PARTS.map(String::from).into() } else { chosen };
     for part in parts {
         match part.as_str() {
-            "cost" => cost::run().await?,
+            "idle" => cost::idle().await?,
+            "small" => cost::beside_nginx("MCP, 100 B", cost::PLAIN).await?,
+            "large" => cost::large().await?,
+            "grpc" => cost::beside_nginx("gRPC, 100 B", callers::Load::Grpc).await?,
+            "latency" => cost::latency().await?,
+            "keys" => cost::keys().await?,
+            "traces" => cost::traces().await?,
+            "hop" => cost::hop().await?,
             "scale" => scale::run().await?,
             "strain" => strain::run().await?,
             "soak" => strain::soak().await?,
-            other => anyhow::bail!("{other:?} is not cost, scale, strain or soak"),
+            other => anyhow::bail!("{other:?} is not soak, or one of {}", PARTS.join(", ")),
         }
     }
     Ok(())

@@ -1,4 +1,4 @@
-//! Many providers, and their all coming at once.
+//! Many providers, and their all coming back at once.
 
 use std::time::{Duration, Instant};
 
@@ -6,8 +6,8 @@ use anyhow::Result;
 use toolgate::client::Call;
 
 use crate::{
-    callers::compare_costs,
-    cost::{PLAIN, serve_echo},
+    callers::ROUNDS,
+    cost::{PLAIN, beside_plain, echoing, until_listed},
     providers::{Attached, attach, echo},
     servers::{Server, until},
 };
@@ -19,35 +19,41 @@ fn tool_name(provider: usize, tool: usize) -> String {
     format!("p{provider}_t{tool}")
 }
 
-async fn storm(gateway: &Server, count: usize) -> Result<Vec<Attached>> {
-    let bundles = Vec::from_iter((0..count).map(|provider| {
-        Vec::from_iter(
-            (0..TOOLS_EACH).map(|tool| tool_name(provider, tool)).map(|it| echo(&it, &it)),
-        )
-    }));
-    let (client, before, began) = (gateway.client().await?, gateway.cpu()?, Instant::now());
-    let providers = bundles
-        .into_iter()
-        .enumerate()
-        .map(|(at, tools)| attach(gateway, &format!("p{at}"), tools, None));
-    let providers = providers.collect::<Result<_>>()?;
+async fn until_all_answer(gateway: &Server, count: usize) -> Result<()> {
+    let client = gateway.client().await?;
     for provider in 0..count {
         let call = || client.call(Call::new(tool_name(provider, 0), r#"{"text": ""}"#));
         until("a provider", async || call().await.is_ok_and(|it| it.error.is_none())).await?;
     }
-    let (took, cpu): (_, Duration) = (began.elapsed(), gateway.cpu()? - before);
-    println!("{count} providers at once: all answer in {took:.2?}, for {cpu:.2?} of CPU");
+    Ok(())
+}
+
+/// Kills the gateway under its providers, and times their return from that moment.
+async fn storms(gateway: &mut Server, count: usize) -> Result<Vec<Attached>> {
+    let provider = |at| {
+        let tools = (0..TOOLS_EACH).map(|tool| tool_name(at, tool)).map(|it| echo(&it, &it));
+        attach(gateway, &format!("p{at}"), tools.collect(), None)
+    };
+    let providers = (0..count).map(provider).collect::<Result<_>>()?;
+    until_all_answer(gateway, count).await?;
+    let (mut slowest, mut cpu) = (Duration::ZERO, Duration::ZERO);
+    for _ in 0..ROUNDS {
+        let began = Instant::now();
+        gateway.restart().await?;
+        until_all_answer(gateway, count).await?;
+        (slowest, cpu) = (slowest.max(began.elapsed()), cpu + gateway.cpu()?);
+    }
+    let cpu = cpu / ROUNDS as u32;
+    println!("{count} providers are back within {slowest:.2?}, for {cpu:.2?} of CPU");
     Ok(providers)
 }
 
 pub async fn run() -> Result<()> {
-    storm(&Server::toolgate("", &[]).await?, 100).await?;
-    let (crowded, plain) = (Server::toolgate("", &[]).await?, Server::toolgate("", &[]).await?);
-    let _echoes =
-        [serve_echo(&crowded, &crowded, None).await?, serve_echo(&plain, &plain, None).await?];
-    let _crowd = storm(&crowded, 1000).await?;
-    compare_costs("Among 10,000 tools, to alone", [(&[&crowded], PLAIN), (&[&plain], PLAIN)])
-        .await?;
+    storms(&mut Server::toolgate("", &[]).await?, 100).await?;
+    let (mut crowded, _echo) = echoing("", &[], None).await?;
+    let _crowd = storms(&mut crowded, 1000).await?;
+    until_listed(&crowded.client().await?, "echo").await?;
+    beside_plain("Among 10,000 tools, to alone", &[&crowded], PLAIN).await?;
     println!("With them it held at most {:.0} MB", crowded.megabytes("VmHWM")?);
     Ok(())
 }

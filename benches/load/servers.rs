@@ -4,6 +4,7 @@ use std::{
     env, fs,
     net::TcpListener,
     process::{Child, Command, Stdio},
+    sync::LazyLock,
     time::{Duration, Instant},
 };
 
@@ -19,6 +20,7 @@ const PATIENCE: Duration = Duration::from_secs(60);
 pub struct Server {
     child: Child,
     pub address: String,
+    command: Command,
     _folder: TempDir,
 }
 
@@ -53,16 +55,11 @@ impl Server {
     ) -> Result<Self> {
         let (address, folder) = (free_address()?, tempfile::tempdir()?);
         fs::write(folder.path().join("settings"), settings.replace("ADDRESS", &address))?;
-        let path = format!(
-            "{}:/usr/sbin:{}/target/peers/bin",
-            env::var("PATH")?,
-            env!("CARGO_MANIFEST_DIR")
-        );
         let mut command = Command::new("taskset");
         command.args(["-c", core, program]).args(line.replace("ADDRESS", &address).split(' '));
-        command.env_clear().env("PATH", path).envs(variables.iter().copied());
+        command.env_clear().env("PATH", env::var("PATH")?).envs(variables.iter().copied());
         let child = command.current_dir(folder.path()).stderr(Stdio::null()).spawn()?;
-        let server = Self { child, address, _folder: folder };
+        let server = Self { child, address, command, _folder: folder };
         until(program, async || tokio::net::TcpStream::connect(&server.address).await.is_ok())
             .await?;
         Ok(server)
@@ -74,15 +71,28 @@ impl Server {
             Self::start(PROXY_CORE, env!("CARGO_BIN_EXE_toolgate"), line, settings, variables)
                 .await?;
         // It takes a provider or a caller only once it is ready.
-        let probe = async || {
-            use tokio::io::{AsyncReadExt, AsyncWriteExt};
-            let mut socket = tokio::net::TcpStream::connect(&server.address).await?;
-            socket.write_all(b"GET /readyz HTTP/1.0\r\nhost: localhost\r\n\r\n").await?;
-            let mut answer = String::new();
-            socket.read_to_string(&mut answer).await.map(|_| answer.contains(" 200 "))
-        };
-        until("readiness", async || probe().await.unwrap_or(false)).await?;
+        until("readiness", async || server.get("/readyz").await.is_ok()).await?;
         Ok(server)
+    }
+
+    pub async fn get(&self, path: &str) -> Result<String> {
+        // Making one reads the system's certificates, which would count as the gateway's start.
+        static HTTP: LazyLock<reqwest::Result<reqwest::Client>> = LazyLock::new(|| {
+            reqwest::Client::builder()
+                .no_proxy()
+                .tls_certs_only([])
+                .pool_max_idle_per_host(0)
+                .build()
+        });
+        let response = HTTP.as_ref()?.get(format!("http://{}{path}", self.address)).send().await?;
+        Ok(response.error_for_status()?.text().await?)
+    }
+
+    /// Kills it, and starts another at its address.
+    pub async fn restart(&mut self) -> Result<()> {
+        self.child.kill().and_then(|()| self.child.wait())?;
+        self.child = self.command.spawn()?;
+        until("readiness", async || self.get("/readyz").await.is_ok()).await
     }
 
     pub async fn nginx(upstream: &str) -> Result<Self> {
@@ -122,6 +132,12 @@ impl Server {
         let kibibytes: f64 =
             line.and_then(|it| it.split_whitespace().nth(1)).context("no such field")?.parse()?;
         Ok(kibibytes * 1024.0 / 1e6)
+    }
+
+    pub async fn gauge(&self, name: &str) -> Result<usize> {
+        let metrics = self.get("/metrics").await?;
+        let value = metrics.lines().find_map(|it| it.strip_prefix(name)?.strip_prefix(' '));
+        Ok(value.context("no such metric")?.parse()?)
     }
 
     /// Of `fd` or `task`.

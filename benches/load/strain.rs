@@ -20,7 +20,7 @@ use toolgate::{
 
 use crate::{
     callers::{ROUND, compare, echoes},
-    cost::{serve_echo, until_listed},
+    cost::{echoing, until_listed},
     providers::{attach, echo, work},
     servers::Server,
 };
@@ -77,12 +77,20 @@ pub async fn run() -> Result<()> {
     };
     beside("a hung provider and a caller that does not read", &client, hang).await?;
 
-    let large_results = async || {
+    let large_results = async |_| -> Result<()> {
         loop {
             ensure!(rowdy.call(job("shared", 0, LARGE)).await?.text().len() == LARGE);
         }
     };
-    beside("8 MiB results from the same provider", &client, large_results).await?;
+    for callers in [1, 16] {
+        let trouble = async || try_join_all((0..callers).map(large_results)).await.map(drop);
+        beside(
+            &format!("8 MiB results from the same provider, {callers} at a time"),
+            &client,
+            trouble,
+        )
+        .await?;
+    }
 
     // The provider ends 256 calls a second, and ten times as many come.
     let refusals = RefCell::new(Vec::new());
@@ -113,8 +121,7 @@ pub async fn run() -> Result<()> {
 }
 
 pub async fn soak() -> Result<()> {
-    let gateway = Server::toolgate("", &[]).await?;
-    let _echo = serve_echo(&gateway, &gateway, None).await?;
+    let (gateway, _echo) = echoing("", &[], None).await?;
     let (client, answered, cancelled) = (gateway.client().await?, Cell::new(0), Cell::new(0));
     let churn = async |at: usize| -> Result<()> {
         loop {
@@ -138,10 +145,11 @@ pub async fn soak() -> Result<()> {
             sleep(Duration::from_secs(59)).await;
             echoes(&client, Duration::from_secs(1)).await?;
             println!(
-                "Minute {minute}: {:.0} MB, {} descriptors, {} threads; {} calls answered, {} cancelled",
+                "Minute {minute}: {:.0} MB, {} descriptors, {} threads, {} tasks; {} calls answered, {} cancelled",
                 gateway.megabytes("VmRSS")?,
                 gateway.count("fd")?,
                 gateway.count("task")?,
+                gateway.gauge("toolgate_tasks").await?,
                 answered.get(),
                 cancelled.get()
             );

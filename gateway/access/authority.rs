@@ -80,7 +80,7 @@ impl Authority {
         } else if let Some(anonymous) = &policy.anonymous {
             Ok(anonymous.clone())
         } else if let (Some(issuer), Some(root)) = (&policy.issuer, policy.roots.get(oidc::ROOT)) {
-            Ok(Arc::new(Credential::of_token(root.clone(), issuer.verify(token).await?)))
+            Ok(Arc::new(Credential::of_token(root.clone(), Box::pin(issuer.verify(token)).await?)))
         } else {
             Err(Unwelcome::Invalid(UNKNOWN_KEY))
         }

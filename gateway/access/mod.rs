@@ -16,7 +16,7 @@ mod properties;
 mod restriction;
 
 pub(super) use authority::{Authority, Unwelcome};
-pub(super) use call_tokens::{lender_of, receives_call_token};
+pub(super) use call_tokens::{Loan, lender_of, receives_call_token};
 pub(super) use caller::{BadHeader, Caller, Hidden};
 pub(super) use credential::{ANONYMOUS, Credential};
 pub(super) use delegation::MintError;

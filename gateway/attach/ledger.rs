@@ -17,6 +17,7 @@ use tokio::{
 use crate::{
     gateway::{
         budget::{Charge, Tab},
+        call::Trail,
         catalog::BundleId,
     },
     proto::v1::{Cancel, Invoke, Progress, ToolResult, attach_response::Message},
@@ -28,6 +29,7 @@ pub(in crate::gateway) trait Errand: Send + Sync {
     fn size(&self) -> usize;
     fn progress(&self) -> Option<&broadcast::Sender<Progress>>;
     fn tab(&self) -> &Tab;
+    fn trail(&self) -> &Trail;
     fn to_invoke(&self, call_id: u64, left: Duration) -> Invoke;
 }
 
@@ -49,7 +51,7 @@ pub(in crate::gateway) enum Reply {
     Lost,
 }
 
-pub(super) struct Entry {
+pub(in crate::gateway) struct Entry {
     pub call: Arc<dyn Errand>,
     pub bundle: BundleId,
     pub deadline: Instant,
@@ -58,14 +60,14 @@ pub(super) struct Entry {
 }
 
 impl Entry {
-    pub(super) fn answer(self, reply: Reply) {
+    pub fn answer(self, reply: Reply) {
         // The caller may have left this very moment.
         let _ = self.reply.send(reply);
     }
 }
 
 #[expect(clippy::large_enum_variant, reason = "returned and taken apart at once")]
-pub(super) enum Next {
+pub(in crate::gateway) enum Next {
     Control(Message),
     Invoke {
         call_id: u64,
@@ -77,7 +79,7 @@ pub(super) enum Next {
 }
 
 #[derive(Default)]
-pub(super) struct Ledger {
+pub(in crate::gateway) struct Ledger {
     /// The bundles whose calls may be sent.
     pub live: HashSet<BundleId>,
     /// Goes out before any Invoke, so a status precedes the calls that it allows.
@@ -90,11 +92,11 @@ pub(super) struct Ledger {
 }
 
 impl Ledger {
-    pub(super) fn queued(&self) -> usize {
+    pub fn queued(&self) -> usize {
         self.queued.len()
     }
 
-    pub(super) fn running(&self) -> usize {
+    pub fn running(&self) -> usize {
         self.running.len()
     }
 
@@ -124,12 +126,19 @@ impl Ledger {
         Next::Idle(blocker.map(|&(_, until)| until))
     }
 
-    pub(super) fn call(&self, call_id: u64) -> Option<&dyn Errand> {
+    fn call(&self, call_id: u64) -> Option<&dyn Errand> {
         self.running.get(&call_id).map(|entry| &*entry.call)
     }
 
+    pub fn pass_on(&self, call_id: u64, mut progress: Progress) {
+        if let Some(listener) = self.call(call_id).and_then(Errand::progress) {
+            progress.shorten();
+            let _ = listener.send(progress);
+        }
+    }
+
     /// Frees a call's place. Returns the call if somebody still waits for it.
-    pub(super) fn finish(&mut self, call_id: u64) -> Option<Entry> {
+    pub fn finish(&mut self, call_id: u64) -> Option<Entry> {
         let entry = self.running.remove(&call_id);
         if entry.is_none() {
             self.abandoned.retain(|&(id, _)| id != call_id);
@@ -153,11 +162,11 @@ impl Ledger {
         stale.for_each(|(_, entry)| entry.answer(Reply::NeverSent));
     }
 
-    /// Answers every call.
-    pub(super) fn close(&mut self) {
+    /// Answers every call, those that were sent with `fate`.
+    pub(super) fn close(&mut self, fate: fn() -> Reply) {
         self.live.clear();
         let queued = std::mem::take(&mut self.queued).into_values();
         queued.for_each(|entry| entry.answer(Reply::NeverSent));
-        self.running.drain().for_each(|(_, entry)| entry.answer(Reply::Lost));
+        self.running.drain().for_each(|(_, entry)| entry.answer(fate()));
     }
 }

@@ -2,6 +2,7 @@
 
 mod ledger;
 mod link;
+mod outbox;
 mod peer;
 mod reader;
 mod writer;
@@ -12,8 +13,9 @@ use std::sync::{
 };
 
 use futures_util::{StreamExt, TryStreamExt, stream, stream::BoxStream};
-pub(super) use ledger::{Errand, Reply};
+pub(super) use ledger::{Errand, Next, Reply};
 pub(super) use link::Link;
+pub(super) use outbox::Outbox;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio_util::sync::CancellationToken;
 use tonic::{Request, Response, Status, Streaming};
@@ -38,16 +40,27 @@ use crate::proto::{
     },
 };
 
+/// So that a few huge bundles hold up no other.
+const SPARE_CHECKS: usize = 3;
+
 pub(super) struct AttachDoor {
     node: Arc<Node>,
     places: Arc<Semaphore>,
+    /// For checking bundles. When all providers come at once, each would else take a thread.
+    checks: Arc<Semaphore>,
     last_stream: AtomicU64,
 }
 
 impl AttachDoor {
     pub(super) fn new(node: Arc<Node>) -> Self {
         let places = Arc::new(Semaphore::new(node.settings.limits.providers));
-        Self { node, places, last_stream: AtomicU64::new(0) }
+        let cores = std::thread::available_parallelism().map_or(1, usize::from);
+        Self {
+            node,
+            places,
+            checks: Semaphore::new(cores + SPARE_CHECKS).into(),
+            last_stream: AtomicU64::new(0),
+        }
     }
 }
 
@@ -69,6 +82,7 @@ impl ProviderService for AttachDoor {
             id: StreamId(Home::HERE, self.last_stream.fetch_add(1, Ordering::Relaxed) + 1),
             activity: activity.ok_or_else(|| Status::internal("the stream is not watched"))?,
             inbox: request.into_inner(),
+            checks: self.checks.clone(),
             place,
         };
         // The headers go out now: some clients send nothing until they have them.
@@ -84,12 +98,13 @@ struct Arrival {
     id: StreamId,
     activity: Activity,
     inbox: Streaming<AttachRequest>,
+    checks: Arc<Semaphore>,
     place: OwnedSemaphorePermit,
 }
 
 impl Arrival {
     async fn greet(self) -> Result<Writer, Status> {
-        let Self { node, credential, id, activity, mut inbox, place } = self;
+        let Self { node, credential, id, activity, mut inbox, checks, place } = self;
         let limits = &node.settings.limits;
         let first = tokio::select! {
             biased;
@@ -118,7 +133,7 @@ impl Arrival {
 
         let gone = CancellationToken::new();
         let writer = Writer::new(link.clone(), limits.ping_interval, gone.clone().drop_guard());
-        let reader = Reader { node: node.clone(), link, activity, drained: false };
+        let reader = Reader { node: node.clone(), link, activity, checks, drained: false };
         node.tasks.spawn(async move {
             reader.run(inbox, gone).await;
             drop(place);

@@ -1,10 +1,10 @@
 //! The provider's half of an Attach stream, from after Hello to its end.
 
-use std::{pin::pin, sync::Arc, time::Duration};
+use std::{pin::pin, sync::Arc};
 
 use tokio::{
+    sync::Semaphore,
     task::{coop::consume_budget, spawn_blocking},
-    time::{Instant, sleep},
 };
 use tokio_util::sync::CancellationToken;
 use tonic::{Status, Streaming};
@@ -19,12 +19,11 @@ use crate::{
     },
 };
 
-const HOLD_BACK_STEP: Duration = Duration::from_millis(10);
-
 pub(super) struct Reader {
     pub node: Arc<Node>,
     pub link: Arc<Link>,
     pub activity: Activity,
+    pub checks: Arc<Semaphore>,
     pub drained: bool,
 }
 
@@ -70,15 +69,8 @@ impl Reader {
         match message {
             Message::Finished(finished) => {
                 self.link.finish(finished);
-                // Bounded, since nothing shows whether it is still alive while we do not read.
                 let limit = self.node.settings.limits.stall_limit;
-                let mut since = None;
-                while self.link.must_be_held_back()
-                    && since.get_or_insert_with(Instant::now).elapsed() < limit
-                {
-                    sleep(HOLD_BACK_STEP).await;
-                    self.activity.touch();
-                }
+                self.link.results().hold_back(limit, || self.activity.touch()).await;
             }
             Message::Progress(report) => self.link.progress(report),
             Message::Pong(_) => {}
@@ -115,8 +107,10 @@ impl Reader {
             return Err(Status::resource_exhausted("it keeps registering and reads no status"));
         }
         let (node, link) = (self.node.clone(), self.link.clone());
+        let turn = self.checks.clone().acquire_owned().await;
         // If the stream ends meanwhile, the catalog no longer knows it and ignores the bundle.
         spawn_blocking(move || {
+            let _turn = turn;
             let forbids =
                 |tool: &str| link.peer.credential.objection_to_offer(&link.peer.scope, tool);
             node.registry.register(&link, &bundle, node.registry.admission.check(offers, forbids));

@@ -41,7 +41,7 @@ impl Stream for Writer {
             self.link.ping();
         }
         let message = loop {
-            match self.link.next(cx.waker()) {
+            match self.link.outbox.next(cx.waker()) {
                 Ok(Next::Control(message)) => break message,
                 Ok(Next::Invoke { call_id, call, left }) => {
                     break Message::Invoke(call.to_invoke(call_id, left));

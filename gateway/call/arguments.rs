@@ -5,6 +5,7 @@
 
 use std::{sync::Arc, thread};
 
+use bytestring::ByteString;
 use jsonschema::{ValidationError, error::ValidationErrorKind};
 use serde_json::Value;
 use tokio::sync::{Semaphore, oneshot};
@@ -77,7 +78,7 @@ impl Checker {
     }
 
     /// On a thread of its own. Dropping the future stops it.
-    pub(super) async fn at_leisure(&self, found: &Found, text: &Arc<str>) -> Verdict {
+    pub(super) async fn at_leisure(&self, found: &Found, text: &ByteString) -> Verdict {
         let turn = found.definition.slow_checks.clone().acquire_owned().await;
         let room =
             self.room.clone().acquire_many_owned(text.len().div_ceil(QUICK_BYTES) as u32).await;

@@ -1,16 +1,8 @@
 //! The rule "At most once": when a call is tried again, and what its caller is told.
 
-use std::{
-    convert::Infallible,
-    sync::Arc,
-    task::{Context, Poll},
-    time::Duration,
-};
+use std::{sync::Arc, time::Duration};
 
-use futures_util::future::BoxFuture;
-use tower::{Service, ServiceExt};
-
-use super::{Call, Refusal};
+use super::Refusal;
 use crate::{
     gateway::catalog::{Definition, StreamId},
     proto::{
@@ -24,9 +16,7 @@ use crate::{
 const MOST_LOSSES: usize = 3;
 
 /// One try at a call.
-#[derive(Clone)]
 pub(super) struct Attempt {
-    pub call: Arc<Call>,
     pub is_first: bool,
     /// Streams that declined this call.
     pub avoid: Vec<StreamId>,
@@ -54,62 +44,32 @@ impl From<Refusal> for Miss {
     }
 }
 
-#[derive(Clone)]
-pub(super) struct AtMostOnce<S> {
-    inner: S,
-}
-
-impl<S> AtMostOnce<S> {
-    pub(super) fn new(inner: S) -> Self {
-        Self { inner }
-    }
-}
-
-impl<S> Service<Call> for AtMostOnce<S>
-where
-    S: Service<Attempt, Response = ToolResult, Error = Miss, Future: Send> + Clone + Send + 'static,
-{
-    type Response = ToolResult;
-    type Error = Infallible;
-    type Future = BoxFuture<'static, Result<ToolResult, Infallible>>;
-
-    fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<(), Infallible>> {
-        Poll::Ready(Ok(()))
-    }
-
-    fn call(&mut self, call: Call) -> Self::Future {
-        let inner = self.inner.clone();
-        let next =
-            Attempt { call: Arc::new(call), is_first: true, avoid: Vec::new(), may_have_run: None };
-        let mut history = History { next, losses: 0, last_decline: None };
-        Box::pin(async move {
-            loop {
-                let answer = match inner.clone().oneshot(history.next.clone()).await {
-                    Ok(result) => Some(history.on_result(result)),
-                    Err(miss) => history.on_miss(miss),
-                };
-                if let Some(result) = answer {
-                    return Ok(result);
-                }
-            }
-        })
-    }
-}
-
-struct History {
-    next: Attempt,
+pub(super) struct History<'a> {
+    tool: &'a str,
+    pub next: Attempt,
     losses: usize,
     last_decline: Option<ToolError>,
 }
 
-impl History {
+impl<'a> History<'a> {
+    pub(super) fn new(tool: &'a str) -> Self {
+        let next = Attempt { is_first: true, avoid: Vec::new(), may_have_run: None };
+        Self { tool, next, losses: 0, last_decline: None }
+    }
+
+    /// The caller's answer, or None to try again.
+    pub(super) fn judge(&mut self, outcome: Result<ToolResult, Miss>) -> Option<ToolResult> {
+        match outcome {
+            Ok(result) => Some(self.on_result(result)),
+            Err(miss) => self.on_miss(miss),
+        }
+    }
     /// A provider can itself answer with a code that means "did not run".
     fn on_result(&self, result: ToolResult) -> ToolResult {
         let denies_running = result.code().is_some_and(|code| codes::DID_NOT_RUN.contains(&code));
         if self.losses > 0 && denies_running { self.outcome_unknown() } else { result }
     }
 
-    /// The caller's answer, or None to try again.
     fn on_miss(&mut self, miss: Miss) -> Option<ToolResult> {
         self.next.is_first = false;
         match miss {
@@ -131,7 +91,7 @@ impl History {
                     (Refusal::NoProvider(_), Some(error)) => Refusal::Declined(error),
                     (refusal, _) => refusal,
                 };
-                Some(refusal.into_result(&self.next.call.tool))
+                Some(refusal.into_result(self.tool))
             }
             Miss::TimedOut { allowed, repeatable } => Some(self.uncertain(
                 codes::TOOL_TIMEOUT,
@@ -151,7 +111,7 @@ impl History {
             true => "It is safe to repeat.",
             false => "Check its effects before repeating it.",
         };
-        let tool = quote(&self.next.call.tool);
+        let tool = quote(self.tool);
         let message = format!("The call to {tool} {what_happened}, so it may have run. {advice}");
         ToolError::new(code, message).with_retryable(repeatable).into()
     }

@@ -1,20 +1,14 @@
 //! Puts a checked call on a provider's stream, here or one hop away, and waits for it.
 
 use std::{
-    sync::{
-        Arc,
-        atomic::{AtomicUsize, Ordering},
-    },
-    task::{Context, Poll},
+    sync::{Arc, atomic::Ordering},
     time::Duration,
 };
 
-use futures_util::future::BoxFuture;
 use tokio::time::{Instant, timeout_at};
-use tower::Service;
 
 use super::{
-    Call, Refusal,
+    Call, Calls, Refusal,
     arguments::RoutingArguments,
     at_most_once::Miss,
     check::Checked,
@@ -32,68 +26,47 @@ use crate::{
 /// Short, since a call can also be lost while its route stays.
 const NEWS_OF_A_LOSS: Duration = Duration::from_millis(250);
 
-#[derive(Clone)]
-pub(super) struct Dispatch {
-    node: Arc<Node>,
-    turns: Arc<AtomicUsize>,
-}
-
-impl Dispatch {
-    pub(super) fn new(node: Arc<Node>) -> Self {
-        Self { node, turns: Arc::default() }
-    }
-}
-
-impl Service<Checked> for Dispatch {
-    type Response = ToolResult;
-    type Error = Miss;
-    type Future = BoxFuture<'static, Result<ToolResult, Miss>>;
-
-    fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<(), Miss>> {
-        Poll::Ready(Ok(()))
-    }
-
-    fn call(&mut self, checked: Checked) -> Self::Future {
+impl Calls {
+    pub(super) async fn dispatch(
+        &self,
+        call: &Arc<Call>,
+        Checked { found, arguments }: &Checked,
+        declined: &[StreamId],
+    ) -> Result<ToolResult, Miss> {
         // Scrambled, or two tools called in alternation would each keep to one replica.
-        let count = self.turns.fetch_add(1, Ordering::Relaxed) as u64;
+        let count = self.dispatched.fetch_add(1, Ordering::Relaxed);
         let turn = (count.wrapping_mul(0x9E37_79B9_7F4A_7C15) >> 40) as usize;
-        Box::pin(dispatch(self.node.clone(), checked, turn))
-    }
-}
-
-async fn dispatch(node: Arc<Node>, checked: Checked, turn: usize) -> Result<ToolResult, Miss> {
-    let Checked { attempt, found, arguments } = checked;
-    let (call, mut avoid) = (attempt.call, attempt.avoid);
-    let definition = &found.definition;
-    let mut is_full = false;
-    loop {
-        let wish = Wish { caller: &call.caller, arguments: &arguments, avoid: &avoid, turn };
-        let Some(Choice { route, binding }) = route::choose(&found, &wish, |it| load(&node, it))
-        else {
-            return Err(if is_full {
-                Refusal::ProviderFull
-            } else {
-                why_no_route(&found, &arguments)
-            }
-            .into());
-        };
-        let allowed = call.allowance(route.terms.timeout);
-        return match send(&node, &call, route, call.received + allowed).await {
-            Reply::Finished(result) => Ok(result),
-            Reply::Declined(result) => Err(Miss::Declined(route.source.stream, result.error)),
-            Reply::NeverSent => Err(Miss::Stale),
-            Reply::Full if binding => Err(Refusal::ProviderFull.into()),
-            Reply::Full => {
-                avoid.push(route.source.stream);
-                is_full = true;
-                continue;
-            }
-            Reply::Expired => Err(Refusal::TimedOutWaiting(allowed).into()),
-            Reply::TimedOut => {
-                Err(Miss::TimedOut { allowed, repeatable: definition.is_repeatable() })
-            }
-            Reply::Lost => Err(Miss::Lost(definition.clone())),
-        };
+        let (node, definition, mut avoid) = (&self.node, &found.definition, declined.to_vec());
+        let mut is_full = false;
+        loop {
+            let wish = Wish { caller: &call.caller, arguments, avoid: &avoid, turn };
+            let Some(Choice { route, binding }) = route::choose(found, &wish, |it| load(node, it))
+            else {
+                return Err(if is_full {
+                    Refusal::ProviderFull
+                } else {
+                    why_no_route(found, arguments)
+                }
+                .into());
+            };
+            let allowed = call.allowance(route.terms.timeout);
+            return match send(node, call, route, call.received + allowed).await {
+                Reply::Finished(result) => Ok(result),
+                Reply::Declined(result) => Err(Miss::Declined(route.source.stream, result.error)),
+                Reply::NeverSent => Err(Miss::Stale),
+                Reply::Full if binding => Err(Refusal::ProviderFull.into()),
+                Reply::Full => {
+                    avoid.push(route.source.stream);
+                    is_full = true;
+                    continue;
+                }
+                Reply::Expired => Err(Refusal::TimedOutWaiting(allowed).into()),
+                Reply::TimedOut => {
+                    Err(Miss::TimedOut { allowed, repeatable: definition.is_repeatable() })
+                }
+                Reply::Lost => Err(Miss::Lost(definition.clone())),
+            };
+        }
     }
 }
 
@@ -106,7 +79,7 @@ fn why_no_route(found: &Found, arguments: &RoutingArguments) -> Refusal {
     }
 }
 
-async fn send(node: &Node, call: &Arc<Call>, route: &Route, deadline: Instant) -> Reply {
+async fn send(node: &Arc<Node>, call: &Arc<Call>, route: &Route, deadline: Instant) -> Reply {
     let stream = route.source.stream;
     if deadline <= Instant::now() {
         return Reply::Expired;
@@ -118,11 +91,16 @@ async fn send(node: &Node, call: &Arc<Call>, route: &Route, deadline: Instant) -
         call.trail.end(Some(&reply));
         return reply;
     }
+    Box::pin(hop(node, call, route, deadline)).await
+}
+
+async fn hop(node: &Arc<Node>, call: &Arc<Call>, route: &Route, deadline: Instant) -> Reply {
+    let stream = route.source.stream;
     let neighbour = node.cluster.as_ref().and_then(|it| it.neighbour(stream.0));
     let reply = match neighbour.filter(|_| !route.vacant) {
         Some(neighbour) => {
             call.trail.begin(&call.trace, Some(&route.source), Some(&neighbour.address));
-            let reply = Box::pin(neighbour.relay(node, call, route, deadline)).await;
+            let reply = neighbour.relay(node, call.clone(), route, deadline).await;
             call.trail.end(Some(&reply));
             reply
         }
@@ -140,9 +118,10 @@ async fn send(node: &Node, call: &Arc<Call>, route: &Route, deadline: Instant) -
 }
 
 /// Another node's replica counts as a full one of ours, so it is used once calls would queue here.
-fn load(node: &Node, stream: StreamId) -> f64 {
+fn load(node: &Node, route: &Route) -> f64 {
+    let stream = route.source.stream;
     let far = || {
-        let calls = node.cluster.as_ref()?.neighbour(stream.0)?.calls_on(stream);
+        let calls = node.cluster.as_ref()?.neighbour(stream.0)?.calls_on(route.bundle);
         Some(1.0 + calls as f64 / node.settings.limits.calls_per_provider as f64)
     };
     node.registry.link(stream).map(|link| link.load()).or_else(far).unwrap_or(f64::INFINITY)

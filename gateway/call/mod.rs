@@ -1,6 +1,5 @@
 //! The life of a call, from either door to a provider's stream and back.
 
-mod admit;
 mod arguments;
 mod at_most_once;
 mod check;
@@ -14,52 +13,79 @@ mod streamed;
 mod trace;
 mod trail;
 
-use std::{convert::Infallible, sync::Arc, time::Duration};
+use std::{
+    sync::{Arc, atomic::AtomicU64},
+    time::Duration,
+};
 
+use bytestring::ByteString;
 pub(super) use check::check_model;
 pub(super) use refusal::Refusal;
-pub(super) use streamed::{Event, events, progress_channel};
+pub(super) use streamed::{Event, events, progress_channel, reports};
 use tokio::{sync::broadcast, time::Instant};
-use tower::{ServiceBuilder, ServiceExt, util::BoxCloneSyncService};
 pub(super) use trace::TraceContext;
 pub(super) use trail::{Notes, Spent, Trail};
 
 use self::{
-    admit::Admit, at_most_once::AtMostOnce, check::Check, dispatch::Dispatch, entitle::Entitle,
-    observe::Observe, record::Record,
+    arguments::Checker, at_most_once::History, entitle::Pass, observe::Watch, record::Entry,
 };
 use super::{Node, access::Caller, attach::Errand, budget::Tab};
 use crate::proto::v1::{Invoke, Progress, ToolResult};
 
 /// The one service behind both doors. Every call gets a result; a refusal is one too.
-#[derive(Clone)]
-pub(super) struct Calls(BoxCloneSyncService<Call, ToolResult, Infallible>);
+pub(super) struct Calls {
+    node: Arc<Node>,
+    checker: Checker,
+    dispatched: AtomicU64,
+}
 
 impl Calls {
-    pub(super) fn new(node: &Arc<Node>) -> Self {
-        let stack = ServiceBuilder::new()
-            // These two stand outside every refusal, so that they see those too.
-            .layer_fn(|inner| Observe::new(node.clone(), inner))
-            .layer_fn(|inner| Record::new(node.chats.clone(), inner))
-            // Outside the retry, so that a stopping node waits for a call through all of its attempts.
-            .layer_fn(|inner| Admit::new(node.clone(), inner))
-            // Before the look-up, so that the rate tells a hidden tool from an absent one in no way.
-            .layer_fn(|inner| Entitle::new(node.clone(), inner))
-            // Decides whether a call that missed may be tried again, and what the caller is told.
-            .layer_fn(AtMostOnce::new)
-            // Inside the retry, so that a call is checked against the definition that serves it.
-            .layer_fn(|inner| Check::new(node.clone(), inner))
-            // Chooses a replica, and waits for it until the deadline.
-            .service(Dispatch::new(node.clone()));
-        Self(BoxCloneSyncService::new(stack))
+    pub(super) fn new(node: &Arc<Node>) -> Arc<Self> {
+        let checker = Checker::new(&node.settings.limits);
+        Arc::new(Self { node: node.clone(), checker, dispatched: 0.into() })
     }
 
     /// Dropping the future cancels the call.
-    pub(super) fn run(&self, call: Call) -> impl Future<Output = ToolResult> + Send + use<> {
-        let answer = self.0.clone().oneshot(call);
+    pub(super) fn run(
+        self: &Arc<Self>,
+        mut call: Call,
+    ) -> impl Future<Output = ToolResult> + Send + use<> {
+        // These two come before every refusal, so that they see those too.
+        let mut watch = Watch::start(self.node.clone(), &mut call);
+        let entry = Entry::start(self.node.chats.as_ref(), &call);
+        // Before the look-up, so that the rate tells a hidden tool from an absent one in no way.
+        // It lasts through all attempts, and a stopping node waits for it.
+        let pass = Pass::issue(&self.node, &mut call);
+        let (calls, call) = (self.clone(), Arc::new(call));
         async move {
-            let Ok(result) = answer.await;
+            let result = match &pass {
+                Err(refusal) => refusal.clone().into_result(&call.tool),
+                Ok(_) => tokio::select! {
+                    biased;
+                    result = calls.attempt(&call) => result,
+                    result = entitle::lapse(&call) => result,
+                },
+            };
+            entry.into_iter().for_each(|entry| entry.finish(&result));
+            watch.finish(&result);
             result
+        }
+    }
+
+    async fn attempt(&self, call: &Arc<Call>) -> ToolResult {
+        record::catch_up(self.node.chats.as_deref(), call).await;
+        // Decides whether a call that missed may be tried again, and what the caller is told.
+        let mut history = History::new(&call.tool);
+        loop {
+            // For each attempt, so that a call is checked against the definition that serves it.
+            let outcome = match self.check(call, &history.next).await {
+                // Chooses a replica, and waits for it until the deadline.
+                Ok(checked) => self.dispatch(call, &checked, &history.next.avoid).await,
+                Err(refusal) => Err(refusal.into()),
+            };
+            if let Some(result) = history.judge(outcome) {
+                return result;
+            }
         }
     }
 }
@@ -69,7 +95,7 @@ pub(super) struct Call {
     pub caller: Caller,
     pub tool: String,
     /// JSON text, as the caller wrote it.
-    pub arguments: Arc<str>,
+    pub arguments: ByteString,
     /// Empty: any.
     pub expected_digest: String,
     pub received: Instant,
@@ -85,11 +111,11 @@ pub(super) struct Call {
 }
 
 impl Call {
-    pub(super) fn new(caller: Caller, tool: String, arguments: &str, tab: Tab) -> Self {
+    pub(super) fn new(caller: Caller, tool: String, arguments: ByteString, tab: Tab) -> Self {
         Self {
             caller,
             tool,
-            arguments: if arguments.is_empty() { "{}" } else { arguments }.into(),
+            arguments: if arguments.is_empty() { ByteString::from_static("{}") } else { arguments },
             expected_digest: String::new(),
             received: tab.opened(),
             timeout: None,
@@ -119,6 +145,10 @@ impl Errand for Call {
 
     fn tab(&self) -> &Tab {
         &self.tab
+    }
+
+    fn trail(&self) -> &Trail {
+        &self.trail
     }
 
     fn to_invoke(&self, call_id: u64, left: Duration) -> Invoke {

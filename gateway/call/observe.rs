@@ -3,13 +3,10 @@
 use std::{
     env,
     sync::{Arc, LazyLock},
-    task::{Context, Poll},
     time::SystemTime,
 };
 
-use futures_util::{TryFutureExt, future::BoxFuture};
 use tokio::time::Instant;
-use tower::Service;
 use tracing::{Span, field::Empty, info_span};
 
 use super::{Call, trail::Trail};
@@ -28,49 +25,20 @@ static CAPTURES_CONTENT: LazyLock<bool> = LazyLock::new(|| {
     ["true", "span_only", "span_and_event"].contains(&&*asked.to_lowercase())
 });
 
-#[derive(Clone)]
-pub(super) struct Observe<S> {
-    node: Arc<Node>,
-    inner: S,
-}
-
-impl<S> Observe<S> {
-    pub(super) fn new(node: Arc<Node>, inner: S) -> Self {
-        Self { node, inner }
-    }
-}
-
-impl<S> Service<Call> for Observe<S>
-where
-    S: Service<Call, Response = ToolResult, Future: Send + 'static>,
-{
-    type Response = ToolResult;
-    type Error = S::Error;
-    type Future = BoxFuture<'static, Result<ToolResult, S::Error>>;
-
-    fn poll_ready(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), S::Error>> {
-        self.inner.poll_ready(cx)
-    }
-
-    fn call(&mut self, mut call: Call) -> Self::Future {
-        let watch = Watch::start(self.node.clone(), &mut call);
-        Box::pin(self.inner.call(call).inspect_ok(|result| watch.finish(result)))
-    }
-}
-
 /// Reports when it is dropped.
-struct Watch {
+pub(super) struct Watch {
     node: Arc<Node>,
     span: Span,
     trail: Arc<Trail>,
     received: Instant,
-    report: Option<CallReport>,
+    /// Shared only once it is complete.
+    report: Arc<CallReport>,
 }
 
 impl Watch {
-    fn start(node: Arc<Node>, call: &mut Call) -> Self {
+    pub(super) fn start(node: Arc<Node>, call: &mut Call) -> Self {
         let (tool, caller) = (abridge(&call.tool, LONGEST_NAME).into_owned(), &call.caller);
-        let span = info_span!(
+        let span = call.trace.step(|| info_span!(
             target: FOR_EXPORT, parent: None, "execute_tool",
             otel.name = format!("execute_tool {tool}"), otel.kind = "server", otel.status_code = Empty,
             gen_ai.operation.name = "execute_tool", gen_ai.tool.name = tool,
@@ -79,8 +47,7 @@ impl Watch {
             mcp.method.name = call.is_mcp.then_some("tools/call"), "error.type" = Empty,
             toolgate.workspace = caller.workspace.as_str(), toolgate.subject = caller.subject(),
             toolgate.node = node.id,
-        );
-        call.trace.step_into(&span);
+        ));
         if *CAPTURES_CONTENT {
             span.record("gen_ai.tool.call.arguments", &*abridge(&call.arguments, LONGEST_CONTENT));
         }
@@ -101,13 +68,13 @@ impl Watch {
             span,
             trail: call.trail.clone(),
             received: call.received,
-            report: Some(report),
+            report: Arc::new(report),
         }
     }
 
-    fn finish(mut self, result: &ToolResult) {
+    pub(super) fn finish(&mut self, result: &ToolResult) {
         let code = result.code().map(|code| abridge(code, LONGEST_NAME).into_owned().into());
-        if let Some(report) = &mut self.report {
+        if let Some(report) = Arc::get_mut(&mut self.report) {
             report.code = code;
         }
         if *CAPTURES_CONTENT && !self.span.is_disabled() {
@@ -119,14 +86,11 @@ impl Watch {
 
 impl Drop for Watch {
     fn drop(&mut self) {
-        let Some(report) = self.report.take() else { return };
+        let Some(report) = Arc::get_mut(&mut self.report) else { return };
         report.code.as_ref().inspect(|code| note_error(&self.span, code));
         self.trail.end(None);
-        let notes = std::mem::take(&mut *self.trail.notes());
-        self.node.observatory.note_call(CallReport {
-            total: self.received.elapsed(),
-            notes,
-            ..report
-        });
+        report.notes = std::mem::take(&mut *self.trail.notes());
+        report.total = self.received.elapsed();
+        self.node.observatory.note_call(&self.report);
     }
 }

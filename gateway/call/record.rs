@@ -1,15 +1,6 @@
 //! Puts each call that names a chat into that chat's record, however it ends.
 
-use std::{
-    sync::Arc,
-    task::{Context, Poll},
-};
-
-use futures_util::{
-    TryFutureExt,
-    future::{BoxFuture, Either},
-};
-use tower::{Service, ServiceExt};
+use std::sync::Arc;
 
 use super::Call;
 use crate::{
@@ -25,54 +16,26 @@ const LONGEST_NAME: usize = 128;
 const LONGEST_ARGUMENTS: usize = 16 << 10;
 const LONGEST_RESULT: usize = 64 << 10;
 
-#[derive(Clone)]
-pub(super) struct Record<S> {
-    chats: Option<Arc<Chats>>,
-    inner: S,
-}
-
-impl<S> Record<S> {
-    pub(super) fn new(chats: Option<Arc<Chats>>, inner: S) -> Self {
-        Self { chats, inner }
-    }
-}
-
-impl<S> Service<Call> for Record<S>
-where
-    S: Service<Call, Response = ToolResult, Future: Send> + Clone + Send + 'static,
-{
-    type Response = ToolResult;
-    type Error = S::Error;
-    type Future = Either<S::Future, BoxFuture<'static, Result<ToolResult, S::Error>>>;
-
-    fn poll_ready(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), S::Error>> {
-        self.inner.poll_ready(cx)
-    }
-
-    fn call(&mut self, call: Call) -> Self::Future {
-        let Some(chats) = self.chats.as_ref().filter(|_| !call.caller.chat.is_empty()) else {
-            return Either::Left(self.inner.call(call));
-        };
-        let (entry, inner) = (Entry::new(chats.clone(), &call), self.inner.clone());
-        Either::Right(Box::pin(async move {
-            // Its provider may ask another node, which knows nothing of our backlog.
-            if families::CHATS.contains(&&*call.tool) {
-                entry.chats.recorder.flush().await;
-            }
-            inner.oneshot(call).inspect_ok(|result| entry.finish(result)).await
-        }))
+/// The provider of a chat tool may ask another node, which knows nothing of our backlog.
+pub(super) async fn catch_up(chats: Option<&Chats>, call: &Call) {
+    if let Some(chats) = chats
+        && !call.caller.chat.is_empty()
+        && families::CHATS.contains(&&*call.tool)
+    {
+        Box::pin(chats.recorder.flush()).await;
     }
 }
 
 /// Recorded when it is dropped.
-struct Entry {
+pub(super) struct Entry {
     chats: Arc<Chats>,
     chat: ChatKey,
     call: RecordedCall,
 }
 
 impl Entry {
-    fn new(chats: Arc<Chats>, call: &Call) -> Self {
+    pub(super) fn start(chats: Option<&Arc<Chats>>, call: &Call) -> Option<Box<Self>> {
+        let chats = chats.filter(|_| !call.caller.chat.is_empty())?.clone();
         let recorded = RecordedCall {
             tool: abridge(&call.tool, LONGEST_NAME).into(),
             code: codes::CANCELLED.into(),
@@ -80,10 +43,11 @@ impl Entry {
             is_cut: call.arguments.len() > LONGEST_ARGUMENTS,
             ..RecordedCall::default()
         };
-        Self { chats, chat: ChatKey::new(&call.caller, &call.caller.chat), call: recorded }
+        let chat = ChatKey::new(&call.caller, &call.caller.chat);
+        Some(Box::new(Self { chats, chat, call: recorded }))
     }
 
-    fn finish(mut self, result: &ToolResult) {
+    pub(super) fn finish(mut self, result: &ToolResult) {
         self.call.code = abridge(result.code().unwrap_or_default(), LONGEST_NAME).into();
         let blocks = result.content.iter().filter_map(|block| match block.kind.as_ref()? {
             Kind::Text(text) | Kind::McpJson(text) => Some(text),

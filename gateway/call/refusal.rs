@@ -10,7 +10,7 @@ use crate::proto::{
 };
 
 /// Each of these promises that no provider worked on the call.
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 pub(in crate::gateway) enum Refusal {
     UnknownTool,
     ToolChanged,

@@ -31,7 +31,7 @@ pub(super) struct Choice<'a> {
 pub(super) fn choose<'a>(
     found: &'a Found,
     wish: &Wish<'_>,
-    load: impl Fn(StreamId) -> f64,
+    load: impl Fn(&Route) -> f64,
 ) -> Option<Choice<'a>> {
     found.tiers.iter().flatten().find_map(|served| choose_among(served, wish, &load))
 }
@@ -39,7 +39,7 @@ pub(super) fn choose<'a>(
 fn choose_among<'a>(
     served: &'a Served,
     wish: &Wish<'_>,
-    load: impl Fn(StreamId) -> f64,
+    load: impl Fn(&Route) -> f64,
 ) -> Option<Choice<'a>> {
     let current = served.routes.iter().filter(|route| !route.superseded);
     let address = current
@@ -65,7 +65,7 @@ fn choose_among<'a>(
                 side.cycle().skip(wish.turn % count.max(1)).take(count.min(COMPARED))
             };
             let compared = sample(true).chain(sample(false));
-            let loads = compared.map(|route| (load(route.source.stream), route));
+            let loads = compared.map(|route| (load(route), route));
             loads.min_by(|a, b| a.0.total_cmp(&b.0))?.1
         }
     };

@@ -24,15 +24,20 @@ pub(in crate::gateway) fn events<T>(
     progress: broadcast::Receiver<Progress>,
     outcome: impl Future<Output = T>,
 ) -> impl Stream<Item = Event<T>> {
-    // The sender lives in the call, so the reports end when the call does.
-    let reports = stream::unfold(progress, |mut progress| async move {
+    reports(progress).map(Event::Progress).chain(stream::once(outcome).map(Event::Done))
+}
+
+/// The sender lives in the call, so these end when the call does.
+pub(in crate::gateway) fn reports(
+    progress: broadcast::Receiver<Progress>,
+) -> impl Stream<Item = Progress> {
+    stream::unfold(progress, |mut progress| async move {
         loop {
             match progress.recv().await {
-                Ok(report) => return Some((Event::Progress(report), progress)),
+                Ok(report) => return Some((report, progress)),
                 Err(RecvError::Lagged(_)) => {}
                 Err(RecvError::Closed) => return None,
             }
         }
-    });
-    reports.chain(stream::once(outcome).map(Event::Done))
+    })
 }

@@ -57,19 +57,16 @@ impl Trail {
         notes.attempts += 1;
         let (mut span, mut queue, mut own) = (Span::none(), Span::none(), None);
         if trace.is_sampled() {
-            span = info_span!(
+            span = own.insert(trace.clone()).step(|| info_span!(
                 target: FOR_EXPORT, parent: None, "dispatch",
                 otel.name = if via.is_some() { "hop" } else { "dispatch" }, otel.kind = "client",
                 otel.status_code = Empty, "error.type" = Empty, toolgate.attempt = i64::from(notes.attempts),
                 toolgate.provider = provider.map(|it| &it.provider), server.address = via,
                 toolgate.provider.instance = provider.map(|it| &*it.replica.instance),
-            );
+            ));
         }
-        if !span.is_disabled() {
-            own.insert(trace.clone()).step_into(&span);
-            if via.is_none() {
-                queue = info_span!(target: FOR_EXPORT, parent: &span, "queue");
-            }
+        if !span.is_disabled() && via.is_none() {
+            queue = info_span!(target: FOR_EXPORT, parent: &span, "queue");
         }
         notes.provider = provider.cloned();
         let far = via.map(|_| Spent::default());

@@ -2,7 +2,7 @@
 
 use std::{future::ready, sync::Arc};
 
-use axum::{Router, middleware::from_fn, middleware::from_fn_with_state};
+use axum::Router;
 use futures_util::{StreamExt, stream, stream::BoxStream};
 use tokio_util::task::AbortOnDropHandle;
 use tonic::{Request, Response, Status, Streaming};
@@ -15,23 +15,15 @@ use super::{
         *,
     },
 };
-use crate::gateway::{
-    Node,
-    call::{Spent, Trail},
-    grpc::{NoRoom, read_within_budget, tab_of},
-    port::open_tab,
-};
+use crate::{client::LARGEST_MESSAGE, gateway::Node};
 
 type Answer<T> = Result<Response<T>, Status>;
 
 pub(in crate::gateway) fn routes(node: &Arc<Node>, cluster: &Arc<Cluster>) -> Router {
     let door = NodeServiceServer::new(NodeDoor { node: node.clone(), cluster: cluster.clone() })
-        .max_decoding_message_size(node.settings.limits.message_bytes);
-    Router::new()
-        .route_service(&format!("/{SERVICE_NAME}/Relay"), door.clone())
-        .layer(from_fn_with_state(node.clone(), read_within_budget))
-        .layer(from_fn(open_tab))
-        .route_service(&format!("/{SERVICE_NAME}/{{method}}"), door)
+        // A message that was too large here would end a lane under all of its calls.
+        .max_decoding_message_size(LARGEST_MESSAGE);
+    Router::new().route_service(&format!("/{SERVICE_NAME}/{{method}}"), door)
 }
 
 struct NodeDoor {
@@ -64,21 +56,8 @@ impl NodeService for NodeDoor {
         Ok(Response::new(messages.map(|it| Ok(FollowResponse { message: Some(it) })).boxed()))
     }
 
-    async fn relay(&self, request: Request<RelayRequest>) -> Answer<Self::RelayStream> {
-        let trail = Arc::new(Trail::default());
-        let timed = trail.clone();
-        let respond = move |event| {
-            let Spent { queue, provider, .. } = timed.notes().spent;
-            let [queue_micros, provider_micros] = [queue, provider].map(|it| it.as_micros() as u64);
-            Ok(RelayResponse { event: Some(event), queue_micros, provider_micros })
-        };
-        if request.extensions().get::<NoRoom>().is_some() {
-            let full = relay_response::Event::Miss(Miss::Full.into());
-            return Ok(Response::new(stream::iter([respond(full)]).boxed()));
-        }
-        let tab = tab_of(&request)?.clone();
-        let events = relay::serve(&self.node, request.into_inner(), tab, trail).await;
-        Ok(Response::new(events.map(respond).boxed()))
+    async fn relay(&self, request: Request<Streaming<RelayRequest>>) -> Answer<Self::RelayStream> {
+        Ok(Response::new(relay::serve(&self.node, request.into_inner()).boxed()))
     }
 
     async fn flush(&self, _: Request<FlushRequest>) -> Answer<FlushResponse> {

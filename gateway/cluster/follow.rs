@@ -73,7 +73,7 @@ pub(super) async fn run(
         id: theirs.node_id.clone(),
         address: address.into(),
         connection,
-        calls: Default::default(),
+        lanes: Default::default(),
         lost: Default::default(),
     });
     info!("linked to the node {} at {address}", neighbour.id);

@@ -7,6 +7,7 @@ mod door;
 mod etcd;
 mod follow;
 mod identity;
+mod lane;
 mod neighbour;
 mod publish;
 mod relay;

@@ -1,12 +1,15 @@
 //! Another node, for as long as one link to it lasts.
 
-use std::{collections::HashMap, sync::Arc};
+use std::sync::Arc;
 
 use parking_lot::Mutex;
 use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 use tonic::Status;
 
-use super::wire::{self, node_service_client::NodeServiceClient};
+use super::{
+    lane::Lanes,
+    wire::{self, node_service_client::NodeServiceClient},
+};
 use crate::{
     client::{Connection, LARGEST_MESSAGE},
     gateway::{
@@ -22,8 +25,7 @@ pub(in crate::gateway) struct Neighbour {
     /// How its settings differ from ours. Empty: not at all.
     pub(super) difference: Mutex<String>,
     pub(super) connection: Connection,
-    /// Our calls on each of its streams.
-    pub(super) calls: Mutex<HashMap<u64, usize>>,
+    pub(super) lanes: Lanes,
     /// Cancelled when the link breaks, once its bundles are gone. Not when it leaves in good order.
     pub(super) lost: CancellationToken,
 }

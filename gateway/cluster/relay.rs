@@ -1,28 +1,24 @@
-//! A call's one hop, from both ends.
+//! The far end of a hop: serves the calls that come on another node's lane.
 
-use std::{future::ready, sync::Arc, time::Duration};
+use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use futures_util::{Stream, StreamExt, stream};
-use prost::Message as _;
 use tokio::{
-    sync::broadcast,
-    time::{Instant, sleep, timeout_at},
+    sync::{broadcast, mpsc},
+    task::{AbortHandle, JoinSet},
 };
-use tokio_util::task::AbortOnDropHandle;
-use tonic::{Code, Status};
+use tonic::{Status, Streaming};
 
-use super::{
-    neighbour::{Neighbour, client},
-    wire::{Miss, RelayRequest, relay_response::Event},
+use super::wire::{
+    Miss, RelayRequest, RelayResponse, RelayedCall, relay_request::Message, relay_response::Event,
 };
 use crate::{
-    client::connection::was_never_sent,
     gateway::{
         Node,
         attach::{Errand, Reply},
-        budget::Tab,
-        call::{self, Call, Spent, TraceContext, Trail},
-        catalog::{BundleId, Home, Route, StreamId},
+        budget::{Account, Tab},
+        call::{self, Spent, TraceContext, Trail},
+        catalog::{BundleId, Home, StreamId},
     },
     proto::{
         duration_from_wire,
@@ -30,120 +26,163 @@ use crate::{
     },
 };
 
-/// The other node keeps the deadline, since it alone knows whether the call was sent. This is how
-/// long its word may take to arrive.
-const DEADLINE_SLACK: Duration = Duration::from_millis(500);
-const LARGE_RESULT: usize = 64 << 10;
-const ROOM_CHECK: Duration = Duration::from_millis(10);
+const UNWRITTEN_RESPONSES: usize = 256;
 
-impl Neighbour {
-    /// How many of our calls one of its streams has.
-    pub fn calls_on(&self, stream: StreamId) -> usize {
-        self.calls.lock().get(&stream.1).copied().unwrap_or_default()
-    }
+/// A result stays on its call's tab until the transport takes it.
+type Responses = mpsc::Sender<(RelayResponse, Option<Tab>)>;
 
-    /// Dropping the future cancels the call.
-    pub async fn relay(&self, node: &Node, call: &Call, route: &Route, deadline: Instant) -> Reply {
-        let _counted = Counted::new(self, route.source.stream.1);
-        let left = deadline.saturating_duration_since(Instant::now());
-        let request = RelayRequest {
-            stream: route.source.stream.1,
-            bundle: route.bundle.1,
-            invoke: Some(call.to_invoke(0, left)),
-            wants_progress: call.progress.is_some(),
-        };
-        if self.lost.is_cancelled() {
-            return Reply::NeverSent;
+/// Dropping the stream cancels the calls.
+pub(super) fn serve(
+    node: &Arc<Node>,
+    inbox: Streaming<RelayRequest>,
+) -> impl Stream<Item = Result<RelayResponse, Status>> + use<> {
+    let (responses, mut unwritten) = mpsc::channel(UNWRITTEN_RESPONSES);
+    let relay = Relay {
+        node: node.clone(),
+        account: node.budget.for_connection(),
+        responses: responses.clone(),
+        calls: JoinSet::new(),
+        handles: HashMap::new(),
+    };
+    node.tasks.spawn(async move {
+        tokio::select! {
+            biased;
+            () = relay.run(inbox) => {}
+            () = responses.closed() => {}
         }
-        let exchange = self.exchange(request, call, node.settings.limits.stall_limit);
-        match timeout_at(deadline + DEADLINE_SLACK, self.lost.run_until_cancelled(exchange)).await {
-            Ok(Some(Ok(reply))) => reply,
-            Ok(Some(Err(status))) if was_never_sent(&status) => Reply::NeverSent,
-            // It has a lower limit on messages than we do.
-            Ok(Some(Err(status))) if status.code() == Code::OutOfRange => {
-                Reply::Declined(ToolError::invalid_args(status.message()).into())
-            }
-            Ok(Some(Err(_)) | None) => Reply::Lost,
-            Err(_) => Reply::TimedOut,
-        }
-    }
+    });
+    stream::poll_fn(move |cx| unwritten.poll_recv(cx)).map(|(response, _)| Ok(response))
+}
 
-    async fn exchange(
-        &self,
-        request: RelayRequest,
-        call: &Call,
-        patience: Duration,
-    ) -> Result<Reply, Status> {
-        let mut events = client(&self.connection).relay(request).await?.into_inner();
-        let mut charged = 0;
-        let reply = loop {
-            let response = events.message().await?;
-            if let Some(timed) = &response {
-                let [queue, provider] =
-                    [timed.queue_micros, timed.provider_micros].map(Duration::from_micros);
-                call.trail.heard_from_afar(Spent { queue, provider, ..Spent::default() });
-            }
-            match response.map(|response| response.event) {
-                Some(Some(Event::Progress(progress))) => {
-                    call.progress.as_ref().map(|listener| listener.send(progress));
+struct Relay {
+    node: Arc<Node>,
+    account: Arc<Account>,
+    responses: Responses,
+    calls: JoinSet<u64>,
+    handles: HashMap<u64, AbortHandle>,
+}
+
+impl Relay {
+    async fn run(mut self, mut inbox: Streaming<RelayRequest>) {
+        let (closing, limits) = (self.node.closing.clone(), &self.node.settings.limits);
+        // More than a provider holds, so that only a lane that is not read makes us stop reading.
+        let most = 2 * (limits.max_calls_per_provider + limits.queue_per_provider);
+        let reading = async {
+            loop {
+                tokio::select! {
+                    biased;
+                    Some(ended) = self.calls.join_next() => {
+                        ended.ok().and_then(|id| self.handles.remove(&id));
+                    }
+                    request = inbox.message(), if self.calls.len() < most => match request {
+                        Ok(Some(RelayRequest { message })) => self.handle(message),
+                        Ok(None) | Err(_) => return,
+                    },
                 }
-                Some(Some(Event::UpcomingBytes(size))) => {
-                    charged = size as usize;
-                    make_room(&call.tab, charged, patience).await;
-                }
-                Some(Some(Event::Finished(CallFinished { result, not_started, .. }))) => {
-                    let result = result.unwrap_or_default();
-                    call.tab.add(result.encoded_len().saturating_sub(charged));
-                    break if not_started {
-                        Reply::Declined(result)
-                    } else {
-                        Reply::Finished(result)
-                    };
-                }
-                Some(Some(Event::Miss(miss))) => {
-                    break match Miss::try_from(miss).unwrap_or_default() {
-                        Miss::Stale => Reply::NeverSent,
-                        Miss::Full => Reply::Full,
-                        Miss::Expired => Reply::Expired,
-                        Miss::TimedOut => Reply::TimedOut,
-                        Miss::Lost | Miss::Unspecified => Reply::Lost,
-                    };
-                }
-                Some(None) => {}
-                None => break Reply::Lost,
             }
         };
-        Ok(reply)
-    }
-}
-
-/// While we wait, the result stays on the other node, which in turn holds its provider back.
-async fn make_room(tab: &Tab, bytes: usize, patience: Duration) {
-    let since = Instant::now();
-    while !tab.try_add(bytes) {
-        if since.elapsed() > patience {
-            return tab.add(bytes);
+        if closing.run_until_cancelled(reading).await.is_some() {
+            return;
         }
-        sleep(ROOM_CHECK).await;
-    }
-}
-
-struct Counted<'a>(&'a Neighbour, u64);
-
-impl<'a> Counted<'a> {
-    fn new(neighbour: &'a Neighbour, stream: u64) -> Self {
-        *neighbour.calls.lock().entry(stream).or_default() += 1;
-        Self(neighbour, stream)
-    }
-}
-
-impl Drop for Counted<'_> {
-    fn drop(&mut self) {
-        let mut calls = self.0.calls.lock();
-        match calls.get_mut(&self.1) {
-            Some(count) if *count > 1 => *count -= 1,
-            _ => _ = calls.remove(&self.1),
+        // The closing ends the providers' streams, which answers every call.
+        while let Some(ended) = self.calls.join_next().await {
+            if ended.is_err_and(|failure| failure.is_panic()) {
+                return;
+            }
         }
+        let closed = RelayResponse { event: Some(Event::Closed(true)), ..RelayResponse::default() };
+        let _ = self.responses.send((closed, None)).await;
+    }
+
+    fn handle(&mut self, message: Option<Message>) {
+        match message {
+            Some(Message::Call(call)) => {
+                let (call_id, serving) = self.start(call);
+                self.handles.insert(call_id, self.calls.spawn(serving));
+            }
+            Some(Message::Cancel(cancel)) => {
+                self.handles.remove(&cancel.call_id).inspect(|call| call.abort());
+            }
+            None => {}
+        }
+    }
+
+    fn start(&self, call: RelayedCall) -> (u64, impl Future<Output = u64> + use<>) {
+        let RelayedCall { stream, bundle, invoke, wants_progress } = call;
+        let (invoke, tab) = (invoke.unwrap_or_default(), Tab::open(&self.account));
+        let (call_id, size) = (invoke.call_id, invoke.arguments_json.len());
+        let deadline = tab.opened() + duration_from_wire(invoke.timeout).unwrap_or_default();
+        let largest = self.node.settings.limits.message_bytes;
+        let link = match self.node.registry.link(StreamId(Home::HERE, stream)) {
+            None => Err(Reply::NeverSent),
+            Some(_) if size > largest => {
+                let problem = format!("the request is larger than the limit of {largest} bytes");
+                Err(Reply::Declined(ToolError::invalid_args(problem).into()))
+            }
+            Some(_) if !tab.try_add(size) => Err(Reply::Full),
+            Some(link) => Ok(link),
+        };
+        let (progress, reports) = wants_progress.then(call::progress_channel).unzip();
+        let relayed =
+            Arc::new(Relayed { invoke, progress, tab: tab.clone(), trail: Trail::default() });
+        let serving = self.node.running_calls.track_future(async move {
+            let link = match link {
+                Ok(link) => link,
+                Err(rebuff) => return (rebuff, Spent::default()),
+            };
+            let Relayed { invoke, trail, .. } = &*relayed;
+            let trace = TraceContext::new(&invoke.traceparent, &invoke.tracestate);
+            trail.begin(&trace.unwrap_or_default(), None, None);
+            let reply = link.serve(relayed.clone(), BundleId(Home::HERE, bundle), deadline).await;
+            trail.end(Some(&reply));
+            let spent = trail.notes().spent;
+            (reply, spent)
+        });
+        let responses = self.responses.clone();
+        let answering = async move {
+            let ((reply, spent), ()) = tokio::join!(serving, forward(call_id, reports, &responses));
+            let [queue_micros, provider_micros] =
+                [spent.queue, spent.provider].map(|it| it.as_micros() as u64);
+            let last = RelayResponse {
+                call_id,
+                event: Some(to_wire(reply)),
+                queue_micros,
+                provider_micros,
+            };
+            let _ = responses.send((last, Some(tab))).await;
+            call_id
+        };
+        (call_id, Box::pin(answering))
+    }
+}
+
+async fn forward(
+    call_id: u64,
+    reports: Option<broadcast::Receiver<Progress>>,
+    responses: &Responses,
+) {
+    let Some(reports) = reports else { return };
+    let mut reports = Box::pin(call::reports(reports));
+    while let Some(report) = reports.next().await {
+        let event = Some(Event::Progress(report));
+        let _ = responses
+            .send((RelayResponse { call_id, event, ..RelayResponse::default() }, None))
+            .await;
+    }
+}
+
+fn to_wire(reply: Reply) -> Event {
+    let finished = |result, not_started| {
+        Event::Finished(CallFinished { call_id: 0, result: Some(result), not_started })
+    };
+    match reply {
+        Reply::Finished(result) => finished(result, false),
+        Reply::Declined(result) => finished(result, true),
+        Reply::NeverSent => Event::Miss(Miss::Stale.into()),
+        Reply::Full => Event::Miss(Miss::Full.into()),
+        Reply::Expired => Event::Miss(Miss::Expired.into()),
+        Reply::TimedOut => Event::Miss(Miss::TimedOut.into()),
+        Reply::Lost => Event::Miss(Miss::Lost.into()),
     }
 }
 
@@ -152,7 +191,7 @@ struct Relayed {
     invoke: Invoke,
     progress: Option<broadcast::Sender<Progress>>,
     tab: Tab,
-    trail: Arc<Trail>,
+    trail: Trail,
 }
 
 impl Errand for Relayed {
@@ -168,6 +207,10 @@ impl Errand for Relayed {
         &self.tab
     }
 
+    fn trail(&self) -> &Trail {
+        &self.trail
+    }
+
     fn to_invoke(&self, call_id: u64, left: Duration) -> Invoke {
         let mut invoke = Invoke { call_id, timeout: left.try_into().ok(), ..self.invoke.clone() };
         if let Some(trace) = self.trail.sent() {
@@ -175,52 +218,4 @@ impl Errand for Relayed {
         }
         invoke
     }
-}
-
-/// Serves a call for another node. Dropping the future, or its stream, cancels the call.
-pub(super) async fn serve(
-    node: &Node,
-    RelayRequest { stream, bundle, invoke, wants_progress }: RelayRequest,
-    tab: Tab,
-    trail: Arc<Trail>,
-) -> impl Stream<Item = Event> + Send + use<> {
-    let invoke = invoke.unwrap_or_default();
-    let deadline = Instant::now() + duration_from_wire(invoke.timeout).unwrap_or_default();
-    let (progress, reports) = wants_progress.then(call::progress_channel).unzip();
-    let link = node.registry.link(StreamId(Home::HERE, stream));
-    let serving = node.running_calls.track_future(async move {
-        let Some(link) = link else { return Reply::NeverSent };
-        let trace = TraceContext::new(&invoke.traceparent, &invoke.tracestate);
-        trail.begin(&trace.unwrap_or_default(), None, None);
-        let relayed = Arc::new(Relayed { invoke, progress, tab, trail: trail.clone() });
-        let reply = link.serve(relayed, BundleId(Home::HERE, bundle), deadline).await;
-        trail.end(Some(&reply));
-        reply
-    });
-    let Some(reports) = reports else { return stream::iter(to_wire(serving.await)).left_stream() };
-    let events = call::events(reports, AbortOnDropHandle::new(node.tasks.spawn(serving)));
-    let events = events.flat_map(|event| match event {
-        call::Event::Progress(report) => stream::once(ready(Event::Progress(report))).left_stream(),
-        call::Event::Done(reply) => {
-            stream::iter(to_wire(reply.unwrap_or(Reply::Lost))).right_stream()
-        }
-    });
-    events.right_stream()
-}
-
-fn to_wire(reply: Reply) -> impl Iterator<Item = Event> {
-    let finished = |result, not_started| {
-        Event::Finished(CallFinished { call_id: 0, result: Some(result), not_started })
-    };
-    let last = match reply {
-        Reply::Finished(result) => finished(result, false),
-        Reply::Declined(result) => finished(result, true),
-        Reply::NeverSent => Event::Miss(Miss::Stale.into()),
-        Reply::Full => Event::Miss(Miss::Full.into()),
-        Reply::Expired => Event::Miss(Miss::Expired.into()),
-        Reply::TimedOut => Event::Miss(Miss::TimedOut.into()),
-        Reply::Lost => Event::Miss(Miss::Lost.into()),
-    };
-    let size = Some(last.encoded_len()).filter(|&size| size > LARGE_RESULT);
-    size.map(|size| Event::UpcomingBytes(size as u64)).into_iter().chain([last])
 }

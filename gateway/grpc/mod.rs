@@ -5,6 +5,7 @@ mod families;
 mod health;
 mod tokens;
 mod tools;
+mod unary;
 
 use std::{convert::Infallible, sync::Arc, time::Duration};
 
@@ -19,14 +20,13 @@ pub(super) use families::borrower_of;
 pub(super) use health::Health;
 use tokio::time::timeout;
 use tonic::{Status, server::NamedService};
-pub(super) use tools::{NoRoom, read_within_budget, tab_of};
+pub(super) use tools::{NoRoom, ToolDoor, read_within_budget};
 use tower::Service;
 
 use super::{
     Node,
     access::{BadHeader, Caller, Credential},
     attach::AttachDoor,
-    call::Calls,
 };
 use crate::proto::{
     activity::Activity,
@@ -41,8 +41,8 @@ use crate::proto::{
 const SMALL: usize = 64 << 10;
 const TINY: usize = 1 << 10;
 
-pub(super) fn caller_routes(node: &Arc<Node>, calls: Calls, health: &Health) -> Router {
-    let tools = ToolServiceServer::new(tools::ToolDoor { node: node.clone(), calls })
+pub(super) fn caller_routes(node: &Arc<Node>, door: Arc<ToolDoor>, health: &Health) -> Router {
+    let tools = ToolServiceServer::from_arc(door)
         .max_decoding_message_size(node.settings.limits.message_bytes);
     let reflection = || {
         tonic_reflection::server::Builder::configure()
@@ -75,9 +75,11 @@ pub(super) fn provider_routes(node: &Arc<Node>) -> Router {
 
 pub(super) fn credential_of<T>(request: &tonic::Request<T>) -> Result<Arc<Credential>, Status> {
     let credential = request.extensions().get::<Arc<Credential>>().cloned();
-    let credential =
-        credential.ok_or_else(|| Status::internal("the request did not pass the gate"))?;
-    // The gate saw only the headers, and the body may have taken minutes.
+    still_good(credential.ok_or_else(|| Status::internal("the request did not pass the gate"))?)
+}
+
+/// The gate saw only the headers, and the body may have taken minutes.
+fn still_good(credential: Arc<Credential>) -> Result<Arc<Credential>, Status> {
     if credential.has_lapsed() { Err(lapse()) } else { Ok(credential) }
 }
 

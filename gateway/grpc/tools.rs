@@ -9,10 +9,14 @@ use http::HeaderMap;
 use tokio_util::task::AbortOnDropHandle;
 use tonic::{Request, Response, Status};
 
-use super::{caller_of, lapse};
+use super::{
+    caller_of, credential_of, lapse, still_good,
+    unary::{self, PREFIX_BYTES},
+};
 use crate::{
     gateway::{
         Node,
+        access::{Caller, Credential},
         budget::Tab,
         call::{self, Call, Calls, Event, Refusal, TraceContext},
         port::{Unread, read_body},
@@ -25,7 +29,7 @@ use crate::{
 };
 
 /// The frame of a message with no fields: a compression flag and a length of zero.
-const EMPTY_MESSAGE: &[u8] = &[0; 5];
+const EMPTY_MESSAGE: &[u8] = &[0; PREFIX_BYTES];
 
 /// Marks a request whose message was thrown away unread.
 #[derive(Clone)]
@@ -38,25 +42,51 @@ pub(in crate::gateway) async fn read_within_budget(
     request: axum::extract::Request,
     next: Next,
 ) -> axum::response::Response {
-    let (mut parts, body) = request.into_parts();
-    let body = match read_body(body, EMPTY_MESSAGE.len(), &tab, &node).await {
+    let (mut parts, mut body) = request.into_parts();
+    let body = match read_body(&mut body, PREFIX_BYTES, &tab, &node).await {
         Ok(message) => Body::from(message),
         // A refused call has status OK, so the handler still has to answer it.
         Err(Unread::NoRoom) => {
             parts.extensions.insert(NoRoom);
             Body::from(EMPTY_MESSAGE)
         }
-        Err(error @ Unread::TooLarge(_)) => {
-            return Status::out_of_range(error.to_string()).into_http();
-        }
-        Err(error) => return Status::cancelled(error.to_string()).into_http(),
+        Err(unread) => return Status::from(unread).into_http(),
     };
     next.run(axum::extract::Request::from_parts(parts, body)).await
 }
 
-pub(super) struct ToolDoor {
+impl From<Unread> for Status {
+    fn from(unread: Unread) -> Self {
+        match unread {
+            Unread::TooLarge(_) => Self::out_of_range(unread.to_string()),
+            Unread::NoRoom => Self::resource_exhausted(format!("{unread}; try again")),
+            Unread::Stalled | Unread::Broken => Self::cancelled(unread.to_string()),
+        }
+    }
+}
+
+pub(in crate::gateway) struct ToolDoor {
     pub node: Arc<Node>,
-    pub calls: Calls,
+    pub calls: Arc<Calls>,
+}
+
+impl ToolDoor {
+    /// `CallTool`.
+    pub async fn call(
+        &self,
+        credential: Arc<Credential>,
+        tab: &Tab,
+        request: &mut axum::extract::Request,
+    ) -> Result<axum::response::Response, Status> {
+        let result = match read_body(request.body_mut(), PREFIX_BYTES, tab, &self.node).await {
+            Err(Unread::NoRoom) => Refusal::NodeFull.into_result(""),
+            body => {
+                let CallToolRequest { call } = unary::decode(body?)?;
+                self.calls.run(read_call(call, credential, request.headers(), tab)?).await
+            }
+        };
+        unary::respond(&CallToolResponse { result: Some(result) })
+    }
 }
 
 #[tonic::async_trait]
@@ -72,7 +102,7 @@ impl ToolService for ToolDoor {
         let caller = caller_of(&request)?;
         let listing = snapshot.list(&caller);
         if !tab_of(&request)?.try_add(listing.bytes()) {
-            return Err(Status::resource_exhausted(format!("{}; try again", Unread::NoRoom)));
+            return Err(Unread::NoRoom.into());
         }
         Ok(Response::new(ListToolsResponse {
             tools: listing.0.iter().map(|definition| definition.tool.clone()).collect(),
@@ -98,23 +128,22 @@ impl ToolService for ToolDoor {
         Ok(Response::new(responses.chain(stream::once(end)).boxed()))
     }
 
+    /// The port gives each POST to [`ToolDoor::call`].
     async fn call_tool(
         &self,
-        request: Request<CallToolRequest>,
+        _: Request<CallToolRequest>,
     ) -> Result<Response<CallToolResponse>, Status> {
-        let result = match read_call(request.map(|request| request.call))? {
-            Some(call) => self.calls.run(call).await,
-            None => Refusal::NodeFull.into_result(""),
-        };
-        Ok(Response::new(CallToolResponse { result: Some(result) }))
+        Err(Status::unimplemented("gRPC needs the method POST"))
     }
 
     async fn stream_tool(
         &self,
-        request: Request<StreamToolRequest>,
+        mut request: Request<StreamToolRequest>,
     ) -> Result<Response<Self::StreamToolStream>, Status> {
         let (reports, progress) = call::progress_channel();
-        let call = read_call(request.map(|request| request.call))?;
+        let (wire, credential) = (request.get_mut().call.take(), credential_of(&request)?);
+        let read = || read_call(wire, credential, request.metadata().as_ref(), tab_of(&request)?);
+        let call = request.extensions().get::<NoRoom>().is_none().then(read).transpose()?;
         let running = call.map(|call| self.calls.run(Call { progress: Some(reports), ..call }));
         let task = AbortOnDropHandle::new(self.node.tasks.spawn(async {
             match running {
@@ -134,25 +163,24 @@ impl ToolService for ToolDoor {
     }
 }
 
-pub(in crate::gateway) fn tab_of<T>(request: &Request<T>) -> Result<&Tab, Status> {
+fn tab_of<T>(request: &Request<T>) -> Result<&Tab, Status> {
     request.extensions().get().ok_or_else(|| Status::internal("the request has no tab"))
 }
 
-/// None if there was no room to read it.
-fn read_call(mut request: Request<Option<v1::Call>>) -> Result<Option<Call>, Status> {
-    if request.extensions().get::<NoRoom>().is_some() {
-        return Ok(None);
-    }
-    let wire = request.get_mut().take();
+fn read_call(
+    wire: Option<v1::Call>,
+    credential: Arc<Credential>,
+    headers: &HeaderMap,
+    tab: &Tab,
+) -> Result<Call, Status> {
     let wire = wire.ok_or_else(|| Status::invalid_argument("the request has no call"))?;
-    let headers: &HeaderMap = request.metadata().as_ref();
-    let caller = caller_of(&request)?;
-    Ok(Some(Call {
+    let caller = Caller::new(still_good(credential)?, headers)?;
+    Ok(Call {
         expected_digest: wire.expected_digest,
         timeout: deadline_header(headers)?,
         trace: TraceContext::from_headers(headers),
-        ..Call::new(caller, wire.tool, &wire.arguments_json, tab_of(&request)?.clone())
-    }))
+        ..Call::new(caller, wire.tool, wire.arguments_json.into(), tab.clone())
+    })
 }
 
 /// Reads `grpc-timeout`: digits and a unit. tonic's own reader is private.

@@ -27,17 +27,17 @@ impl Door {
         Session::of(exchange.headers)?;
         let messages: Vec<&RawValue> = serde_json::from_str(text).map_err(Fault::parse)?;
         let members = messages.iter().map(|message| self.member(exchange, message.get()));
-        let answers: Vec<String> =
+        let answers: Vec<Vec<u8>> =
             join_all(members.collect::<Vec<_>>()).await.into_iter().flatten().collect();
         Ok(match answers.is_empty() {
             true => Reply::Accepted,
-            false => Reply::Json(format!("[{}]", answers.join(","))),
+            false => Reply::Json([b"[", &answers.join(&b',')[..], b"]"].concat()),
         })
     }
 
     /// Each has a tab of its own. A result that stayed on its provider's account while it waited
     /// for the others could get that provider held back, and the others with it.
-    async fn member(&self, batch: &Exchange<'_>, text: &str) -> Option<String> {
+    async fn member(&self, batch: &Exchange<'_>, text: &str) -> Option<Vec<u8>> {
         let tab = batch.tab.sibling();
         let call = match self.read_message(&Exchange { tab: &tab, ..batch.clone() }, text) {
             Step::Run(call) => call,
@@ -48,7 +48,7 @@ impl Door {
             }
         };
         let id = call.id().to_owned();
-        let answer = self.run_call(*call).await.into_json()?;
+        let answer = self.run_call(call).await.into_json()?;
         drop(tab);
         if batch.tab.try_add(answer.len()) {
             return Some(answer);

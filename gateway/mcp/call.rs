@@ -26,8 +26,7 @@ use crate::{
 
 const STREAM_AFTER: Duration = Duration::from_millis(250);
 
-/// A call that is read and checked as far as the protocol goes. It borrows nothing, so the body
-/// that it came in can be freed while it runs.
+/// A call that is read and checked as far as the protocol goes.
 pub(super) struct Ready {
     call: Call,
     id: Box<RawValue>,
@@ -50,9 +49,10 @@ impl Door {
         id: &RawValue,
         version: Version,
         params: Params<'_>,
-    ) -> Result<Ready, Fault> {
+        arguments: &str,
+    ) -> Result<Box<Ready>, Fault> {
         let tool = params.name.ok_or_else(|| Fault::invalid_params("tools/call needs a name."))?;
-        let arguments = params.arguments.map_or("", RawValue::get);
+        let arguments = exchange.body.slice_ref(arguments);
         let meta = params.meta.unwrap_or_default();
         let mut caller = exchange.caller.clone();
         if let Some(model) = &meta.model {
@@ -61,8 +61,9 @@ impl Door {
         if meta.progress_token.is_some_and(|token| !rpc::is_token(token)) {
             return Err(Fault::invalid_params("A progressToken is a short string or a number."));
         }
-        let text = |json: Option<&RawValue>| json.and_then(rpc::string).unwrap_or_default();
-        let trace = TraceContext::new(&text(meta.traceparent), &text(meta.tracestate));
+        let state = meta.tracestate.and_then(rpc::string).unwrap_or_default();
+        let trace =
+            meta.traceparent.and_then(rpc::string).and_then(|it| TraceContext::new(&it, &state));
         let call = Call {
             is_mcp: true,
             expected_digest: meta.digest.unwrap_or_default(),
@@ -77,9 +78,9 @@ impl Door {
                 self.node.mcp_requests.enter(session.request(&call.caller, id)).cancelled().boxed(),
             );
         }
-        let progress_token = meta.progress_token.filter(|_| exchange.may_stream);
+        let progress_token = meta.progress_token.filter(|_| exchange.may_stream());
         let progress_token = progress_token.map(RawValue::to_owned);
-        Ok(Ready { call, id: id.to_owned(), version, progress_token, cancelled })
+        Ok(Box::new(Ready { call, id: id.to_owned(), version, progress_token, cancelled }))
     }
 
     fn check_mirrors(&self, exchange: &Exchange<'_>, call: &Call) -> Result<(), Fault> {
@@ -95,11 +96,17 @@ impl Door {
         Ok(())
     }
 
-    pub(super) async fn run_call(&self, ready_call: Ready) -> Reply {
-        let Ready { mut call, id, version, progress_token, cancelled } = ready_call;
-        if progress_token.is_none() && cancelled.is_none() {
-            return Reply::Json(render::call_result(&id, version, &self.calls.run(call).await));
+    pub(super) async fn run_call(&self, ready: Box<Ready>) -> Reply {
+        if ready.progress_token.is_some() || ready.cancelled.is_some() {
+            return Box::pin(self.run_apart(*ready)).await;
         }
+        let result = self.calls.run(ready.call).await;
+        Reply::Json(render::call_result(&ready.id, ready.version, &result))
+    }
+
+    /// For a call that must go on while its response is not polled.
+    async fn run_apart(&self, ready_call: Ready) -> Reply {
+        let Ready { mut call, id, version, progress_token, cancelled } = ready_call;
         let reporting = progress_token.map(|token| {
             let (reports, progress) = call::progress_channel();
             call.progress = Some(reports);
@@ -107,7 +114,7 @@ impl Door {
         });
         let answer = self.spawn_call(call, cancelled).map(move |outcome| match outcome {
             Ok(result) => result.map(|result| render::call_result(&id, version, &result)),
-            Err(failure) => Some(Fault::internal(failure).to_json(Some(&id))),
+            Err(failure) => Some(Fault::internal(failure).to_json(Some(&id)).into()),
         });
         let Some((mut reporter, progress)) = reporting else {
             // A cancelled request gets no response, and only a stream can end without one.
@@ -125,7 +132,7 @@ impl Door {
         let messages = stream::iter(first).chain(events).filter_map(move |event| {
             ready(match event {
                 Event::Progress(progress) => reporter.notification(&progress),
-                Event::Done(answer) => answer,
+                Event::Done(answer) => answer.and_then(|json| String::from_utf8(json).ok()),
             })
         });
         Reply::Events(messages.boxed())

@@ -27,14 +27,15 @@ pub(super) enum Step {
 
 impl Door {
     pub(super) fn read_message(&self, exchange: &Exchange<'_>, text: &str) -> Step {
-        let envelope = match Envelope::read(text) {
+        let (rest, arguments) = rpc::lift_arguments(text);
+        let envelope = match Envelope::read(&rest) {
             Ok(envelope) => envelope,
             Err(fault) => return Step::Answer(Reply::refusing(&fault, None)),
         };
         let step = envelope.open().and_then(|message| match message {
             None => Ok(Step::Answer(Reply::Accepted)),
             Some(message) => match message.id {
-                Some(id) => self.request(exchange, id, message),
+                Some(id) => self.request(exchange, id, Message { lifted: arguments, ..message }),
                 None => self.notification(exchange, &message),
             },
         });
@@ -77,23 +78,24 @@ impl Door {
         exchange: &Exchange<'_>,
         id: &RawValue,
         version: Version,
-        Message { method, params, .. }: Message<'_>,
+        Message { method, params, lifted, .. }: Message<'_>,
     ) -> Result<Step, Fault> {
-        let reply = match (method.as_str(), version.is_modern()) {
+        let reply = match (&*method, version.is_modern()) {
             ("tools/call", _) => {
-                return Ok(Step::Run(Box::new(self.read_call(exchange, id, version, params)?)));
+                let arguments = lifted.or(params.arguments.map(RawValue::get)).unwrap_or_default();
+                return Ok(Step::Run(self.read_call(exchange, id, version, params, arguments)?));
             }
             ("tools/list", _) => self.list_tools(exchange, id, version, &params)?,
             ("initialize", false) => self.initialize(exchange, id, &params)?,
-            ("ping", false) => Reply::Json(rpc::response(id, &json!({}))),
+            ("ping", false) => Reply::Json(rpc::response(id, &json!({})).into()),
             ("server/discover", _) => {
                 let body =
                     json!({"supportedVersions": Version::names(), "capabilities": offered()});
-                Reply::Json(rpc::response(id, &Outcome::uncached(Version::July2026, body)))
+                Reply::Json(rpc::response(id, &Outcome::uncached(Version::July2026, body)).into())
             }
             ("subscriptions/listen", true) => {
                 let wanted =
-                    params.notifications.filter(|_| exchange.may_stream).ok_or_else(|| {
+                    params.notifications.filter(|_| exchange.may_stream()).ok_or_else(|| {
                         Fault::invalid_params(
                             "subscriptions/listen needs params.notifications, and an Accept header \
                          that lists text/event-stream.",
@@ -147,7 +149,7 @@ impl Door {
         if !exchange.tab.try_add(listing.bytes()) {
             return Err(Unread::NoRoom.into());
         }
-        Ok(Reply::Json(render::tool_list(id, version, &listing)))
+        Ok(Reply::Json(render::tool_list(id, version, &listing).into()))
     }
 }
 

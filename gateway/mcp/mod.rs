@@ -17,12 +17,11 @@ use std::sync::Arc;
 
 use axum::{
     Extension, Router,
-    body::Body,
-    extract::State,
+    extract::{Request, State},
     response::{IntoResponse, Response},
     routing::post,
 };
-
+use bytestring::ByteString;
 use http::{
     HeaderMap, StatusCode,
     header::{ALLOW, CONTENT_TYPE},
@@ -45,68 +44,39 @@ use super::{
     port::{Unread, read_body},
 };
 
-pub(super) fn routes(node: Arc<Node>, calls: Calls) -> Router {
-    let door = Arc::new(Door { node, calls });
-    // DELETE gets 405, as MCP allows: a session is nothing but its id, so there is nothing to end.
-    let methods = post(on_post).get(on_get).with_state(door);
-    Router::new().route("/mcp", methods.clone()).route("/mcp/", methods)
-}
-
 /// MCP clients show the message of a JSON-RPC error, and no other body.
 pub(super) fn refusal(status: StatusCode, message: &str) -> Response {
     Fault::invalid_request(message).with_status(status).into_response()
 }
 
-struct Door {
+pub(super) struct Door {
     node: Arc<Node>,
-    calls: Calls,
+    calls: Arc<Calls>,
 }
 
 /// What the messages of one HTTP request share.
 #[derive(Clone)]
 struct Exchange<'a> {
+    body: &'a ByteString,
     headers: &'a HeaderMap,
     caller: Caller,
     tab: &'a Tab,
-    may_stream: bool,
+    is_batch: bool,
+}
+
+impl Exchange<'_> {
+    fn may_stream(&self) -> bool {
+        !self.is_batch && accepts(self.headers, EVENT_STREAM)
+    }
 }
 
 async fn on_post(
     State(door): State<Arc<Door>>,
     Extension(tab): Extension<Tab>,
     Extension(credential): Extension<Arc<Credential>>,
-    headers: HeaderMap,
-    body: Body,
-) -> Result<Reply, Fault> {
-    let body = read_body(body, 0, &tab, &door.node).await?;
-    // The gate saw only the headers, and the body may have taken minutes.
-    if credential.has_lapsed() {
-        return Err(Fault::invalid_request("The credential has lapsed.")
-            .with_status(StatusCode::UNAUTHORIZED));
-    }
-    let media_type = headers.get(CONTENT_TYPE).and_then(|value| value.to_str().ok());
-    if !media_type.is_some_and(|it| essence(it).eq_ignore_ascii_case(JSON)) {
-        return Err(Fault::invalid_request("Send Content-Type: application/json.")
-            .with_status(StatusCode::UNSUPPORTED_MEDIA_TYPE));
-    }
-    if !accepts(&headers, JSON) {
-        return Err(Fault::invalid_request("Send Accept: application/json, text/event-stream.")
-            .with_status(StatusCode::NOT_ACCEPTABLE));
-    }
-    let text = str::from_utf8(&body).map_err(Fault::parse)?;
-    let is_batch = text.trim_start().starts_with('[');
-    let exchange = Exchange {
-        headers: &headers,
-        caller: Caller::new(credential, &headers).map_err(Fault::invalid_request)?,
-        tab: &tab,
-        may_stream: !is_batch && accepts(&headers, EVENT_STREAM),
-    };
-    if is_batch {
-        return door.batch(&exchange, text).await;
-    }
-    let step = door.read_message(&exchange, text);
-    drop(body);
-    Ok(door.finish(step).await)
+    mut request: Request,
+) -> Response {
+    door.post(credential, &tab, &mut request).await
 }
 
 async fn on_get(
@@ -136,16 +106,74 @@ async fn on_get(
 }
 
 impl Door {
+    pub(super) fn new(node: Arc<Node>, calls: Arc<Calls>) -> Arc<Self> {
+        Arc::new(Self { node, calls })
+    }
+
+    pub(super) fn routes(self: &Arc<Self>) -> Router {
+        // DELETE gets 405, as MCP allows: a session is nothing but its id, so there is nothing to end.
+        let methods = post(on_post).get(on_get).with_state(self.clone());
+        Router::new().route("/mcp", methods.clone()).route("/mcp/", methods)
+    }
+
+    pub(super) async fn post(
+        &self,
+        credential: Arc<Credential>,
+        tab: &Tab,
+        request: &mut Request,
+    ) -> Response {
+        self.reply(credential, tab, request).await.into_response()
+    }
+
+    async fn reply(
+        &self,
+        credential: Arc<Credential>,
+        tab: &Tab,
+        request: &mut Request,
+    ) -> Result<Reply, Fault> {
+        let body = read_body(request.body_mut(), 0, tab, &self.node).await?;
+        // The gate saw only the headers, and the body may have taken minutes.
+        if credential.has_lapsed() {
+            return Err(Fault::invalid_request("The credential has lapsed.")
+                .with_status(StatusCode::UNAUTHORIZED));
+        }
+        let headers = request.headers();
+        let media_type = headers.get(CONTENT_TYPE).and_then(|value| value.to_str().ok());
+        if !media_type.is_some_and(|it| essence(it).eq_ignore_ascii_case(JSON)) {
+            return Err(Fault::invalid_request("Send Content-Type: application/json.")
+                .with_status(StatusCode::UNSUPPORTED_MEDIA_TYPE));
+        }
+        if !accepts(headers, JSON) {
+            return Err(Fault::invalid_request(
+                "Send Accept: application/json, text/event-stream.",
+            )
+            .with_status(StatusCode::NOT_ACCEPTABLE));
+        }
+        let text = ByteString::try_from(body).map_err(Fault::parse)?;
+        let is_batch = text.trim_start().starts_with('[');
+        let exchange = Exchange {
+            body: &text,
+            headers,
+            caller: Caller::new(credential, headers).map_err(Fault::invalid_request)?,
+            tab,
+            is_batch,
+        };
+        if is_batch {
+            return Box::pin(self.batch(&exchange, &text)).await;
+        }
+        Ok(self.finish(self.read_message(&exchange, &text)).await)
+    }
+
     async fn finish(&self, step: Step) -> Reply {
         match step {
             Step::Answer(reply) => reply,
-            Step::Run(call) => self.run_call(*call).await,
+            Step::Run(call) => self.run_call(call).await,
             Step::CancelElsewhere(request) => {
                 if let Some(cluster) = &self.node.cluster {
                     let request = &request;
-                    cluster
-                        .ask_all(|it| async move { it.cancel_request(request.clone()).await })
-                        .await;
+                    let asking = cluster
+                        .ask_all(|it| async move { it.cancel_request(request.clone()).await });
+                    Box::pin(asking).await;
                 }
                 Reply::Accepted
             }

@@ -3,17 +3,24 @@
 use std::borrow::Cow;
 
 use base64::{Engine, prelude::BASE64_STANDARD};
+use prost::Message;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json, value::RawValue};
 
 use super::{rpc, version::Version};
 use crate::{
-    gateway::catalog::{Definition, Listing},
+    gateway::{
+        catalog::{Definition, Listing},
+        json,
+    },
     proto::{
         codes,
         v1::{Media, ToolError, ToolResult, content::Kind},
     },
 };
+
+/// About what a response holds besides its content.
+const FRAME_BYTES: usize = 256;
 
 #[derive(Serialize)]
 pub(super) struct ServerInfo {
@@ -157,11 +164,10 @@ enum Block<'a> {
     Verbatim(&'a RawValue),
 }
 
-pub(super) fn call_result(id: &RawValue, version: Version, result: &ToolResult) -> String {
+pub(super) fn call_result(id: &RawValue, version: Version, result: &ToolResult) -> Vec<u8> {
     #[derive(Serialize)]
     #[serde(rename_all = "camelCase")]
-    struct Body<'a> {
-        content: Vec<Block<'a>>,
+    struct Rest<'a> {
         #[serde(skip_serializing_if = "Option::is_none")]
         structured_content: Option<&'a RawValue>,
         is_error: bool,
@@ -199,10 +205,41 @@ pub(super) fn call_result(id: &RawValue, version: Version, result: &ToolResult) 
     if let Some(error) = &error {
         content.insert(0, Block::Text { text: error.to_string().into() });
     }
-    let body = Body { content, structured_content: carried, is_error: error.is_some() };
-    let mut outcome = Outcome::new(version, body);
-    outcome.meta.error = error;
-    rpc::response(id, &outcome)
+    let rest = Rest { structured_content: carried, is_error: error.is_some() };
+    let mut rest = Outcome::new(version, rest);
+    rest.meta.error = error;
+    write_result(id, &content, &rest, result.encoded_len())
+        .unwrap_or_else(|error| rpc::Fault::internal(error).to_json(Some(id)).into())
+}
+
+/// Text is most of what passes, and serde would escape it a byte at a time.
+fn write_result(
+    id: &RawValue,
+    content: &[Block<'_>],
+    rest: &impl Serialize,
+    size: usize,
+) -> serde_json::Result<Vec<u8>> {
+    let mut json = Vec::with_capacity(json::room_to_write(size) + FRAME_BYTES);
+    for part in [r#"{"jsonrpc":"2.0","id":"#, id.get(), r#","result":{"content":["#] {
+        json.extend_from_slice(part.as_bytes());
+    }
+    for (at, block) in content.iter().enumerate() {
+        json.extend((at > 0).then_some(b','));
+        if let Block::Text { text } = block {
+            json.extend_from_slice(br#"{"type":"text","text":"#);
+            json::write_string(text, &mut json);
+            json.push(b'}');
+        } else {
+            serde_json::to_writer(&mut json, block)?;
+        }
+    }
+    json.push(b']');
+    // The rest is an object whose fields go on in ours.
+    let opening = json.len();
+    serde_json::to_writer(&mut json, rest)?;
+    json[opening] = b',';
+    json.push(b'}');
+    Ok(json)
 }
 
 fn block(kind: &Kind, version: Version) -> Result<Block<'_>, String> {

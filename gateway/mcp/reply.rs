@@ -2,13 +2,16 @@
 
 use std::convert::Infallible;
 
-use axum::response::{
-    IntoResponse, Response, Sse,
-    sse::{Event, KeepAlive},
+use axum::{
+    body::Body,
+    response::{
+        IntoResponse, Response, Sse,
+        sse::{Event, KeepAlive},
+    },
 };
 use futures_util::{Stream, StreamExt, stream::BoxStream};
 use http::{
-    HeaderMap, StatusCode,
+    HeaderMap, HeaderValue, StatusCode,
     header::{ACCEPT, CONTENT_TYPE},
 };
 use serde_json::value::RawValue;
@@ -21,7 +24,7 @@ pub(super) const EVENT_STREAM: &str = "text/event-stream";
 pub(super) enum Reply {
     /// For a notification.
     Accepted,
-    Json(String),
+    Json(Vec<u8>),
     Initialized {
         json: String,
         session: String,
@@ -41,11 +44,10 @@ impl Reply {
     }
 
     /// Its place in the answer to a batch.
-    pub(super) fn into_json(self) -> Option<String> {
+    pub(super) fn into_json(self) -> Option<Vec<u8>> {
         match self {
-            Self::Json(json) | Self::Initialized { json, .. } | Self::Refused { json, .. } => {
-                Some(json)
-            }
+            Self::Json(json) => Some(json),
+            Self::Initialized { json, .. } | Self::Refused { json, .. } => Some(json.into()),
             Self::Accepted | Self::Events(_) | Self::Resumable(_) => None,
         }
     }
@@ -53,10 +55,10 @@ impl Reply {
 
 impl IntoResponse for Reply {
     fn into_response(self) -> Response {
-        let json_type = [(CONTENT_TYPE, JSON)];
+        let json_type = [(CONTENT_TYPE, const { HeaderValue::from_static(JSON) })];
         match self {
             Self::Accepted => StatusCode::ACCEPTED.into_response(),
-            Self::Json(json) => (json_type, json).into_response(),
+            Self::Json(json) => (json_type, Body::from(json)).into_response(),
             Self::Initialized { json, session } => {
                 (json_type, [(session::HEADER, session)], json).into_response()
             }

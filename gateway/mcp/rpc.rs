@@ -3,10 +3,13 @@
 use std::borrow::Cow;
 
 use http::StatusCode;
+use jiter::{Jiter, Peek};
 use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::{Value, json, value::RawValue};
 
 use crate::proto::text::abridge;
+
+const WORTH_LIFTING: usize = 1 << 10;
 
 /// A failure of the protocol, as opposed to one of a tool.
 #[derive(Debug, Serialize)]
@@ -88,8 +91,10 @@ pub(super) struct Envelope<'a> {
 pub(super) struct Message<'a> {
     /// None for a notification.
     pub id: Option<&'a RawValue>,
-    pub method: String,
+    pub method: Cow<'a, str>,
     pub params: Params<'a>,
+    /// Its arguments, if [`lift_arguments`] took them out.
+    pub lifted: Option<&'a str>,
 }
 
 /// The fields of every method that we serve.
@@ -170,18 +175,50 @@ impl<'a> Envelope<'a> {
         let params = match self.params {
             None => Params::default(),
             Some(params) if is_object(params) => {
-                let mut parser = serde_json::Deserializer::from_str(params.get());
-                serde_path_to_error::deserialize(&mut parser)
+                // Keeping track of the path is dear, and only an error needs it.
+                let with_path = |_| {
+                    serde_path_to_error::deserialize(&mut serde_json::Deserializer::from_str(
+                        params.get(),
+                    ))
+                };
+                serde_json::from_str(params.get())
+                    .or_else(with_path)
                     .map_err(|error| Fault::invalid_params(format!("In params: {error}")))?
             }
             Some(_) => return Err(Fault::invalid_params("params must be an object.")),
         };
-        Ok(Some(Message { id: self.id, method, params }))
+        Ok(Some(Message { id: self.id, method, params, lifted: None }))
     }
 }
 
-pub(super) fn string(json: &RawValue) -> Option<String> {
-    serde_json::from_str(json.get()).ok()
+/// Takes a large message's arguments out of it, which spares them two passes of a slower parser.
+/// What is wrong with a message is for [`Envelope`] to say.
+pub(super) fn lift_arguments(message: &str) -> (Cow<'_, str>, Option<&str>) {
+    let find = || {
+        let mut parser = Jiter::new(message.as_bytes());
+        for wanted in ["params", "arguments"] {
+            let mut is_found = parser.next_object().ok()?? == wanted;
+            while !is_found {
+                parser.next_skip().ok()?;
+                is_found = parser.next_key().ok()?? == wanted;
+            }
+        }
+        let first = parser.peek().ok().filter(|it| *it == Peek::Object)?;
+        let start = parser.current_index();
+        parser.known_skip(first).ok().map(|()| (start, parser.current_index()))
+    };
+    match (message.len() > WORTH_LIFTING).then(find).flatten() {
+        Some((start, end)) => {
+            ([&message[..start], "{}", &message[end..]].concat().into(), Some(&message[start..end]))
+        }
+        None => (message.into(), None),
+    }
+}
+
+pub(super) fn string(json: &RawValue) -> Option<Cow<'_, str>> {
+    #[derive(Deserialize)]
+    struct Text<'a>(#[serde(borrow)] Cow<'a, str>);
+    serde_json::from_str(json.get()).ok().map(|Text(text)| text)
 }
 
 pub(super) fn is_object(json: &RawValue) -> bool {

@@ -15,11 +15,11 @@ use std::{
 };
 
 use parking_lot::Mutex;
-use serde_json::{Value, json};
+use serde_json::json;
 use tokio::{sync::oneshot, time::timeout};
 use tracing::error;
 
-use super::time_text;
+use super::{CallReport, time_text};
 use crate::gateway::SettingsError;
 
 const BACKLOG_LINES: usize = 20_000;
@@ -33,8 +33,7 @@ pub(in crate::gateway) struct Audit {
 }
 
 enum Order {
-    Line(String),
-
+    Line(Arc<CallReport>),
     Confirm(oneshot::Sender<()>),
 }
 
@@ -58,8 +57,8 @@ impl Audit {
     }
 
     /// Never waits.
-    pub(super) fn write(&self, line: Value) {
-        if self.orders.try_send(Order::Line(line.to_string())).is_err() {
+    pub(super) fn write(&self, report: Arc<CallReport>) {
+        if self.orders.try_send(Order::Line(report)).is_err() {
             self.missed.fetch_add(1, Relaxed);
         }
     }
@@ -95,8 +94,9 @@ fn write_all(file: &Mutex<Arc<File>>, inbox: &Receiver<Order>, missed: &AtomicU6
         }
         for order in [first].into_iter().chain(inbox.try_iter().take(BATCH_LINES)) {
             match order {
-                Order::Line(line) => lines += u64::from(writeln!(batch, "{line}").is_ok()),
-
+                Order::Line(call) => {
+                    lines += u64::from(writeln!(batch, "{}", call.to_json()).is_ok())
+                }
                 Order::Confirm(confirm) => confirmations.push(confirm),
             }
         }

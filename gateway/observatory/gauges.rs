@@ -5,6 +5,7 @@ use std::sync::{Arc, atomic::Ordering::Relaxed};
 use axum::{extract::State, response::IntoResponse};
 use http::header::CONTENT_TYPE;
 use prometheus::{IntCounter, IntGaugeVec, Opts, Registry, TEXT_FORMAT, TextEncoder};
+use tokio::runtime::Handle;
 
 use super::metrics::register;
 use crate::{gateway::Node, proto::v1::BundleState};
@@ -50,6 +51,8 @@ fn read(node: &Node) -> Registry {
             .with_label_values(&[state.word()])
             .set(statuses.filter(|it| it.state() == state).count() as i64);
     }
+    let tasks = Handle::current().metrics().num_alive_tasks();
+    gauge("toolgate_tasks", "Asynchronous tasks that are alive in this process.", tasks);
     gauge(
         "toolgate_bytes_in_flight",
         "Requests and results that this node holds.",

@@ -107,9 +107,9 @@ impl Observatory {
         })
     }
 
-    pub(super) fn note_call(&self, report: CallReport) {
-        self.metrics.note_call(&report);
-        self.audit.as_ref().inspect(|audit| audit.write(report.to_json()));
+    pub(super) fn note_call(&self, report: &Arc<CallReport>) {
+        self.metrics.note_call(report);
+        self.audit.as_ref().inspect(|audit| audit.write(report.clone()));
         let (tool, code, trace_id) = (&report.tool, report.code(), report.trace_id.as_deref());
         match code {
             codes::OUTCOME_UNKNOWN | codes::TOOL_TIMEOUT => {
@@ -117,7 +117,7 @@ impl Observatory {
             }
             _ => debug!(tool, code, trace_id, "a call ended"),
         }
-        let _oldest = keep(&self.recent, report.into(), RECENT_CALLS);
+        let _oldest = keep(&self.recent, report.clone(), RECENT_CALLS);
     }
 
     pub(super) fn note_arrival(&self, link: &Link) {

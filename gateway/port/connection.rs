@@ -1,6 +1,7 @@
 //! One TCP connection, speaking HTTP/1.1 or HTTP/2.
 
 use std::{
+    convert::Infallible,
     future::pending,
     pin::pin,
     sync::{
@@ -10,8 +11,8 @@ use std::{
     time::Duration,
 };
 
-use axum::Router;
-use futures_util::TryFutureExt;
+use axum::{Router, body::Body, response::Response};
+use futures_util::{FutureExt, StreamExt, stream::FuturesUnordered};
 use http::{HeaderValue, Request, Version, header::CONNECTION};
 use hyper::{body::Incoming, service::service_fn};
 use hyper_util::{
@@ -22,8 +23,9 @@ use parking_lot::Mutex;
 use tokio::{
     io::{AsyncRead, AsyncWrite},
     net::TcpStream,
-    time::{Instant, MissedTickBehavior, interval_at, sleep, timeout},
+    time::{Instant, sleep, timeout},
 };
+use tokio_util::sync::CancellationToken;
 use tower::ServiceExt;
 use tracing::{debug, warn};
 
@@ -31,15 +33,18 @@ use super::{
     Sites,
     delivery::Courier,
     handshake::{self, Opened},
+    routes::{ATTACH_PATH, Routes},
 };
-use crate::gateway::{Limits, Node};
+use crate::{
+    client::connection::LARGEST_FRAME,
+    gateway::{Limits, Node},
+};
 
 /// Longer than clients keep an idle connection, so that we never close one that a call is about
 /// to use.
 const IDLE_LIMIT: Duration = Duration::from_secs(120);
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
 const FIRST_REQUEST: Duration = Duration::from_millis(250);
-const ATTACH_PATH: &str = "/toolgate.v1.ProviderService/Attach";
 const KEEP_ALIVE_INTERVAL: Duration = Duration::from_secs(60);
 /// While the budget is tight, a response is shed after one check without progress.
 const CHECKS_PER_STALL: u32 = 12;
@@ -49,36 +54,75 @@ const LINGER: Duration = Duration::from_millis(2500);
 /// What one kind of connection speaks and reaches.
 pub(in crate::gateway) struct Site {
     protocols: Builder<TokioExecutor>,
-    routes: Router,
-    is_for_nodes: bool,
+    reach: Reach,
+}
+
+enum Reach {
+    Clients(Routes),
+    Nodes(Router),
 }
 
 impl Site {
-    pub(super) fn for_clients(limits: &Limits, routes: Router) -> Self {
-        Self {
-            protocols: protocols(Some(limits.streams_per_connection)),
-            routes,
-            is_for_nodes: false,
-        }
+    pub(super) fn for_clients(limits: &Limits, routes: Routes) -> Self {
+        let protocols = protocols(Some(limits.streams_per_connection), 4 << 20);
+        Self { protocols, reach: Reach::Clients(routes) }
     }
 
-    /// With no limit on streams: calls to hung providers would use it up, and hold up the rest.
+    /// Its streams share no limit: those for hung providers would use it up, and hold up the rest.
     pub(super) fn for_nodes(routes: Router) -> Self {
-        Self { protocols: protocols(None), routes, is_for_nodes: true }
+        Self { protocols: protocols(None, u32::MAX >> 1), reach: Reach::Nodes(routes) }
     }
 }
 
-fn protocols(most_streams: Option<u32>) -> Builder<TokioExecutor> {
+/// What the requests of one connection share.
+struct Visit {
+    site: Arc<Site>,
+    transport: Transport,
+    courier: Courier,
+    stopping: CancellationToken,
+}
+
+impl Visit {
+    fn answer(
+        self: Arc<Self>,
+        request: Request<Incoming>,
+    ) -> impl Future<Output = Result<Response, Infallible>> {
+        let (can_close, request) = (request.version() < Version::HTTP_2, request.map(Body::new));
+        // Or it would be copied whole at each of hyper's and Tokio's steps.
+        Box::pin(async move {
+            let mut response = match &self.site.reach {
+                Reach::Clients(routes) => {
+                    routes.answer(request, self.transport, &self.courier).await
+                }
+                Reach::Nodes(routes) => routes.clone().oneshot(request).await?,
+            };
+            // Closing an idle HTTP/1 connection could cross its next request. This cannot.
+            if can_close && self.stopping.is_cancelled() {
+                response.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
+            }
+            Ok(response)
+        })
+    }
+}
+
+/// How a connection is to end.
+enum Ending {
+    Gracefully,
+    Now,
+}
+
+fn protocols(most_streams: Option<u32>, window: u32) -> Builder<TokioExecutor> {
     let mut builder = Builder::new(TokioExecutor::new());
     builder.http1().timer(TokioTimer::new()).header_read_timeout(IDLE_LIMIT);
     builder
         .http2()
         .timer(TokioTimer::new())
+        .max_frame_size(LARGEST_FRAME)
         .keep_alive_interval(KEEP_ALIVE_INTERVAL)
         .keep_alive_timeout(KEEP_ALIVE_INTERVAL)
         .max_concurrent_streams(most_streams)
         .initial_stream_window_size(1 << 20)
-        .initial_connection_window_size(4 << 20)
+        .initial_connection_window_size(window)
         .max_header_list_size(64 << 10)
         // Cancelling a call resets its stream. By default 20 resets in a burst, or 1,024 frames
         // that cross one, close the connection under every other call on it.
@@ -132,42 +176,48 @@ pub(super) async fn open(
 
 async fn serve(
     node: &Node,
-    site: &Site,
+    site: &Arc<Site>,
     socket: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
     transport: Transport,
-    mut is_trusted: impl FnMut() -> bool,
+    mut is_trusted: impl FnMut() -> bool + Send,
 ) {
     let courier = Courier::new(node.budget.for_connection());
     let (used, is_http1) = (AtomicBool::new(false), AtomicBool::new(false));
     // Providers and nodes stay to the end: running calls need them.
-    let callers_place = Mutex::new((!site.is_for_nodes).then(|| node.callers.token()));
-    let stopping = Arc::new(node.stopping.clone());
-    let service = service_fn(|mut request: Request<Incoming>| {
+    let is_for_clients = matches!(site.reach, Reach::Clients(_));
+    let callers_place = Mutex::new(is_for_clients.then(|| node.callers.token()));
+    let stopping = node.stopping.child_token();
+    let visit =
+        Arc::new(Visit { site: site.clone(), transport, courier: courier.clone(), stopping });
+    let service = service_fn(|request: Request<Incoming>| {
         used.store(true, Relaxed);
-        let can_close = request.version() < Version::HTTP_2;
-        is_http1.store(can_close, Relaxed);
+        is_http1.store(request.version() < Version::HTTP_2, Relaxed);
         if request.uri().path() == ATTACH_PATH {
             callers_place.lock().take();
         }
-        request.extensions_mut().insert(courier.clone());
-        request.extensions_mut().insert(transport);
-        // Closing an idle HTTP/1 connection could cross its next request. This cannot.
-        let stopping = stopping.clone();
-        site.routes.clone().oneshot(request).map_ok(move |mut response| {
-            if can_close && stopping.is_cancelled() {
-                response.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
-            }
-            response
-        })
+        visit.clone().answer(request)
     });
     let mut connection = pin!(site.protocols.serve_connection(TokioIo::new(socket), service));
 
     let opened = Instant::now();
-    let period = node.settings.limits.stall_limit / CHECKS_PER_STALL;
-    let mut checks = interval_at(opened + period, period);
-    checks.set_missed_tick_behavior(MissedTickBehavior::Delay);
-
-    let mut closing = pin!(node.closing.run_until_cancelled(async {
+    let checking = async {
+        let period = node.settings.limits.stall_limit / CHECKS_PER_STALL;
+        loop {
+            sleep(period).await;
+            let patience = if node.budget.is_tight() { 1 } else { CHECKS_PER_STALL };
+            if let shed @ 1.. = courier.shed_stalled(patience) {
+                warn!("dropped {shed} responses of a caller that has stopped reading");
+                // HTTP/2's other streams are not affected.
+                if is_http1.load(Relaxed) {
+                    return Ending::Now;
+                }
+            }
+            if !used.load(Relaxed) && opened.elapsed() > IDLE_LIMIT || !is_trusted() {
+                return Ending::Now;
+            }
+        }
+    };
+    let closing = node.closing.run_until_cancelled(async {
         node.parting.cancelled().await;
         // Its first request, or its Attach, may be on its way.
         sleep(FIRST_REQUEST.saturating_sub(opened.elapsed())).await;
@@ -175,15 +225,20 @@ async fn serve(
         if callers_place.lock().is_none() || !takes_go_away {
             pending::<()>().await;
         }
-    }));
-    let mut given_up = pin!(node.aborted.run_until_cancelled(async {
+    });
+    let given_up = node.aborted.run_until_cancelled(async {
         node.closing.cancelled().await;
         let mut seen = None;
         while seen.replace(courier.delivered()) != Some(courier.delivered()) {
             sleep(LINGER).await;
         }
-    }));
-    let mut told_to_close = false;
+    });
+    // In a set, each is polled when it is woken, and not with every request.
+    let mut endings = FuturesUnordered::from_iter([
+        checking.boxed(),
+        closing.map(|_| Ending::Gracefully).boxed(),
+        given_up.map(|_| Ending::Now).boxed(),
+    ]);
     loop {
         tokio::select! {
             biased;
@@ -191,24 +246,10 @@ async fn serve(
                 let _ = outcome.inspect_err(|error| debug!("a connection broke: {error}"));
                 return;
             }
-            _ = checks.tick() => {
-                let patience = if node.budget.is_tight() { 1 } else { CHECKS_PER_STALL };
-                if let shed @ 1.. = courier.shed_stalled(patience) {
-                    warn!("dropped {shed} responses of a caller that has stopped reading");
-                    // HTTP/2's other streams are not affected.
-                    if is_http1.load(Relaxed) {
-                        return;
-                    }
-                }
-                if !used.load(Relaxed) && opened.elapsed() > IDLE_LIMIT || !is_trusted() {
-                    return;
-                }
-            }
-            _ = &mut closing, if !told_to_close => {
-                told_to_close = true;
-                connection.as_mut().graceful_shutdown();
-            }
-            _ = &mut given_up => return,
+            ending = endings.next() => match ending {
+                Some(Ending::Gracefully) => connection.as_mut().graceful_shutdown(),
+                Some(Ending::Now) | None => return,
+            },
         }
     }
 }

@@ -12,7 +12,7 @@ use std::{
     task::{Context, Poll, ready},
 };
 
-use axum::{Extension, body::Body, extract::Request, middleware::Next, response::Response};
+use axum::body::Body;
 use bytes::Bytes;
 use http_body::{Frame, SizeHint};
 use parking_lot::Mutex;
@@ -24,7 +24,7 @@ const PARCEL_BYTES: usize = 128 << 10;
 
 /// Carries one connection's responses.
 #[derive(Clone)]
-pub(in crate::gateway) struct Courier(Arc<Depot>);
+pub(super) struct Courier(Arc<Depot>);
 
 struct Depot {
     account: Arc<Account>,
@@ -52,7 +52,12 @@ impl Courier {
         stalled.filter_map(|shipment| shipment.cargo.lock().take()).count()
     }
 
-    fn ship(self, body: Body, tab: Tab) -> Delivery {
+    pub(super) fn open_tab(&self) -> Tab {
+        Tab::open(&self.0.account)
+    }
+
+    /// Keeps the tab open until the response is delivered.
+    pub(super) fn ship(&self, body: Body, tab: Tab) -> Delivery {
         let cargo = Mutex::new(Some(Cargo { body, rest: Bytes::new(), _tab: tab }));
         let shipment =
             Arc::new(Shipment { cargo, waiting: 0.into(), stuck: 0.into(), courier: self.clone() });
@@ -65,17 +70,6 @@ impl Courier {
         shipments.push(Arc::downgrade(&shipment));
         Delivery(shipment)
     }
-}
-
-/// Gives a request its [`Tab`], and keeps that open until the response is delivered.
-pub(in crate::gateway) async fn open_tab(
-    Extension(courier): Extension<Courier>,
-    mut request: Request,
-    next: Next,
-) -> Response {
-    let tab = Tab::open(&courier.0.account);
-    request.extensions_mut().insert(tab.clone());
-    next.run(request).await.map(|body| Body::new(courier.ship(body, tab)))
 }
 
 /// One response.
@@ -95,7 +89,7 @@ struct Cargo {
     _tab: Tab,
 }
 
-struct Delivery(Arc<Shipment>);
+pub(super) struct Delivery(Arc<Shipment>);
 
 impl http_body::Body for Delivery {
     type Data = Bytes;

@@ -5,7 +5,6 @@ use std::sync::Arc;
 use axum::{
     Extension,
     extract::{Request, State},
-    middleware::Next,
     response::{IntoResponse, Response},
 };
 use http::{
@@ -48,16 +47,16 @@ fn need_of(path: &str) -> Need {
     }
 }
 
+/// Gives no credential where the path needs none.
 pub(super) async fn admit(
-    State(node): State<Arc<Node>>,
-    Extension(transport): Extension<Transport>,
-    mut request: Request,
-    next: Next,
-) -> Response {
+    node: &Node,
+    transport: Transport,
+    request: &mut Request,
+) -> Result<Option<Arc<Credential>>, Box<Response>> {
     let (origin, needs_cert) = {
         let policy = node.authority.policy();
         let origin = check_origin(
-            &request,
+            request,
             transport.is_loopback,
             transport.scheme(),
             &policy.allowed_origins,
@@ -65,7 +64,7 @@ pub(super) async fn admit(
         (origin, policy.tls.as_ref().is_some_and(|tls| tls.needs_client_cert()) && transport.is_tls)
     };
     if let Err(foreign) = origin {
-        return (StatusCode::FORBIDDEN, format!("{foreign}\n")).into_response();
+        return Err((StatusCode::FORBIDDEN, format!("{foreign}\n")).into_response().into());
     }
     let need = need_of(request.uri().path());
     // A node that is still joining would answer as if the others' tools did not exist.
@@ -75,35 +74,30 @@ pub(super) async fn admit(
         cluster.opened.cancelled().await;
     }
     if matches!(need, Need::Nothing) {
-        return next.run(request).await;
+        return Ok(None);
     }
+    let forbid =
+        |headers: &HeaderMap, why: &str| Err(refuse(headers, StatusCode::FORBIDDEN, why).into());
     if needs_cert && !transport.has_client_cert {
         let message = "this gateway needs a client certificate: use --client-cert and --client-key";
-        return refuse(request.headers(), StatusCode::FORBIDDEN, message);
+        return forbid(request.headers(), message);
     }
-    let credential = match identify(&node, request.headers()).await {
-        Ok(credential) => credential,
-        Err(unwelcome) => return challenge(&node, &request, &transport, &unwelcome),
-    };
+    let credential = identify(node, request.headers()).await;
+    let credential = credential.map_err(|why| challenge(node, request, &transport, &why))?;
     let is_side_port = !transport.is_tls && node.settings.tls.cert.is_some();
     if is_side_port && !credential.is_own(node.settings.own_key.as_ref()) {
-        return refuse(
-            request.headers(),
-            StatusCode::FORBIDDEN,
-            "this port is for the gateway's own providers",
-        );
+        return forbid(request.headers(), "this port is for the gateway's own providers");
     }
     if let Need::Role(role) = need
         && !credential.acts_as(role)
     {
         let message =
             format!("this needs the role {role}, and the credential's is {}", credential.role());
-        return refuse(request.headers(), StatusCode::FORBIDDEN, &message);
+        return forbid(request.headers(), &message);
     }
     // Nothing further in has a use for it, so nothing further in can leak it.
     request.headers_mut().remove(http::header::AUTHORIZATION);
-    request.extensions_mut().insert(credential);
-    next.run(request).await
+    Ok(Some(credential))
 }
 
 async fn identify(node: &Node, headers: &HeaderMap) -> Result<Arc<Credential>, Unwelcome> {

@@ -13,6 +13,7 @@ use crate::gateway::{Limits, Node, budget::Tab};
 const DISCARD_LIMIT: Duration = Duration::from_secs(1);
 /// A sender that never quite stalls gets this many stall limits for the whole body.
 const STALLS_PER_BODY: u32 = 10;
+const FIRST_CAPACITY: u64 = 128 << 10;
 
 #[derive(Debug, thiserror::Error)]
 pub(in crate::gateway) enum Unread {
@@ -28,12 +29,12 @@ pub(in crate::gateway) enum Unread {
 
 /// `framing` is how many bytes of the body are not the message.
 pub(in crate::gateway) async fn read_body(
-    mut body: Body,
+    body: &mut Body,
     framing: usize,
     tab: &Tab,
     node: &Node,
 ) -> Result<Bytes, Unread> {
-    let outcome = read(&mut body, framing, tab, &node.settings.limits).await;
+    let outcome = read(body, framing, tab, &node.settings.limits).await;
     if matches!(outcome, Err(Unread::NoRoom)) {
         node.observatory.note_no_room();
     }
@@ -41,12 +42,12 @@ pub(in crate::gateway) async fn read_body(
         tab.forgive();
         // Most clients read no answer until they have sent it all, and would see only a reset.
         let discard = async { while let Some(Ok(_)) = body.frame().await {} };
-        let _ = timeout(DISCARD_LIMIT, discard).await;
+        let _ = Box::pin(timeout(DISCARD_LIMIT, discard)).await;
     }
     outcome
 }
 
-/// Bytes are charged as they come, so a declared length reserves nothing.
+/// Bytes are charged as they come, so a declared length reserves next to nothing.
 async fn read(
     body: &mut Body,
     framing: usize,
@@ -57,9 +58,10 @@ async fn read(
     if body.size_hint().lower() > most as u64 {
         return Err(Unread::TooLarge(limits.message_bytes));
     }
-    let mut whole = BytesMut::new();
-    while let Some(frame) =
-        timeout(limits.stall_limit, body.frame()).await.map_err(|_| Unread::Stalled)?
+    let mut whole = BytesMut::with_capacity(body.size_hint().lower().min(FIRST_CAPACITY) as usize);
+    while !body.is_end_stream()
+        && let Some(frame) =
+            timeout(limits.stall_limit, body.frame()).await.map_err(|_| Unread::Stalled)?
     {
         let Ok(data) = frame.map_err(|_| Unread::Broken)?.into_data() else { continue };
         if whole.len() + data.len() > most {

@@ -10,7 +10,6 @@ pub(super) mod tls;
 
 use std::{io, net::SocketAddr, sync::Arc, time::Duration};
 
-pub(super) use delivery::open_tab;
 use futures_util::FutureExt;
 pub(super) use intake::{Unread, read_body};
 use tokio::{
@@ -35,16 +34,17 @@ pub(super) fn listen(address: SocketAddr) -> io::Result<TcpListener> {
 }
 
 pub(super) struct Sites {
-    clients: Site,
-    nodes: Site,
+    clients: Arc<Site>,
+    nodes: Arc<Site>,
 }
 
 impl Sites {
     pub(super) fn new(node: &Arc<Node>, health: &Health) -> Arc<Self> {
         let for_nodes = node.cluster.as_ref().map(|cluster| cluster::routes(node, cluster));
         Arc::new(Self {
-            clients: Site::for_clients(&node.settings.limits, routes::routes(node, health)),
-            nodes: Site::for_nodes(for_nodes.unwrap_or_default()),
+            clients: Site::for_clients(&node.settings.limits, routes::Routes::new(node, health))
+                .into(),
+            nodes: Site::for_nodes(for_nodes.unwrap_or_default()).into(),
         })
     }
 }

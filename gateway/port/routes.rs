@@ -4,45 +4,95 @@ use std::sync::Arc;
 
 use axum::{
     Router,
-    extract::State,
-    middleware::{from_fn, from_fn_with_state},
+    body::Body,
+    extract::{Request, State},
     response::Response,
     routing::get,
 };
-use http::{HeaderMap, StatusCode};
+use http::{HeaderMap, Method, StatusCode};
+use tonic::Status;
+use tower::ServiceExt;
 
 use super::{
-    delivery::open_tab,
+    connection::Transport,
+    delivery::Courier,
     gate::{self, METADATA_PATH},
 };
 use crate::gateway::{
     Node,
     call::Calls,
     console,
-    grpc::{self, Health},
+    grpc::{self, Health, ToolDoor},
     mcp, observatory,
 };
 
+pub(super) const ATTACH_PATH: &str = "/toolgate.v1.ProviderService/Attach";
+const CALL_PATH: &str = "/toolgate.v1.ToolService/CallTool";
 const SIGNPOST: &str = "This is a Toolgate gateway. MCP is at /mcp, gRPC is on this same port, \
                         the console is at /, and the probes are /healthz and /readyz.\n";
 
-pub(super) fn routes(node: &Arc<Node>, health: &Health) -> Router {
-    let calls = Calls::new(node);
-    let metadata = get(gate::resource_metadata).with_state(node.clone());
-    Router::new()
-        .merge(console::routes(node))
-        .route("/metrics", get(observatory::scrape).with_state(node.clone()))
-        .route("/healthz", get("ok\n"))
-        .route("/readyz", get(readiness).with_state(node.clone()))
-        .route(METADATA_PATH, metadata.clone())
-        .route(&format!("{METADATA_PATH}/mcp"), metadata)
-        .merge(mcp::routes(node.clone(), calls.clone()))
-        .merge(grpc::caller_routes(node, calls, health))
-        .layer(from_fn(open_tab))
-        // After the layer above: a provider's pace is judged by the silence limit alone.
-        .merge(grpc::provider_routes(node))
-        .fallback(not_found)
-        .layer(from_fn_with_state(node.clone(), gate::admit))
+/// All that clients reach.
+pub(super) struct Routes {
+    node: Arc<Node>,
+    mcp: Arc<mcp::Door>,
+    tools: Arc<ToolDoor>,
+    rest: Router,
+}
+
+impl Routes {
+    pub(super) fn new(node: &Arc<Node>, health: &Health) -> Self {
+        let calls = Calls::new(node);
+        let mcp = mcp::Door::new(node.clone(), calls.clone());
+        let tools = Arc::new(ToolDoor { node: node.clone(), calls });
+        let metadata = get(gate::resource_metadata).with_state(node.clone());
+        let rest = Router::new()
+            .merge(console::routes(node))
+            .route("/metrics", get(observatory::scrape).with_state(node.clone()))
+            .route("/healthz", get("ok\n"))
+            .route("/readyz", get(readiness).with_state(node.clone()))
+            .route(METADATA_PATH, metadata.clone())
+            .route(&format!("{METADATA_PATH}/mcp"), metadata)
+            .merge(mcp.routes())
+            .merge(grpc::caller_routes(node, tools.clone(), health))
+            .merge(grpc::provider_routes(node))
+            .fallback(not_found);
+        Self { node: node.clone(), mcp, tools, rest }
+    }
+
+    pub(super) async fn answer(
+        &self,
+        mut request: Request,
+        transport: Transport,
+        courier: &Courier,
+    ) -> Response {
+        let credential = match gate::admit(&self.node, transport, &mut request).await {
+            Ok(credential) => credential,
+            Err(refusal) => return *refusal,
+        };
+        let (tab, path) = (courier.open_tab(), request.uri().path());
+        // A provider's pace is judged by the silence limit alone.
+        let is_followed = path != ATTACH_PATH;
+        // Calls go round the router, whose layers would cost as much as all of their checks.
+        let response = match (request.method(), path, credential) {
+            (&Method::POST, "/mcp", Some(credential)) => {
+                self.mcp.post(credential, &tab, &mut request).await
+            }
+            (&Method::POST, CALL_PATH, Some(credential)) => self
+                .tools
+                .call(credential, &tab, &mut request)
+                .await
+                .unwrap_or_else(Status::into_http),
+            (_, _, credential) => {
+                let extensions = request.extensions_mut();
+                extensions.insert(transport);
+                extensions.insert(tab.clone());
+                credential.map(|credential| extensions.insert(credential));
+                let Ok(response) = Box::pin(self.rest.clone().oneshot(request)).await;
+                response
+            }
+        };
+        if is_followed { response.map(|body| Body::new(courier.ship(body, tab))) } else { response }
+    }
 }
 
 async fn readiness(State(node): State<Arc<Node>>) -> (StatusCode, String) {

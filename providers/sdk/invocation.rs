@@ -4,16 +4,15 @@ use std::{any::Any, convert::Infallible, mem::take, panic::AssertUnwindSafe};
 
 use futures_util::FutureExt;
 use prost::Message as _;
-use tokio::sync::mpsc;
 use tokio_util::sync::CancellationToken;
 
 use tracing::{Span, field::Empty, info_span};
 
-use super::{Context, tool::Handler};
+use super::{Context, outbox::Outbox, tool::Handler};
 use crate::proto::{
     codes,
     text::abridge,
-    v1::{AttachRequest, CallFinished, Invoke, ToolError, ToolResult, attach_request::Message},
+    v1::{CallFinished, Invoke, ToolError, ToolResult, attach_request::Message},
 };
 use crate::telemetry::spans::{FOR_EXPORT, FOR_LOGS, TraceContext, note_error};
 
@@ -24,7 +23,7 @@ pub(super) struct Invocation {
     pub arguments: String,
     pub context: Context,
     pub cancel: CancellationToken,
-    pub outbox: mpsc::Sender<AttachRequest>,
+    pub outbox: Outbox,
     pub max_result_bytes: usize,
     pub span: Span,
 }
@@ -36,12 +35,11 @@ pub(super) fn spans(invoke: &mut Invoke) -> (Span, Span) {
         TraceContext { parent: take(&mut invoke.traceparent), state: take(&mut invoke.tracestate) };
     let mut span = Span::none();
     if trace.parent.is_empty() || trace.is_sampled() {
-        span = info_span!(
+        span = trace.step(|| info_span!(
             target: FOR_EXPORT, parent: None, "run",
             otel.name = format!("run {}", invoke.tool), otel.kind = "server", otel.status_code = Empty,
             gen_ai.tool.name = invoke.tool, "error.type" = Empty,
-        );
-        trace.step_into(&span);
+        ));
     }
     let for_logs = trace
         .trace_id()
@@ -81,8 +79,7 @@ impl Invocation {
         context.send_held_progress().await;
         let not_started = context.declined() && result.error.is_some();
         let finished = CallFinished { call_id, result: Some(result), not_started };
-        // If the stream is gone, the gateway has answered the caller already.
-        let _ = outbox.send(Message::Finished(finished).into()).await;
+        outbox.send_result(Message::Finished(finished).into(), size).await;
         call_id
     }
 }

@@ -8,6 +8,7 @@ mod context;
 mod invocation;
 mod offering;
 mod options;
+mod outbox;
 mod output;
 mod provider;
 mod schema;

@@ -1,22 +1,15 @@
 //! One Attach stream, from Hello to its end.
 
-use std::{
-    collections::HashMap,
-    future::{pending, ready},
-    pin::pin,
-    sync::Arc,
-    time::Duration,
-};
+use std::{collections::HashMap, future::pending, pin::pin, sync::Arc, time::Duration};
 
 use futures_util::{FutureExt, StreamExt, future::select_all, stream};
 use http::HeaderMap;
 use parking_lot::Mutex;
 use tokio::{
-    sync::{mpsc, watch},
+    sync::watch,
     task::JoinSet,
     time::{Instant, sleep, sleep_until, timeout},
 };
-use tokio_stream::wrappers::ReceiverStream;
 use tokio_util::sync::CancellationToken;
 use tonic::{Extensions, Request, Streaming, metadata::MetadataMap};
 use tracing::{Instrument, info, warn};
@@ -25,6 +18,7 @@ use super::{
     Context,
     invocation::{self, Invocation},
     offering::{Bundle, Offering, Tools},
+    outbox::Outbox,
 };
 use crate::{
     client::{Connection, GatewayUrl, LARGEST_MESSAGE, TlsFiles},
@@ -44,7 +38,6 @@ const WELCOME_TIMEOUT: Duration = Duration::from_secs(6);
 const CLOSE_TIMEOUT: Duration = Duration::from_secs(10);
 /// A bundle can be rejected for what another provider holds, and that may leave.
 const REOFFER_INTERVAL: Duration = Duration::from_secs(30);
-const OUTBOX_MESSAGES: usize = 64;
 
 /// What every session of a provider says and serves.
 pub(super) struct Profile {
@@ -100,7 +93,7 @@ struct Session {
     activity: Activity,
     silence_limit: Duration,
     max_result_bytes: usize,
-    outbox: mpsc::Sender<AttachRequest>,
+    outbox: Outbox,
     /// What the reading loop has to say. It never waits for room, or it would stop reading.
     unsent: Vec<Up>,
     last_pong: Instant,
@@ -119,20 +112,17 @@ impl Session {
     ) -> Result<Self, String> {
         let connection =
             Connection::open(url, &profile.tls).await.map_err(|error| error.to_string())?;
-        let (outbox, queued) = mpsc::channel(OUTBOX_MESSAGES);
+        let (outbox, queued) = Outbox::open();
         let mut opening = vec![AttachRequest::from(Up::Hello(profile.hello.clone()))];
         let mut offerings = Vec::from_iter(profile.bundles.iter().cloned().map(Offering::new));
         opening.extend(offerings.iter_mut().map(|it| Up::Register(it.offer_all()).into()));
-        // Dropping our sender would not end the stream while a handler's thread keeps a Context.
-        let until_empty_message = ReceiverStream::new(queued)
-            .take_while(|request: &AttachRequest| ready(request.message.is_some()));
         let activity = Activity::new();
         let mut extensions = Extensions::new();
         extensions.insert(activity.clone());
         let request = Request::from_parts(
             MetadataMap::from_headers(profile.headers.clone()),
             extensions,
-            stream::iter(opening).chain(until_empty_message),
+            stream::iter(opening).chain(queued),
         );
         let (inbox, welcome) = timeout(WELCOME_TIMEOUT, attach(connection.clone(), request))
             .await
@@ -176,7 +166,7 @@ impl Session {
                 Some(ended) = self.tasks.join_next() => {
                     ended.map(|call_id| self.cancels.remove(&call_id)).map_err(|e| e.to_string())?;
                 }
-                room = outbox.reserve(), if !self.unsent.is_empty() => match room {
+                room = outbox.small.reserve(), if !self.unsent.is_empty() => match room {
                     Ok(room) => room.send(self.unsent.remove(0).into()),
                     // The inbox is about to say why.
                     Err(_) => self.unsent.clear(),
@@ -211,7 +201,7 @@ impl Session {
             }
         }
         let closed = async {
-            let _ = outbox.send(AttachRequest::default()).await;
+            outbox.close().await;
             // The gateway ends its side once it has read all of ours.
             while let Ok(Some(_)) = self.inbox.message().await {}
         };
@@ -248,7 +238,7 @@ impl Session {
                 &self.connection,
                 instance_id,
                 cancel.clone(),
-                self.outbox.clone(),
+                self.outbox.small.clone(),
             ),
             cancel,
             outbox: self.outbox.clone(),

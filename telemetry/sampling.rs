@@ -1,0 +1,66 @@
+//! Asks the sampler before a span is made. The libraries ask only once it has all of its
+//! attributes, so a span that is dropped would cost nearly as much as one that is kept.
+
+use std::{cell::Cell, sync::OnceLock};
+
+use opentelemetry::{
+    Context, SpanId, TraceFlags, TraceId,
+    trace::{SpanContext, SpanKind, TraceContextExt},
+};
+use opentelemetry_sdk::trace::{
+    Config, IdGenerator, RandomIdGenerator, SamplingDecision, ShouldSample,
+};
+
+use super::spans::TraceContext;
+
+static SAMPLER: OnceLock<Box<dyn ShouldSample>> = OnceLock::new();
+
+thread_local! {
+    /// The id that the sampler has just accepted for a new trace.
+    static ACCEPTED: Cell<Option<TraceId>> = const { Cell::new(None) };
+}
+
+/// Gives a new trace the id that was judged, so that the library's own sampler agrees with us.
+#[derive(Debug)]
+pub(super) struct JudgedIds;
+
+impl JudgedIds {
+    /// Reads the sampler from the standard variables, as the library does.
+    pub(super) fn install() -> Self {
+        SAMPLER.get_or_init(|| Config::default().sampler);
+        Self
+    }
+}
+
+impl IdGenerator for JudgedIds {
+    fn new_trace_id(&self) -> TraceId {
+        ACCEPTED.take().unwrap_or_else(|| RandomIdGenerator::default().new_trace_id())
+    }
+
+    fn new_span_id(&self) -> SpanId {
+        RandomIdGenerator::default().new_span_id()
+    }
+}
+
+/// Whether a span under `trace` may be kept. If not, `trace` says so to those further on.
+pub(super) fn keeps(trace: &mut TraceContext) -> bool {
+    let Some(sampler) = SAMPLER.get() else { return true };
+    let ids = RandomIdGenerator::default();
+    let known = trace.trace_id().and_then(|id| TraceId::from_hex(id).ok());
+    let known = known.filter(|id| *id != TraceId::INVALID);
+    let (id, span) = (known.unwrap_or_else(|| ids.new_trace_id()), ids.new_span_id());
+    let parent = known.map(|id| {
+        let flags = TraceFlags::default().with_sampled(trace.is_sampled());
+        let parent = SpanContext::new(id, span, flags, true, Default::default());
+        Context::new().with_remote_span_context(parent)
+    });
+    let verdict = sampler.should_sample(parent.as_ref(), id, "", &SpanKind::Server, &[], &[]);
+    if verdict.decision != SamplingDecision::Drop {
+        ACCEPTED.set(known.is_none().then_some(id));
+        return true;
+    }
+    if known.is_none() || trace.is_sampled() {
+        trace.parent = format!("00-{id}-{span}-00");
+    }
+    false
+}
