@@ -22,7 +22,8 @@ pub fn report(error: &anyhow::Error) -> ExitCode {
     ExitCode::from(match error.downcast_ref::<client::Error>() {
         Some(client::Error::Unreachable(_) | client::Error::Lost(_)) => {
             eprintln!(
-                "Start one with `toolgate dev` or `toolgate serve`, or name another with --gateway."
+                "If none runs there, start one with `toolgate dev` or `toolgate serve`, or name \
+                 another with --gateway."
             );
             NO_GATEWAY
         }

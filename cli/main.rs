@@ -15,9 +15,10 @@ mod token;
 mod tools;
 mod why;
 
-use std::{env, process::ExitCode};
+use std::{env, process::ExitCode, thread::available_parallelism};
 
 use clap::{CommandFactory, Parser};
+use tokio::runtime::Builder;
 use toolgate::{
     providers::{Keeper, code::run_engine},
     telemetry,
@@ -84,7 +85,12 @@ fn main() -> ExitCode {
     if let Command::ScriptEngine = command {
         run_engine();
     }
-    let outcome = tokio::runtime::Runtime::new().map_err(Into::into).and_then(|runtime| {
+    // On one core, handing tasks from thread to thread is all cost.
+    let mut builder = match available_parallelism().map(usize::from) {
+        Ok(1) => Builder::new_current_thread(),
+        _ => Builder::new_multi_thread(),
+    };
+    let outcome = builder.enable_all().build().map_err(Into::into).and_then(|runtime| {
         let outcome = runtime.block_on(async {
             let Some(service) = command.service() else {
                 telemetry::init_logs();

@@ -21,6 +21,7 @@ impl Hangups {
 
     /// Reloads the settings on each, until `stop`.
     pub async fn reload(mut self, serve: &Serve, gateway: Reloader, stop: &CancellationToken) {
+        let mut had_credentials = serve.settings().is_ok_and(|it| it.has_credentials());
         while stop.run_until_cancelled(self.signal.recv()).await.is_some() {
             // The signal's first meaning: the window that we ran in was closed.
             if self.had_terminal && !has_terminal() {
@@ -35,10 +36,10 @@ impl Hangups {
                     if !fixed.is_empty() {
                         warn!("changes to {} take effect only at a restart", fixed.join(", "));
                     }
-                    match is_open {
+                    had_credentials |= !is_open;
+                    match is_open && had_credentials {
                         true => warn!(
-                            "reloaded the settings, which have no credentials. If the earlier ones had, \
-                         nobody is let in until a restart"
+                            "reloaded the settings, which have no credentials now, so nobody is let in until a restart"
                         ),
                         false => info!("reloaded the settings"),
                     }

@@ -194,7 +194,7 @@ fn no_backend(built_in: Option<&Pinned>) -> Finding {
     let code = built_in.map_or(codes::PROVIDER_UNAVAILABLE, |it| it.unavailable_code);
     let remedy = built_in.map_or_else(
         || "Start its provider. If that is running, `toolgate pin --check` shows whether the tool has changed.".into(),
-        |it| format!("Start `toolgate provide {}`.", it.provider),
+        |it| format!("Start one with {}.", it.command()),
     );
     finding("no_backend", format!("It is pinned and has no backend, so calls give {code}."), remedy)
 }

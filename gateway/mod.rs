@@ -21,6 +21,7 @@ mod console;
 mod departures;
 mod explain;
 mod grpc;
+mod header;
 mod json;
 mod mcp;
 mod node;

@@ -11,6 +11,7 @@ use std::{
 
 use arc_swap::ArcSwap;
 use dashmap::DashMap;
+use foldhash::fast::RandomState;
 use futures_util::{Stream, StreamExt, stream};
 use parking_lot::Mutex;
 use tokio::sync::watch;
@@ -47,7 +48,7 @@ pub(super) struct Registry {
     /// Differs between nodes that pin different tools or definitions.
     pub pins_digest: Mutex<String>,
     pub changes: AtomicU64,
-    links: DashMap<StreamId, Arc<Link>>,
+    links: DashMap<StreamId, Arc<Link>, RandomState>,
     departures: Mutex<Departures>,
 }
 
@@ -64,7 +65,7 @@ impl Registry {
             known_revisions: DashMap::new(),
             pins_digest: Mutex::default(),
             changes: AtomicU64::new(0),
-            links: DashMap::new(),
+            links: DashMap::default(),
             departures: Mutex::default(),
         }
     }

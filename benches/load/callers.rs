@@ -17,8 +17,15 @@ pub const ROUNDS: usize = 5;
 
 #[derive(Clone, Copy)]
 pub enum Load<'a> {
-    Mcp { unit: &'a str, bytes: usize, key: Option<&'a str> },
-    Grpc,
+    Mcp {
+        unit: &'a str,
+        bytes: usize,
+        key: Option<&'a str>,
+    },
+    /// Each caller on a connection of its own, or all on one.
+    Grpc {
+        is_shared: bool,
+    },
 }
 
 /// The CPU that the `servers` spend on one call to the first, in microseconds.
@@ -27,8 +34,12 @@ async fn cost(servers: &[&Server], load: Load<'_>) -> Result<f64> {
     let before = cpu()?;
     let calls = match load {
         Load::Mcp { unit, bytes, key } => wrk(servers[0], CONNECTIONS, unit, bytes, key).await?.0,
-        Load::Grpc => {
-            let caller = async |_| echoes(&servers[0].client().await?, ROUND).await;
+        Load::Grpc { is_shared } => {
+            let shared = servers[0].client().await?;
+            let caller = async |_| match is_shared {
+                true => echoes(&shared, ROUND).await,
+                false => echoes(&servers[0].client().await?, ROUND).await,
+            };
             try_join_all((0..CONNECTIONS).map(caller)).await?.iter().map(Vec::len).sum()
         }
     };

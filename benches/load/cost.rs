@@ -61,8 +61,13 @@ pub async fn idle() -> Result<()> {
 pub async fn beside_nginx(name: &str, load: Load<'_>) -> Result<()> {
     let ((gateway, _echo), nginx) =
         (echoing("", &[], None).await?, Server::nginx(&upstream().await?).await?);
-    let theirs = if let Load::Grpc = load { PLAIN } else { load };
+    let theirs = if let Load::Grpc { .. } = load { PLAIN } else { load };
     compare_costs(&format!("{name}, to nginx"), [(&[&gateway], load), (&[&nginx], theirs)]).await
+}
+
+pub async fn grpc() -> Result<()> {
+    beside_nginx("gRPC, 100 B", Load::Grpc { is_shared: false }).await?;
+    beside_nginx("gRPC, 100 B, all on one connection", Load::Grpc { is_shared: true }).await
 }
 
 pub async fn large() -> Result<()> {

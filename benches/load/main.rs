@@ -33,7 +33,7 @@ async fn main() -> Result<()> {
             "idle" => cost::idle().await?,
             "small" => cost::beside_nginx("MCP, 100 B", cost::PLAIN).await?,
             "large" => cost::large().await?,
-            "grpc" => cost::beside_nginx("gRPC, 100 B", callers::Load::Grpc).await?,
+            "grpc" => cost::grpc().await?,
             "latency" => cost::latency().await?,
             "keys" => cost::keys().await?,
             "traces" => cost::traces().await?,

@@ -64,10 +64,10 @@ impl Authority {
     }
 
     pub async fn identify(&self, headers: &HeaderMap) -> Result<Arc<Credential>, Unwelcome> {
-        let policy = self.policy.load_full();
         let Some(token) = bearer(headers)? else {
-            return policy.anonymous.clone().ok_or(Unwelcome::Missing);
+            return self.policy().anonymous.clone().ok_or(Unwelcome::Missing);
         };
+        let policy = self.policy.load_full();
         // Looked up by digest, so the time that it takes says nothing about any key.
         if let Some(key) = policy.keys.get(&<[u8; 32]>::from(Sha256::digest(token))) {
             return Ok(key.clone());

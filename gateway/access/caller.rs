@@ -7,7 +7,10 @@ use std::sync::Arc;
 use http::HeaderMap;
 
 use super::{Credential, Glob, call_tokens::RUN_CODE, credential::Grant, restriction::Restriction};
-use crate::proto::{Scope, Workspace, headers, text::quote, v1};
+use crate::{
+    gateway::header::values,
+    proto::{Scope, Workspace, headers, text::quote, v1},
+};
 
 const LONGEST_VALUE: usize = 256;
 
@@ -163,9 +166,9 @@ pub(super) fn bad(header: &'static str, problem: impl ToString) -> BadHeader {
 
 /// A header's one value, or "" if it is absent.
 fn single<'a>(map: &'a HeaderMap, header: &'static str) -> Result<&'a str, BadHeader> {
-    let mut values = map.get_all(header).iter();
-    let Some(first) = values.next() else { return Ok("") };
-    if values.any(|other| other != first) {
+    let mut all = values(map, header);
+    let Some(first) = all.next() else { return Ok("") };
+    if all.any(|other| other != first) {
         return Err(bad(header, "it is given twice, with different values"));
     }
     let text = str::from_utf8(first.as_bytes()).map_err(|_| bad(header, "it is not UTF-8"))?;

@@ -7,7 +7,10 @@ use http::HeaderMap;
 use serde::{Deserialize, Serialize};
 
 use super::caller::{BadHeader, bad};
-use crate::proto::{headers, text::quote};
+use crate::{
+    gateway::header::values,
+    proto::{headers, text::quote},
+};
 
 const MOST_GLOBS: usize = 2048;
 const LONGEST_GLOB: usize = 128;
@@ -78,11 +81,13 @@ impl Restriction {
     pub(super) fn from_headers(map: &HeaderMap) -> Result<Self, BadHeader> {
         // Repeated headers are one list, as HTTP has it.
         let list = |header| {
-            let values = map.get_all(header).iter().map(|value| value.to_str().unwrap_or("é"));
-            globs(values.flat_map(|list| list.split(','))).map_err(|why| bad(header, why))
+            let mut lists =
+                values(map, header).map(|value| value.to_str().unwrap_or("é")).peekable();
+            lists.peek()?;
+            Some(globs(lists.flat_map(|list| list.split(','))).map_err(|why| bad(header, why)))
         };
-        let allow = map.contains_key(headers::ALLOW).then(|| list(headers::ALLOW)).transpose()?;
-        Ok(Self { source: "the request's", allow, deny: list(headers::DENY)? })
+        let (allow, deny) = (list(headers::ALLOW).transpose()?, list(headers::DENY).transpose()?);
+        Ok(Self { source: "the request's", allow, deny: deny.unwrap_or_default() })
     }
 
     pub(super) fn is_none(&self) -> bool {

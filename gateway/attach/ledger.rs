@@ -4,11 +4,12 @@
 //! lets a lost provider's queued calls be told apart from those that may have run.
 
 use std::{
-    collections::{BTreeMap, HashMap, HashSet, VecDeque},
+    collections::{BTreeMap, VecDeque},
     sync::Arc,
     time::Duration,
 };
 
+use foldhash::{HashMap, HashSet};
 use tokio::{
     sync::{broadcast, oneshot},
     time::Instant,

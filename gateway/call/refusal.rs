@@ -58,8 +58,8 @@ impl Refusal {
                 pinned.unavailable_code,
                 format!(
                     "No provider can take this {tool} call now. Try later, or do without it. \
-                     An operator starts one with `toolgate provide {}`.",
-                    pinned.provider
+                     An operator starts one with {}.",
+                    pinned.command()
                 ),
             ),
             Self::NoProvider(None) => retry(

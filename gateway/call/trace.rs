@@ -2,6 +2,7 @@
 
 use http::HeaderMap;
 
+use crate::gateway::header;
 pub(in crate::gateway) use crate::telemetry::spans::TraceContext;
 
 /// What W3C Trace Context asks everyone to pass on.
@@ -20,7 +21,8 @@ impl TraceContext {
     }
 
     pub(in crate::gateway) fn from_headers(headers: &HeaderMap) -> Self {
-        let text = |name| headers.get(name).and_then(|value| value.to_str().ok()).unwrap_or("");
-        Self::new(text("traceparent"), text("tracestate")).unwrap_or_default()
+        let text = |name| header::values(headers, name).next()?.to_str().ok();
+        let read = |parent| Self::new(parent, text("tracestate").unwrap_or_default());
+        text("traceparent").and_then(read).unwrap_or_default()
     }
 }

@@ -8,7 +8,7 @@ use std::sync::{
 };
 
 use prost::Message;
-use rpds::{HashTrieMapSync, RedBlackTreeMapSync};
+use rpds::RedBlackTreeMapSync;
 use sha2::{Digest as _, Sha256};
 
 use super::{BundleId, Definition, Home, Offer, Pins, Source, Terms};
@@ -94,7 +94,7 @@ impl Listing<'_> {
 pub(in crate::gateway) struct Snapshot {
     pinned: Arc<[Arc<Definition>]>,
     pub pins: Arc<Pins>,
-    scopes: HashTrieMapSync<Scope, Shelf>,
+    scopes: RedBlackTreeMapSync<Scope, Shelf>,
 }
 
 #[derive(Debug, Clone, Default)]
@@ -106,7 +106,7 @@ struct Shelf {
 
 impl Snapshot {
     pub(super) fn new(pinned: Arc<[Arc<Definition>]>) -> Self {
-        Self { pinned, pins: Arc::default(), scopes: HashTrieMapSync::new_sync() }
+        Self { pinned, pins: Arc::default(), scopes: RedBlackTreeMapSync::new_sync() }
     }
 
     pub fn list(&self, caller: &Caller) -> Listing<'_> {
@@ -138,10 +138,13 @@ impl Snapshot {
 
     /// What its workspace has under this name, whether or not the caller may use it.
     pub fn offered(&self, caller: &Caller, name: &str) -> Option<Found> {
-        let tiers = scopes_of(caller).map(|scope| self.served(&scope, name).cloned());
-        let listed = scopes_of(caller).into_iter().find_map(|scope| self.definition(&scope, name));
+        let scopes = scopes_of(caller);
+        let served = scopes.each_ref().map(|scope| self.served(scope, name));
+        let listed = scopes.iter().zip(served).find_map(|(scope, served)| {
+            self.pins.get(scope, name).or(served.map(|it| &it.definition))
+        });
         let definition = listed.or_else(|| self.pinned.iter().find(|d| d.name.as_str() == name))?;
-        Some(Found { definition: definition.clone(), tiers })
+        Some(Found { definition: definition.clone(), tiers: served.map(Option::<&_>::cloned) })
     }
 
     /// A pin's own spelling comes first, so that no provider changes a byte of it.

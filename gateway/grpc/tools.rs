@@ -19,6 +19,7 @@ use crate::{
         access::{Caller, Credential},
         budget::Tab,
         call::{self, Call, Calls, Event, Refusal, TraceContext},
+        header,
         port::{Unread, read_body},
     },
     proto::v1::{
@@ -185,7 +186,7 @@ fn read_call(
 
 /// Reads `grpc-timeout`: digits and a unit. tonic's own reader is private.
 fn deadline_header(headers: &HeaderMap) -> Result<Option<Duration>, Status> {
-    let Some(value) = headers.get("grpc-timeout") else { return Ok(None) };
+    let Some(value) = header::values(headers, "grpc-timeout").next() else { return Ok(None) };
     let parse = || {
         let (unit, digits) = value.as_bytes().split_last()?;
         let unit = match unit {

@@ -7,11 +7,14 @@ use http::HeaderMap;
 use serde_json::{Value, value::RawValue};
 
 use super::rpc::Fault;
-use crate::{gateway::catalog::Mirrored, proto::text::quote};
+use crate::{
+    gateway::{catalog::Mirrored, header},
+    proto::text::quote,
+};
 
 /// A header's one value.
 pub(super) fn text<'a>(headers: &'a HeaderMap, name: &str) -> Result<Option<&'a str>, Fault> {
-    let mut values = headers.get_all(name).iter();
+    let mut values = header::values(headers, name);
     let Some(first) = values.next() else { return Ok(None) };
     match first.to_str() {
         Ok(text) if values.all(|other| other == first) => Ok(Some(text.trim())),

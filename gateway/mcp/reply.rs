@@ -95,10 +95,11 @@ pub(super) fn accepts(headers: &HeaderMap, wanted: &str) -> bool {
             || range.eq_ignore_ascii_case(wanted)
             || range.strip_suffix('*').is_some_and(|family| wanted.starts_with(family))
     };
-    !headers.contains_key(ACCEPT) || lists.flat_map(|list| list.split(',')).map(essence).any(covers)
+    lists.flat_map(|list| list.split([','])).map(essence).any(covers)
+        || !headers.contains_key(ACCEPT)
 }
 
 /// A media type without its parameters.
 pub(super) fn essence(media_type: &str) -> &str {
-    media_type.split(';').next().unwrap_or_default().trim()
+    media_type.split([';']).next().unwrap_or_default().trim_ascii()
 }

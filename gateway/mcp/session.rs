@@ -11,7 +11,7 @@ use serde_json::{Value, value::RawValue};
 use tokio_util::sync::CancellationToken;
 
 use super::{rpc::Fault, version::Version};
-use crate::gateway::{access::Caller, cluster::wire::CancelRequestRequest};
+use crate::gateway::{access::Caller, cluster::wire::CancelRequestRequest, header};
 
 pub(super) const HEADER: &str = "mcp-session-id";
 /// The version of the id's format.
@@ -32,7 +32,7 @@ impl<'a> Session<'a> {
     /// The request's session. One that we cannot have minted gets 404, on which a client starts
     /// a new one.
     pub(super) fn of(headers: &'a HeaderMap) -> Result<Option<Self>, Fault> {
-        let Some(id) = headers.get(HEADER) else { return Ok(None) };
+        let Some(id) = header::values(headers, HEADER).next() else { return Ok(None) };
         let session = id.to_str().ok().and_then(Self::parse).ok_or_else(|| {
             Fault::invalid_request("This session is unknown. Send initialize again.")
                 .with_status(StatusCode::NOT_FOUND)

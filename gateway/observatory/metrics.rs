@@ -5,6 +5,7 @@
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use dashmap::{DashMap, DashSet};
+use foldhash::fast::RandomState;
 use prometheus::{
     Histogram, HistogramOpts, HistogramVec, IntCounter, IntCounterVec, Opts, Registry,
     core::Collector,
@@ -33,7 +34,7 @@ pub(super) struct Metrics {
     queueing: Histogram,
     retries: IntCounter,
     departures: IntCounterVec,
-    tools: DashMap<String, Tool>,
+    tools: DashMap<String, Tool, RandomState>,
     codes: DashSet<String>,
     providers: DashSet<String>,
 }
@@ -94,7 +95,7 @@ impl Metrics {
                 "Streams that ended without a drain.",
                 &["provider"],
             ),
-            tools: DashMap::new(),
+            tools: DashMap::default(),
             codes: codes::ALL.iter().map(ToString::to_string).collect(),
             providers: DashSet::new(),
             registry,

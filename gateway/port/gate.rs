@@ -31,7 +31,7 @@ enum Need {
 
 /// A route that is not named here needs a credential, so none is opened by oversight.
 fn need_of(path: &str) -> Need {
-    match path.split('/').nth(1).unwrap_or_default() {
+    match path.split(['/']).nth(1).unwrap_or_default() {
         "healthz" | "readyz" | "grpc.health.v1.Health" | ".well-known" => Need::Nothing,
         "mcp" | "toolgate.v1.ToolService" | "toolgate.v1.TokenService" => Need::Role(Role::Caller),
         "toolgate.v1.ChatService"

@@ -4,7 +4,8 @@ use std::time::Duration;
 
 use axum::body::Body;
 use bytes::{Bytes, BytesMut};
-use http_body::Body as _;
+use futures_util::future::poll_immediate;
+use http_body::{Body as _, Frame};
 use http_body_util::BodyExt;
 use tokio::time::timeout;
 
@@ -14,6 +15,8 @@ const DISCARD_LIMIT: Duration = Duration::from_secs(1);
 /// A sender that never quite stalls gets this many stall limits for the whole body.
 const STALLS_PER_BODY: u32 = 10;
 const FIRST_CAPACITY: u64 = 128 << 10;
+/// A smaller body is copied, since it would keep a far larger read buffer alive.
+const WORTH_KEEPING: usize = 32 << 10;
 
 #[derive(Debug, thiserror::Error)]
 pub(in crate::gateway) enum Unread {
@@ -58,22 +61,37 @@ async fn read(
     if body.size_hint().lower() > most as u64 {
         return Err(Unread::TooLarge(limits.message_bytes));
     }
-    let mut whole = BytesMut::with_capacity(body.size_hint().lower().min(FIRST_CAPACITY) as usize);
-    while !body.is_end_stream()
-        && let Some(frame) =
-            timeout(limits.stall_limit, body.frame()).await.map_err(|_| Unread::Stalled)?
-    {
-        let Ok(data) = frame.map_err(|_| Unread::Broken)?.into_data() else { continue };
+    let mut whole = BytesMut::new();
+    while !body.is_end_stream() {
+        let Some(frame) = next_frame(body, tab, limits.stall_limit).await? else { break };
+        let Ok(data) = frame.into_data() else { continue };
         if whole.len() + data.len() > most {
             return Err(Unread::TooLarge(limits.message_bytes));
         }
         if !tab.try_add(data.len()) {
             return Err(Unread::NoRoom);
         }
-        if tab.opened().elapsed() > limits.stall_limit * STALLS_PER_BODY {
-            return Err(Unread::Stalled);
+        if whole.is_empty() {
+            if body.is_end_stream() && data.len() >= WORTH_KEEPING {
+                return Ok(data);
+            }
+            whole.reserve(data.len() + body.size_hint().lower().min(FIRST_CAPACITY) as usize);
         }
         whole.extend_from_slice(&data);
     }
     Ok(whole.freeze())
+}
+
+async fn next_frame(
+    body: &mut Body,
+    tab: &Tab,
+    patience: Duration,
+) -> Result<Option<Frame<Bytes>>, Unread> {
+    // Most bodies come with their headers, and need no timer.
+    let frame = match poll_immediate(body.frame()).await {
+        Some(frame) => frame,
+        None if tab.opened().elapsed() > patience * STALLS_PER_BODY => return Err(Unread::Stalled),
+        None => Box::pin(timeout(patience, body.frame())).await.map_err(|_| Unread::Stalled)?,
+    };
+    frame.transpose().map_err(|_| Unread::Broken)
 }

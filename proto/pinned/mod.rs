@@ -17,6 +17,8 @@ pub struct Pinned {
     pub unavailable_code: &'static str,
     /// The `toolgate provide` kind that serves it.
     pub provider: &'static str,
+    /// What that command needs besides, with a space before it.
+    needs: &'static str,
     title: &'static str,
     description: &'static str,
     input_schema: &'static str,
@@ -29,6 +31,7 @@ pub const LSP: Pinned = Pinned {
     name: "lsp",
     unavailable_code: codes::LSP_UNAVAILABLE,
     provider: "lsp",
+    needs: "",
     title: "Navigate code",
     description: "Ask a language server about the project's code as it is on disk now. \
         definition, references, implementation and hover need line and character. \
@@ -45,6 +48,7 @@ pub const WEB_FETCH: Pinned = Pinned {
     name: "web_fetch",
     unavailable_code: codes::WEB_UNAVAILABLE,
     provider: "web",
+    needs: "",
     title: "Fetch a web page",
     description: "Fetch an http or https URL. A web page comes back as its main content in \
         Markdown; other text comes back as it is. The result gives the HTTP status, whatever it \
@@ -59,6 +63,8 @@ pub const WEB_SEARCH: Pinned = Pinned {
     name: "web_search",
     unavailable_code: codes::WEB_UNAVAILABLE,
     provider: "web",
+    needs: " and --searxng URL, --brave or --tavily (for `toolgate dev`, TOOLGATE_SEARXNG, \
+        TOOLGATE_BRAVE or TOOLGATE_TAVILY)",
     title: "Search the web",
     description: "Search the web. Each result has a title, a URL and a snippet.",
     input_schema: include_str!("web_search.input.json"),
@@ -70,6 +76,11 @@ pub const WEB_SEARCH: Pinned = Pinned {
 pub const ALL: [&Pinned; 3] = [&LSP, &WEB_FETCH, &WEB_SEARCH];
 
 impl Pinned {
+    /// How an operator gives it a backend.
+    pub fn command(&self) -> String {
+        format!("`toolgate provide {}`{}", self.provider, self.needs)
+    }
+
     /// The definition, without its digest.
     pub fn tool(&self) -> Tool {
         Tool {

@@ -33,6 +33,9 @@
   const fail = (isSyntax, error) => {
     const line = /<input>:(\d+)/.exec(error?.stack)?.[1];
     // The function's header takes two lines.
+    if (isSyntax && line - 2 > code.split("\n").length) {
+      return host.failed(true, "SyntaxError: the code ends too early");
+    }
     const place = line > 2 ? ` (line ${line - 2})` : "";
     host.failed(isSyntax, (show(error) + place).toWellFormed());
   };

@@ -21,7 +21,7 @@ pub(super) enum Problem {
     NulInContent,
     #[error("is over the limit of {0} MiB. grep can still search it")]
     TooLarge(usize),
-    #[error("may not be changed or read: {0}")]
+    #[error("is refused: {0}")]
     Denied(&'static str),
     #[error("{0}")]
     OutOfRange(String),

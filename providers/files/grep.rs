@@ -40,6 +40,7 @@ pub(super) struct Arguments {
     /// The file or folder to search. Default: the root folder.
     path: Option<String>,
     /// Search only files that match this glob, such as *.py or src/*.{c,h}. A leading ! excludes.
+    /// Commas separate several.
     include: Option<String>,
 }
 

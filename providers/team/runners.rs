@@ -114,6 +114,8 @@ impl Runners {
             ("TOOLGATE_MEMBER", &member.name),
             ("TOOLGATE_TASK", &task),
         ]);
+        let authority = self.options.tls.ca_cert.as_ref().map(std::path::absolute).transpose();
+        command.envs(authority.ok().flatten().map(|path| ("TOOLGATE_CA_CERT", path)));
         self.config.root.as_ref().map(|root| command.current_dir(root));
         let started = Process::start(&mut command, Signal::TERM);
         let outcome =

@@ -64,10 +64,11 @@ pub fn provider(config: &Config) -> Result<Provider, SetupError> {
     let searcher = Arc::new(Searcher::new(config).map_err(unusable)?);
     let fetch =
         Tool::backend(&pinned::WEB_FETCH, move |call, context| fetcher.clone().run(call, context));
-    let search = Tool::backend(&pinned::WEB_SEARCH, move |call, context| {
-        searcher.clone().run(call, context)
-    });
-    let tools = [fetch, search].map(|tool| tool.timeout(CALL_TIMEOUT));
+    // With nowhere to search it is no backend, and the gateway should not count it as one.
+    let search = searcher
+        .has_backends()
+        .then(|| Tool::backend(&pinned::WEB_SEARCH, move |call, _| searcher.clone().run(call)));
+    let tools = [fetch].into_iter().chain(search).map(|tool| tool.timeout(CALL_TIMEOUT));
     Ok(Provider::new("web").version(env!("CARGO_PKG_VERSION")).for_everyone().bundle("web", tools))
 }
 

@@ -231,6 +231,7 @@ async fn slips_that_models_make_are_named_or_do_no_harm() {
     );
     for (script, expected, part) in [
         ("```js\nreturn 1\n```", "CODE_SYNTAX_ERROR", "fence"),
+        ("let x=", "CODE_SYNTAX_ERROR", "ends too early"),
         ("return Object.keys(tools)", "CODE_ERROR", "listTools"),
         ("throw new Error('stack overflow in the build')", "CODE_ERROR", "in the build"),
     ] {

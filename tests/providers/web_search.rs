@@ -137,6 +137,8 @@ async fn a_missing_or_refused_key_shows_when_a_search_runs() {
     }
     let unset = Search::with(&[], None).await;
     assert_has(&refusal(&unset.find("x").await, "WEB_UNAVAILABLE").message, "--searxng");
+    let why = unset.0.cli(&["why", "web_search"]).await.out;
+    assert!(why.contains("has no backend") && why.contains("--searxng"), "{why}");
 }
 
 #[tokio::test]

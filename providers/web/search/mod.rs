@@ -18,7 +18,7 @@ use crate::{
         codes,
         text::{abridge, with_causes},
     },
-    providers::sdk::{Context, Structured, ToolError},
+    providers::sdk::{Structured, ToolError},
 };
 
 const USUAL_RESULTS: usize = 8;
@@ -86,10 +86,13 @@ impl Searcher {
         Ok(Self { client: super::client().timeout(BACKEND_TIMEOUT).build()?, backends })
     }
 
+    pub(super) fn has_backends(&self) -> bool {
+        !self.backends.is_empty()
+    }
+
     pub(super) async fn run(
         self: Arc<Self>,
         arguments: Arguments,
-        context: Context,
     ) -> Result<Structured<Hits>, ToolError> {
         let count = arguments.max_results.unwrap_or(USUAL_RESULTS);
         let mut errors = Vec::new();
@@ -107,12 +110,7 @@ impl Searcher {
             ..first
         });
         Err(all.unwrap_or_else(|| {
-            context.decline(ToolError::new(
-                codes::WEB_UNAVAILABLE,
-                "No search backend is set up. An operator starts the web provider with --searxng \
-                 URL, --brave or --tavily (for `toolgate dev`, sets TOOLGATE_SEARXNG, \
-                 TOOLGATE_BRAVE or TOOLGATE_TAVILY).",
-            ))
+            ToolError::new(codes::WEB_UNAVAILABLE, "No search backend is set up.")
         }))
     }
 
