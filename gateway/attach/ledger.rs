@@ -9,6 +9,7 @@ use std::{
     time::Duration,
 };
 
+use bytestring::ByteString;
 use foldhash::{HashMap, HashSet};
 use tokio::{
     sync::{broadcast, oneshot},
@@ -26,11 +27,11 @@ use crate::{
 
 /// What a stream needs of a call, whether it came in here or at another node.
 pub(in crate::gateway) trait Errand: Send + Sync {
-    /// Of its arguments.
-    fn size(&self) -> usize;
+    fn arguments(&self) -> &ByteString;
     fn progress(&self) -> Option<&broadcast::Sender<Progress>>;
     fn tab(&self) -> &Tab;
     fn trail(&self) -> &Trail;
+    /// Without the arguments, which the transport adds.
     fn to_invoke(&self, call_id: u64, left: Duration) -> Invoke;
 }
 

@@ -7,18 +7,29 @@ mod peer;
 mod reader;
 mod writer;
 
-use std::sync::{
-    Arc,
-    atomic::{AtomicU64, Ordering},
+use std::{
+    convert::Infallible,
+    sync::{
+        Arc,
+        atomic::{AtomicU64, Ordering},
+    },
 };
 
-use futures_util::{StreamExt, TryStreamExt, stream, stream::BoxStream};
+use axum::{
+    Extension,
+    body::Body,
+    extract::State,
+    response::Response,
+    routing::{MethodRouter, post},
+};
+use futures_util::{FutureExt, StreamExt, stream};
+use http_body_util::StreamBody;
 pub(super) use ledger::{Errand, Next, Reply};
 pub(super) use link::Link;
 pub(super) use outbox::Outbox;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio_util::sync::CancellationToken;
-use tonic::{Request, Response, Status, Streaming};
+use tonic::Status;
 use tracing::{info, warn};
 
 use self::{
@@ -30,20 +41,17 @@ use super::{
     Node,
     access::Credential,
     catalog::{Home, StreamId},
-    grpc::credential_of,
+    grpc::framing::{self, Inbox},
 };
 use crate::proto::{
     activity::Activity,
-    v1::{
-        AttachRequest, AttachResponse, Welcome, attach_request, attach_response,
-        provider_service_server::ProviderService,
-    },
+    v1::{AttachRequest, Welcome, attach_request, attach_response},
 };
 
 /// So that a few huge bundles hold up no other.
 const SPARE_CHECKS: usize = 3;
 
-pub(super) struct AttachDoor {
+struct AttachDoor {
     node: Arc<Node>,
     places: Arc<Semaphore>,
     /// For checking bundles. When all providers come at once, each would else take a thread.
@@ -51,45 +59,41 @@ pub(super) struct AttachDoor {
     last_stream: AtomicU64,
 }
 
-impl AttachDoor {
-    pub(super) fn new(node: Arc<Node>) -> Self {
-        let places = Arc::new(Semaphore::new(node.settings.limits.providers));
-        let cores = std::thread::available_parallelism().map_or(1, usize::from);
-        Self {
-            node,
-            places,
-            checks: Semaphore::new(cores + SPARE_CHECKS).into(),
-            last_stream: AtomicU64::new(0),
-        }
-    }
+pub(super) fn route(node: Arc<Node>) -> MethodRouter {
+    let places = Arc::new(Semaphore::new(node.settings.limits.providers));
+    let cores = std::thread::available_parallelism().map_or(1, usize::from);
+    let checks = Arc::new(Semaphore::new(cores + SPARE_CHECKS));
+    post(attach).with_state(Arc::new(AttachDoor { node, places, checks, last_stream: 0.into() }))
 }
 
-#[tonic::async_trait]
-impl ProviderService for AttachDoor {
-    type AttachStream = BoxStream<'static, Result<AttachResponse, Status>>;
-
-    async fn attach(
-        &self,
-        request: Request<Streaming<AttachRequest>>,
-    ) -> Result<Response<Self::AttachStream>, Status> {
-        let place = self.places.clone().try_acquire_owned().map_err(|_| {
-            Status::resource_exhausted("the gateway has as many providers as limits.providers")
-        })?;
-        let activity = request.extensions().get::<Activity>().cloned();
-        let arrival = Arrival {
-            node: self.node.clone(),
-            credential: credential_of(&request)?,
-            id: StreamId(Home::HERE, self.last_stream.fetch_add(1, Ordering::Relaxed) + 1),
-            activity: activity.ok_or_else(|| Status::internal("the stream is not watched"))?,
-            inbox: request.into_inner(),
-            checks: self.checks.clone(),
-            place,
-        };
-        // The headers go out now: some clients send nothing until they have them.
-        let greeting = stream::once(arrival.greet());
-        let greeting = greeting.inspect_err(|e| warn!("refused a provider: {}", e.message()));
-        Ok(Response::new(greeting.try_flatten().boxed()))
-    }
+async fn attach(
+    State(door): State<Arc<AttachDoor>>,
+    Extension(credential): Extension<Arc<Credential>>,
+    body: Body,
+) -> Response {
+    let Ok(place) = door.places.clone().try_acquire_owned() else {
+        return Status::resource_exhausted("the gateway has as many providers as limits.providers")
+            .into_http();
+    };
+    let activity = Activity::new();
+    let arrival = Arrival {
+        node: door.node.clone(),
+        credential,
+        id: StreamId(Home::HERE, door.last_stream.fetch_add(1, Ordering::Relaxed) + 1),
+        inbox: Inbox::new(Body::new(activity.watch(body)), door.node.settings.limits.message_bytes),
+        activity,
+        checks: door.checks.clone(),
+        place,
+    };
+    // The headers go out now: some clients send nothing until they have them.
+    let frames = arrival.greet().map(|greeted| match greeted {
+        Ok(writer) => writer.left_stream(),
+        Err(refusal) => {
+            warn!("refused a provider: {}", refusal.message());
+            stream::iter([framing::trailers(&refusal)]).right_stream()
+        }
+    });
+    framing::response(Body::new(StreamBody::new(frames.flatten_stream().map(Ok::<_, Infallible>))))
 }
 
 struct Arrival {
@@ -97,7 +101,7 @@ struct Arrival {
     credential: Arc<Credential>,
     id: StreamId,
     activity: Activity,
-    inbox: Streaming<AttachRequest>,
+    inbox: Inbox,
     checks: Arc<Semaphore>,
     place: OwnedSemaphorePermit,
 }
@@ -111,7 +115,7 @@ impl Arrival {
             () = node.stopping.cancelled() => {
                 return Err(Status::unavailable("the gateway is stopping"));
             }
-            first = inbox.message() => first?,
+            first = inbox.message::<AttachRequest>() => first?,
             () = activity.silent_for(limits.silence_limit) => {
                 return Err(Status::deadline_exceeded("no Hello came within the silence limit"));
             }

@@ -53,7 +53,7 @@ impl Outbox {
             if !ledger.live.contains(&bundle) {
                 return Err(Reply::NeverSent);
             }
-            let size = call.size();
+            let size = call.arguments().len();
             if ledger.running() + ledger.queued() >= self.capacity + self.queue_limit
                 || !self.arguments.has_room_for_arguments(size)
             {

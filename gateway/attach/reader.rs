@@ -7,12 +7,15 @@ use tokio::{
     task::{coop::consume_budget, spawn_blocking},
 };
 use tokio_util::sync::CancellationToken;
-use tonic::{Status, Streaming};
+use tonic::Status;
 use tracing::info;
 
 use super::{Link, peer::check_label};
 use crate::{
-    gateway::{Node, grpc::lapse},
+    gateway::{
+        Node,
+        grpc::{framing::Inbox, lapse},
+    },
     proto::{
         activity::Activity,
         v1::{AttachRequest, Register, attach_request::Message},
@@ -28,7 +31,7 @@ pub(super) struct Reader {
 }
 
 impl Reader {
-    pub(super) async fn run(mut self, inbox: Streaming<AttachRequest>, gone: CancellationToken) {
+    pub(super) async fn run(mut self, inbox: Inbox, gone: CancellationToken) {
         let (closing, credential) = (self.node.closing.clone(), self.link.peer.credential.clone());
         let end = tokio::select! {
             outcome = self.read(inbox) => {
@@ -43,14 +46,14 @@ impl Reader {
         self.node.observatory.note_departure(&self.link, end.message());
     }
 
-    async fn read(&mut self, mut inbox: Streaming<AttachRequest>) -> Result<(), Status> {
+    async fn read(&mut self, mut inbox: Inbox) -> Result<(), Status> {
         let limit = self.node.settings.limits.silence_limit;
         let activity = self.activity.clone();
         let mut silence = pin!(activity.silent_for(limit));
         loop {
             let request = tokio::select! {
                 biased;
-                request = inbox.message() => request.map_err(broken)?,
+                request = inbox.message::<AttachRequest>() => request?,
                 () = &mut silence => {
                     return Err(Status::deadline_exceeded(format!("it was silent for {limit:?}")));
                 }
@@ -131,12 +134,4 @@ impl Drop for Reader {
 
 pub(super) fn out_of_order(problem: &str) -> Status {
     Status::failed_precondition(problem)
-}
-
-fn broken(status: Status) -> Status {
-    // A malformed or oversized message explains itself; the transport's words do not.
-    match std::error::Error::source(&status) {
-        Some(_) => Status::cancelled("its connection closed"),
-        None => status,
-    }
 }

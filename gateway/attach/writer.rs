@@ -7,19 +7,34 @@ use std::{
     time::Duration,
 };
 
+use bytes::Bytes;
 use futures_util::Stream;
+use http_body::Frame;
+use prost::{Message, encode_length_delimiter, length_delimiter_len};
 use tokio::time::{Instant, Interval, MissedTickBehavior, Sleep, interval_at, sleep};
 use tokio_util::sync::DropGuard;
-use tonic::{Code, Status};
+use tonic::Status;
 
 use super::{Link, ledger::Next};
-use crate::proto::v1::{AttachResponse, attach_response::Message};
+use crate::{
+    gateway::grpc::framing::{put_message, put_prefix, trailers},
+    proto::v1::{AttachResponse, Invoke},
+};
+
+/// How `AttachResponse.invoke` and `Invoke.arguments_json` begin: number 3, of variable length.
+const FIELD_KEY: u8 = 3 << 3 | 2;
+/// Small messages go out together, up to this size. Larger arguments are a frame of their own.
+const BATCH_BYTES: usize = 16 << 10;
+const FIRST_CAPACITY: usize = 1 << 10;
 
 pub(super) struct Writer {
     link: Arc<Link>,
     pings: Interval,
     /// Fires when a cancelled call stops holding up the queue.
     unblocked: Pin<Box<Sleep>>,
+    /// The arguments that complete the last frame.
+    owed: Option<Bytes>,
+    is_over: bool,
     /// The transport drops us when the connection dies, which the reader cannot see while it is
     /// not reading.
     _gone: DropGuard,
@@ -29,31 +44,74 @@ impl Writer {
     pub(super) fn new(link: Arc<Link>, ping_interval: Duration, gone: DropGuard) -> Self {
         let mut pings = interval_at(Instant::now() + ping_interval, ping_interval);
         pings.set_missed_tick_behavior(MissedTickBehavior::Delay);
-        Self { link, pings, unblocked: Box::pin(sleep(Duration::ZERO)), _gone: gone }
+        Self {
+            link,
+            pings,
+            unblocked: Box::pin(sleep(Duration::ZERO)),
+            owed: None,
+            is_over: false,
+            _gone: gone,
+        }
+    }
+
+    /// Adds what is ready to `batch`. Returns false if nothing is.
+    fn gather(&mut self, batch: &mut Vec<u8>, cx: &mut Context<'_>) -> Result<bool, Status> {
+        match self.link.outbox.next(cx.waker())? {
+            Next::Control(message) => put_message(&AttachResponse::from(message), batch),
+            Next::Invoke { call_id, call, left } => {
+                let arguments = call.arguments().as_bytes();
+                put_up_to_arguments(&call.to_invoke(call_id, left), arguments.len(), batch);
+                if arguments.len() < BATCH_BYTES {
+                    batch.extend_from_slice(arguments);
+                } else {
+                    self.owed = Some(arguments.clone());
+                }
+            }
+            Next::Idle(None) => return Ok(false),
+            Next::Idle(Some(until)) => {
+                self.unblocked.as_mut().reset(until);
+                return Ok(self.unblocked.as_mut().poll(cx).is_ready());
+            }
+        }
+        Ok(true)
     }
 }
 
+/// Protobuf takes fields in any order, so the arguments can come last, and need not be copied.
+fn put_up_to_arguments(invoke: &Invoke, argument_bytes: usize, batch: &mut Vec<u8>) {
+    let field_bytes = |length| 1 + length_delimiter_len(length) + length;
+    let invoke_bytes = invoke.encoded_len() + field_bytes(argument_bytes);
+    put_prefix(field_bytes(invoke_bytes), batch);
+    // These fail only for want of room, and a Vec grows.
+    batch.push(FIELD_KEY);
+    let _ = encode_length_delimiter(invoke_bytes, batch).and_then(|()| invoke.encode(batch));
+    batch.push(FIELD_KEY);
+    let _ = encode_length_delimiter(argument_bytes, batch);
+}
+
 impl Stream for Writer {
-    type Item = Result<AttachResponse, Status>;
+    type Item = Frame<Bytes>;
 
     fn poll_next(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Self::Item>> {
+        if self.is_over || self.owed.is_some() {
+            return Poll::Ready(self.owed.take().map(Frame::data));
+        }
         while self.pings.poll_tick(cx).is_ready() {
             self.link.ping();
         }
-        let message = loop {
-            match self.link.outbox.next(cx.waker()) {
-                Ok(Next::Control(message)) => break message,
-                Ok(Next::Invoke { call_id, call, left }) => {
-                    break Message::Invoke(call.to_invoke(call_id, left));
+        let mut batch = Vec::with_capacity(FIRST_CAPACITY);
+        while batch.len() < BATCH_BYTES && self.owed.is_none() {
+            match self.gather(&mut batch, cx) {
+                Ok(true) => {}
+                // The end is given again at the next poll.
+                _ if !batch.is_empty() => break,
+                Ok(false) => return Poll::Pending,
+                Err(end) => {
+                    self.is_over = true;
+                    return Poll::Ready(Some(trailers(&end)));
                 }
-                Ok(Next::Idle(None)) => return Poll::Pending,
-                Ok(Next::Idle(Some(until))) => {
-                    self.unblocked.as_mut().reset(until);
-                    std::task::ready!(self.unblocked.as_mut().poll(cx));
-                }
-                Err(end) => return Poll::Ready((end.code() != Code::Ok).then_some(Err(end))),
             }
-        };
-        Poll::Ready(Some(Ok(message.into())))
+        }
+        Poll::Ready(Some(Frame::data(batch.into())))
     }
 }

@@ -135,8 +135,8 @@ impl Call {
 }
 
 impl Errand for Call {
-    fn size(&self) -> usize {
-        self.arguments.len()
+    fn arguments(&self) -> &ByteString {
+        &self.arguments
     }
 
     fn progress(&self) -> Option<&broadcast::Sender<Progress>> {
@@ -156,7 +156,7 @@ impl Errand for Call {
         Invoke {
             call_id,
             tool: self.tool.clone(),
-            arguments_json: String::from(&*self.arguments),
+            arguments_json: String::new(),
             caller: Some(self.caller.to_wire()),
             timeout: left.try_into().ok(),
             traceparent: trace.parent,

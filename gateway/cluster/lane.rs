@@ -29,7 +29,7 @@ use crate::{
         call::Spent,
         catalog::{BundleId, Route},
     },
-    proto::v1::{CallFinished, attach_response},
+    proto::v1::{CallFinished, Invoke, attach_response},
 };
 
 /// The other node keeps the deadline, since it alone knows whether the call was sent. This is how
@@ -175,7 +175,10 @@ impl Lane {
                 Ok(Next::Invoke { call_id, call, left }) => Some(Message::Call(RelayedCall {
                     stream,
                     bundle,
-                    invoke: Some(call.to_invoke(call_id, left)),
+                    invoke: Some(Invoke {
+                        arguments_json: String::from(&**call.arguments()),
+                        ..call.to_invoke(call_id, left)
+                    }),
                     wants_progress: call.progress().is_some(),
                 })),
                 Ok(Next::Control(attach_response::Message::Cancel(it))) => {

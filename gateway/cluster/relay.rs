@@ -1,7 +1,8 @@
 //! The far end of a hop: serves the calls that come on another node's lane.
 
-use std::{collections::HashMap, sync::Arc, time::Duration};
+use std::{collections::HashMap, mem::take, sync::Arc, time::Duration};
 
+use bytestring::ByteString;
 use futures_util::{Stream, StreamExt, stream};
 use tokio::{
     sync::{broadcast, mpsc},
@@ -109,8 +110,9 @@ impl Relay {
 
     fn start(&self, call: RelayedCall) -> (u64, impl Future<Output = u64> + use<>) {
         let RelayedCall { stream, bundle, invoke, wants_progress } = call;
-        let (invoke, tab) = (invoke.unwrap_or_default(), Tab::open(&self.account));
-        let (call_id, size) = (invoke.call_id, invoke.arguments_json.len());
+        let (mut invoke, tab) = (invoke.unwrap_or_default(), Tab::open(&self.account));
+        let arguments = ByteString::from(take(&mut invoke.arguments_json));
+        let (call_id, size) = (invoke.call_id, arguments.len());
         let deadline = tab.opened() + duration_from_wire(invoke.timeout).unwrap_or_default();
         let largest = self.node.settings.limits.message_bytes;
         let link = match self.node.registry.link(StreamId(Home::HERE, stream)) {
@@ -123,8 +125,13 @@ impl Relay {
             Some(link) => Ok(link),
         };
         let (progress, reports) = wants_progress.then(call::progress_channel).unzip();
-        let relayed =
-            Arc::new(Relayed { invoke, progress, tab: tab.clone(), trail: Trail::default() });
+        let relayed = Arc::new(Relayed {
+            invoke,
+            arguments,
+            progress,
+            tab: tab.clone(),
+            trail: Trail::default(),
+        });
         let serving = self.node.running_calls.track_future(async move {
             let link = match link {
                 Ok(link) => link,
@@ -189,14 +196,15 @@ fn to_wire(reply: Reply) -> Event {
 /// A call that another node has checked.
 struct Relayed {
     invoke: Invoke,
+    arguments: ByteString,
     progress: Option<broadcast::Sender<Progress>>,
     tab: Tab,
     trail: Trail,
 }
 
 impl Errand for Relayed {
-    fn size(&self) -> usize {
-        self.invoke.arguments_json.len()
+    fn arguments(&self) -> &ByteString {
+        &self.arguments
     }
 
     fn progress(&self) -> Option<&broadcast::Sender<Progress>> {

@@ -2,18 +2,18 @@
 
 mod admin;
 mod families;
+pub(super) mod framing;
 mod health;
 mod tokens;
 mod tools;
-mod unary;
 
 use std::{convert::Infallible, sync::Arc, time::Duration};
 
 use axum::{
     Router,
-    body::{Body, to_bytes},
+    body::to_bytes,
     extract::{Request, State},
-    middleware::{Next, from_fn_with_state, map_request},
+    middleware::{Next, from_fn_with_state},
     response::{IntoResponse, Response},
 };
 pub(super) use families::borrower_of;
@@ -26,15 +26,10 @@ use tower::Service;
 use super::{
     Node,
     access::{BadHeader, Caller, Credential},
-    attach::AttachDoor,
 };
-use crate::proto::{
-    activity::Activity,
-    v1::{
-        DESCRIPTORS, admin_service_server::AdminServiceServer,
-        provider_service_server::ProviderServiceServer, token_service_server::TokenServiceServer,
-        tool_service_server::ToolServiceServer,
-    },
+use crate::proto::v1::{
+    DESCRIPTORS, admin_service_server::AdminServiceServer,
+    token_service_server::TokenServiceServer, tool_service_server::ToolServiceServer,
 };
 
 /// The most bytes of a request that holds globs, and of one that holds only a name.
@@ -65,12 +60,6 @@ pub(super) fn caller_routes(node: &Arc<Node>, door: Arc<ToolDoor>, health: &Heal
         .merge(mount(health.service()).layer(at_most(TINY)))
         .merge(mount(reflection().build_v1().expect(valid).max_decoding_message_size(TINY)))
         .merge(mount(reflection().build_v1alpha().expect(valid).max_decoding_message_size(TINY)))
-}
-
-pub(super) fn provider_routes(node: &Arc<Node>) -> Router {
-    let attach = ProviderServiceServer::new(AttachDoor::new(node.clone()))
-        .max_decoding_message_size(node.settings.limits.message_bytes);
-    mount(attach).layer(map_request(watch_activity))
 }
 
 pub(super) fn credential_of<T>(request: &tonic::Request<T>) -> Result<Arc<Credential>, Status> {
@@ -110,12 +99,6 @@ async fn read_small(
         _ => Status::out_of_range(format!("the request is over {most} bytes, or stalled"))
             .into_http(),
     }
-}
-
-async fn watch_activity(mut request: Request) -> Request {
-    let activity = Activity::new();
-    request.extensions_mut().insert(activity.clone());
-    request.map(|body| Body::new(activity.watch(body)))
 }
 
 fn mount<S>(service: S) -> Router

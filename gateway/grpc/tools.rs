@@ -10,8 +10,9 @@ use tokio_util::task::AbortOnDropHandle;
 use tonic::{Request, Response, Status};
 
 use super::{
-    caller_of, credential_of, lapse, still_good,
-    unary::{self, PREFIX_BYTES},
+    caller_of, credential_of,
+    framing::{self, PREFIX_BYTES},
+    lapse, still_good,
 };
 use crate::{
     gateway::{
@@ -82,11 +83,11 @@ impl ToolDoor {
         let result = match read_body(request.body_mut(), PREFIX_BYTES, tab, &self.node).await {
             Err(Unread::NoRoom) => Refusal::NodeFull.into_result(""),
             body => {
-                let CallToolRequest { call } = unary::decode(body?)?;
+                let CallToolRequest { call } = framing::decode(body?)?;
                 self.calls.run(read_call(call, credential, request.headers(), tab)?).await
             }
         };
-        unary::respond(&CallToolResponse { result: Some(result) })
+        Ok(framing::answer(&CallToolResponse { result: Some(result) }))
     }
 }
 

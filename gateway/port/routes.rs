@@ -19,7 +19,7 @@ use super::{
     gate::{self, METADATA_PATH},
 };
 use crate::gateway::{
-    Node,
+    Node, attach,
     call::Calls,
     console,
     grpc::{self, Health, ToolDoor},
@@ -54,7 +54,7 @@ impl Routes {
             .route(&format!("{METADATA_PATH}/mcp"), metadata)
             .merge(mcp.routes())
             .merge(grpc::caller_routes(node, tools.clone(), health))
-            .merge(grpc::provider_routes(node))
+            .route(ATTACH_PATH, attach::route(node.clone()))
             .fallback(not_found);
         Self { node: node.clone(), mcp, tools, rest }
     }
