@@ -85,9 +85,9 @@ fn main() -> ExitCode {
     if let Command::ScriptEngine = command {
         run_engine();
     }
-    // On one core, handing tasks from thread to thread is all cost.
-    let mut builder = match available_parallelism().map(usize::from) {
-        Ok(1) => Builder::new_current_thread(),
+    // On one core, a scheduler that shares work between threads is all cost.
+    let mut builder = match (&command, available_parallelism().map(usize::from)) {
+        (Command::Serve(_), Ok(1)) => Builder::new_current_thread(),
         _ => Builder::new_multi_thread(),
     };
     let outcome = builder.enable_all().build().map_err(Into::into).and_then(|runtime| {

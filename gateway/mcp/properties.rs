@@ -65,7 +65,9 @@ fn any_body(method: String, is_modern: bool) -> impl Strategy<Value = Vec<u8>> {
     let json = prop_oneof![6 => request(), 1 => vec(request(), 0..4).prop_map(Value::from), 1 => any_json()];
     let damage = option::weighted(0.2, (any::<proptest::sample::Index>(), vec(any::<u8>(), 0..3)));
     let damaged = (json, damage).prop_map(|(json, damage)| {
-        let mut body = format!("{json:#}").into_bytes();
+        // Wide enough, now and then, for its arguments to be lifted.
+        let indent = if json.to_string().len() % 4 == 0 { "\n".repeat(200) } else { "\n".into() };
+        let mut body = format!("{json:#}").replace('\n', &indent).into_bytes();
         if let Some((at, bytes)) = damage {
             let at = at.index(body.len());
             body.splice(at..=at, bytes);

@@ -26,9 +26,13 @@ struct Secured {
 
 impl Secured {
     async fn start(command: &str, more: &str) -> Self {
+        Self::with(command, "", more).await
+    }
+
+    async fn with(command: &str, before: &str, more: &str) -> Self {
         let folder = folder(&[(
             "t.toml",
-            &format!("[tls]\ncert = 'server.pem'\nkey = 'server.key'\n{more}"),
+            &format!("{before}\n[tls]\ncert = 'server.pem'\nkey = 'server.key'\n{more}"),
         )]);
         ["server", "client", "stranger"].iter().for_each(|name| certify(&folder, name));
         let mut command = toolgate([command, "--listen", "127.0.0.1:0", "--config", "t.toml"]);
@@ -108,4 +112,25 @@ async fn mutual_tls_admits_only_certified_callers_and_providers_but_any_probe() 
     certify(&gateway.folder, "client");
     gateway.process.signal(Signal::HUP);
     files.logged("lost the gateway").await;
+}
+
+#[tokio::test]
+async fn a_teammate_is_told_which_authority_to_trust() {
+    let gateway = Secured::with("serve", "enable = ['team']", "").await;
+    let runner = format!(
+        "--runner=sh -c 'cd / && {} tools >\"$OLDPWD/seen\"'",
+        env!("CARGO_BIN_EXE_toolgate")
+    );
+    let mut provide = toolgate(["provide", "team", "--ca-cert=server-ca.pem", &runner]);
+    let _team = Process::start(
+        provide.current_dir(gateway.folder.path()).env("TOOLGATE_GATEWAY", &gateway.url),
+    );
+    gateway.process.logged("is active").await;
+    let spawn = gateway
+        .run(r#"call team_spawn {"task":"x"} --chat c --ca-cert server-ca.pem"#)
+        .ended()
+        .await;
+    assert_eq!(spawn.code, Some(0), "{}", spawn.err);
+    let seen = || std::fs::read_to_string(gateway.folder.path().join("seen")).unwrap_or_default();
+    eventually("its listing", async || seen().contains("team_inbox")).await;
 }

@@ -125,6 +125,73 @@ async fn a_hung_provider_s_queue_holds_up_no_other_call_on_the_link() {
 }
 
 #[tokio::test]
+async fn a_caller_that_does_not_read_holds_back_only_its_own_provider_across_the_hop() {
+    let settings = format!("{SMALL_BUDGET}stall_limit = '48s'");
+    let cluster = Cluster::on(Etcd::start(&[]).await, 2, &settings).await;
+    let [near, far] = &cluster.nodes[..] else { unreachable!() };
+    let mut provider = Scripted::offering(far, [offer("bulk")]).await;
+    let _other = Scripted::offering(far, [offer("other")]).await.answering("fine");
+    cluster.until_offered(&["bulk", "other"]).await;
+    let mut slow = tool_service_client::ToolServiceClient::new(near.connection().await);
+    let (mut unread, mut invokes) = (Vec::new(), Vec::new());
+    for _ in 0..30 {
+        let call = Some(toolgate::proto::v1::Call { tool: "bulk".into(), ..Default::default() });
+        unread.push(slow.stream_tool(StreamToolRequest { call }).await.unwrap());
+        invokes.push(provider.invoke().await);
+    }
+    for invoke in &invokes {
+        provider.finish(invoke, &"x".repeat((1 << 20) - 100)).await;
+    }
+    let held =
+        async |node: &Gateway| node.client.list_providers().await.unwrap().bytes_in_flight >> 20;
+    eventually("results to pile up", async || held(near).await >= 7).await;
+    assert_eq!(text(&near.call("other", "{}").await), "fine");
+    assert!(held(near).await < 12 && held(far).await < 12);
+    drop(unread);
+    join_all([near, far].map(|node| node.until_idle())).await;
+}
+
+#[tokio::test]
+async fn a_call_too_large_for_the_other_node_fails_alone() {
+    let etcd = Etcd::start(&[]).await;
+    let (near, far) = (Member::start(&etcd, "").await, Member::start(&etcd, SMALL_BUDGET).await);
+    let mut provider = Scripted::offering(&far, [offer("t")]).await;
+    near.until_offered(&["t"]).await;
+    let small = near.start_call("t", "{}");
+    let invoke = provider.invoke().await;
+    let large = near.call("t", json!({"text": "x".repeat(3 << 20)})).await;
+    assert_has(&refusal(&large, "INVALID_ARGS").message, "larger than the limit");
+    provider.finish(&invoke, "fine").await;
+    assert_eq!(text(&small.await.unwrap()), "fine");
+}
+
+#[tokio::test]
+async fn an_idle_lane_leaves_no_task_behind_and_the_next_call_opens_another() {
+    let cluster = Cluster::of(2).await;
+    let [near, far] = &cluster.nodes[..] else { unreachable!() };
+    let mut providers = Vec::new();
+    let names = Vec::from_iter((10..60).map(|at| format!("t{at}")));
+    for name in &names {
+        providers.push(Scripted::offering(far, [offer(name)]).await.answering("fine"));
+    }
+    near.until_offered(&Vec::from_iter(names.iter().map(String::as_str))).await;
+    let tasks = async || {
+        let counts = join_all([near, far].map(async |node| {
+            let scrape = mcp::http().get(format!("http://{}/metrics", node.address())).send();
+            let metrics = scrape.await.unwrap().text().await.unwrap();
+            metrics.lines().find_map(|it| it.strip_prefix("toolgate_tasks ")?.parse::<usize>().ok())
+        }));
+        counts.await.into_iter().map(Option::unwrap).sum::<usize>()
+    };
+    let before = tasks().await;
+    for name in &names {
+        assert_eq!(text(&near.call(name, "{}").await), "fine");
+    }
+    eventually("the lanes to close", async || tasks().await < before + names.len() / 2).await;
+    assert_eq!(text(&near.call(&names[0], "{}").await), "fine");
+}
+
+#[tokio::test]
 async fn any_node_takes_a_session_and_its_cancellation_finds_the_call() {
     let cluster = Cluster::of(3).await;
     let mut provider = Scripted::offering(&cluster.nodes[2], [offer("t")]).await;

@@ -11,9 +11,6 @@ use tower::ServiceExt;
 use crate::harness::{mcp::Mcp, *};
 
 const MIB: usize = 1 << 20;
-const SMALL_BUDGET: &str = "[limits]\nargument_bytes = '1 MiB'\nresult_bytes = '1 MiB'\n\
-                            message_bytes = '2 MiB'\nbytes_in_flight = '16 MiB'\n";
-
 /// Arguments for `echo` of exactly this size.
 fn sized(bytes: usize) -> String {
     format!(r#"{{"text":"{}"}}"#, "x".repeat(bytes - r#"{"text":""}"#.len()))

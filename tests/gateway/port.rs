@@ -1,5 +1,6 @@
 //! What else the one port serves, and whom it turns away.
 
+use tonic::{Code, Status};
 use tonic_reflection::pb::v1::{
     ServerReflectionRequest, server_reflection_client::ServerReflectionClient,
     server_reflection_request::MessageRequest, server_reflection_response::MessageResponse,
@@ -66,4 +67,37 @@ async fn it_refuses_to_listen_beyond_loopback_and_says_why() {
             assert_has(&ended.err, "has no credentials");
         }
     }
+}
+
+#[tokio::test]
+async fn a_badly_framed_call_gets_a_grpc_status() {
+    let gateway = Gateway::start().await;
+    let client = reqwest::Client::builder().no_proxy().http2_prior_knowledge().build().unwrap();
+    let url = format!("http://{}/toolgate.v1.ToolService/CallTool", gateway.address());
+    for (body, code) in [
+        (&[][..], Code::Internal),
+        (&[0, 0, 0, 0, 9, 1], Code::Internal),
+        (&[0, 0, 0, 0, 1, 0xff], Code::Internal),
+        (&[1, 0, 0, 0, 0], Code::Unimplemented),
+        (&[0, 0, 0, 0, 0], Code::InvalidArgument),
+    ] {
+        let request = client.post(&url).header("content-type", "application/grpc").body(body);
+        let status = Status::from_header_map(request.send().await.unwrap().headers());
+        assert_eq!(status.unwrap().code(), code, "{body:?}");
+    }
+}
+
+#[tokio::test]
+async fn it_serves_on_one_core() {
+    let status = std::fs::read_to_string("/proc/self/status").unwrap();
+    let allowed = status.split("Cpus_allowed_list:").nth(1).unwrap().trim_start();
+    let mut command = tokio::process::Command::new("taskset");
+    command.args(["-c", allowed.split(['-', ',', '\n']).next().unwrap()]);
+    command.args([env!("CARGO_BIN_EXE_toolgate"), "serve", "--listen=127.0.0.1:0"]);
+    let mut gateway = Gateway::from_command(&mut command).await;
+    let _provider = Scripted::offering(&gateway, [offer("t")]).await.answering("fine");
+    let large = json!({"text": "x".repeat(1 << 20)});
+    assert_eq!(text(&gateway.call("t", large).await), "fine");
+    gateway.process.signal(Signal::TERM);
+    assert_eq!(gateway.process.ended().await.code, Some(0));
 }

@@ -108,3 +108,7 @@ pub fn write(folder: &TempDir, path: &str, content: impl AsRef<[u8]>) {
     fs::create_dir_all(path.parent().unwrap()).unwrap();
     fs::write(path, content).unwrap();
 }
+
+/// Settings with a budget that a test can fill.
+pub const SMALL_BUDGET: &str = "[limits]\nargument_bytes = '1 MiB'\nresult_bytes = '1 MiB'\n\
+                                message_bytes = '2 MiB'\nbytes_in_flight = '16 MiB'\n";

@@ -156,6 +156,32 @@ async fn only_the_version_of_march_2025_has_batches() {
 }
 
 #[tokio::test]
+async fn a_large_call_is_judged_as_a_small_one() {
+    let gateway = Gateway::start().await;
+    let [_, mcp] = Mcp::both(&gateway).await;
+    let deep = format!("{}{}", "[".repeat(100_000), "]".repeat(100_000));
+    for (params, expected) in [
+        (r#""arguments": {"query": "PAD"}"#, "WEB_UNAVAILABLE"),
+        (r#""arguments": {"query": "PAD", "query": 1}"#, "appears twice"),
+        (r#""arguments": {"query": "PAD\ud800"}"#, "INVALID_ARGS"),
+        (&format!(r#""arguments": {{"query": "PAD", "a": {deep}}}"#), "levels deep"),
+        (r#""arguments": ["PAD"]"#, "must be a JSON object"),
+        (r#""arguments": {"query": "PAD"}, "arguments": {}"#, "duplicate field"),
+        (r#""arguments": {"query": "PAD"}}, "params": {"#, "duplicate field"),
+        (r#""arguments": {"query": "PAD", "a": NaN}"#, "not JSON"),
+        (r#""arguments": {"query": "PAD"}}"#, "not JSON"),
+    ] {
+        for pad in ["x".into(), "x".repeat(1100)] {
+            let params = format!(r#"{{"name": "web_search", {}}}"#, params.replace("PAD", &pad));
+            let body = format!(
+                r#"{{"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": {params}}}"#
+            );
+            assert_has(&answer(mcp.post(body)).await.1.to_string(), expected);
+        }
+    }
+}
+
+#[tokio::test]
 async fn a_malformed_request_gets_a_clear_error() {
     let gateway = Gateway::start().await;
     let [_, mcp] = Mcp::both(&gateway).await;

@@ -53,7 +53,15 @@ async fn arguments_reach_the_provider_byte_for_byte_with_the_trace() {
     let [_, mcp] = Mcp::both(&gateway).await;
     let odd = "{\"z\" : 1.10,\n\"a\":\"\\u00e9\", \"n\": 123456789012345678901234567890}";
     let trace = "00-0af7651916cd43dd8448eb211c80319c-b7ad6b7169203331-01";
-    for (field, received) in [(format!(r#","arguments": {odd}"#), odd), (String::new(), "{}")] {
+    let large = format!(r#"{{ "arguments": "{}", {} "#, r#"é\"}"#.repeat(20_000), &odd[1..]);
+    let spelt = |key, text: &str| (format!(r#","{key}" : {text}"#), text.trim().to_owned());
+    let all = [
+        spelt("arguments", odd),
+        spelt("arguments", &large),
+        spelt(r"\u0061rguments", &large),
+        (String::new(), "{}".into()),
+    ];
+    for (field, received) in all {
         let params = format!(r#"{{"name": "t", "_meta": {{"traceparent": "{trace}"}} {field}}}"#);
         let body =
             format!(r#"{{"method": "tools/call", "params": {params}, "jsonrpc": "2.0", "id": 1}}"#);
@@ -62,7 +70,7 @@ async fn arguments_reach_the_provider_byte_for_byte_with_the_trace() {
         provider.finish(&invoke, "").await;
         assert_eq!(
             [invoke.arguments_json, invoke.traceparent, invoke.caller.unwrap().chat_id],
-            [received, trace, "c1"]
+            [&received, trace, "c1"]
         );
         assert_eq!(call.await.unwrap().1["result"]["isError"], false);
     }

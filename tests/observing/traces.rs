@@ -233,3 +233,35 @@ async fn a_collector_that_hangs_holds_up_no_call_and_no_exit() {
         stop([gateway.process]).await;
     }
 }
+
+#[tokio::test]
+async fn a_sampler_s_verdict_reaches_the_provider_and_only_its_traces_are_exported() {
+    let (collector, url, _serving) = Collector::start().await;
+    let mut serve = toolgate(["serve", "--listen=127.0.0.1:0"]);
+    serve.envs([
+        ("OTEL_TRACES_SAMPLER", "parentbased_traceidratio"),
+        ("OTEL_TRACES_SAMPLER_ARG", "0.5"),
+    ]);
+    export_to(&mut serve, &url, "http/protobuf");
+    let gateway = Gateway::from_command(&mut serve).await;
+    let mut provider = Scripted::offering(&gateway, [offer("t")]).await;
+    let mut sampled = BTreeSet::new();
+    for _ in 0..64 {
+        let call = gateway.start_call("t", "{}");
+        let invoke = provider.invoke().await;
+        provider.finish(&invoke, "").await;
+        text(&call.await.unwrap());
+        let [_, id, _, flags] = Vec::from_iter(invoke.traceparent.split('-'))[..] else {
+            panic!("{invoke:?}")
+        };
+        // The standard sampler's rule at one half, so that any other service decides alike.
+        assert_eq!(flags, if &id[16..17] < "8" { "01" } else { "00" }, "{id}");
+        sampled.extend((flags == "01").then(|| id.to_owned()));
+    }
+    drop(provider);
+    stop([gateway.process]).await;
+    assert!((1..64).contains(&sampled.len()));
+    let spans = collector.0.lock();
+    assert_eq!(BTreeSet::from_iter(spans.iter().map(|it| it.ids[0].clone())), sampled);
+    assert_eq!(spans.len(), 3 * sampled.len());
+}
