@@ -48,7 +48,7 @@ impl Budget {
         self.limit.saturating_sub(self.used())
     }
 
-    /// An account for one connection's requests and responses.
+    /// An account for one connection's, or one lane's, requests and responses.
     pub(super) fn for_connection(self: &Arc<Self>) -> Arc<Account> {
         Arc::new(Account { budget: self.clone(), held: AtomicUsize::new(0), spends: true })
     }

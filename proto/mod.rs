@@ -7,6 +7,7 @@ pub mod headers;
 mod messages;
 mod names;
 pub(crate) mod numbers;
+pub(crate) mod overtaking;
 pub mod pinned;
 pub(crate) mod text;
 

@@ -53,6 +53,7 @@ impl Export {
                 ));
             }
         };
+        let exporter = exporter.map_err(|it| it.to_string())?;
         let defaults = [
             KeyValue::new("service.name", service.to_owned()),
             KeyValue::new("service.instance.id", uuid::Uuid::new_v4().to_string()),
@@ -67,7 +68,7 @@ impl Export {
         let provider = SdkTracerProvider::builder()
             .with_resource(resource.build())
             .with_id_generator(JudgedIds::install());
-        Ok(Some(Self(provider.with_batch_exporter(exporter.map_err(|it| it.to_string())?).build())))
+        Ok(Some(Self(provider.with_batch_exporter(exporter).build())))
     }
 
     pub(super) fn layer<S: Subscriber + for<'a> LookupSpan<'a>>(&self) -> impl Layer<S> + use<S> {

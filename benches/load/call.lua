@@ -11,9 +11,12 @@ function init(arguments)
   wrk.headers["content-type"] = "application/json"
   wrk.headers["accept"] = "application/json, text/event-stream"
   wrk.headers["mcp-protocol-version"] = "2025-11-25"
-  wrk.headers["authorization"] = arguments[3] and "Bearer " .. arguments[3]
+  for at = 4, #arguments do
+    local name, value = arguments[at]:match("(.-): (.*)")
+    wrk.headers[name] = value
+  end
   wrk.body = '{"jsonrpc":"2.0","id":1,"method":"tools/call",'
-    .. '"params":{"name":"echo","arguments":{"text":"' .. text .. '"}}}'
+    .. '"params":{' .. arguments[3] .. '"name":"echo","arguments":{"text":"' .. text .. '"}}}'
   expected = '"text":"' .. text .. '"'
 end
 

@@ -17,15 +17,21 @@ pub const ROUNDS: usize = 5;
 
 #[derive(Clone, Copy)]
 pub enum Load<'a> {
-    Mcp {
-        unit: &'a str,
-        bytes: usize,
-        key: Option<&'a str>,
-    },
+    Mcp(Mcp<'a>),
     /// Each caller on a connection of its own, or all on one.
     Grpc {
         is_shared: bool,
     },
+}
+
+#[derive(Clone, Copy)]
+pub struct Mcp<'a> {
+    /// The text is this, as JSON spells it, repeated to so many bytes.
+    pub unit: &'a str,
+    pub bytes: usize,
+    /// More fields of `params`, each with its comma.
+    pub fields: &'a str,
+    pub headers: &'a [&'a str],
 }
 
 /// The CPU that the `servers` spend on one call to the first, in microseconds.
@@ -33,7 +39,7 @@ async fn cost(servers: &[&Server], load: Load<'_>) -> Result<f64> {
     let cpu = || servers.iter().map(|it| it.cpu()).sum::<Result<Duration>>();
     let before = cpu()?;
     let calls = match load {
-        Load::Mcp { unit, bytes, key } => wrk(servers[0], CONNECTIONS, unit, bytes, key).await?.0,
+        Load::Mcp(calls) => wrk(servers[0], CONNECTIONS, calls).await?.0,
         Load::Grpc { is_shared } => {
             let shared = servers[0].client().await?;
             let caller = async |_| match is_shared {
@@ -65,17 +71,12 @@ pub async fn compare_costs(name: &str, sides: [(&[&Server], Load<'_>); 2]) -> Re
 }
 
 /// How many calls it made over MCP, and their median time in microseconds.
-pub async fn wrk(
-    server: &Server,
-    connections: usize,
-    unit: &str,
-    bytes: usize,
-    key: Option<&str>,
-) -> Result<(usize, f64)> {
+pub async fn wrk(server: &Server, connections: usize, calls: Mcp<'_>) -> Result<(usize, f64)> {
     let script = concat!(env!("CARGO_MANIFEST_DIR"), "/benches/load/call.lua");
     let mut wrk = Command::new("wrk");
     wrk.args(["-t1", &format!("-c{connections}"), &format!("-d{}", ROUND.as_secs()), "-s", script]);
-    wrk.args([&format!("http://{}/mcp", server.address), "--", unit, &bytes.to_string()]).args(key);
+    wrk.args([&format!("http://{}/mcp", server.address), "--"]);
+    wrk.args([calls.unit, &calls.bytes.to_string(), calls.fields]).args(calls.headers);
     let output = String::from_utf8(wrk.output().await.context("cannot run wrk")?.stdout)?;
     let (calls, failed, median): (usize, usize, f64) =
         serde_json::from_str(output.lines().last().unwrap_or_default())?;

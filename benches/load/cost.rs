@@ -1,21 +1,20 @@
 //! What one call costs.
 
-use std::time::Instant;
+use std::{sync::atomic::Ordering::Relaxed, time::Instant};
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use sha2::{Digest, Sha256};
 use toolgate::client::{Client, Identity};
 
 use crate::{
-    callers::{Load, ROUNDS, SMALL, compare, compare_costs, wrk},
-    providers::{Attached, attach, echo, upstream},
+    callers::{Load, Mcp, ROUNDS, SMALL, compare, compare_costs, wrk},
+    providers::{Attached, EXPORTS, attach, echo, upstream},
     servers::{Server, until},
 };
 
-/// What a text is made of, as JSON spells it. The second is like a line of code.
-const LETTER: &str = "x";
-const LINE: &str = r#"    let greeting = format!(\"Hello, {name}!\"); // Says hello.\n"#;
-pub const PLAIN: Load = Load::Mcp { unit: LETTER, bytes: SMALL, key: None };
+const SMALL_CALLS: Mcp = Mcp { unit: "x", bytes: SMALL, fields: "", headers: &[] };
+pub const PLAIN: Load = Load::Mcp(SMALL_CALLS);
+const LINE_OF_CODE: &str = r#"    let greeting = format!(\"Hello, {name}!\"); // Says hello.\n"#;
 const KEY: &str = "the benchmark's key";
 
 /// Attaches echo to `holder`, and waits until `door` lists it.
@@ -58,11 +57,23 @@ pub async fn idle() -> Result<()> {
     Ok(())
 }
 
-pub async fn beside_nginx(name: &str, load: Load<'_>) -> Result<()> {
+async fn beside_nginx(name: &str, load: Load<'_>) -> Result<()> {
     let ((gateway, _echo), nginx) =
         (echoing("", &[], None).await?, Server::nginx(&upstream().await?).await?);
     let theirs = if let Load::Grpc { .. } = load { PLAIN } else { load };
     compare_costs(&format!("{name}, to nginx"), [(&[&gateway], load), (&[&nginx], theirs)]).await
+}
+
+pub async fn small() -> Result<()> {
+    beside_nginx("MCP, 100 B", PLAIN).await?;
+    let fields = r#""_meta":{"io.modelcontextprotocol/protocolVersion":"2026-07-28","io.modelcontextprotocol/clientCapabilities":{}},"#;
+    let headers = &["mcp-protocol-version: 2026-07-28", "mcp-method: tools/call", "mcp-name: echo"];
+    beside_nginx("MCP 2026-07-28, 100 B", Load::Mcp(Mcp { fields, headers, ..SMALL_CALLS }))
+        .await?;
+    // An id holds all of its session, so this one is good at any gateway.
+    let session = format!("mcp-session-id: 1.2025-11-25.{0}.{0}", "0".repeat(32));
+    beside_nginx("MCP in a session, 100 B", Load::Mcp(Mcp { headers: &[&session], ..SMALL_CALLS }))
+        .await
 }
 
 pub async fn grpc() -> Result<()> {
@@ -71,16 +82,15 @@ pub async fn grpc() -> Result<()> {
 }
 
 pub async fn large() -> Result<()> {
-    let load = |unit| Load::Mcp { unit, bytes: 64 << 10, key: None };
-    beside_nginx("MCP, 64 KiB", load(LETTER)).await?;
-    beside_nginx("MCP, 64 KiB with escapes", load(LINE)).await
+    let load = |unit| Load::Mcp(Mcp { unit, bytes: 64 << 10, ..SMALL_CALLS });
+    beside_nginx("MCP, 64 KiB", load("x")).await?;
+    beside_nginx("MCP, 64 KiB with escapes", load(LINE_OF_CODE)).await
 }
 
 pub async fn latency() -> Result<()> {
     let ((gateway, _echo), nginx) =
         (echoing("", &[], None).await?, Server::nginx(&upstream().await?).await?);
-    let latency =
-        async |side: usize| Ok(wrk([&gateway, &nginx][side], 1, LETTER, SMALL, None).await?.1);
+    let latency = async |side: usize| Ok(wrk([&gateway, &nginx][side], 1, SMALL_CALLS).await?.1);
     compare("Median latency on one connection, to nginx", latency).await
 }
 
@@ -88,7 +98,8 @@ pub async fn keys() -> Result<()> {
     let digest = hex::encode(Sha256::digest(KEY));
     let keys = format!("[[keys]]\nname = 'bench'\nrole = 'admin'\nsha256 = '{digest}'");
     let (guarded, _echo) = echoing(&keys, &[], Some(KEY)).await?;
-    let keyed = Load::Mcp { unit: LETTER, bytes: SMALL, key: Some(KEY) };
+    let bearer = format!("authorization: Bearer {KEY}");
+    let keyed = Load::Mcp(Mcp { headers: &[&bearer], ..SMALL_CALLS });
     beside_plain("With a key, to without", &[&guarded], keyed).await
 }
 
@@ -99,7 +110,9 @@ pub async fn traces() -> Result<()> {
         ("OTEL_TRACES_SAMPLER_ARG", "0.01"),
     ];
     let (traced, _echo) = echoing("", &sampling, None).await?;
-    beside_plain("With 1% traced, to none", &[&traced], PLAIN).await
+    beside_plain("With 1% traced, to none", &[&traced], PLAIN).await?;
+    ensure!(EXPORTS.load(Relaxed) > 0, "no span was exported");
+    Ok(())
 }
 
 pub async fn hop() -> Result<()> {

@@ -31,7 +31,7 @@ async fn main() -> Result<()> {
     for part in parts {
         match part.as_str() {
             "idle" => cost::idle().await?,
-            "small" => cost::beside_nginx("MCP, 100 B", cost::PLAIN).await?,
+            "small" => cost::small().await?,
             "large" => cost::large().await?,
             "grpc" => cost::grpc().await?,
             "latency" => cost::latency().await?,

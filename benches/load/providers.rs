@@ -1,6 +1,10 @@
 //! What stands behind the proxies, on the load's core.
 
-use std::{future::pending, time::Duration};
+use std::{
+    future::pending,
+    sync::atomic::{AtomicUsize, Ordering::Relaxed},
+    time::Duration,
+};
 
 use anyhow::Result;
 use axum::{body::Bytes, serve::ListenerExt};
@@ -11,6 +15,9 @@ use tokio_util::task::AbortOnDropHandle;
 use toolgate::providers::sdk::{Context, Error, Options, Provider, Tool, ToolError};
 
 use crate::servers::Server;
+
+/// How many batches of spans the upstream has had.
+pub static EXPORTS: AtomicUsize = AtomicUsize::new(0);
 
 /// Dropping it cuts the provider off.
 pub type Attached = AbortOnDropHandle<Result<(), Error>>;
@@ -55,7 +62,10 @@ pub async fn upstream() -> Result<String> {
     let listener = TcpListener::bind("127.0.0.1:0").await?;
     let address = listener.local_addr()?.to_string();
     let routes = axum::Router::new()
-        .route("/v1/traces", axum::routing::post(async |_: Bytes| ()))
+        .route(
+            "/v1/traces",
+            axum::routing::post(async |_: Bytes| _ = EXPORTS.fetch_add(1, Relaxed)),
+        )
         .fallback(async |body: Bytes| body);
     tokio::spawn(axum::serve(listener.tap_io(|it| _ = it.set_nodelay(true)), routes).into_future());
     Ok(address)

@@ -22,7 +22,7 @@ use crate::{
     callers::{ROUND, compare, echoes},
     cost::{echoing, until_listed},
     providers::{attach, echo, work},
-    servers::Server,
+    servers::{Server, until},
 };
 
 const LARGE: usize = 8 << 20;
@@ -72,6 +72,9 @@ pub async fn run() -> Result<()> {
         );
         let mut never_read = TcpStream::connect(&gateway.address).await?;
         never_read.write_all((head + &body).as_bytes()).await?;
+        let is_stuck =
+            async || gateway.gauge("toolgate_bytes_in_flight").await.is_ok_and(|it| it >= LARGE);
+        until("the unread result", is_stuck).await?;
         try_join_all((0..PLACES / 2).map(|_| rowdy.call(job("other", 50_000, 0)))).await?;
         Ok(())
     };

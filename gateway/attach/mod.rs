@@ -20,9 +20,10 @@ use axum::{
     body::Body,
     extract::State,
     response::Response,
-    routing::{MethodRouter, post},
+    routing::{MethodRouter, any},
 };
 use futures_util::{FutureExt, StreamExt, stream};
+use http::HeaderMap;
 use http_body_util::StreamBody;
 pub(super) use ledger::{Errand, Next, Reply};
 pub(super) use link::Link;
@@ -63,14 +64,18 @@ pub(super) fn route(node: Arc<Node>) -> MethodRouter {
     let places = Arc::new(Semaphore::new(node.settings.limits.providers));
     let cores = std::thread::available_parallelism().map_or(1, usize::from);
     let checks = Arc::new(Semaphore::new(cores + SPARE_CHECKS));
-    post(attach).with_state(Arc::new(AttachDoor { node, places, checks, last_stream: 0.into() }))
+    any(attach).with_state(Arc::new(AttachDoor { node, places, checks, last_stream: 0.into() }))
 }
 
 async fn attach(
     State(door): State<Arc<AttachDoor>>,
     Extension(credential): Extension<Arc<Credential>>,
+    headers: HeaderMap,
     body: Body,
 ) -> Response {
+    if let Err(refusal) = framing::check_encoding(&headers) {
+        return refusal.into_http();
+    }
     let Ok(place) = door.places.clone().try_acquire_owned() else {
         return Status::resource_exhausted("the gateway has as many providers as limits.providers")
             .into_http();

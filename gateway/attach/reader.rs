@@ -110,7 +110,9 @@ impl Reader {
             return Err(Status::resource_exhausted("it keeps registering and reads no status"));
         }
         let (node, link) = (self.node.clone(), self.link.clone());
-        let turn = self.checks.clone().acquire_owned().await;
+        // One that serves calls waits for no other's bundle, since its results would wait too.
+        let is_new = link.outbox.read(|ledger| ledger.live.is_empty() && ledger.running() == 0);
+        let turn = if is_new { self.checks.clone().acquire_owned().await.ok() } else { None };
         // If the stream ends meanwhile, the catalog no longer knows it and ignores the bundle.
         spawn_blocking(move || {
             let _turn = turn;

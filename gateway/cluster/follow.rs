@@ -42,9 +42,8 @@ const DIAL_TIMEOUT: Duration = Duration::from_secs(2);
 const LONGEST_NAMES: usize = 300;
 /// Five of its commits missed.
 const SILENCE_LIMIT: Duration = Duration::from_secs(5);
-/// A result that waits for room here takes this much of the link's window, which is vast, so
-/// that slow callers hold up nobody else.
-const STREAM_WINDOW: u32 = 256 << 10;
+/// What a lane that we hold back may still have on its way. The budget does not count it.
+const STREAM_WINDOW: u32 = 1 << 20;
 
 /// Ends when the link does. Ok: the node stopped in good order.
 pub(super) async fn run(

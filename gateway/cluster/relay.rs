@@ -1,11 +1,12 @@
 //! The far end of a hop: serves the calls that come on another node's lane.
 
-use std::{collections::HashMap, mem::take, sync::Arc, time::Duration};
+use std::{collections::HashMap, future::ready, mem::take, sync::Arc, time::Duration};
 
 use bytestring::ByteString;
 use futures_util::{Stream, StreamExt, stream};
+use prost::Message as _;
 use tokio::{
-    sync::{broadcast, mpsc},
+    sync::{broadcast, oneshot},
     task::{AbortHandle, JoinSet},
 };
 use tonic::{Status, Streaming};
@@ -23,21 +24,21 @@ use crate::{
     },
     proto::{
         duration_from_wire,
+        overtaking::Queue,
         v1::{CallFinished, Invoke, Progress, ToolError},
     },
 };
 
-const UNWRITTEN_RESPONSES: usize = 256;
-
 /// A result stays on its call's tab until the transport takes it.
-type Responses = mpsc::Sender<(RelayResponse, Option<Tab>)>;
+type Responses = Queue<(RelayResponse, Option<Tab>)>;
 
 /// Dropping the stream cancels the calls.
 pub(super) fn serve(
     node: &Arc<Node>,
     inbox: Streaming<RelayRequest>,
 ) -> impl Stream<Item = Result<RelayResponse, Status>> + use<> {
-    let (responses, mut unwritten) = mpsc::channel(UNWRITTEN_RESPONSES);
+    let (responses, unwritten) = Queue::open(|_| false);
+    let (vouch, vouched) = oneshot::channel();
     let relay = Relay {
         node: node.clone(),
         account: node.budget.for_connection(),
@@ -48,11 +49,17 @@ pub(super) fn serve(
     node.tasks.spawn(async move {
         tokio::select! {
             biased;
-            () = relay.run(inbox) => {}
-            () = responses.closed() => {}
+            has_answered_all = relay.run(inbox) => {
+                let _ = vouch.send(has_answered_all);
+            }
+            () = responses.small.closed() => {}
         }
     });
-    stream::poll_fn(move |cx| unwritten.poll_recv(cx)).map(|(response, _)| Ok(response))
+    // Behind the queue, so that it can pass no answer.
+    let closed = stream::once(vouched).filter(|it| ready(*it == Ok(true)));
+    let closed = closed
+        .map(|_| RelayResponse { event: Some(Event::Closed(true)), ..RelayResponse::default() });
+    unwritten.map(|(response, _)| response).chain(closed).map(Ok)
 }
 
 struct Relay {
@@ -64,7 +71,8 @@ struct Relay {
 }
 
 impl Relay {
-    async fn run(mut self, mut inbox: Streaming<RelayRequest>) {
+    /// Returns whether each call that it read has its answer in the queue.
+    async fn run(mut self, mut inbox: Streaming<RelayRequest>) -> bool {
         let (closing, limits) = (self.node.closing.clone(), &self.node.settings.limits);
         // More than a provider holds, so that only a lane that is not read makes us stop reading.
         let most = 2 * (limits.max_calls_per_provider + limits.queue_per_provider);
@@ -72,9 +80,11 @@ impl Relay {
             loop {
                 tokio::select! {
                     biased;
-                    Some(ended) = self.calls.join_next() => {
-                        ended.ok().and_then(|id| self.handles.remove(&id));
-                    }
+                    Some(ended) = self.calls.join_next() => match ended {
+                        Ok(call_id) => drop(self.handles.remove(&call_id)),
+                        Err(failure) if failure.is_panic() => return,
+                        Err(_) => {}
+                    },
                     request = inbox.message(), if self.calls.len() < most => match request {
                         Ok(Some(RelayRequest { message })) => self.handle(message),
                         Ok(None) | Err(_) => return,
@@ -83,16 +93,15 @@ impl Relay {
             }
         };
         if closing.run_until_cancelled(reading).await.is_some() {
-            return;
+            return false;
         }
         // The closing ends the providers' streams, which answers every call.
         while let Some(ended) = self.calls.join_next().await {
             if ended.is_err_and(|failure| failure.is_panic()) {
-                return;
+                return false;
             }
         }
-        let closed = RelayResponse { event: Some(Event::Closed(true)), ..RelayResponse::default() };
-        let _ = self.responses.send((closed, None)).await;
+        true
     }
 
     fn handle(&mut self, message: Option<Message>) {
@@ -156,7 +165,8 @@ impl Relay {
                 queue_micros,
                 provider_micros,
             };
-            let _ = responses.send((last, Some(tab))).await;
+            let bytes = last.encoded_len();
+            responses.send((last, Some(tab)), bytes).await;
             call_id
         };
         (call_id, Box::pin(answering))
@@ -172,8 +182,8 @@ async fn forward(
     let mut reports = Box::pin(call::reports(reports));
     while let Some(report) = reports.next().await {
         let event = Some(Event::Progress(report));
-        let _ = responses
-            .send((RelayResponse { call_id, event, ..RelayResponse::default() }, None))
+        responses
+            .send((RelayResponse { call_id, event, ..RelayResponse::default() }, None), 0)
             .await;
     }
 }

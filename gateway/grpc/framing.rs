@@ -15,15 +15,34 @@ use http::{HeaderMap, HeaderValue, header::CONTENT_TYPE};
 use http_body::Frame;
 use http_body_util::BodyExt;
 use prost::Message;
-use tonic::{Status, metadata::GRPC_CONTENT_TYPE};
+use tonic::{
+    Status,
+    metadata::{GRPC_CONTENT_TYPE, MetadataValue},
+};
+
+use crate::gateway::header;
 
 /// A compression flag and a length.
 pub(in crate::gateway) const PREFIX_BYTES: usize = 5;
 
+/// At the headers, so that a provider does not lose its stream at its first message that shrinks.
+pub(in crate::gateway) fn check_encoding(headers: &HeaderMap) -> Result<(), Status> {
+    match header::values(headers, "grpc-encoding").all(|it| it == "identity") {
+        true => Ok(()),
+        false => Err(no_compression()),
+    }
+}
+
+fn no_compression() -> Status {
+    let mut refusal = Status::unimplemented("this gateway takes no compressed messages");
+    refusal.metadata_mut().insert("grpc-accept-encoding", MetadataValue::from_static("identity"));
+    refusal
+}
+
 /// The size, with its prefix, of the message that begins here. None if too little has come to say.
 fn framed_size(mut start: &[u8]) -> Result<Option<usize>, Status> {
     match (start.try_get_u8(), start.try_get_u32()) {
-        (Ok(1..), _) => Err(Status::unimplemented("this gateway takes no compressed messages")),
+        (Ok(1..), _) => Err(no_compression()),
         (_, length) => Ok(length.ok().map(|length| PREFIX_BYTES + length as usize)),
     }
 }
@@ -107,7 +126,7 @@ pub(in crate::gateway) fn put_message(message: &impl Message, frame: &mut Vec<u8
 
 pub(in crate::gateway) fn trailers(status: &Status) -> Frame<Bytes> {
     let mut trailers = HeaderMap::new();
-    // It fails only on details or metadata, and ours have neither.
+    // It fails only on details, and ours have none.
     let _ = status.add_header(&mut trailers);
     Frame::trailers(trailers)
 }

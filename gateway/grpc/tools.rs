@@ -80,6 +80,7 @@ impl ToolDoor {
         tab: &Tab,
         request: &mut axum::extract::Request,
     ) -> Result<axum::response::Response, Status> {
+        framing::check_encoding(request.headers())?;
         let result = match read_body(request.body_mut(), PREFIX_BYTES, tab, &self.node).await {
             Err(Unread::NoRoom) => Refusal::NodeFull.into_result(""),
             body => {

@@ -2,6 +2,7 @@
 
 use std::{future::ready, time::Duration};
 
+use bytestring::ByteString;
 use futures_util::{
     FutureExt, StreamExt,
     future::{BoxFuture, Either},
@@ -52,7 +53,7 @@ impl Door {
         arguments: &str,
     ) -> Result<Box<Ready>, Fault> {
         let tool = params.name.ok_or_else(|| Fault::invalid_params("tools/call needs a name."))?;
-        let arguments = exchange.body.slice_ref(arguments);
+        let arguments = keep(arguments, exchange.body);
         let meta = params.meta.unwrap_or_default();
         let mut caller = exchange.caller.clone();
         if let Some(model) = &meta.model {
@@ -157,6 +158,11 @@ impl Door {
     }
 }
 
+/// A slice keeps the whole body, and a call can outlive the request that is charged for that.
+fn keep(arguments: &str, body: &ByteString) -> ByteString {
+    if arguments.len() > body.len() / 2 { body.slice_ref(arguments) } else { arguments.into() }
+}
+
 struct Reporter {
     token: Box<RawValue>,
     last: Option<f64>,
@@ -184,5 +190,17 @@ impl Reporter {
         let params =
             Params { progress_token: &self.token, progress, total, message: &report.message };
         Some(rpc::notification("notifications/progress", &params))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_arguments_that_are_most_of_a_body_keep_it() {
+        let body = ByteString::from(" ".repeat(1000));
+        let shares = |bytes| keep(&body[..bytes], &body).as_ptr() == body.as_ptr();
+        assert_eq!([2, 500, 900].map(shares), [false, false, true]);
     }
 }

@@ -94,7 +94,10 @@ impl Visit {
                 Reach::Clients(routes) => {
                     routes.answer(request, self.transport, &self.courier).await
                 }
-                Reach::Nodes(routes) => routes.clone().oneshot(request).await?,
+                Reach::Nodes(routes) => {
+                    let response = routes.clone().oneshot(request).await?;
+                    response.map(|body| Body::new(self.courier.ship(body, self.courier.open_tab())))
+                }
             };
             // Closing an idle HTTP/1 connection could cross its next request. This cannot.
             if can_close && self.stopping.is_cancelled() {
@@ -205,7 +208,8 @@ async fn serve(
         loop {
             sleep(period).await;
             let patience = if node.budget.is_tight() { 1 } else { CHECKS_PER_STALL };
-            if let shed @ 1.. = courier.shed_stalled(patience) {
+            // A lane that is not read is being held back, with all of its calls.
+            if is_for_clients && let shed @ 1.. = courier.shed_stalled(patience) {
                 warn!("dropped {shed} responses of a caller that has stopped reading");
                 // HTTP/2's other streams are not affected.
                 if is_http1.load(Relaxed) {

@@ -14,7 +14,8 @@ use crate::gateway::{Limits, Node, budget::Tab};
 const DISCARD_LIMIT: Duration = Duration::from_secs(1);
 /// A sender that never quite stalls gets this many stall limits for the whole body.
 const STALLS_PER_BODY: u32 = 10;
-const FIRST_CAPACITY: u64 = 128 << 10;
+/// How many times its first frame a body is given room for, if it says that it is so long.
+const FORESIGHT: usize = 8;
 /// A smaller body is copied, since it would keep a far larger read buffer alive.
 const WORTH_KEEPING: usize = 32 << 10;
 
@@ -50,7 +51,7 @@ pub(in crate::gateway) async fn read_body(
     outcome
 }
 
-/// Bytes are charged as they come, so a declared length reserves next to nothing.
+/// Bytes are charged as they come, so a declared length alone reserves nothing.
 async fn read(
     body: &mut Body,
     framing: usize,
@@ -75,7 +76,9 @@ async fn read(
             if body.is_end_stream() && data.len() >= WORTH_KEEPING {
                 return Ok(data);
             }
-            whole.reserve(data.len() + body.size_hint().lower().min(FIRST_CAPACITY) as usize);
+            whole.reserve(
+                (data.len() + body.size_hint().lower() as usize).min(data.len() * FORESIGHT),
+            );
         }
         whole.extend_from_slice(&data);
     }

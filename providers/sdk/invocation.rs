@@ -8,11 +8,12 @@ use tokio_util::sync::CancellationToken;
 
 use tracing::{Span, field::Empty, info_span};
 
-use super::{Context, outbox::Outbox, tool::Handler};
+use super::{Context, tool::Handler};
 use crate::proto::{
     codes,
+    overtaking::Queue,
     text::abridge,
-    v1::{CallFinished, Invoke, ToolError, ToolResult, attach_request::Message},
+    v1::{AttachRequest, CallFinished, Invoke, ToolError, ToolResult, attach_request::Message},
 };
 use crate::telemetry::spans::{FOR_EXPORT, FOR_LOGS, TraceContext, note_error};
 
@@ -23,7 +24,7 @@ pub(super) struct Invocation {
     pub arguments: String,
     pub context: Context,
     pub cancel: CancellationToken,
-    pub outbox: Outbox,
+    pub outbox: Queue<AttachRequest>,
     pub max_result_bytes: usize,
     pub span: Span,
 }
@@ -79,7 +80,7 @@ impl Invocation {
         context.send_held_progress().await;
         let not_started = context.declined() && result.error.is_some();
         let finished = CallFinished { call_id, result: Some(result), not_started };
-        outbox.send_result(Message::Finished(finished).into(), size).await;
+        outbox.send(Message::Finished(finished).into(), size).await;
         call_id
     }
 }

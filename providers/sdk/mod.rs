@@ -8,7 +8,6 @@ mod context;
 mod invocation;
 mod offering;
 mod options;
-mod outbox;
 mod output;
 mod provider;
 mod schema;

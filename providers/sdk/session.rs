@@ -18,13 +18,13 @@ use super::{
     Context,
     invocation::{self, Invocation},
     offering::{Bundle, Offering, Tools},
-    outbox::Outbox,
 };
 use crate::{
     client::{Connection, GatewayUrl, LARGEST_MESSAGE, TlsFiles},
     proto::{
         activity::Activity,
         duration_from_wire,
+        overtaking::Queue,
         v1::{
             AttachRequest, AttachResponse, BundleStatus, Drain, Hello, Invoke, Pong, Register,
             Welcome, attach_request::Message as Up, attach_response::Message as Down,
@@ -93,7 +93,7 @@ struct Session {
     activity: Activity,
     silence_limit: Duration,
     max_result_bytes: usize,
-    outbox: Outbox,
+    outbox: Queue<AttachRequest>,
     /// What the reading loop has to say. It never waits for room, or it would stop reading.
     unsent: Vec<Up>,
     last_pong: Instant,
@@ -112,7 +112,8 @@ impl Session {
     ) -> Result<Self, String> {
         let connection =
             Connection::open(url, &profile.tls).await.map_err(|error| error.to_string())?;
-        let (outbox, queued) = Outbox::open();
+        // Dropping our sender would not end the stream while a handler's thread keeps a Context.
+        let (outbox, queued) = Queue::open(|it: &AttachRequest| it.message.is_none());
         let mut opening = vec![AttachRequest::from(Up::Hello(profile.hello.clone()))];
         let mut offerings = Vec::from_iter(profile.bundles.iter().cloned().map(Offering::new));
         opening.extend(offerings.iter_mut().map(|it| Up::Register(it.offer_all()).into()));
@@ -201,7 +202,7 @@ impl Session {
             }
         }
         let closed = async {
-            outbox.close().await;
+            outbox.send(AttachRequest::default(), 0).await;
             // The gateway ends its side once it has read all of ours.
             while let Ok(Some(_)) = self.inbox.message().await {}
         };

@@ -85,6 +85,13 @@ async fn a_badly_framed_call_gets_a_grpc_status() {
         let status = Status::from_header_map(request.send().await.unwrap().headers());
         assert_eq!(status.unwrap().code(), code, "{body:?}");
     }
+    for url in [url.replace("ToolService/CallTool", "ProviderService/Attach"), url] {
+        let refused = client.post(url).header("grpc-encoding", "gzip").send().await.unwrap();
+        assert_eq!(
+            [&refused.headers()["grpc-status"], &refused.headers()["grpc-accept-encoding"]],
+            ["12", "identity"]
+        );
+    }
 }
 
 #[tokio::test]
@@ -94,6 +101,7 @@ async fn it_serves_on_one_core() {
     let mut command = tokio::process::Command::new("taskset");
     command.args(["-c", allowed.split(['-', ',', '\n']).next().unwrap()]);
     command.args([env!("CARGO_BIN_EXE_toolgate"), "serve", "--listen=127.0.0.1:0"]);
+    command.env_clear().envs([("PATH", &*path_with_peers()), ("TOOLGATE_LOG_FORMAT", "text")]);
     let mut gateway = Gateway::from_command(&mut command).await;
     let _provider = Scripted::offering(&gateway, [offer("t")]).await.answering("fine");
     let large = json!({"text": "x".repeat(1 << 20)});

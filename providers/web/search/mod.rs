@@ -14,10 +14,7 @@ use url::Url;
 
 use super::{Config, download::read_capped};
 use crate::{
-    proto::{
-        codes,
-        text::{abridge, with_causes},
-    },
+    proto::text::{abridge, with_causes},
     providers::sdk::{Structured, ToolError},
 };
 
@@ -109,9 +106,7 @@ impl Searcher {
             retryable: first.retryable || next.retryable,
             ..first
         });
-        Err(all.unwrap_or_else(|| {
-            ToolError::new(codes::WEB_UNAVAILABLE, "No search backend is set up.")
-        }))
+        Err(all.expect("the tool is offered only with a backend"))
     }
 
     async fn ask(
