@@ -1,16 +1,18 @@
 //! `tools/call`: a thin translation onto the call service.
 
-use std::{future::ready, time::Duration};
+use std::{
+    future::ready,
+    pin::Pin,
+    sync::Arc,
+    task::{Context, Poll},
+    time::Duration,
+};
 
 use bytestring::ByteString;
-use futures_util::{
-    FutureExt, StreamExt,
-    future::{BoxFuture, Either},
-    stream,
-};
+use futures_util::{FutureExt, StreamExt, future::BoxFuture, stream};
 use serde::Serialize;
 use serde_json::value::RawValue;
-use tokio::time::timeout;
+use tokio::{runtime::Handle, time::timeout};
 use tokio_util::task::AbortOnDropHandle;
 
 use super::{
@@ -21,7 +23,10 @@ use super::{
     version::Version,
 };
 use crate::{
-    gateway::call::{self, Call, Event, TraceContext},
+    gateway::{
+        Node,
+        call::{self, Call, Event, TraceContext},
+    },
     proto::v1::{Progress, ToolResult},
 };
 
@@ -99,30 +104,49 @@ impl Door {
 
     pub(super) async fn run_call(&self, ready: Box<Ready>) -> Reply {
         if ready.progress_token.is_some() || ready.cancelled.is_some() {
-            return Box::pin(self.run_apart(*ready)).await;
+            return Box::pin(self.run_with_ties(*ready)).await;
         }
         let result = self.calls.run(ready.call).await;
         Reply::Json(render::call_result(&ready.id, ready.version, &result))
     }
 
-    /// For a call that must go on while its response is not polled.
-    async fn run_apart(&self, ready_call: Ready) -> Reply {
+    /// For a call that is in a session, or reports its progress.
+    async fn run_with_ties(&self, ready_call: Ready) -> Reply {
         let Ready { mut call, id, version, progress_token, cancelled } = ready_call;
         let reporting = progress_token.map(|token| {
             let (reports, progress) = call::progress_channel();
             call.progress = Some(reports);
             (Reporter { token, last: None }, progress)
         });
-        let answer = self.spawn_call(call, cancelled).map(move |outcome| match outcome {
-            Ok(result) => result.map(|result| render::call_result(&id, version, &result)),
-            Err(failure) => Some(Fault::internal(failure).to_json(Some(&id)).into()),
-        });
-        let Some((mut reporter, progress)) = reporting else {
-            // A cancelled request gets no response, and only a stream can end without one.
-            return answer
-                .await
-                .map_or_else(|| Reply::Events(stream::empty().boxed()), Reply::Json);
+        let running = self.calls.run(call);
+        let running = match cancelled {
+            None => running.map(Some).left_future(),
+            Some(cancelled) => {
+                let unless_cancelled = async {
+                    tokio::select! {
+                        biased;
+                        result = running => Some(result),
+                        () = cancelled => None,
+                    }
+                };
+                Lasting { rest: Some(unless_cancelled.boxed()), node: self.node.clone() }
+                    .right_future()
+            }
         };
+        let Some((mut reporter, progress)) = reporting else {
+            return match running.await {
+                Some(result) => Reply::Json(render::call_result(&id, version, &result)),
+                // A cancelled request gets no response, and only a stream can end without one.
+                None => Reply::Events(stream::empty().boxed()),
+            };
+        };
+        let answer =
+            AbortOnDropHandle::new(self.node.tasks.spawn(running)).map(
+                move |outcome| match outcome {
+                    Ok(result) => result.map(|result| render::call_result(&id, version, &result)),
+                    Err(failure) => Some(Fault::internal(failure).to_json(Some(&id)).into()),
+                },
+            );
         // Clients cap the size of an event more tightly than that of a body, so a call that ends
         // at once with nothing to report is not streamed.
         let mut events = Box::pin(call::events(progress, answer));
@@ -138,22 +162,31 @@ impl Door {
         });
         Reply::Events(messages.boxed())
     }
+}
 
-    /// The result is None if the client cancelled the call.
-    fn spawn_call(
-        &self,
-        call: Call,
-        cancelled: Option<BoxFuture<'static, ()>>,
-    ) -> impl Future<Output = Result<Option<ToolResult>, tokio::task::JoinError>> + use<> {
-        let running = self.calls.run(call);
-        match cancelled {
-            None => Either::Left(AbortOnDropHandle::new(self.node.tasks.spawn(running.map(Some)))),
-            Some(cancelled) => Either::Right(self.node.tasks.spawn(async {
-                tokio::select! {
-                    result = running => Some(result),
-                    () = cancelled => None,
-                }
-            })),
+/// A call that a disconnect does not cancel. It gets a task of its own only if one comes.
+struct Lasting {
+    /// Gives None if the client cancelled the call.
+    rest: Option<BoxFuture<'static, Option<ToolResult>>>,
+    node: Arc<Node>,
+}
+
+impl Future for Lasting {
+    type Output = Option<ToolResult>;
+
+    fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
+        // Out of its place while it runs, so that one that panics is not run again.
+        let Some(mut rest) = self.rest.take() else { return Poll::Ready(None) };
+        let outcome = rest.poll_unpin(cx);
+        self.rest = outcome.is_pending().then_some(rest);
+        outcome
+    }
+}
+
+impl Drop for Lasting {
+    fn drop(&mut self) {
+        if let Some((rest, runtime)) = self.rest.take().zip(Handle::try_current().ok()) {
+            self.node.tasks.spawn_on(rest, &runtime);
         }
     }
 }

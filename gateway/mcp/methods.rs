@@ -32,6 +32,7 @@ impl Door {
             Ok(envelope) => envelope,
             Err(fault) => return Step::Answer(Reply::refusing(&fault, None)),
         };
+        let id = envelope.id();
         let step = envelope.open().and_then(|message| match message {
             None => Ok(Step::Answer(Reply::Accepted)),
             Some(message) => match message.id {
@@ -39,7 +40,7 @@ impl Door {
                 None => self.notification(exchange, &message),
             },
         });
-        step.unwrap_or_else(|fault| Step::Answer(Reply::refusing(&fault, envelope.id())))
+        step.unwrap_or_else(|fault| Step::Answer(Reply::refusing(&fault, id)))
     }
 
     fn notification(&self, exchange: &Exchange<'_>, message: &Message<'_>) -> Result<Step, Fault> {

@@ -1,10 +1,13 @@
 //! JSON-RPC 2.0, read without touching the arguments' text.
 
-use std::borrow::Cow;
+use std::{borrow::Cow, fmt};
 
 use http::StatusCode;
 use jiter::{Jiter, Peek};
-use serde::{Deserialize, Deserializer, Serialize};
+use serde::{
+    Deserialize, Deserializer, Serialize,
+    de::{MapAccess, Visitor, value::MapAccessDeserializer},
+};
 use serde_json::{Value, json, value::RawValue};
 
 use crate::proto::text::abridge;
@@ -73,19 +76,44 @@ impl Fault {
 
 /// One message, of which nothing is known yet but that it is an object.
 #[derive(Deserialize)]
-pub(super) struct Envelope<'a> {
+pub(super) struct Envelope<'a, P = Parameters<'a>> {
     #[serde(borrow)]
     jsonrpc: Option<&'a RawValue>,
     #[serde(borrow, default, deserialize_with = "even_if_null")]
     id: Option<&'a RawValue>,
     #[serde(borrow)]
     method: Option<&'a RawValue>,
-    #[serde(borrow)]
-    params: Option<&'a RawValue>,
+    params: Option<P>,
     #[serde(borrow, default, deserialize_with = "even_if_null")]
     result: Option<&'a RawValue>,
     #[serde(borrow)]
     error: Option<&'a RawValue>,
+}
+
+#[expect(clippy::large_enum_variant, reason = "the large one is the usual one")]
+pub(super) enum Parameters<'a> {
+    Read(Params<'a>),
+    /// The message would not be read in one pass, and these may be why.
+    Raw(&'a RawValue),
+}
+
+/// Takes an object alone, where serde would also read an array as a struct's fields in order.
+impl<'de: 'a, 'a> Deserialize<'de> for Parameters<'a> {
+    fn deserialize<D: Deserializer<'de>>(parser: D) -> Result<Self, D::Error> {
+        struct Object;
+        impl<'de> Visitor<'de> for Object {
+            type Value = Params<'de>;
+
+            fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                f.write_str("an object")
+            }
+
+            fn visit_map<A: MapAccess<'de>>(self, fields: A) -> Result<Params<'de>, A::Error> {
+                Params::deserialize(MapAccessDeserializer::new(fields))
+            }
+        }
+        parser.deserialize_map(Object).map(Self::Read)
+    }
 }
 
 pub(super) struct Message<'a> {
@@ -146,9 +174,17 @@ impl<'a> Envelope<'a> {
             serde_json::from_str::<&RawValue>(text).map_err(Fault::parse)?;
             return Err(Fault::invalid_request("A JSON-RPC message is an object."));
         }
-        serde_json::from_str(text).map_err(|error| match error.is_data() {
-            true => Fault::invalid_request(error),
-            false => Fault::parse(error),
+        // A fault in the params is answered with the message's id, so that is read without them.
+        let without_params = |_| {
+            let Envelope { jsonrpc, id, method, params, result, error } =
+                serde_json::from_str(text)?;
+            Ok(Self { jsonrpc, id, method, params: params.map(Parameters::Raw), result, error })
+        };
+        serde_json::from_str(text).or_else(without_params).map_err(|error: serde_json::Error| {
+            match error.is_data() {
+                true => Fault::invalid_request(error),
+                false => Fault::parse(error),
+            }
         })
     }
 
@@ -158,7 +194,7 @@ impl<'a> Envelope<'a> {
     }
 
     /// None for a response: we ask clients nothing, so there is nothing to do with one.
-    pub(super) fn open(&self) -> Result<Option<Message<'a>>, Fault> {
+    pub(super) fn open(self) -> Result<Option<Message<'a>>, Fault> {
         if self.jsonrpc.and_then(string).as_deref() != Some("2.0") {
             return Err(Fault::invalid_request(r#"A message needs "jsonrpc": "2.0"."#));
         }
@@ -174,15 +210,10 @@ impl<'a> Envelope<'a> {
         }
         let params = match self.params {
             None => Params::default(),
-            Some(params) if is_object(params) => {
-                // Keeping track of the path is dear, and only an error needs it.
-                let with_path = |_| {
-                    serde_path_to_error::deserialize(&mut serde_json::Deserializer::from_str(
-                        params.get(),
-                    ))
-                };
-                serde_json::from_str(params.get())
-                    .or_else(with_path)
+            Some(Parameters::Read(params)) => params,
+            Some(Parameters::Raw(params)) if is_object(params) => {
+                let mut parser = serde_json::Deserializer::from_str(params.get());
+                serde_path_to_error::deserialize(&mut parser)
                     .map_err(|error| Fault::invalid_params(format!("In params: {error}")))?
             }
             Some(_) => return Err(Fault::invalid_params("params must be an object.")),
@@ -191,7 +222,7 @@ impl<'a> Envelope<'a> {
     }
 }
 
-/// Takes a large message's arguments out of it, which spares them two passes of a slower parser.
+/// Takes a large message's arguments out of it, which spares them a pass of a slower parser.
 /// What is wrong with a message is for [`Envelope`] to say.
 pub(super) fn lift_arguments(message: &str) -> (Cow<'_, str>, Option<&str>) {
     let find = || {

@@ -3,7 +3,7 @@
 //! An id holds all that there is to know about its session, so nothing is stored, and any node
 //! accepts it, also after a restart. It grants nothing: every request describes its own caller.
 
-use std::sync::Arc;
+use std::{array::from_fn, sync::Arc};
 
 use dashmap::DashMap;
 use http::{HeaderMap, StatusCode};
@@ -41,7 +41,9 @@ impl<'a> Session<'a> {
     }
 
     fn parse(id: &'a str) -> Option<Self> {
-        let [format, version, first_revision, random] = id.split('.').collect::<Vec<_>>()[..]
+        let mut parts = id.split(['.']);
+        let [Some(format), Some(version), Some(first_revision), Some(random), None] =
+            from_fn(|_| parts.next())
         else {
             return None;
         };

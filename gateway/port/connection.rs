@@ -33,7 +33,7 @@ use super::{
     Sites,
     delivery::Courier,
     handshake::{self, Opened},
-    routes::{ATTACH_PATH, Routes},
+    routes::{ATTACH_PATH, Answer, Routes},
 };
 use crate::{
     client::connection::LARGEST_FRAME,
@@ -86,7 +86,7 @@ impl Visit {
     fn answer(
         self: Arc<Self>,
         request: Request<Incoming>,
-    ) -> impl Future<Output = Result<Response, Infallible>> {
+    ) -> impl Future<Output = Result<Response<Answer>, Infallible>> {
         let (can_close, request) = (request.version() < Version::HTTP_2, request.map(Body::new));
         // Or it would be copied whole at each of hyper's and Tokio's steps.
         Box::pin(async move {
@@ -96,7 +96,8 @@ impl Visit {
                 }
                 Reach::Nodes(routes) => {
                     let response = routes.clone().oneshot(request).await?;
-                    response.map(|body| Body::new(self.courier.ship(body, self.courier.open_tab())))
+                    response
+                        .map(|body| Answer::Left(self.courier.ship(body, self.courier.open_tab())))
                 }
             };
             // Closing an idle HTTP/1 connection could cross its next request. This cannot.

@@ -10,12 +10,13 @@ use axum::{
     routing::get,
 };
 use http::{HeaderMap, Method, StatusCode};
+use http_body_util::Either;
 use tonic::Status;
 use tower::ServiceExt;
 
 use super::{
     connection::Transport,
-    delivery::Courier,
+    delivery::{Courier, Delivery},
     gate::{self, METADATA_PATH},
 };
 use crate::gateway::{
@@ -30,6 +31,8 @@ pub(super) const ATTACH_PATH: &str = "/toolgate.v1.ProviderService/Attach";
 const CALL_PATH: &str = "/toolgate.v1.ToolService/CallTool";
 const SIGNPOST: &str = "This is a Toolgate gateway. MCP is at /mcp, gRPC is on this same port, \
                         the console is at /, and the probes are /healthz and /readyz.\n";
+
+pub(super) type Answer = Either<Delivery, Body>;
 
 /// All that clients reach.
 pub(super) struct Routes {
@@ -64,10 +67,10 @@ impl Routes {
         mut request: Request,
         transport: Transport,
         courier: &Courier,
-    ) -> Response {
+    ) -> Response<Answer> {
         let credential = match gate::admit(&self.node, transport, &mut request).await {
             Ok(credential) => credential,
-            Err(refusal) => return *refusal,
+            Err(refusal) => return refusal.map(Either::Right),
         };
         let (tab, path) = (courier.open_tab(), request.uri().path());
         // A provider's pace is judged by the silence limit alone.
@@ -91,7 +94,9 @@ impl Routes {
                 response
             }
         };
-        if is_followed { response.map(|body| Body::new(courier.ship(body, tab))) } else { response }
+        response.map(|body| {
+            if is_followed { Either::Left(courier.ship(body, tab)) } else { Either::Right(body) }
+        })
     }
 }
 
