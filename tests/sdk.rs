@@ -1,10 +1,11 @@
 //! Providers written with the SDK.
 
-use std::{future::pending, time::Duration};
+use std::{future::pending, sync::Arc, time::Duration};
 
+use futures_util::{StreamExt, stream::FuturesUnordered};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use tokio::sync::mpsc;
+use tokio::sync::{Barrier, mpsc, watch};
 use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 use toolgate::providers::sdk::{Context, Error, Options, Provider, Structured, Tool};
 
@@ -245,4 +246,32 @@ async fn mistakes_in_the_program_are_reported_before_any_connection() {
     let misnamed = Tool::new("two words", "", async |_: Nothing, _: Context| Ok(String::new()));
     let outcome = Provider::new("test").tool(misnamed).run_until(options, pending::<()>()).await;
     assert!(matches!(outcome, Err(Error::InvalidName(_))));
+}
+
+#[tokio::test]
+async fn a_small_result_is_not_behind_all_the_large_ones_that_were_ready_before_it() {
+    const LARGE_CALLS: usize = 16;
+    #[derive(Deserialize, JsonSchema)]
+    struct Size {
+        bytes: usize,
+    }
+    let (all_began, ended) = (Arc::new(Barrier::new(LARGE_CALLS + 1)), watch::Sender::new(0));
+    let tool = Tool::new("t", "Gives text.", move |Size { bytes }, _: Context| {
+        let (all_began, ended) = (all_began.clone(), ended.clone());
+        async move {
+            all_began.wait().await;
+            if bytes == 1 {
+                ended.subscribe().wait_for(|count| *count == LARGE_CALLS).await.unwrap();
+            }
+            ended.send_modify(|count| *count += 1);
+            Ok("x".repeat(bytes))
+        }
+    });
+    let gateway = Gateway::start().await;
+    let _running = offer_one(&gateway, tool).await;
+    let sizes = [4 << 20; LARGE_CALLS].into_iter().chain([1]);
+    let calls =
+        FuturesUnordered::from_iter(sizes.map(|bytes| gateway.call("t", json!({"bytes": bytes}))));
+    let answered = calls.map(|result| text(&result).len()).collect::<Vec<_>>().await;
+    assert!(answered[..LARGE_CALLS / 2].contains(&1), "{answered:?}");
 }

@@ -74,6 +74,7 @@ async fn attach(
     body: Body,
 ) -> Response {
     if let Err(refusal) = framing::check_encoding(&headers) {
+        warn!("refused a provider: {}", refusal.message());
         return refusal.into_http();
     }
     let Ok(place) = door.places.clone().try_acquire_owned() else {

@@ -24,7 +24,7 @@ use axum::{
 use bytestring::ByteString;
 use http::{
     HeaderMap, StatusCode,
-    header::{ALLOW, CONTENT_TYPE},
+    header::{ALLOW, CONTENT_ENCODING, CONTENT_TYPE},
 };
 use serde_json::json;
 
@@ -141,6 +141,10 @@ impl Door {
         let media_type = headers.get(CONTENT_TYPE).and_then(|value| value.to_str().ok());
         if !media_type.is_some_and(|it| essence(it).eq_ignore_ascii_case(JSON)) {
             return Err(Fault::invalid_request("Send Content-Type: application/json.")
+                .with_status(StatusCode::UNSUPPORTED_MEDIA_TYPE));
+        }
+        if headers.get(CONTENT_ENCODING).is_some_and(|it| it != "identity") {
+            return Err(Fault::invalid_request("This gateway takes no compressed bodies.")
                 .with_status(StatusCode::UNSUPPORTED_MEDIA_TYPE));
         }
         if !accepts(headers, JSON) {

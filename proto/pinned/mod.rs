@@ -63,8 +63,9 @@ pub const WEB_SEARCH: Pinned = Pinned {
     name: "web_search",
     unavailable_code: codes::WEB_UNAVAILABLE,
     provider: "web",
-    needs: " and --searxng URL, --brave or --tavily (for `toolgate dev`, TOOLGATE_SEARXNG, \
-        TOOLGATE_BRAVE or TOOLGATE_TAVILY)",
+    needs: " and --searxng URL, --brave or --tavily. For `toolgate dev`, restart it with \
+        TOOLGATE_SEARXNG=URL, or with TOOLGATE_BRAVE=1 and BRAVE_API_KEY, or with TOOLGATE_TAVILY=1 \
+        and TAVILY_API_KEY",
     title: "Search the web",
     description: "Search the web. Each result has a title, a URL and a snippet.",
     input_schema: include_str!("web_search.input.json"),

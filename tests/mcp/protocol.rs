@@ -198,6 +198,7 @@ async fn a_malformed_request_gets_a_clear_error() {
     ] {
         assert_eq!(fault(mcp.post(body)).await.1, expected, "{body}");
     }
+    assert_eq!(fault(mcp.post("\u{1f}").header("content-encoding", "gzip")).await, (415, -32600));
     assert_eq!(fault(mcp.post(" ".repeat((32 << 20) + 1))).await.0, 413);
     for (header, value, status) in [
         ("content-type", "text/plain", 415),
