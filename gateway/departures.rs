@@ -8,6 +8,9 @@ use crate::proto::{Scope, ToolName};
 /// Counted in tool names, so that it bounds memory.
 const MOST_NAMES: usize = 100_000;
 
+/// How many are searched for one that a new departure replaces.
+const RECENT: usize = 256;
+
 pub(super) struct Departure {
     pub scope: Scope,
     pub provider: String,
@@ -28,14 +31,23 @@ impl Departures {
         if bundle.offers.is_empty() {
             return;
         }
-        let departure = Departure {
+        self.keep(Departure {
             scope: bundle.source.scope.clone(),
             provider: bundle.source.provider.clone(),
             tools: bundle.names().cloned().collect(),
             cause: cause.into(),
             at: SystemTime::now(),
-        };
-        self.names += departure.tools.len();
+        });
+    }
+
+    fn keep(&mut self, departure: Departure) {
+        // A provider that keeps coming and going must not fill the list, and push the others out.
+        let is_same =
+            |it: &Arc<Departure>| it.scope == departure.scope && it.tools == departure.tools;
+        match self.all.iter().take(RECENT).position(is_same) {
+            Some(at) => drop(self.all.remove(at)),
+            None => self.names += departure.tools.len(),
+        }
         self.all.push_front(Arc::new(departure));
         while self.names > MOST_NAMES {
             self.names -= self.all.pop_back().map_or(self.names, |oldest| oldest.tools.len());
@@ -51,5 +63,23 @@ impl Departures {
             counts(&it.scope) && it.tools.iter().any(|name| name.as_str() == tool)
         };
         self.all.iter().find(had_it).cloned()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_provider_that_keeps_leaving_takes_one_place() {
+        let mut departures = Departures::default();
+        for (at, tool) in ["steady"].into_iter().chain(["fickle"; 1000]).enumerate() {
+            let (scope, tools) = (Scope::Everyone, vec![tool.parse().unwrap()]);
+            let (provider, cause) = (tool.into(), at.to_string());
+            departures.keep(Departure { scope, provider, tools, cause, at: SystemTime::now() });
+        }
+        let cause = |tool| departures.last(tool, |_| true).unwrap().cause.clone();
+        assert_eq!(["steady", "fickle"].map(cause), ["0", "1000"]);
+        assert_eq!([departures.all.len(), departures.names], [2, 2]);
     }
 }

@@ -148,8 +148,8 @@ pub async fn soak() -> Result<()> {
             sleep(Duration::from_secs(59)).await;
             echoes(&client, Duration::from_secs(1)).await?;
             println!(
-                "Minute {minute}: {:.0} MB, {} descriptors, {} threads, {} tasks; {} calls answered, {} cancelled",
-                gateway.megabytes("VmRSS")?,
+                "Minute {minute}: {:.1} MB of its own, {} descriptors, {} threads, {} tasks; {} calls answered, {} cancelled",
+                gateway.megabytes("RssAnon")?,
                 gateway.count("fd")?,
                 gateway.count("task")?,
                 gateway.gauge("toolgate_tasks").await?,
