@@ -139,12 +139,10 @@ impl Snapshot {
     /// What its workspace has under this name, whether or not the caller may use it.
     pub fn offered(&self, caller: &Caller, name: &str) -> Option<Found> {
         let scopes = scopes_of(caller);
-        let served = scopes.each_ref().map(|scope| self.served(scope, name));
-        let listed = scopes.iter().zip(served).find_map(|(scope, served)| {
-            self.pins.get(scope, name).or(served.map(|it| &it.definition))
-        });
+        let tiers = scopes.each_ref().map(|scope| self.served(scope, name).cloned());
+        let listed = scopes.iter().find_map(|scope| self.definition(scope, name));
         let definition = listed.or_else(|| self.pinned.iter().find(|d| d.name.as_str() == name))?;
-        Some(Found { definition: definition.clone(), tiers: served.map(Option::<&_>::cloned) })
+        Some(Found { definition: definition.clone(), tiers })
     }
 
     /// A pin's own spelling comes first, so that no provider changes a byte of it.

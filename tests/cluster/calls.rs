@@ -6,6 +6,7 @@ use super::*;
 use crate::{
     access::{key, secret},
     harness::mcp::{Mcp, answer},
+    observing::metrics::scrape,
 };
 
 const TRACE: &str = "00-0af7651916cd43dd8448eb211c80319c-b7ad6b7169203331-01";
@@ -133,15 +134,7 @@ async fn a_caller_that_does_not_read_holds_back_only_its_own_provider_across_the
     let _other = Scripted::offering(far, [offer("other")]).await.answering("fine");
     cluster.until_offered(&["bulk", "other"]).await;
     let mut slow = tool_service_client::ToolServiceClient::new(near.connection().await);
-    let (mut unread, mut invokes) = (Vec::new(), Vec::new());
-    for _ in 0..30 {
-        let call = Some(toolgate::proto::v1::Call { tool: "bulk".into(), ..Default::default() });
-        unread.push(slow.stream_tool(StreamToolRequest { call }).await.unwrap());
-        invokes.push(provider.invoke().await);
-    }
-    for invoke in &invokes {
-        provider.finish(invoke, &"x".repeat((1 << 20) - 100)).await;
-    }
+    let unread = provider.fill_unread(&mut slow).await;
     let held =
         async |node: &Gateway| node.client.list_providers().await.unwrap().bytes_in_flight >> 20;
     eventually("results to pile up", async || held(near).await >= 7).await;
@@ -177,8 +170,7 @@ async fn an_idle_lane_leaves_no_task_behind_and_the_next_call_opens_another() {
     near.until_offered(&Vec::from_iter(names.iter().map(String::as_str))).await;
     let tasks = async || {
         let counts = join_all([near, far].map(async |node| {
-            let scrape = mcp::http().get(format!("http://{}/metrics", node.address())).send();
-            let metrics = scrape.await.unwrap().text().await.unwrap();
+            let metrics = scrape(node).await;
             metrics.lines().find_map(|it| it.strip_prefix("toolgate_tasks ")?.parse::<usize>().ok())
         }));
         counts.await.into_iter().map(Option::unwrap).sum::<usize>()

@@ -191,15 +191,7 @@ async fn unread_results_are_shed_and_neither_their_provider_nor_their_connection
     let gateway = Gateway::with(&format!("{SMALL_BUDGET}{pace}")).await;
     let mut provider = Scripted::offering(&gateway, [offer("bulk")]).await;
     let mut slow = tool_service_client::ToolServiceClient::new(gateway.connection().await);
-    let (mut unread, mut invokes) = (Vec::new(), Vec::new());
-    for _ in 0..30 {
-        let call = Some(toolgate::proto::v1::Call { tool: "bulk".into(), ..Default::default() });
-        unread.push(slow.stream_tool(StreamToolRequest { call }).await.unwrap());
-        invokes.push(provider.invoke().await);
-    }
-    for invoke in &invokes {
-        provider.finish(invoke, &"x".repeat(MIB - 100)).await;
-    }
+    let mut unread = provider.fill_unread(&mut slow).await;
     let in_flight = async || gateway.client.list_providers().await.unwrap().bytes_in_flight;
     eventually("results to pile up", async || in_flight().await > 8 * MIB as u64).await;
 

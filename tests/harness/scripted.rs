@@ -196,6 +196,24 @@ impl Scripted {
         self.send(Up::Progress(CallProgress { call_id: invoke.call_id, progress })).await;
     }
 
+    /// Gives 30 results of nearly 1 MiB from `bulk`, to streams that nobody reads.
+    pub async fn fill_unread(
+        &mut self,
+        slow: &mut tool_service_client::ToolServiceClient<toolgate::client::Connection>,
+    ) -> Vec<tonic::Response<tonic::Streaming<StreamToolResponse>>> {
+        let (mut unread, mut invokes) = (Vec::new(), Vec::new());
+        for _ in 0..30 {
+            let call =
+                Some(toolgate::proto::v1::Call { tool: "bulk".into(), ..Default::default() });
+            unread.push(slow.stream_tool(StreamToolRequest { call }).await.unwrap());
+            invokes.push(self.invoke().await);
+        }
+        for invoke in &invokes {
+            self.finish(invoke, &"x".repeat((1 << 20) - 100)).await;
+        }
+        unread
+    }
+
     /// Answers every call with `label`, until the handle is dropped.
     pub fn answering(mut self, label: &str) -> AbortOnDropHandle<()> {
         let label = label.to_owned();

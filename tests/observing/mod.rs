@@ -2,7 +2,7 @@
 
 mod console;
 mod dashboards;
-mod metrics;
+pub mod metrics;
 mod traces;
 
 pub use metrics::scrape;
