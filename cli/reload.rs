@@ -21,23 +21,17 @@ impl Hangups {
 
     /// Reloads the settings on each, until `stop`.
     pub async fn reload(mut self, serve: &Serve, gateway: Reloader, stop: &CancellationToken) {
-        let mut had_credentials = serve.settings().is_ok_and(|it| it.has_credentials());
         while stop.run_until_cancelled(self.signal.recv()).await.is_some() {
             // The signal's first meaning: the window that we ran in was closed.
             if self.had_terminal && !has_terminal() {
                 return stop.cancel();
             }
-            let reloaded = serve.settings().and_then(|settings| {
-                let is_open = !settings.has_credentials();
-                Ok((gateway.reload(settings)?, is_open))
-            });
-            match reloaded {
-                Ok((fixed, is_open)) => {
+            match serve.settings().and_then(|settings| Ok(gateway.reload(settings)?)) {
+                Ok(fixed) => {
                     if !fixed.is_empty() {
                         warn!("changes to {} take effect only at a restart", fixed.join(", "));
                     }
-                    had_credentials |= !is_open;
-                    match is_open && had_credentials {
+                    match gateway.admits_nobody() {
                         true => warn!(
                             "reloaded the settings, which have no credentials now, so nobody is let in until a restart"
                         ),

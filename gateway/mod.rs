@@ -171,6 +171,11 @@ impl Gateway {
 pub struct Reloader(Arc<Node>);
 
 impl Reloader {
+    /// Whether a reload has taken away the last credential. That never opens the gateway to all.
+    pub fn admits_nobody(&self) -> bool {
+        self.0.authority.policy().admits_nobody()
+    }
+
     /// On an error nothing changes. Returns the keys that differ and need a restart to change.
     pub fn reload(&self, mut settings: Settings) -> Result<Vec<&'static str>, SettingsError> {
         let running = &self.0.settings;

@@ -79,6 +79,10 @@ impl Policy {
         }
     }
 
+    pub fn admits_nobody(&self) -> bool {
+        self.roots.is_empty()
+    }
+
     /// Of the keys that can call.
     pub fn key_names(&self) -> BTreeSet<&str> {
         self.keys.values().filter(|it| it.acts_as(Role::Caller)).map(|it| it.subject()).collect()
