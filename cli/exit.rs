@@ -2,6 +2,7 @@
 
 use std::{io, process::ExitCode};
 
+use tonic::Code;
 use toolgate::client;
 
 pub const FAILED: u8 = 1;
@@ -25,6 +26,10 @@ pub fn report(error: &anyhow::Error) -> ExitCode {
                 "If none runs there, start one with `toolgate dev` or `toolgate serve`, or name \
                  another with --gateway."
             );
+            NO_GATEWAY
+        }
+        // It cannot check the credential for now, which is no mistake of the user's.
+        Some(client::Error::Refused(status)) if status.code() == Code::FailedPrecondition => {
             NO_GATEWAY
         }
         Some(_) => WRONG_USAGE,

@@ -138,6 +138,8 @@ async fn keys_rotate_and_an_outage_spares_the_known_ones() {
 
     issuer.published.lock().0 = json!("down");
     assert_has(&turned_away(list_with(&old).await, Code::FailedPrecondition), "cannot be fetched");
+    let token = old.sign(&issuer.claims(json!({})));
+    assert_eq!(gateway.cli(&["tools", "--token", &token]).await.code, Some(3));
     list_with(&new).await.unwrap();
 }
 
