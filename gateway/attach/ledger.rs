@@ -11,6 +11,7 @@ use std::{
 
 use bytestring::ByteString;
 use foldhash::{HashMap, HashSet};
+use prost::Message as _;
 use tokio::{
     sync::{broadcast, oneshot},
     time::Instant,
@@ -18,11 +19,11 @@ use tokio::{
 
 use crate::{
     gateway::{
-        budget::{Charge, Tab},
+        budget::{Account, Charge, Tab},
         call::Trail,
         catalog::BundleId,
     },
-    proto::v1::{Cancel, Invoke, Progress, ToolResult, attach_response::Message},
+    proto::v1::{CallFinished, Cancel, Invoke, Progress, ToolResult, attach_response::Message},
 };
 
 /// What a stream needs of a call, whether it came in here or at another node.
@@ -61,8 +62,23 @@ pub(in crate::gateway) struct Entry {
     pub _arguments: Charge,
 }
 
+impl From<CallFinished> for Reply {
+    fn from(finished: CallFinished) -> Self {
+        let result = finished.result.unwrap_or_default();
+        if finished.not_started { Self::Declined(result) } else { Self::Finished(result) }
+    }
+}
+
 impl Entry {
-    pub fn answer(self, reply: Reply) {
+    /// Answers with what came on the stream. A result goes on the call's tab, and on `results`.
+    pub fn deliver(self, reply: Reply, results: &Arc<Account>) {
+        if let Reply::Finished(result) | Reply::Declined(result) = &reply {
+            self.call.tab().add_result(result.encoded_len(), results);
+        }
+        self.answer(reply);
+    }
+
+    fn answer(self, reply: Reply) {
         // The caller may have left this very moment.
         let _ = self.reply.send(reply);
     }

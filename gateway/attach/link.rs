@@ -142,20 +142,14 @@ impl Link {
         }
     }
 
-    pub(super) fn finish(&self, finished: CallFinished) {
+    pub(super) fn finish(&self, mut finished: CallFinished) {
         let Some(entry) = self.outbox.edit(|ledger| ledger.finish(finished.call_id)) else {
             return;
         };
-        let mut result = finished.result.unwrap_or_default();
-        let size = result.encoded_len();
+        let size = finished.result.as_ref().map_or(0, |it| it.encoded_len());
         if size > self.result_limit {
-            result = ToolError::result_too_large(size, self.result_limit).into();
-        } else {
-            entry.call.tab().add_result(size, &self.results);
+            finished.result = Some(ToolError::result_too_large(size, self.result_limit).into());
         }
-        entry.answer(match finished.not_started {
-            true => Reply::Declined(result),
-            false => Reply::Finished(result),
-        });
+        entry.deliver(finished.into(), &self.results);
     }
 }

@@ -6,7 +6,6 @@ use std::{collections::HashMap, sync::Arc, task::Poll, time::Duration};
 
 use futures_util::{Stream, stream};
 use parking_lot::Mutex;
-use prost::Message as _;
 use tokio::{
     task::coop::consume_budget,
     time::{Instant, sleep},
@@ -29,7 +28,7 @@ use crate::{
         call::Spent,
         catalog::{BundleId, Route},
     },
-    proto::v1::{CallFinished, Invoke, attach_response},
+    proto::v1::{Invoke, attach_response},
 };
 
 /// The other node keeps the deadline, since it alone knows whether the call was sent. This is how
@@ -136,12 +135,7 @@ impl Lane {
                     self.outbox.read(|ledger| ledger.pass_on(call_id, progress));
                     continue;
                 }
-                Some(Event::Finished(CallFinished { result, not_started, .. })) => {
-                    match not_started {
-                        true => Reply::Declined(result.unwrap_or_default()),
-                        false => Reply::Finished(result.unwrap_or_default()),
-                    }
-                }
+                Some(Event::Finished(finished)) => finished.into(),
                 Some(Event::Miss(miss)) => match Miss::try_from(miss).unwrap_or_default() {
                     Miss::Stale => Reply::NeverSent,
                     Miss::Full => Reply::Full,
@@ -151,21 +145,15 @@ impl Lane {
                 },
             };
             let [queue, provider] = [queue_micros, provider_micros].map(Duration::from_micros);
-            self.answer(call_id, reply, Spent { queue, provider, ..Spent::default() });
+            if let Some(entry) = self.outbox.edit(|ledger| ledger.finish(call_id)) {
+                entry.call.trail().heard_from_afar(Spent { queue, provider, ..Spent::default() });
+                entry.deliver(reply, &self.results);
+            }
             // Meanwhile results stay on the other node, which in turn holds its provider back.
             self.results.hold_back(self.node.settings.limits.stall_limit, || {}).await;
             consume_budget().await;
         }
         Ok(false)
-    }
-
-    fn answer(&self, call_id: u64, reply: Reply, spent: Spent) {
-        let Some(entry) = self.outbox.edit(|ledger| ledger.finish(call_id)) else { return };
-        entry.call.trail().heard_from_afar(spent);
-        if let Reply::Finished(result) | Reply::Declined(result) = &reply {
-            entry.call.tab().add_result(result.encoded_len(), &self.results);
-        }
-        entry.answer(reply);
     }
 
     fn requests(&self) -> impl Stream<Item = RelayRequest> + use<> {

@@ -85,6 +85,7 @@ impl ToolDoor {
             Err(Unread::NoRoom) => Refusal::NodeFull.into_result(""),
             body => {
                 let CallToolRequest { call } = framing::decode(body?)?;
+                let credential = still_good(credential)?;
                 self.calls.run(read_call(call, credential, request.headers(), tab)?).await
             }
         };
@@ -177,7 +178,7 @@ fn read_call(
     tab: &Tab,
 ) -> Result<Call, Status> {
     let wire = wire.ok_or_else(|| Status::invalid_argument("the request has no call"))?;
-    let caller = Caller::new(still_good(credential)?, headers)?;
+    let caller = Caller::new(credential, headers)?;
     Ok(Call {
         expected_digest: wire.expected_digest,
         timeout: deadline_header(headers)?,

@@ -5,6 +5,7 @@ use std::sync::{
     atomic::{AtomicU64, Ordering::Relaxed},
 };
 
+use futures_util::{StreamExt, stream::FuturesUnordered};
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 use toolgate::client::{Client, GatewayUrl};
@@ -130,4 +131,28 @@ async fn a_provider_moves_on_past_a_node_that_would_not_serve_it() {
     first.gateway.process.ended().await;
     strict.process.logged("is rejected").await;
     assert_eq!(last.offered().await.len(), 3);
+}
+
+#[tokio::test]
+async fn results_that_wait_for_a_slow_link_outlast_the_stop_and_a_small_one_passes_the_large() {
+    const LARGE_CALLS: usize = 16;
+    let mut cluster = Cluster::on(Etcd::start(&[]).await, 2, "cluster.handover = '100ms'").await;
+    let [stopping, other] = &mut cluster.nodes[..] else { unreachable!() };
+    let mut provider = Scripted::offering(stopping, [offer("t")]).await;
+    other.until_offered(&["t"]).await;
+    let (calls, mut invokes) = (FuturesUnordered::new(), Vec::new());
+    for bytes in [512 << 10; LARGE_CALLS].into_iter().chain([1]) {
+        calls.push(other.start_call("t", "{}"));
+        invokes.push((provider.invoke().await, bytes));
+    }
+    stopping.inbound.stall();
+    for (invoke, bytes) in &invokes {
+        provider.finish(invoke, &"x".repeat(*bytes)).await;
+    }
+    stopping.process.signal(Signal::TERM);
+    provider.end().await;
+    stopping.inbound.mend();
+    let answered = calls.map(|it| text(&it.unwrap()).len()).collect::<Vec<_>>().await;
+    assert!(answered[..LARGE_CALLS - 2].contains(&1), "{answered:?}");
+    assert_eq!(stopping.gateway.process.ended().await.code, Some(0));
 }
