@@ -31,7 +31,10 @@ pub(super) enum Miss {
     /// It was not sent, and the catalog has changed.
     Stale,
     Declined(StreamId, Option<ToolError>),
-    Lost(Arc<Definition>),
+    Lost {
+        definition: Arc<Definition>,
+        is_node_stopping: bool,
+    },
     TimedOut {
         allowed: Duration,
         repeatable: bool,
@@ -48,13 +51,14 @@ pub(super) struct History<'a> {
     tool: &'a str,
     pub next: Attempt,
     losses: usize,
+    is_node_stopping: bool,
     last_decline: Option<ToolError>,
 }
 
 impl<'a> History<'a> {
     pub(super) fn new(tool: &'a str) -> Self {
         let next = Attempt { is_first: true, avoid: Vec::new(), may_have_run: None };
-        Self { tool, next, losses: 0, last_decline: None }
+        Self { tool, next, losses: 0, is_node_stopping: false, last_decline: None }
     }
 
     /// The caller's answer, or None to try again.
@@ -64,6 +68,7 @@ impl<'a> History<'a> {
             Err(miss) => self.on_miss(miss),
         }
     }
+
     /// A provider can itself answer with a code that means "did not run".
     fn on_result(&self, result: ToolResult) -> ToolResult {
         let denies_running = result.code().is_some_and(|code| codes::DID_NOT_RUN.contains(&code));
@@ -79,7 +84,8 @@ impl<'a> History<'a> {
                 self.last_decline = error;
                 None
             }
-            Miss::Lost(definition) => {
+            Miss::Lost { definition, is_node_stopping } => {
+                self.is_node_stopping = is_node_stopping;
                 self.losses += 1;
                 let again = definition.is_repeatable() && self.losses < MOST_LOSSES;
                 self.next.may_have_run = Some(definition);
@@ -103,7 +109,11 @@ impl<'a> History<'a> {
 
     fn outcome_unknown(&self) -> ToolResult {
         let repeatable = self.next.may_have_run.as_ref().is_some_and(|it| it.is_repeatable());
-        self.uncertain(codes::OUTCOME_UNKNOWN, "lost its provider after it was sent", repeatable)
+        let what_happened = match self.is_node_stopping {
+            true => "was still running when the gateway had to stop",
+            false => "lost its provider after it was sent",
+        };
+        self.uncertain(codes::OUTCOME_UNKNOWN, what_happened, repeatable)
     }
 
     fn uncertain(&self, code: &str, what_happened: &str, repeatable: bool) -> ToolResult {

@@ -64,7 +64,10 @@ impl Calls {
                 Reply::TimedOut => {
                     Err(Miss::TimedOut { allowed, repeatable: definition.is_repeatable() })
                 }
-                Reply::Lost => Err(Miss::Lost(definition.clone())),
+                Reply::Lost => Err(Miss::Lost {
+                    definition: definition.clone(),
+                    is_node_stopping: node.closing.is_cancelled(),
+                }),
             };
         }
     }

@@ -43,7 +43,10 @@ async fn a_call_that_outlasts_the_grace_is_answered() {
     let running = gateway.start_call("t", "{}");
     provider.invoke().await;
     gateway.process.signal(Signal::TERM);
-    assert_has(&refusal(&running.await.unwrap(), "OUTCOME_UNKNOWN").message, "lost its provider");
+    assert_has(
+        &refusal(&running.await.unwrap(), "OUTCOME_UNKNOWN").message,
+        "the gateway had to stop",
+    );
     assert_eq!(gateway.process.ended().await.code, Some(0));
 }
 
