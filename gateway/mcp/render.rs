@@ -143,24 +143,9 @@ fn tool(definition: &Definition, version: Version) -> Tool<'_> {
     }
 }
 
-#[derive(Serialize)]
-#[serde(tag = "type", rename_all = "lowercase", rename_all_fields = "camelCase")]
 enum Block<'a> {
-    Text {
-        text: Cow<'a, str>,
-    },
-    Image {
-        data: String,
-        mime_type: &'a str,
-    },
-    Audio {
-        data: String,
-        mime_type: &'a str,
-    },
-    Resource {
-        resource: Value,
-    },
-    #[serde(untagged)]
+    Text(Cow<'a, str>),
+    Media(&'a Media),
     Verbatim(&'a RawValue),
 }
 
@@ -198,12 +183,12 @@ pub(super) fn call_result(id: &RawValue, version: Version, result: &ToolResult) 
         structured.filter(|json| error.is_none() && (version.is_modern() || rpc::is_object(json)));
     if let Some(json) = structured
         && (content.is_empty() || error.is_none() && carried.is_none())
-        && !content.iter().any(|it| matches!(it, Block::Text { text } if text == json.get()))
+        && !content.iter().any(|it| matches!(it, Block::Text(text) if text == json.get()))
     {
-        content.push(Block::Text { text: json.get().into() });
+        content.push(Block::Text(json.get().into()));
     }
     if let Some(error) = &error {
-        content.insert(0, Block::Text { text: error.to_string().into() });
+        content.insert(0, Block::Text(error.to_string().into()));
     }
     let rest = Rest { structured_content: carried, is_error: error.is_some() };
     let mut rest = Outcome::new(version, rest);
@@ -212,7 +197,7 @@ pub(super) fn call_result(id: &RawValue, version: Version, result: &ToolResult) 
         .unwrap_or_else(|error| rpc::Fault::internal(error).to_json(Some(id)).into())
 }
 
-/// Text is most of what passes, and serde would escape it a byte at a time.
+/// Text and base64 are most of what passes, and serde would escape them a byte at a time.
 fn write_result(
     id: &RawValue,
     content: &[Block<'_>],
@@ -225,12 +210,14 @@ fn write_result(
     }
     for (at, block) in content.iter().enumerate() {
         json.extend((at > 0).then_some(b','));
-        if let Block::Text { text } = block {
-            json.extend_from_slice(br#"{"type":"text","text":"#);
-            json::write_string(text, &mut json);
-            json.push(b'}');
-        } else {
-            serde_json::to_writer(&mut json, block)?;
+        match block {
+            Block::Text(text) => {
+                json.extend_from_slice(br#"{"type":"text","text":"#);
+                json::write_string(text, &mut json);
+                json.push(b'}');
+            }
+            Block::Media(media) => write_media(media, &mut json),
+            Block::Verbatim(block) => json.extend_from_slice(block.get().as_bytes()),
         }
     }
     json.push(b']');
@@ -248,28 +235,29 @@ fn block(kind: &Kind, version: Version) -> Result<Block<'_>, String> {
         r#type: String,
     }
     Ok(match kind {
-        Kind::Text(text) => Block::Text { text: text.into() },
-        Kind::Media(media) => media_block(media),
+        Kind::Text(text) => Block::Text(text.into()),
+        Kind::Media(media) => Block::Media(media),
         Kind::McpJson(text) => {
             let json: &RawValue = serde_json::from_str(text).map_err(|error| error.to_string())?;
             let typed = serde_json::from_str::<Typed>(text).ok().filter(|_| rpc::is_object(json));
             match typed.ok_or("it has no type")?.r#type.as_str() {
-                "resource_link" if version == Version::March2025 => {
-                    Block::Text { text: text.into() }
-                }
+                "resource_link" if version == Version::March2025 => Block::Text(text.into()),
                 _ => Block::Verbatim(json),
             }
         }
     })
 }
 
-fn media_block(media: &Media) -> Block<'_> {
-    let (data, mime_type) = (BASE64_STANDARD.encode(&media.data), media.mime_type.as_str());
-    match mime_type.split('/').next().unwrap_or_default().to_ascii_lowercase().as_str() {
-        "image" => Block::Image { data, mime_type },
-        "audio" => Block::Audio { data, mime_type },
-        _ => Block::Resource {
-            resource: json!({"uri": "toolgate:media", "mimeType": mime_type, "blob": data}),
-        },
-    }
+fn write_media(Media { data, mime_type }: &Media, json: &mut Vec<u8>) {
+    let family = mime_type.split('/').next().unwrap_or_default().to_ascii_lowercase();
+    let (opening, closing) = match family.as_str() {
+        "image" => (r#"{"type":"image","data":"#, "}"),
+        "audio" => (r#"{"type":"audio","data":"#, "}"),
+        _ => (r#"{"type":"resource","resource":{"uri":"toolgate:media","blob":"#, "}}"),
+    };
+    json.extend_from_slice(opening.as_bytes());
+    json::write_string(&BASE64_STANDARD.encode(data), json);
+    json.extend_from_slice(br#","mimeType":"#);
+    json::write_string(mime_type, json);
+    json.extend_from_slice(closing.as_bytes());
 }
