@@ -7,7 +7,6 @@ use std::{sync::Arc, thread};
 
 use bytestring::ByteString;
 use jsonschema::{ValidationError, error::ValidationErrorKind};
-use serde_json::Value;
 use tokio::sync::{Semaphore, oneshot};
 use tokio_util::sync::CancellationToken;
 
@@ -15,7 +14,7 @@ use crate::{
     gateway::{
         Limits,
         catalog::{Allowance, Definition, Found, Seen, Spent},
-        json,
+        json::{self, Fields, Tree},
     },
     proto::text::abridge,
 };
@@ -62,8 +61,13 @@ impl Checker {
         }
     }
 
-    /// None if it takes more than a moment.
-    pub(super) fn quickly(&self, found: &Found, text: &str) -> Option<Verdict> {
+    /// None if it takes more than a moment. `parsed` is the text's tree, if a door has made it.
+    pub(super) fn quickly(
+        &self,
+        found: &Found,
+        text: &ByteString,
+        parsed: Option<Box<Tree>>,
+    ) -> Option<Verdict> {
         if text.len() > self.most_bytes {
             return Some(Err(format!(
                 "they have {} bytes, and the limit is {}",
@@ -71,10 +75,12 @@ impl Checker {
                 self.most_bytes
             )));
         }
-        if text.len() > QUICK_BYTES || found.definition.is_hard_to_meter {
-            return None;
+        match parsed {
+            _ if found.definition.is_hard_to_meter => None,
+            Some(tree) => validate(found, &tree, &QUICK).ok(),
+            None if text.len() > QUICK_BYTES => None,
+            None => self.check(found, text, &QUICK).ok(),
         }
-        self.check(found, text, &QUICK).ok()
     }
 
     /// On a thread of its own. Dropping the future stops it.
@@ -103,26 +109,34 @@ impl Checker {
         })
     }
 
-    fn check(&self, found: &Found, text: &str, allowance: &Allowance) -> Result<Verdict, Spent> {
-        let value = match json::parse(text, self.deepest) {
-            Ok(value) if value.is_object() => value,
-            Ok(_) => return Ok(Err("they must be a JSON object".into())),
-            Err(error) => return Ok(Err(format!("they are not acceptable JSON: {error}"))),
-        };
-        if allowance.spend_on(|| found.definition.validator.is_valid(Seen(&value)))? {
-            return Ok(Ok(routing_arguments(found, value)));
-        }
-        match explain(&found.definition, &value, allowance) {
-            Err(Spent) if allowance.abandoned.is_some() => {
-                Ok(Err("they do not fit the tool's schema, in more ways than can be listed".into()))
-            }
-            faults => faults.map(Err),
+    fn check(
+        &self,
+        found: &Found,
+        text: &ByteString,
+        allowance: &Allowance,
+    ) -> Result<Verdict, Spent> {
+        match json::parse(text, self.deepest) {
+            Ok(tree) => validate(found, &tree, allowance),
+            Err(error) => Ok(Err(format!("they are not acceptable JSON: {error}"))),
         }
     }
 }
 
+fn validate(found: &Found, tree: &Tree, allowance: &Allowance) -> Result<Verdict, Spent> {
+    let Tree::Object(fields) = tree else { return Ok(Err("they must be a JSON object".into())) };
+    if allowance.spend_on(|| found.definition.validator.is_valid(Seen(tree)))? {
+        return Ok(Ok(routing_arguments(found, fields)));
+    }
+    match explain(&found.definition, tree, allowance) {
+        Err(Spent) if allowance.abandoned.is_some() => {
+            Ok(Err("they do not fit the tool's schema, in more ways than can be listed".into()))
+        }
+        faults => faults.map(Err),
+    }
+}
+
 /// Every fault if there are few, else the first.
-fn explain(definition: &Definition, value: &Value, allowance: &Allowance) -> Result<String, Spent> {
+fn explain(definition: &Definition, value: &Tree, allowance: &Allowance) -> Result<String, Spent> {
     let validator = &definition.validator;
     let all =
         || validator.iter_errors(Seen(value)).take(MOST_FAULTS).map(|it| describe(&it)).collect();
@@ -150,13 +164,13 @@ fn describe(fault: &ValidationError<'_>) -> String {
     }
 }
 
-fn routing_arguments(found: &Found, mut value: Value) -> RoutingArguments {
+fn routing_arguments(found: &Found, fields: &Fields) -> RoutingArguments {
     let mut kept = RoutingArguments::default();
     for terms in found.routes().map(|route| &route.terms) {
         let by_suffix = terms.only_for.as_ref().map(|only| &only.argument);
         for name in by_suffix.into_iter().chain(&terms.instance_argument) {
-            if let Some(Value::String(text)) = value.get_mut(name).map(Value::take) {
-                kept.0.push((name.clone(), text));
+            if let (Some(Tree::String(text)), None) = (fields.get(name.as_str()), kept.get(name)) {
+                kept.0.push((name.clone(), text.as_str().into()));
             }
         }
     }

@@ -8,6 +8,7 @@ use super::{Call, Calls, Refusal, arguments::RoutingArguments, at_most_once::Att
 use crate::gateway::{
     Model,
     catalog::{Definition, Found},
+    json::Tree,
 };
 
 /// The call may be sent to any route of `found`.
@@ -17,7 +18,12 @@ pub(super) struct Checked {
 }
 
 impl Calls {
-    pub(super) async fn check(&self, call: &Call, attempt: &Attempt) -> Result<Checked, Refusal> {
+    pub(super) async fn check(
+        &self,
+        call: &Call,
+        attempt: &Attempt,
+        parsed: Option<Box<Tree>>,
+    ) -> Result<Checked, Refusal> {
         let Self { node, checker, .. } = self;
         let registry = &node.registry;
         let snapshot =
@@ -35,7 +41,7 @@ impl Calls {
         }
         check_model(&node.authority.policy().models, call.caller.model(), &found.definition)?;
 
-        let arguments = if let Some(verdict) = checker.quickly(&found, &call.arguments) {
+        let arguments = if let Some(verdict) = checker.quickly(&found, &call.arguments, parsed) {
             verdict
         } else {
             let longest = found.routes().map(|route| route.terms.timeout).max();

@@ -29,7 +29,7 @@ pub(super) use trail::{Notes, Spent, Trail};
 use self::{
     arguments::Checker, at_most_once::History, entitle::Pass, observe::Watch, record::Entry,
 };
-use super::{Node, access::Caller, attach::Errand, budget::Tab};
+use super::{Node, access::Caller, attach::Errand, budget::Tab, json::Tree};
 use crate::proto::v1::{Invoke, Progress, ToolResult};
 
 /// The one service behind both doors. Every call gets a result; a refusal is one too.
@@ -56,13 +56,13 @@ impl Calls {
         // Before the look-up, so that the rate tells a hidden tool from an absent one in no way.
         // It lasts through all attempts, and a stopping node waits for it.
         let pass = Pass::issue(&self.node, &mut call);
-        let (calls, call) = (self.clone(), Arc::new(call));
+        let (calls, parsed, call) = (self.clone(), call.parsed.take(), Arc::new(call));
         async move {
             let result = match &pass {
                 Err(refusal) => refusal.clone().into_result(&call.tool),
                 Ok(_) => tokio::select! {
                     biased;
-                    result = calls.attempt(&call) => result,
+                    result = calls.attempt(&call, parsed) => result,
                     result = entitle::lapse(&call) => result,
                 },
             };
@@ -72,13 +72,13 @@ impl Calls {
         }
     }
 
-    async fn attempt(&self, call: &Arc<Call>) -> ToolResult {
+    async fn attempt(&self, call: &Arc<Call>, mut parsed: Option<Box<Tree>>) -> ToolResult {
         record::catch_up(self.node.chats.as_deref(), call).await;
         // Decides whether a call that missed may be tried again, and what the caller is told.
         let mut history = History::new(&call.tool);
         loop {
             // For each attempt, so that a call is checked against the definition that serves it.
-            let outcome = match self.check(call, &history.next).await {
+            let outcome = match self.check(call, &history.next, parsed.take()).await {
                 // Chooses a replica, and waits for it until the deadline.
                 Ok(checked) => self.dispatch(call, &checked, &history.next.avoid).await,
                 Err(refusal) => Err(refusal.into()),
@@ -96,6 +96,8 @@ pub(super) struct Call {
     pub tool: String,
     /// JSON text, as the caller wrote it.
     pub arguments: ByteString,
+    /// Their tree, if the door had to read them anyway.
+    pub parsed: Option<Box<Tree>>,
     /// Empty: any.
     pub expected_digest: String,
     pub received: Instant,
@@ -116,6 +118,7 @@ impl Call {
             caller,
             tool,
             arguments: if arguments.is_empty() { ByteString::from_static("{}") } else { arguments },
+            parsed: None,
             expected_digest: String::new(),
             received: tab.opened(),
             timeout: None,

@@ -12,16 +12,20 @@ use std::{
     slice,
 };
 
+use bytestring::ByteString;
 use jsonschema::{
     JsonType,
-    json::{Array, Json, Node, NodeIdentity, Object, SerdeJson, cmp, unique},
+    json::{Array, Json, Node, NodeIdentity, Object, cmp, unique},
 };
 use serde_json::{Number, Value};
 use tokio_util::sync::CancellationToken;
 
+use crate::gateway::json::{Fields, Text, Tree};
+
 /// Each fault that the validator records is a few hundred bytes.
 const MOST_FAULTS: usize = 10_000;
 const BYTES_PER_STEP: usize = 64;
+const STEPS_PER_COPY: usize = 4;
 
 #[derive(Debug, Clone)]
 pub(in crate::gateway) struct Allowance {
@@ -80,14 +84,28 @@ fn charge(steps: usize) {
 pub(in crate::gateway) struct Metered;
 
 /// A value, or a part of one, whose reading is charged.
-#[derive(Clone, Copy)]
-pub(in crate::gateway) struct Seen<'a, T: ?Sized = Value>(pub &'a T);
+pub(in crate::gateway) struct Seen<'a, T: ?Sized = Tree>(pub &'a T);
+
+impl Clone for Seen<'_> {
+    fn clone(&self) -> Self {
+        Self(self.0)
+    }
+}
 
 impl<'a> Seen<'a> {
-    fn look(&self) -> &'a Value {
+    fn look(&self) -> &'a Tree {
         charge(1);
         self.0
     }
+}
+
+fn charge_for_copy(tree: &Tree) {
+    let bytes = match tree {
+        Tree::String(text) => text.most_bytes(),
+        Tree::Object(fields) => fields.keys().map(|key| key.len()).sum(),
+        _ => 0,
+    };
+    charge(STEPS_PER_COPY + bytes / BYTES_PER_STEP);
 }
 
 impl Json for Metered {
@@ -101,57 +119,75 @@ impl Json for Metered {
         key.into()
     }
 
-    fn with_string_node<T>(buffer: &mut (), string: &str, read: impl FnOnce(Seen<'_>) -> T) -> T {
-        SerdeJson::with_string_node(buffer, string, |value| read(Seen(value)))
+    fn with_string_node<T>((): &mut (), string: &str, read: impl FnOnce(Seen<'_>) -> T) -> T {
+        read(Seen(&Tree::String(Text::plain(string))))
     }
 }
 
-type Fields = serde_json::Map<String, Value>;
-
 impl<'a> Node<'a, Metered> for Seen<'a> {
     type Object = Seen<'a, Fields>;
-    type Array = Seen<'a, [Value]>;
+    type Array = Seen<'a, [Tree]>;
     type Number = &'a Number;
 
     fn as_object(&self) -> Option<Self::Object> {
-        self.look().as_object().map(Seen)
+        if let Tree::Object(fields) = self.look() { Some(Seen(fields)) } else { None }
     }
 
     fn as_array(&self) -> Option<Self::Array> {
-        self.look().as_array().map(|items| Seen(items.as_slice()))
+        if let Tree::Array(items) = self.look() { Some(Seen(items)) } else { None }
     }
 
     fn as_string(&self) -> Option<Cow<'a, str>> {
-        let text = self.look().as_str()?;
-        charge(text.len() / BYTES_PER_STEP);
+        let Tree::String(text) = self.look() else { return None };
+        charge(text.most_bytes() / BYTES_PER_STEP);
         if ABANDONED.with_borrow(|it| it.as_ref().is_some_and(CancellationToken::is_cancelled)) {
             give_up();
         }
-        Some(text.into())
+        Some(text.as_str().into())
     }
 
     fn as_number(&self) -> Option<&'a Number> {
-        self.look().as_number()
+        if let Tree::Number(number) = self.look() { Some(number) } else { None }
     }
 
     fn as_boolean(&self) -> Option<bool> {
-        self.look().as_bool()
+        if let Tree::Bool(it) = self.look() { Some(*it) } else { None }
     }
 
     fn is_null(&self) -> bool {
-        self.look().is_null()
+        matches!(self.look(), Tree::Null)
     }
 
     fn json_type(&self) -> JsonType {
-        Node::<SerdeJson>::json_type(&self.look())
+        match self.look() {
+            Tree::Null => JsonType::Null,
+            Tree::Bool(_) => JsonType::Boolean,
+            Tree::Number(_) => JsonType::Number,
+            Tree::String(_) => JsonType::String,
+            Tree::Array(_) => JsonType::Array,
+            Tree::Object(_) => JsonType::Object,
+        }
     }
 
+    /// An `enum` asks once for each of its options, so this copies nothing but a scalar.
     fn equals_value(&self, expected: &Value) -> bool {
-        cmp::equal(self.look(), expected)
+        let equals = |ours, theirs| Seen(ours).equals_value(theirs);
+        match (self.look(), expected) {
+            (Tree::String(ours), Value::String(theirs)) => ours.as_str() == theirs,
+            (Tree::Array(ours), Value::Array(theirs)) => {
+                ours.len() == theirs.len() && ours.iter().zip(theirs).all(|(a, b)| equals(a, b))
+            }
+            (Tree::Object(ours), Value::Object(theirs)) => {
+                ours.len() == theirs.len()
+                    && theirs.iter().all(|(key, b)| ours.get(&**key).is_some_and(|a| equals(a, b)))
+            }
+            (Tree::String(_) | Tree::Array(_) | Tree::Object(_), _) => false,
+            (scalar, _) => cmp::equal(&scalar.to_value(|_| ()), expected),
+        }
     }
 
     fn to_value(&self) -> Cow<'a, Value> {
-        Cow::Borrowed(self.look())
+        Cow::Owned(self.0.to_value(charge_for_copy))
     }
 
     /// Asked for once per fault, which would keep a copy. We never show the value, so it gets none.
@@ -161,16 +197,16 @@ impl<'a> Node<'a, Metered> for Seen<'a> {
     }
 
     fn identity(&self) -> Option<NodeIdentity> {
-        Node::<SerdeJson>::identity(&self.look())
+        Some(NodeIdentity::new(std::ptr::from_ref(self.look()).addr()))
     }
 }
 
-type Member<'a> = fn((&'a String, &'a Value)) -> (&'a str, Seen<'a>);
+type Member<'a> = fn((&'a ByteString, &'a Tree)) -> (&'a str, Seen<'a>);
 
 impl<'a> Object<'a, Metered> for Seen<'a, Fields> {
     type Node = Seen<'a>;
     type MemberName = &'a str;
-    type MembersIter = Map<serde_json::map::Iter<'a>, Member<'a>>;
+    type MembersIter = Map<indexmap::map::Iter<'a, ByteString, Tree>, Member<'a>>;
 
     fn len(&self) -> usize {
         self.0.len()
@@ -178,7 +214,7 @@ impl<'a> Object<'a, Metered> for Seen<'a, Fields> {
 
     fn get(&self, key: &String) -> Option<Seen<'a>> {
         charge(1);
-        self.0.get(key).map(Seen)
+        self.0.get(key.as_str()).map(Seen)
     }
 
     fn members(&self) -> Self::MembersIter {
@@ -187,9 +223,9 @@ impl<'a> Object<'a, Metered> for Seen<'a, Fields> {
     }
 }
 
-impl<'a> Array<'a, Metered> for Seen<'a, [Value]> {
+impl<'a> Array<'a, Metered> for Seen<'a, [Tree]> {
     type Node = Seen<'a>;
-    type ElementsIter = Map<slice::Iter<'a, Value>, fn(&'a Value) -> Seen<'a>>;
+    type ElementsIter = Map<slice::Iter<'a, Tree>, fn(&'a Tree) -> Seen<'a>>;
 
     fn len(&self) -> usize {
         self.0.len()
@@ -202,6 +238,55 @@ impl<'a> Array<'a, Metered> for Seen<'a, [Value]> {
 
     fn is_unique(&self) -> bool {
         charge(self.0.len().saturating_mul(16));
-        unique::is_unique(self.0)
+        unique::is_unique(&Vec::from_iter(self.0.iter().map(|it| it.to_value(charge_for_copy))))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::{collection::vec, prelude::*, sample::select};
+    use serde_json::json;
+
+    use super::*;
+    use crate::gateway::{json::parse, seeded};
+
+    const SCALARS: &str =
+        r#"null true false 1 1.0 2 -0 "" "a" "\u0061" "b" "é" "\u00e9" "a\n" "\ud83d\ude00""#;
+
+    fn json_text() -> impl Strategy<Value = String> {
+        let scalar = select(Vec::from_iter(SCALARS.split(' '))).prop_map(String::from);
+        scalar.prop_recursive(2, 6, 3, |inner| {
+            let keys = select(vec![["a", "b"], ["b", r"\u0061"], ["é", ""]]);
+            let object = |(keys, values): ([&str; 2], Vec<String>)| {
+                let fields = keys.iter().zip(values).map(|(key, it)| format!(r#""{key}":{it}"#));
+                format!("{{{}}}", Vec::from_iter(fields).join(","))
+            };
+            prop_oneof![
+                vec(inner.clone(), 0..3).prop_map(|items| format!("[{}]", items.join(","))),
+                (keys, vec(inner, 0..3)).prop_map(object),
+            ]
+        })
+    }
+
+    proptest! {
+        #![proptest_config(seeded(1000))]
+
+        #[test]
+        fn verdicts_are_those_on_the_validator_s_own_json(text in json_text(), other in json_text()) {
+            let [value, other] = [&text, &other].map(|it| serde_json::from_str::<Value>(it).unwrap());
+            let tree = parse(&text.into(), 128).unwrap();
+            for schema in [
+                json!({"const": value}),
+                json!({"const": other}),
+                json!({"enum": [other, "a", 1, {"b": 1, "a": "é"}]}),
+                json!({"uniqueItems": true, "prefixItems": [true], "unevaluatedItems": {"const": other}}),
+                json!({"minLength": 1, "maxLength": 1, "pattern": "^[aé]", "minimum": 2}),
+                json!({"required": ["a"], "propertyNames": {"pattern": "[ab]"}}),
+                json!({"type": ["string", "integer", "array"], "items": {"$ref": "#"}}),
+            ] {
+                let ours = jsonschema::options_for::<Metered>().build(&schema).unwrap();
+                prop_assert_eq!(ours.is_valid(Seen(&tree)), jsonschema::is_valid(&schema, &value), "{}", schema);
+            }
+        }
     }
 }

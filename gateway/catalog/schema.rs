@@ -33,7 +33,8 @@ impl Schema {
         if text.is_empty() {
             return Err(r#"is missing; {"type": "object"} takes any arguments"#.into());
         }
-        let value = json::parse(text, DEEPEST).map_err(|error| format!("is not JSON: {error}"))?;
+        let tree = json::parse(&text.into(), DEEPEST);
+        let value = tree.map_err(|error| format!("is not JSON: {error}"))?.to_value(|_| ());
         if !value.is_object() {
             return Err("must be a JSON object".into());
         }

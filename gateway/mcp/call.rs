@@ -16,7 +16,9 @@ use tokio::{runtime::Handle, time::timeout};
 use tokio_util::task::AbortOnDropHandle;
 
 use super::{
-    Door, Exchange, mirror, render,
+    Door, Exchange,
+    lift::Lifted,
+    mirror, render,
     reply::Reply,
     rpc::{self, Fault, Params},
     session::Session,
@@ -55,10 +57,12 @@ impl Door {
         id: &RawValue,
         version: Version,
         params: Params<'_>,
-        arguments: &str,
+        Lifted { text, tree }: Lifted<'_>,
     ) -> Result<Box<Ready>, Fault> {
         let tool = params.name.ok_or_else(|| Fault::invalid_params("tools/call needs a name."))?;
-        let arguments = keep(arguments, exchange.body);
+        let arguments = keep(text, exchange.body);
+        // A tree keeps the body too.
+        let parsed = tree.filter(|_| arguments.as_ptr() == text.as_ptr());
         let meta = params.meta.unwrap_or_default();
         let mut caller = exchange.caller.clone();
         if let Some(model) = &meta.model {
@@ -72,6 +76,7 @@ impl Door {
             meta.traceparent.and_then(rpc::string).and_then(|it| TraceContext::new(&it, &state));
         let call = Call {
             is_mcp: true,
+            parsed,
             expected_digest: meta.digest.unwrap_or_default(),
             trace: trace.unwrap_or_else(|| TraceContext::from_headers(exchange.headers)),
             ..Call::new(caller, tool.into_owned(), arguments, exchange.tab.clone())

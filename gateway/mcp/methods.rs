@@ -6,6 +6,7 @@ use serde_json::{json, value::RawValue};
 use super::{
     Door, Exchange,
     call::Ready,
+    lift::{Lifted, lift_arguments},
     render::{self, Outcome},
     reply::Reply,
     rpc::{self, Envelope, Fault, Message, Params},
@@ -27,7 +28,8 @@ pub(super) enum Step {
 
 impl Door {
     pub(super) fn read_message(&self, exchange: &Exchange<'_>, text: &str) -> Step {
-        let (rest, arguments) = rpc::lift_arguments(text);
+        let deepest = self.node.settings.limits.argument_depth;
+        let (rest, arguments) = lift_arguments(exchange.body, text, deepest);
         let envelope = match Envelope::read(&rest) {
             Ok(envelope) => envelope,
             Err(fault) => return Step::Answer(Reply::refusing(&fault, None)),
@@ -83,7 +85,8 @@ impl Door {
     ) -> Result<Step, Fault> {
         let reply = match (&*method, version.is_modern()) {
             ("tools/call", _) => {
-                let arguments = lifted.or(params.arguments.map(RawValue::get)).unwrap_or_default();
+                let text = params.arguments.map_or("", RawValue::get);
+                let arguments = lifted.unwrap_or(Lifted { text, tree: None });
                 return Ok(Step::Run(self.read_call(exchange, id, version, params, arguments)?));
             }
             ("tools/list", _) => self.list_tools(exchange, id, version, &params)?,

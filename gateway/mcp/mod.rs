@@ -3,6 +3,7 @@
 mod batch;
 mod call;
 mod changes;
+mod lift;
 mod methods;
 mod mirror;
 #[cfg(test)]

@@ -3,16 +3,14 @@
 use std::{borrow::Cow, fmt};
 
 use http::StatusCode;
-use jiter::{Jiter, Peek};
 use serde::{
     Deserialize, Deserializer, Serialize,
     de::{MapAccess, Visitor, value::MapAccessDeserializer},
 };
 use serde_json::{Value, json, value::RawValue};
 
+use super::lift::Lifted;
 use crate::proto::text::abridge;
-
-const WORTH_LIFTING: usize = 1 << 10;
 
 /// A failure of the protocol, as opposed to one of a tool.
 #[derive(Debug, Serialize)]
@@ -121,8 +119,7 @@ pub(super) struct Message<'a> {
     pub id: Option<&'a RawValue>,
     pub method: Cow<'a, str>,
     pub params: Params<'a>,
-    /// Its arguments, if [`lift_arguments`] took them out.
-    pub lifted: Option<&'a str>,
+    pub lifted: Option<Lifted<'a>>,
 }
 
 /// The fields of every method that we serve.
@@ -219,30 +216,6 @@ impl<'a> Envelope<'a> {
             Some(_) => return Err(Fault::invalid_params("params must be an object.")),
         };
         Ok(Some(Message { id: self.id, method, params, lifted: None }))
-    }
-}
-
-/// Takes a large message's arguments out of it, which spares them a pass of a slower parser.
-/// What is wrong with a message is for [`Envelope`] to say.
-pub(super) fn lift_arguments(message: &str) -> (Cow<'_, str>, Option<&str>) {
-    let find = || {
-        let mut parser = Jiter::new(message.as_bytes());
-        for wanted in ["params", "arguments"] {
-            let mut is_found = parser.next_object().ok()?? == wanted;
-            while !is_found {
-                parser.next_skip().ok()?;
-                is_found = parser.next_key().ok()?? == wanted;
-            }
-        }
-        let first = parser.peek().ok().filter(|it| *it == Peek::Object)?;
-        let start = parser.current_index();
-        parser.known_skip(first).ok().map(|()| (start, parser.current_index()))
-    };
-    match (message.len() > WORTH_LIFTING).then(find).flatten() {
-        Some((start, end)) => {
-            ([&message[..start], "{}", &message[end..]].concat().into(), Some(&message[start..end]))
-        }
-        None => (message.into(), None),
     }
 }
 

@@ -1,0 +1,11 @@
+//! The JSON on a call's path, read and written many bytes at a step.
+
+mod read;
+mod tree;
+mod write;
+
+pub(super) use self::{
+    read::{parse, parse_if_sparse},
+    tree::{Fields, Text, Tree},
+    write::{room_to_write, write_string},
+};

@@ -1,0 +1,156 @@
+//! Checks JSON text, and gives its tree.
+//!
+//! Text passes on unchanged after we check it. With a repeated key, the receiver's parser could
+//! keep the value that ours threw away, so repeats are refused.
+
+use bytestring::ByteString;
+use indexmap::map::Entry;
+use jiter::{Jiter, JiterError, Peek};
+
+use super::tree::{Fields, Text, Tree, share};
+use crate::proto::text::quote;
+
+/// More than a value and its key take in a tree.
+const BYTES_PER_VALUE: usize = 256;
+
+/// Parses `text`, which may nest `deepest` objects and arrays.
+pub(in crate::gateway) fn parse(text: &ByteString, deepest: usize) -> Result<Tree, String> {
+    let mut reader = Reader::new(text, deepest, usize::MAX);
+    let whole = reader.first().and_then(|tree| Ok(reader.parser.finish().map(|()| tree)?));
+    whole.map_err(|Flaw(problem, at)| format!("{problem} at {}", reader.parser.error_position(at)))
+}
+
+/// The value with which `text` begins, and where it ends. None if [`parse`] would refuse that
+/// value, or if its tree would take more memory than about what `text` does.
+pub(in crate::gateway) fn parse_if_sparse(
+    text: &ByteString,
+    deepest: usize,
+) -> Option<(Tree, usize)> {
+    let mut reader = Reader::new(text, deepest, text.len() / BYTES_PER_VALUE);
+    Some((reader.first().ok()?, reader.parser.current_index()))
+}
+
+/// What is wrong, and at which byte.
+struct Flaw(String, usize);
+
+impl From<JiterError> for Flaw {
+    fn from(error: JiterError) -> Self {
+        Self(error.error_type.to_string(), error.index)
+    }
+}
+
+struct Reader<'a> {
+    parser: Jiter<'a>,
+    text: &'a ByteString,
+    deepest: usize,
+    values_left: usize,
+}
+
+impl<'a> Reader<'a> {
+    fn new(text: &'a ByteString, deepest: usize, values_left: usize) -> Self {
+        Self { parser: Jiter::new(text.as_bytes()), text, deepest, values_left }
+    }
+
+    fn first(&mut self) -> Result<Tree, Flaw> {
+        let first = self.parser.peek()?;
+        self.value(first, 0)
+    }
+
+    fn value(&mut self, first: Peek, depth: usize) -> Result<Tree, Flaw> {
+        let start = self.parser.current_index();
+        self.values_left =
+            self.values_left.checked_sub(1).ok_or_else(|| Flaw("too many values".into(), start))?;
+        Ok(match first {
+            Peek::Null => self.parser.known_null().map(|()| Tree::Null)?,
+            Peek::True | Peek::False => Tree::Bool(self.parser.known_bool(first)?),
+            Peek::String => {
+                self.parser.known_bytes()?;
+                Tree::String(Text::quoted(self.text.slice_ref(self.since(start))))
+            }
+            Peek::Array | Peek::Object if depth == self.deepest => {
+                return Err(Flaw(format!("it nests more than {depth} levels deep"), start));
+            }
+            Peek::Array => self.array(depth + 1)?,
+            Peek::Object => self.object(depth + 1)?,
+            _ => {
+                self.parser.known_number_bytes(first)?;
+                let number = self.since(start).parse();
+                Tree::Number(number.map_err(|_| Flaw("number out of range".into(), start))?)
+            }
+        })
+    }
+
+    fn since(&self, start: usize) -> &'a str {
+        &self.text[start..self.parser.current_index()]
+    }
+
+    fn array(&mut self, depth: usize) -> Result<Tree, Flaw> {
+        let (mut items, mut next) = (Vec::new(), self.parser.known_array()?);
+        while let Some(first) = next {
+            items.push(self.value(first, depth)?);
+            next = self.parser.array_step()?;
+        }
+        Ok(Tree::Array(items))
+    }
+
+    fn object(&mut self, depth: usize) -> Result<Tree, Flaw> {
+        let (text, mut fields) = (self.text, Fields::new());
+        let mut next = self.parser.known_object()?.map(|key| share(text, key));
+        while let Some(key) = next {
+            let first = self.parser.peek()?;
+            match fields.entry(key) {
+                Entry::Vacant(slot) => slot.insert(self.value(first, depth)?),
+                Entry::Occupied(taken) => {
+                    let problem = format!("the key {} appears twice", quote(taken.key()));
+                    return Err(Flaw(problem, self.parser.current_index()));
+                }
+            };
+            next = self.parser.next_key()?.map(|key| share(text, key));
+        }
+        Ok(Tree::Object(fields))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::{collection::vec, prelude::*, sample::select};
+    use serde_json::Value;
+
+    use super::*;
+    use crate::gateway::seeded;
+
+    const TOKENS: &str = r#"{ } [ ] , : " "a" "b": {"c": \ \u d83d \ude00 \n \" é 0 1 - . e E + -0 1e400
+        18446744073709551616 9007199254740993 0.1 null true false NaN Infinity xxxxxxxxxxxxxxxxx"#;
+
+    fn near_json() -> impl Strategy<Value = String> {
+        let tokens =
+            Vec::from_iter(TOKENS.split_whitespace().chain([" ", "\n", "\u{1}", "\u{feff}"]));
+        let (ends, middle) = (
+            select(vec![("", ""), ("[", "]"), ("\"", "\""), ("{\"k\":", "}")]),
+            vec(select(tokens), 0..6),
+        );
+        (ends, middle)
+            .prop_map(|((open, close), middle)| format!("{open}{}{close}", middle.concat()))
+    }
+
+    proptest! {
+        #![proptest_config(seeded(20_000))]
+
+        #[test]
+        fn it_reads_what_serde_reads(text in near_json()) {
+            match parse(&text.as_str().into(), 128).map(|tree| tree.to_value(|_| ())) {
+                Err(problem) if problem.contains("appears twice") => {}
+                ours => prop_assert_eq!(ours.ok(), serde_json::from_str::<Value>(&text).ok()),
+            }
+        }
+    }
+
+    #[test]
+    fn a_tree_is_sparse_only_if_long_strings_are_most_of_it() {
+        let end = |text: String| parse_if_sparse(&text.into(), 128).map(|(_, end)| end);
+        let long = "x".repeat(1000);
+        assert_eq!(end(format!(r#"{{"a":"{long}"}}, "more"]"#)), Some(1008));
+        assert_eq!(end(format!(r#"{{"a":"{long}","a":1}}"#)), None);
+        assert_eq!(end(format!("{:?}", [0; 1000])), None);
+    }
+}
