@@ -11,6 +11,7 @@ use std::{
 
 use futures_util::future::BoxFuture;
 use http::{HeaderMap, HeaderValue, Request, Response, Uri, header::AUTHORIZATION, uri::Scheme};
+use http_body_util::{BodyExt, Full};
 use hyper::client::conn::http2;
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use tokio::{net::TcpStream, time::timeout};
@@ -20,7 +21,7 @@ use tonic_health::pb::{
     HealthCheckRequest, health_check_response::ServingStatus, health_client::HealthClient,
 };
 
-use super::{GatewayUrl, TlsFiles, tls::Socket};
+use super::{GatewayUrl, TlsFiles, cork::Cork, tls::Socket};
 use crate::proto::{activity::Activity, text::with_causes};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
@@ -42,8 +43,13 @@ pub struct Connection {
 #[derive(Debug)]
 struct Shared {
     url: GatewayUrl,
+    cork: Cork,
     _driver: AbortOnDropHandle<hyper::Result<()>>,
 }
+
+/// Marks a request whose whole body is there from the start.
+#[derive(Clone)]
+pub(super) struct OneMessage;
 
 /// No ready gateway answered at an address.
 #[derive(Debug, Clone, thiserror::Error)]
@@ -95,6 +101,7 @@ impl Connection {
         url: &GatewayUrl,
         mut builder: http2::Builder<TokioExecutor>,
     ) -> Result<Self, String> {
+        let cork = Cork::default();
         let (sender, driver) = builder
             .timer(TokioTimer::new())
             .max_frame_size(LARGEST_FRAME)
@@ -104,11 +111,11 @@ impl Connection {
             // default 1,024 of those close the connection.
             .max_local_error_reset_streams(None)
             .max_pending_accept_reset_streams(usize::MAX)
-            .handshake(TokioIo::new(socket))
+            .handshake(TokioIo::new(cork.on(socket)))
             .await
             .map_err(|error| with_causes(&error))?;
         let driver = AbortOnDropHandle::new(tokio::spawn(driver));
-        let shared = Arc::new(Shared { url: url.clone(), _driver: driver });
+        let shared = Arc::new(Shared { url: url.clone(), cork, _driver: driver });
         Ok(Self { sender, shared })
     }
 
@@ -156,6 +163,12 @@ impl tower::Service<Request<Body>> for Connection {
             uri.authority = Some(connection.url().authority.clone());
             *request.uri_mut() = Uri::from_parts(uri)?;
             let activity = request.extensions_mut().remove::<Activity>();
+            if request.extensions_mut().remove::<OneMessage>().is_some() {
+                // tonic would end the stream with an empty frame of its own.
+                let message = request.body_mut().collect().await?.to_bytes();
+                *request.body_mut() = Body::new(Full::new(message));
+                connection.shared.cork.expect_a_body();
+            }
             let response = match connection.sender.try_send_request(request).await {
                 Ok(response) => response,
                 Err(error) if error.message().is_some() || was_declined(error.error()) => {

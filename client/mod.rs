@@ -18,6 +18,7 @@ mod address;
 mod call;
 mod chats;
 pub(crate) mod connection;
+mod cork;
 mod identity;
 #[cfg(feature = "tls")]
 pub(crate) mod pem;
@@ -35,7 +36,7 @@ pub use tls::TlsFiles;
 use tokio::time::timeout;
 use tonic::{Extensions, Request, Status, Streaming, metadata::MetadataMap};
 
-use self::connection::was_never_sent;
+use self::connection::{OneMessage, was_never_sent};
 use crate::proto::{
     codes,
     v1::{
@@ -251,6 +252,7 @@ impl Client {
     fn request<T>(&self, message: T, timeout: Option<Duration>) -> Request<T> {
         let metadata = MetadataMap::from_headers(self.headers.clone());
         let mut request = Request::from_parts(metadata, Extensions::new(), message);
+        request.extensions_mut().insert(OneMessage);
         if let Some(timeout) = timeout {
             request.set_timeout(timeout.min(LONGEST_TIMEOUT));
         }
