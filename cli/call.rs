@@ -22,7 +22,7 @@ use crate::{
 
 #[derive(clap::Args)]
 #[command(after_help = "Example: toolgate call grep '{\"pattern\": \"TODO\"}'\n\n\
-    Exits 0 on success, 1 on a tool error, 2 on wrong usage, and 3 if no gateway answers.")]
+    Exits 0 on success, 1 on a tool error, 2 on wrong usage, and 3 if no gateway can take the call.")]
 pub struct Call {
     /// The tool's name
     tool: String,

@@ -28,7 +28,7 @@ pub fn report(error: &anyhow::Error) -> ExitCode {
             );
             NO_GATEWAY
         }
-        // It cannot check the credential for now, which is no mistake of the user's.
+        // Among the methods that commands use, this says only that the token's issuer is down.
         Some(client::Error::Refused(status)) if status.code() == Code::FailedPrecondition => {
             NO_GATEWAY
         }

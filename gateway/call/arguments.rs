@@ -21,7 +21,8 @@ use crate::{
 
 const QUICK_BYTES: usize = 256 << 10;
 /// About a millisecond.
-const QUICK: Allowance = Allowance { steps: 100_000, stack_bytes: 256 << 10, abandoned: None };
+const QUICK: Allowance =
+    Allowance { steps: 100_000, stack_bytes: 256 << 10, text_bytes: QUICK_BYTES, abandoned: None };
 const SLOW_STEPS: usize = 10_000_000;
 const SLOW_STEPS_PER_BYTE: usize = 64;
 /// Half of it is kept for runs of subschemas that never look at the value.
@@ -93,6 +94,7 @@ impl Checker {
         let allowance = Allowance {
             steps: SLOW_STEPS + text.len() * SLOW_STEPS_PER_BYTE,
             stack_bytes: SLOW_STACK_BYTES / 2,
+            text_bytes: usize::MAX,
             abandoned: Some(abandoned),
         };
         let (checker, found, text) = (self.clone(), found.clone(), text.clone());

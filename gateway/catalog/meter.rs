@@ -7,6 +7,8 @@
 use std::{
     borrow::Cow,
     cell::{Cell, RefCell},
+    collections::HashSet,
+    hash::RandomState,
     iter::Map,
     panic::{AssertUnwindSafe, catch_unwind, resume_unwind},
     slice,
@@ -15,7 +17,7 @@ use std::{
 use bytestring::ByteString;
 use jsonschema::{
     JsonType,
-    json::{Array, Json, Node, NodeIdentity, Object, cmp, unique},
+    json::{Array, Json, Node, NodeIdentity, Object, cmp},
 };
 use serde_json::{Number, Value};
 use tokio_util::sync::CancellationToken;
@@ -31,6 +33,8 @@ const STEPS_PER_COPY: usize = 4;
 pub(in crate::gateway) struct Allowance {
     pub steps: usize,
     pub stack_bytes: usize,
+    /// Of one string, or of one object's keys. What a pattern then does with them is not counted.
+    pub text_bytes: usize,
     /// Steps do not measure a backtracking pattern, so this is checked before each string is read.
     pub abandoned: Option<CancellationToken>,
 }
@@ -41,6 +45,7 @@ pub(in crate::gateway) struct Spent;
 thread_local! {
     static STEPS: Cell<usize> = const { Cell::new(usize::MAX) };
     static FAULTS: Cell<usize> = const { Cell::new(usize::MAX) };
+    static TEXT_BYTES: Cell<usize> = const { Cell::new(usize::MAX) };
     /// Where the stack stood at the start, and how far it may move.
     static STACK: Cell<(usize, usize)> = const { Cell::new((0, usize::MAX)) };
     static ABANDONED: RefCell<Option<CancellationToken>> = const { RefCell::new(None) };
@@ -49,15 +54,16 @@ thread_local! {
 impl Allowance {
     /// Runs `work`, which validates [`Seen`] values.
     pub fn spend_on<T>(&self, work: impl FnOnce() -> T) -> Result<T, Spent> {
-        let set = |steps, faults, stack_bytes, abandoned| {
+        let set = |steps, faults, stack_bytes, text_bytes, abandoned| {
+            TEXT_BYTES.set(text_bytes);
             STEPS.set(steps);
             FAULTS.set(faults);
             STACK.set((stack_position(), stack_bytes));
             ABANDONED.set(abandoned);
         };
-        set(self.steps, MOST_FAULTS, self.stack_bytes, self.abandoned.clone());
+        set(self.steps, MOST_FAULTS, self.stack_bytes, self.text_bytes, self.abandoned.clone());
         let outcome = catch_unwind(AssertUnwindSafe(work));
-        set(usize::MAX, usize::MAX, usize::MAX, None);
+        set(usize::MAX, usize::MAX, usize::MAX, usize::MAX, None);
         outcome.map_err(|_| Spent)
     }
 }
@@ -99,13 +105,29 @@ impl<'a> Seen<'a> {
     }
 }
 
+fn charge_for_text(bytes: usize) {
+    if bytes > TEXT_BYTES.get() {
+        give_up();
+    }
+    charge(bytes / BYTES_PER_STEP);
+}
+
+fn charge_for_keys(fields: &Fields) {
+    charge_for_text(fields.keys().map(|key| key.len()).sum());
+}
+
+fn charge_for_reading(tree: &Tree) {
+    charge(1);
+    match tree {
+        Tree::String(text) => charge_for_text(text.most_bytes()),
+        Tree::Object(fields) => charge_for_keys(fields),
+        _ => {}
+    }
+}
+
 fn charge_for_copy(tree: &Tree) {
-    let bytes = match tree {
-        Tree::String(text) => text.most_bytes(),
-        Tree::Object(fields) => fields.keys().map(|key| key.len()).sum(),
-        _ => 0,
-    };
-    charge(STEPS_PER_COPY + bytes / BYTES_PER_STEP);
+    charge(STEPS_PER_COPY);
+    charge_for_reading(tree);
 }
 
 impl Json for Metered {
@@ -139,7 +161,7 @@ impl<'a> Node<'a, Metered> for Seen<'a> {
 
     fn as_string(&self) -> Option<Cow<'a, str>> {
         let Tree::String(text) = self.look() else { return None };
-        charge(text.most_bytes() / BYTES_PER_STEP);
+        charge_for_text(text.most_bytes());
         if ABANDONED.with_borrow(|it| it.as_ref().is_some_and(CancellationToken::is_cancelled)) {
             give_up();
         }
@@ -173,7 +195,7 @@ impl<'a> Node<'a, Metered> for Seen<'a> {
     fn equals_value(&self, expected: &Value) -> bool {
         let equals = |ours, theirs| Seen(ours).equals_value(theirs);
         match (self.look(), expected) {
-            (Tree::String(ours), Value::String(theirs)) => ours.as_str() == theirs,
+            (Tree::String(ours), Value::String(theirs)) => ours.equals(theirs),
             (Tree::Array(ours), Value::Array(theirs)) => {
                 ours.len() == theirs.len() && ours.iter().zip(theirs).all(|(a, b)| equals(a, b))
             }
@@ -219,6 +241,7 @@ impl<'a> Object<'a, Metered> for Seen<'a, Fields> {
 
     fn members(&self) -> Self::MembersIter {
         charge(self.0.len());
+        charge_for_keys(self.0);
         self.0.iter().map(|(name, value)| (name, Seen(value)))
     }
 }
@@ -238,7 +261,14 @@ impl<'a> Array<'a, Metered> for Seen<'a, [Tree]> {
 
     fn is_unique(&self) -> bool {
         charge(self.0.len().saturating_mul(16));
-        unique::is_unique(&Vec::from_iter(self.0.iter().map(|it| it.to_value(charge_for_copy))))
+        let (keys, mut prints) = (RandomState::new(), HashSet::new());
+        self.0.len() < 2
+            || self.0.iter().enumerate().all(|(at, item)| {
+                prints.insert(item.fingerprint(&keys, charge_for_reading)) || {
+                    let suspect = item.to_value(charge_for_copy);
+                    !self.0[..at].iter().any(|earlier| Seen(earlier).equals_value(&suspect))
+                }
+            })
     }
 }
 
@@ -250,8 +280,7 @@ mod tests {
     use super::*;
     use crate::gateway::{json::parse, seeded};
 
-    const SCALARS: &str =
-        r#"null true false 1 1.0 2 -0 "" "a" "\u0061" "b" "é" "\u00e9" "a\n" "\ud83d\ude00""#;
+    const SCALARS: &str = r#"null true false 1 1.0 2 0 -0 0.5 1e300 9007199254740993 9007199254740992.0 "" "a" "\u0061" "b" "é" "\u00e9" "a\n" "\ud83d\ude00""#;
 
     fn json_text() -> impl Strategy<Value = String> {
         let scalar = select(Vec::from_iter(SCALARS.split(' '))).prop_map(String::from);
@@ -272,8 +301,10 @@ mod tests {
         #![proptest_config(seeded(1000))]
 
         #[test]
-        fn verdicts_are_those_on_the_validator_s_own_json(text in json_text(), other in json_text()) {
-            let [value, other] = [&text, &other].map(|it| serde_json::from_str::<Value>(it).unwrap());
+        fn verdicts_are_those_on_the_validator_s_own_json(text in json_text(), other_text in json_text()) {
+            let [value, other] = [&text, &other_text].map(|it| serde_json::from_str::<Value>(it).unwrap());
+            let both = parse(&format!("[{text},{other_text}]").into(), 128).unwrap();
+            prop_assert_eq!(Seen(&both).as_array().unwrap().is_unique(), !cmp::equal(&value, &other));
             let tree = parse(&text.into(), 128).unwrap();
             for schema in [
                 json!({"const": value}),
@@ -288,5 +319,37 @@ mod tests {
                 prop_assert_eq!(ours.is_valid(Seen(&tree)), jsonschema::is_valid(&schema, &value), "{}", schema);
             }
         }
+    }
+
+    /// None if the allowance does not last.
+    fn verdict(schema: Value, text: String, steps: usize, text_bytes: usize) -> Option<bool> {
+        let validator = jsonschema::options_for::<Metered>().build(&schema).unwrap();
+        let tree = parse(&text.into(), 128).unwrap();
+        let allowance = Allowance { steps, stack_bytes: usize::MAX, text_bytes, abandoned: None };
+        allowance.spend_on(|| validator.is_valid(Seen(&tree))).ok()
+    }
+
+    #[test]
+    fn a_long_text_spends_the_allowance_only_if_it_is_read() {
+        let long = r"ab\n".repeat(100);
+        let (string, key) = (format!(r#""{long}""#), format!(r#"{{"{long}":1}}"#));
+        for (schema, text, expected) in [
+            (json!({"type": "string"}), &string, Some(true)),
+            (json!({"enum": ["x", 1]}), &string, Some(false)),
+            (json!({"pattern": "c"}), &string, None),
+            (json!({"maxLength": 5}), &string, None),
+            (json!({"patternProperties": {"c": false}}), &key, None),
+            (json!({"propertyNames": {"pattern": "c"}}), &key, None),
+            (json!({"uniqueItems": true}), &format!("[1,{string}]"), None),
+        ] {
+            assert_eq!(verdict(schema.clone(), text.clone(), 1000, 100), expected, "{schema}");
+        }
+    }
+
+    #[test]
+    fn unique_items_cost_a_step_for_each_value_within_them() {
+        let schema = json!({"uniqueItems": true, "items": {"$ref": "#"}});
+        let text = format!(r#"{}{{"b":{:?}}}{}"#, "[0,".repeat(50), [0; 1000], "]".repeat(50));
+        assert_eq!(verdict(schema, text, 60_000, 100), Some(true));
     }
 }

@@ -10,7 +10,7 @@ use jiter::{Jiter, JiterError, Peek};
 use super::tree::{Fields, Text, Tree, share};
 use crate::proto::text::quote;
 
-/// More than a value and its key take in a tree.
+/// About the most that a value and its key take in a tree.
 const BYTES_PER_VALUE: usize = 256;
 
 /// Parses `text`, which may nest `deepest` objects and arrays.
@@ -90,11 +90,12 @@ impl<'a> Reader<'a> {
             items.push(self.value(first, depth)?);
             next = self.parser.array_step()?;
         }
-        Ok(Tree::Array(items))
+        Ok(Tree::Array(items.into()))
     }
 
     fn object(&mut self, depth: usize) -> Result<Tree, Flaw> {
-        let (text, mut fields) = (self.text, Fields::new());
+        // Spare room in many small objects would be most of a tree.
+        let (text, mut fields) = (self.text, Fields::with_capacity(1));
         let mut next = self.parser.known_object()?.map(|key| share(text, key));
         while let Some(key) = next {
             let first = self.parser.peek()?;

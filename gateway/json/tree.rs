@@ -1,6 +1,10 @@
 //! Parsed JSON whose strings stay in the text that they came in.
 
-use std::sync::OnceLock;
+use std::{
+    hash::{BuildHasher, RandomState},
+    mem,
+    sync::OnceLock,
+};
 
 use bytestring::ByteString;
 use indexmap::IndexMap;
@@ -12,7 +16,7 @@ pub(in crate::gateway) enum Tree {
     Bool(bool),
     Number(Number),
     String(Text),
-    Array(Vec<Tree>),
+    Array(Box<[Tree]>),
     Object(Fields),
 }
 
@@ -37,6 +41,12 @@ impl Text {
     /// No less than its length, and known without reading it.
     pub fn most_bytes(&self) -> usize {
         self.plain.get().unwrap_or(&self.quoted).len()
+    }
+
+    /// In a time that depends on `other` alone.
+    pub fn equals(&self, other: &str) -> bool {
+        let longest_spelling = other.len() * r"\u0000".len() + r#""""#.len();
+        self.most_bytes() <= longest_spelling && self.as_str() == other
     }
 
     pub fn as_str(&self) -> &str {
@@ -69,5 +79,27 @@ impl Tree {
                 fields.iter().map(|(key, it)| (&**key, it.to_value(before_each))).collect()
             }
         }
+    }
+
+    /// The same for values that JSON Schema holds equal. `before_each` sees every value before it is read.
+    pub fn fingerprint(&self, keys: &RandomState, before_each: fn(&Self)) -> u64 {
+        before_each(self);
+        let of = |part: &Self| part.fingerprint(keys, before_each);
+        let content = match self {
+            Self::Null => 0,
+            Self::Bool(it) => u64::from(*it),
+            // So that 1 is 1.0, and no two integers are rounded into one.
+            Self::Number(it) => match (it.as_i128(), it.as_f64().unwrap_or_default()) {
+                (Some(whole), _) => keys.hash_one(whole),
+                (_, float) if float as i128 as f64 == float => keys.hash_one(float as i128),
+                (_, float) => float.to_bits(),
+            },
+            Self::String(it) => keys.hash_one(it.as_str()),
+            Self::Array(items) => items.iter().fold(0, |print, it| keys.hash_one((print, of(it)))),
+            Self::Object(fields) => {
+                fields.iter().fold(0, |print, (key, it)| print ^ keys.hash_one((key, of(it))))
+            }
+        };
+        keys.hash_one((mem::discriminant(self), content))
     }
 }

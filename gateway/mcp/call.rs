@@ -8,7 +8,6 @@ use std::{
     time::Duration,
 };
 
-use bytestring::ByteString;
 use futures_util::{FutureExt, StreamExt, future::BoxFuture, stream};
 use serde::Serialize;
 use serde_json::value::RawValue;
@@ -17,7 +16,7 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::{
     Door, Exchange,
-    lift::Lifted,
+    lift::Arguments,
     mirror, render,
     reply::Reply,
     rpc::{self, Fault, Params},
@@ -57,12 +56,10 @@ impl Door {
         id: &RawValue,
         version: Version,
         params: Params<'_>,
-        Lifted { text, tree }: Lifted<'_>,
+        arguments: Arguments<'_>,
     ) -> Result<Box<Ready>, Fault> {
         let tool = params.name.ok_or_else(|| Fault::invalid_params("tools/call needs a name."))?;
-        let arguments = keep(text, exchange.body);
-        // A tree keeps the body too.
-        let parsed = tree.filter(|_| arguments.as_ptr() == text.as_ptr());
+        let (arguments, parsed) = arguments.keep(exchange.body);
         let meta = params.meta.unwrap_or_default();
         let mut caller = exchange.caller.clone();
         if let Some(model) = &meta.model {
@@ -196,11 +193,6 @@ impl Drop for Lasting {
     }
 }
 
-/// A slice keeps the whole body, and a call can outlive the request that is charged for that.
-fn keep(arguments: &str, body: &ByteString) -> ByteString {
-    if arguments.len() > body.len() / 2 { body.slice_ref(arguments) } else { arguments.into() }
-}
-
 struct Reporter {
     token: Box<RawValue>,
     last: Option<f64>,
@@ -228,17 +220,5 @@ impl Reporter {
         let params =
             Params { progress_token: &self.token, progress, total, message: &report.message };
         Some(rpc::notification("notifications/progress", &params))
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn only_arguments_that_are_most_of_a_body_keep_it() {
-        let body = ByteString::from(" ".repeat(1000));
-        let shares = |bytes| keep(&body[..bytes], &body).as_ptr() == body.as_ptr();
-        assert_eq!([2, 500, 900].map(shares), [false, false, true]);
     }
 }

@@ -9,9 +9,24 @@ use crate::gateway::json::{self, Tree};
 
 const WORTH_LIFTING: usize = 1 << 10;
 
-pub(super) struct Lifted<'a> {
-    pub text: &'a str,
-    pub tree: Option<Box<Tree>>,
+pub(super) struct Arguments<'a> {
+    text: &'a str,
+    tree: Option<Box<Tree>>,
+}
+
+impl<'a> Arguments<'a> {
+    pub(super) fn unparsed(text: &'a str) -> Self {
+        Self { text, tree: None }
+    }
+
+    /// A slice or a tree keeps the whole body, and a call can outlive the request that is charged
+    /// for that.
+    pub(super) fn keep(self, body: &ByteString) -> (ByteString, Option<Box<Tree>>) {
+        match self.text.len() > body.len() / 2 {
+            true => (body.slice_ref(self.text), self.tree),
+            false => (self.text.into(), None),
+        }
+    }
 }
 
 /// `message` is `body`, or a part of it. What is wrong with it is for the later readers to say.
@@ -19,7 +34,7 @@ pub(super) fn lift_arguments<'a>(
     body: &ByteString,
     message: &'a str,
     deepest: usize,
-) -> (Cow<'a, str>, Option<Lifted<'a>>) {
+) -> (Cow<'a, str>, Option<Arguments<'a>>) {
     let find = || {
         let mut parser = Jiter::new(message.as_bytes());
         for wanted in ["params", "arguments"] {
@@ -39,8 +54,24 @@ pub(super) fn lift_arguments<'a>(
     match (message.len() > WORTH_LIFTING).then(find).flatten() {
         Some((start, end, tree)) => {
             let rest = [&message[..start], "{}", &message[end..]].concat();
-            (rest.into(), Some(Lifted { text: &message[start..end], tree }))
+            (rest.into(), Some(Arguments { text: &message[start..end], tree }))
         }
         None => (message.into(), None),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_arguments_that_are_most_of_a_body_keep_it() {
+        let body = ByteString::from(" ".repeat(1000));
+        let shares = |bytes| {
+            let (text, tree) =
+                Arguments { text: &body[..bytes], tree: Some(Tree::Null.into()) }.keep(&body);
+            (text.as_ptr() == body.as_ptr(), tree.is_some())
+        };
+        assert_eq!([2, 500, 900].map(shares), [(false, false), (false, false), (true, true)]);
     }
 }

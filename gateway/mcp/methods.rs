@@ -6,7 +6,7 @@ use serde_json::{json, value::RawValue};
 use super::{
     Door, Exchange,
     call::Ready,
-    lift::{Lifted, lift_arguments},
+    lift::{Arguments, lift_arguments},
     render::{self, Outcome},
     reply::Reply,
     rpc::{self, Envelope, Fault, Message, Params},
@@ -86,7 +86,7 @@ impl Door {
         let reply = match (&*method, version.is_modern()) {
             ("tools/call", _) => {
                 let text = params.arguments.map_or("", RawValue::get);
-                let arguments = lifted.unwrap_or(Lifted { text, tree: None });
+                let arguments = lifted.unwrap_or(Arguments::unparsed(text));
                 return Ok(Step::Run(self.read_call(exchange, id, version, params, arguments)?));
             }
             ("tools/list", _) => self.list_tools(exchange, id, version, &params)?,

@@ -204,6 +204,9 @@ fn write_result(
     rest: &impl Serialize,
     size: usize,
 ) -> serde_json::Result<Vec<u8>> {
+    let base64_growth =
+        content.iter().map(|it| if let Block::Media(it) = it { it.data.len() / 3 } else { 0 });
+    let size = size + base64_growth.sum::<usize>();
     let mut json = Vec::with_capacity(json::room_to_write(size) + FRAME_BYTES);
     for part in [r#"{"jsonrpc":"2.0","id":"#, id.get(), r#","result":{"content":["#] {
         json.extend_from_slice(part.as_bytes());

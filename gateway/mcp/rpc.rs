@@ -9,7 +9,7 @@ use serde::{
 };
 use serde_json::{Value, json, value::RawValue};
 
-use super::lift::Lifted;
+use super::lift::Arguments;
 use crate::proto::text::abridge;
 
 /// A failure of the protocol, as opposed to one of a tool.
@@ -119,7 +119,7 @@ pub(super) struct Message<'a> {
     pub id: Option<&'a RawValue>,
     pub method: Cow<'a, str>,
     pub params: Params<'a>,
-    pub lifted: Option<Lifted<'a>>,
+    pub lifted: Option<Arguments<'a>>,
 }
 
 /// The fields of every method that we serve.
