@@ -27,7 +27,7 @@ const SLOW_STEPS: usize = 10_000_000;
 const SLOW_STEPS_PER_BYTE: usize = 64;
 /// Half of it is kept for runs of subschemas that never look at the value.
 const SLOW_STACK_BYTES: usize = 64 << 20;
-/// Parsed JSON can be forty times its text, so this many of the largest are parsed at once.
+/// Parsed JSON can be sixty times its text, so this many of the largest are parsed at once.
 const LARGEST_AT_ONCE: usize = 4;
 const MOST_FAULTS: usize = 5;
 
@@ -156,6 +156,15 @@ fn describe(fault: &ValidationError<'_>) -> String {
     let sentence = match fault.kind() {
         // The library names only the first two.
         ValidationErrorKind::Enum { options } => format!("{field} is not one of {options}"),
+        // The library would look into the value for these two.
+        ValidationErrorKind::AdditionalItems { limit } => {
+            format!("{field} has more than {limit} items")
+        }
+        ValidationErrorKind::PropertyNames { error } => {
+            let key = format!("the key {}", error.instance());
+            let sentence = error.masked_with(key.as_str()).to_string();
+            if sentence.contains(&key) { sentence } else { format!("for {key}, {sentence}") }
+        }
         _ => fault.masked_with(field.as_str()).to_string(),
     };
     let sentence = abridge(&sentence, 500);

@@ -22,7 +22,10 @@ use jsonschema::{
 use serde_json::{Number, Value};
 use tokio_util::sync::CancellationToken;
 
-use crate::gateway::json::{Fields, Text, Tree};
+use crate::{
+    gateway::json::{Fields, Text, Tree},
+    proto::text::abridge,
+};
 
 /// Each fault that the validator records is a few hundred bytes.
 const MOST_FAULTS: usize = 10_000;
@@ -142,7 +145,7 @@ impl Json for Metered {
     }
 
     fn with_string_node<T>((): &mut (), string: &str, read: impl FnOnce(Seen<'_>) -> T) -> T {
-        read(Seen(&Tree::String(Text::plain(string))))
+        read(Seen(&Tree::String(Text::of_key(string))))
     }
 }
 
@@ -212,10 +215,11 @@ impl<'a> Node<'a, Metered> for Seen<'a> {
         Cow::Owned(self.0.to_value(charge_for_copy))
     }
 
-    /// Asked for once per fault, which would keep a copy. We never show the value, so it gets none.
+    /// Asked for once per fault, which would keep a copy. We show no value, so only a key gets one.
     fn lazy_value(&self) -> jsonschema_value::LazyInstance<'a> {
         FAULTS.set(FAULTS.get().checked_sub(1).unwrap_or_else(|| give_up()));
-        jsonschema_value::LazyInstance::Ready(Cow::Owned(Value::Null))
+        let key = if let Tree::String(text) = self.0 { text.as_key() } else { None };
+        jsonschema_value::LazyInstance::Ready(Cow::Owned(key.map(|it| abridge(it, 100)).into()))
     }
 
     fn identity(&self) -> Option<NodeIdentity> {

@@ -84,7 +84,9 @@ impl From<BadHeader> for Status {
 
 /// How a stream ends when its credential does.
 pub(super) fn lapse() -> Status {
-    Status::unauthenticated("the credential has expired, or its key was removed or changed")
+    Status::unauthenticated(
+        "the credential has expired, its key was removed or changed, or the gateway now needs one",
+    )
 }
 
 /// Without this, tonic would hold 4 MiB of an unfinished message for as long as its sender likes.

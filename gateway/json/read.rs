@@ -1,17 +1,19 @@
 //! Checks JSON text, and gives its tree.
 //!
 //! Text passes on unchanged after we check it. With a repeated key, the receiver's parser could
-//! keep the value that ours threw away, so repeats are refused.
+//! keep the value that ours threw away, so repeats are refused. So are the keys that make
+//! serde_json read an object as some other value.
 
 use bytestring::ByteString;
 use indexmap::map::Entry;
-use jiter::{Jiter, JiterError, Peek};
+use jiter::{Jiter, JiterError, JiterErrorType, JsonErrorType, Peek};
 
 use super::tree::{Fields, Text, Tree, share};
 use crate::proto::text::quote;
 
 /// About the most that a value and its key take in a tree.
 const BYTES_PER_VALUE: usize = 256;
+const SERDE_KEYS: &str = "$serde_json::private::";
 
 /// Parses `text`, which may nest `deepest` objects and arrays.
 pub(in crate::gateway) fn parse(text: &ByteString, deepest: usize) -> Result<Tree, String> {
@@ -35,7 +37,14 @@ struct Flaw(String, usize);
 
 impl From<JiterError> for Flaw {
     fn from(error: JiterError) -> Self {
-        Self(error.error_type.to_string(), error.index)
+        let problem = match error.error_type {
+            JiterErrorType::JsonError(
+                JsonErrorType::LoneLeadingSurrogateInHexEscape
+                | JsonErrorType::UnexpectedEndOfHexEscape,
+            ) => "an escape is half of a surrogate pair".into(),
+            other => other.to_string(),
+        };
+        Self(problem, error.index)
     }
 }
 
@@ -98,6 +107,10 @@ impl<'a> Reader<'a> {
         let (text, mut fields) = (self.text, Fields::with_capacity(1));
         let mut next = self.parser.known_object()?.map(|key| share(text, key));
         while let Some(key) = next {
+            if key.starts_with(SERDE_KEYS) {
+                let problem = format!("the key {} is reserved", quote(&key));
+                return Err(Flaw(problem, self.parser.current_index()));
+            }
             let first = self.parser.peek()?;
             match fields.entry(key) {
                 Entry::Vacant(slot) => slot.insert(self.value(first, depth)?),

@@ -24,7 +24,7 @@ pub(in crate::gateway) type Fields = IndexMap<ByteString, Tree>;
 
 /// A string. Most schemas ask only that it be one, so its escapes are undone when it is first read.
 pub(in crate::gateway) struct Text {
-    /// Known to be a valid JSON string, unless `plain` was set from the start.
+    /// Known to be a valid JSON string. Empty for a key.
     quoted: ByteString,
     plain: OnceLock<ByteString>,
 }
@@ -34,8 +34,13 @@ impl Text {
         Self { quoted, plain: OnceLock::new() }
     }
 
-    pub fn plain(text: &str) -> Self {
-        Self { quoted: ByteString::new(), plain: ByteString::from(text).into() }
+    /// A key, to be checked as if it were a value.
+    pub fn of_key(key: &str) -> Self {
+        Self { quoted: ByteString::new(), plain: ByteString::from(key).into() }
+    }
+
+    pub fn as_key(&self) -> Option<&str> {
+        self.quoted.is_empty().then(|| self.as_str())
     }
 
     /// No less than its length, and known without reading it.

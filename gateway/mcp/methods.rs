@@ -30,10 +30,12 @@ impl Door {
     pub(super) fn read_message(&self, exchange: &Exchange<'_>, text: &str) -> Step {
         let deepest = self.node.settings.limits.argument_depth;
         let (rest, arguments) = lift_arguments(exchange.body, text, deepest);
-        let envelope = match Envelope::read(&rest) {
-            Ok(envelope) => envelope,
-            Err(fault) => return Step::Answer(Reply::refusing(&fault, None)),
-        };
+        // A fault's position must be that in the whole text.
+        let envelope =
+            match Envelope::read(&rest).map_err(|it| Envelope::read(text).err().unwrap_or(it)) {
+                Ok(envelope) => envelope,
+                Err(fault) => return Step::Answer(Reply::refusing(&fault, None)),
+            };
         let id = envelope.id();
         let step = envelope.open().and_then(|message| match message {
             None => Ok(Step::Answer(Reply::Accepted)),

@@ -36,13 +36,23 @@ async fn arguments_are_checked_before_dispatch_and_the_field_is_named() {
     let gateway = Gateway::start().await;
     let schema = json!({
         "type": "object",
-        "properties": {"count": {"type": "integer"}, "rows": {"items": {"$ref": "#/$defs/row"}}},
+        "properties": {
+            "count": {"type": "integer"}, "rows": {"items": {"$ref": "#/$defs/row"}},
+            "lower": {"propertyNames": {"pattern": "^[a-z]+$"}}, "only": {"propertyNames": {"const": "a"}},
+        },
         "required": ["count"],
         "additionalProperties": false,
         "$defs": {"row": {"properties": {"id": {"pattern": "^[a-z]+$"}}, "required": ["id"]}},
     });
-    let offers = [offer_with("t", |tool| tool.input_schema_json = schema.to_string())];
+    let pair = json!({
+        "$schema": "http://json-schema.org/draft-07/schema#",
+        "properties": {"pair": {"items": [{}, {}], "additionalItems": false}},
+    });
+    let offers = [("t", schema), ("pair", pair)]
+        .map(|(name, schema)| offer_with(name, |tool| tool.input_schema_json = schema.to_string()));
     let mut provider = Scripted::offering(&gateway, offers).await;
+    let triple = gateway.call("pair", r#"{"pair": [1, 2, 3]}"#).await;
+    assert_has(&refusal(&triple, "INVALID_ARGS").message, "`pair` has more than 2 items");
     for (arguments, named) in [
         ("{}", "count"),
         (r#"{"count": "hunter2"}"#, "`count`"),
@@ -50,6 +60,11 @@ async fn arguments_are_checked_before_dispatch_and_the_field_is_named() {
         (r#"{"count": 1, "rows": [{"id": "a"}, {"id": "hunter2"}]}"#, "`rows/1/id`"),
         (r#"{"count": 1, "rows": [{}]}"#, "`rows/0`"),
         (r#"{"count": "hunter2", "count": 1}"#, "\"count\" appears twice"),
+        (r#"{"count": 1, "lower": {"A": "hunter2"}}"#, r#"in `lower`, the key "A" does not match"#),
+        (r#"{"count": 1, "only": {"b": "hunter2"}}"#, r#"for the key "b", "a" was expected"#),
+        (r#"{"count": 1, "only": {"$serde_json::private::RawValue": "1"}}"#, "is reserved"),
+        (r#"{"count": "\udc00"}"#, "half of a surrogate pair"),
+        (r#"{"count": "\ud800"}"#, "half of a surrogate pair"),
         (r#"{"count": 1"#, "line 1 column"),
         (r#"{"count": 1} x"#, "trailing"),
         ("[]", "object"),

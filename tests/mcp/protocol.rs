@@ -169,14 +169,15 @@ async fn a_large_call_is_judged_as_a_small_one() {
         (r#""arguments": {"query": "PAD"}, "arguments": {}"#, "duplicate field"),
         (r#""arguments": {"query": "PAD"}}, "params": {"#, "duplicate field"),
         (r#""arguments": {"query": "PAD", "a": NaN}"#, "not JSON"),
-        (r#""arguments": {"query": "PAD"}}"#, "not JSON"),
+        (r#""arguments": {"query": "PAD"}}"#, "not JSON: trailing characters at line 1 column END"),
     ] {
         for pad in ["x".into(), "x".repeat(1100)] {
             let params = format!(r#"{{"name": "web_search", {}}}"#, params.replace("PAD", &pad));
             let body = format!(
                 r#"{{"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": {params}}}"#
             );
-            assert_has(&answer(mcp.post(body)).await.1.to_string(), expected);
+            let expected = expected.replace("END", &body.len().to_string());
+            assert_has(&answer(mcp.post(body)).await.1.to_string(), &expected);
         }
     }
 }
