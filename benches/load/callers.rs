@@ -12,8 +12,9 @@ use crate::servers::Server;
 
 pub const SMALL: usize = 100;
 pub const CONNECTIONS: usize = 64;
-pub const ROUND: Duration = Duration::from_secs(2);
-pub const ROUNDS: usize = 5;
+/// The shortest that wrk allows. A shared machine's speed changes from second to second.
+const ROUND: Duration = Duration::from_secs(1);
+pub const ROUNDS: usize = 21;
 
 #[derive(Clone, Copy)]
 pub enum Load<'a> {
@@ -52,22 +53,25 @@ async fn cost(servers: &[&Server], load: Load<'_>) -> Result<f64> {
     Ok((cpu()? - before).as_secs_f64() * 1e6 / calls as f64)
 }
 
-/// Takes turns at the two, and prints the round with the median ratio.
-pub async fn compare(name: &str, measure: impl AsyncFn(usize) -> Result<f64>) -> Result<()> {
+/// Takes turns at the two, and prints the round with the median ratio, and the quartiles.
+pub async fn compare(
+    name: &str,
+    count: usize,
+    measure: impl AsyncFn(usize) -> Result<f64>,
+) -> Result<()> {
     let mut rounds = Vec::new();
-    for _ in 0..ROUNDS {
+    for _ in 0..count {
         let (ours, base) = (measure(0).await?, measure(1).await?);
         rounds.push((ours / base, ours, base));
     }
     rounds.sort_by(|a, b| a.0.total_cmp(&b.0));
-    let ((ratio, ours, base), least, most) =
-        (rounds[ROUNDS / 2], rounds[0].0, rounds[ROUNDS - 1].0);
-    println!("{name}: {ratio:.2} ({least:.2} to {most:.2}), {ours:.1} µs against {base:.1} µs");
+    let [(low, ..), (ratio, ours, base), (high, ..)] = [1, 2, 3].map(|it| rounds[count * it / 4]);
+    println!("{name}: {ratio:.2} ({low:.2} to {high:.2}), {ours:.1} µs against {base:.1} µs");
     Ok(())
 }
 
 pub async fn compare_costs(name: &str, sides: [(&[&Server], Load<'_>); 2]) -> Result<()> {
-    compare(name, async |side| cost(sides[side].0, sides[side].1).await).await
+    compare(name, ROUNDS, async |side| cost(sides[side].0, sides[side].1).await).await
 }
 
 /// How many calls it made over MCP, and their median time in microseconds.

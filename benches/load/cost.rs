@@ -91,7 +91,7 @@ pub async fn latency() -> Result<()> {
     let ((gateway, _echo), nginx) =
         (echoing("", &[], None).await?, Server::nginx(&upstream().await?).await?);
     let latency = async |side: usize| Ok(wrk([&gateway, &nginx][side], 1, SMALL_CALLS).await?.1);
-    compare("Median latency on one connection, to nginx", latency).await
+    compare("Median latency on one connection, to nginx", ROUNDS, latency).await
 }
 
 pub async fn keys() -> Result<()> {

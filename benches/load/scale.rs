@@ -6,13 +6,13 @@ use anyhow::Result;
 use toolgate::client::Call;
 
 use crate::{
-    callers::ROUNDS,
     cost::{PLAIN, beside_plain, echoing, until_listed},
     providers::{Attached, attach, echo},
     servers::{Server, until},
 };
 
 const TOOLS_EACH: usize = 10;
+const STORMS: u32 = 5;
 
 /// No two tools have the same definition.
 fn tool_name(provider: usize, tool: usize) -> String {
@@ -37,13 +37,13 @@ async fn storms(gateway: &mut Server, count: usize) -> Result<Vec<Attached>> {
     let providers = (0..count).map(provider).collect::<Result<_>>()?;
     until_all_answer(gateway, count).await?;
     let (mut slowest, mut cpu) = (Duration::ZERO, Duration::ZERO);
-    for _ in 0..ROUNDS {
+    for _ in 0..STORMS {
         let began = Instant::now();
         gateway.restart().await?;
         until_all_answer(gateway, count).await?;
         (slowest, cpu) = (slowest.max(began.elapsed()), cpu + gateway.cpu()?);
     }
-    let cpu = cpu / ROUNDS as u32;
+    let cpu = cpu / STORMS;
     println!("{count} providers are back within {slowest:.2?}, for {cpu:.2?} of CPU");
     Ok(providers)
 }

@@ -19,7 +19,7 @@ use toolgate::{
 };
 
 use crate::{
-    callers::{ROUND, compare, echoes},
+    callers::{compare, echoes},
     cost::{echoing, until_listed},
     providers::{attach, echo, work},
     servers::{Server, until},
@@ -28,6 +28,9 @@ use crate::{
 const LARGE: usize = 8 << 20;
 /// What one provider runs and queues by default.
 const PLACES: usize = 256 + 1024;
+/// Long enough for a 99th percentile.
+const ROUND: Duration = Duration::from_secs(2);
+const ROUNDS: usize = 9;
 const SOAK_MINUTES: usize = 20;
 
 fn job(tool: &str, milliseconds: u64, bytes: usize) -> Call {
@@ -50,7 +53,7 @@ async fn beside(name: &str, client: &Client, trouble: impl AsyncFn() -> Result<(
         }
         _ => small().await,
     };
-    compare(&format!("99th percentile beside {name}, to quiet"), measure).await
+    compare(&format!("99th percentile beside {name}, to quiet"), ROUNDS, measure).await
 }
 
 pub async fn run() -> Result<()> {
