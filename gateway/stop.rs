@@ -67,7 +67,7 @@ async fn hand_over(node: &Node, cluster: &Cluster) {
     };
     if timeout(node.settings.cluster.handover, moving).await.is_err() && staying() > 0 {
         warn!(
-            "{} providers have not moved, so their tools go; give them every node's URL",
+            "not every provider has moved, so the tools of {} go; give each every node's URL",
             staying()
         );
     }

@@ -25,6 +25,9 @@ impl Calls {
         parsed: Option<Box<Tree>>,
     ) -> Result<Checked, Refusal> {
         let Self { node, checker, .. } = self;
+        if !attempt.is_first && node.closing.is_cancelled() {
+            return Err(Refusal::Stopping);
+        }
         let registry = &node.registry;
         let snapshot =
             if attempt.is_first { registry.snapshot() } else { registry.settled_snapshot() };
@@ -47,8 +50,9 @@ impl Calls {
             let longest = found.routes().map(|route| route.terms.timeout).max();
             let allowed = call.allowance(longest.unwrap_or(node.settings.limits.call_timeout));
             let checking = checker.at_leisure(&found, &call.arguments);
+            let checking = node.closing.run_until_cancelled(checking);
             let checked = Box::pin(timeout_at(call.received + allowed, checking)).await;
-            checked.map_err(|_| Refusal::TimedOutWaiting(allowed))?
+            checked.map_err(|_| Refusal::TimedOutWaiting(allowed))?.ok_or(Refusal::Stopping)?
         };
         Ok(Checked { arguments: arguments.map_err(Refusal::InvalidArguments)?, found })
     }

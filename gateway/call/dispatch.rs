@@ -115,8 +115,8 @@ async fn hop(node: &Arc<Node>, call: &Arc<Call>, route: &Route, deadline: Instan
         Reply::Lost => deadline.min(Instant::now() + NEWS_OF_A_LOSS),
         _ => return reply,
     };
-    let _ = timeout_at(patience, node.registry.until_gone(&call.caller, &call.tool, route.bundle))
-        .await;
+    let news = node.registry.until_gone(&call.caller, &call.tool, route.bundle);
+    let _ = timeout_at(patience, node.closing.run_until_cancelled(news)).await;
     reply
 }
 

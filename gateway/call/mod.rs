@@ -32,7 +32,8 @@ use self::{
 use super::{Node, access::Caller, attach::Errand, budget::Tab, json::Tree};
 use crate::proto::v1::{Invoke, Progress, ToolResult};
 
-/// The one service behind both doors. Every call gets a result; a refusal is one too.
+/// The one service behind both doors. Every call gets a result; a refusal is one too. So each
+/// wait in a call's life ends when the node closes, by itself or with the stream that it waits for.
 pub(super) struct Calls {
     node: Arc<Node>,
     checker: Checker,
@@ -73,7 +74,7 @@ impl Calls {
     }
 
     async fn attempt(&self, call: &Arc<Call>, mut parsed: Option<Box<Tree>>) -> ToolResult {
-        record::catch_up(self.node.chats.as_deref(), call).await;
+        record::catch_up(&self.node, call).await;
         // Decides whether a call that missed may be tried again, and what the caller is told.
         let mut history = History::new(&call.tool);
         loop {

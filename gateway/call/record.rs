@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::Call;
 use crate::{
-    gateway::{chats::Chats, store::ChatKey},
+    gateway::{Node, chats::Chats, store::ChatKey},
     proto::{
         codes, families,
         text::abridge,
@@ -17,12 +17,12 @@ const LONGEST_ARGUMENTS: usize = 16 << 10;
 const LONGEST_RESULT: usize = 64 << 10;
 
 /// The provider of a chat tool may ask another node, which knows nothing of our backlog.
-pub(super) async fn catch_up(chats: Option<&Chats>, call: &Call) {
-    if let Some(chats) = chats
+pub(super) async fn catch_up(node: &Node, call: &Call) {
+    if let Some(chats) = &node.chats
         && !call.caller.chat.is_empty()
         && families::CHATS.contains(&&*call.tool)
     {
-        Box::pin(chats.recorder.flush()).await;
+        Box::pin(node.closing.run_until_cancelled(chats.recorder.flush())).await;
     }
 }
 

@@ -60,11 +60,7 @@ async fn a_rolling_restart_fails_no_call_and_changes_no_listing() {
             let node = &mut cluster.nodes[at];
             node.process.signal(Signal::TERM);
             let ended = node.gateway.process.ended().await;
-            assert!(
-                ended.code == Some(0) && !ended.err.contains("have not moved"),
-                "{}",
-                ended.err
-            );
+            assert!(ended.code == Some(0) && !ended.err.contains("has moved"), "{}", ended.err);
             node.start_again();
             node.process.logged("joined the cluster").await;
             let enough = count.load(Relaxed) + 50;
@@ -115,7 +111,7 @@ async fn a_provider_that_does_not_move_finishes_its_calls_and_the_node_leaves_no
     other.until_offered(&[]).await;
     provider.finish(&invoke, "finished").await;
     assert_eq!(text(&call.await.unwrap()), "finished");
-    assert_has(&stopping.gateway.process.ended().await.err, "1 providers have not moved");
+    assert_has(&stopping.gateway.process.ended().await.err, "has moved, so the tools of 1 go");
     let keys = cluster.etcd.ctl("get --prefix --keys-only /toolgate/v1/").await;
     assert_eq!(keys.split_whitespace().count(), 2, "the other node, and the turn: {keys}");
 }
@@ -155,4 +151,23 @@ async fn results_that_wait_for_a_slow_link_outlast_the_stop_and_a_small_one_pass
     let answered = calls.map(|it| text(&it.unwrap()).len()).collect::<Vec<_>>().await;
     assert!(answered[..LARGE_CALLS - 2].contains(&1), "{answered:?}");
     assert_eq!(stopping.gateway.process.ended().await.code, Some(0));
+}
+
+#[tokio::test]
+async fn a_relayed_call_that_outlasts_the_grace_is_answered_even_if_it_could_be_repeated() {
+    let settings = "cluster.handover = '100ms'\nlimits.shutdown_grace = '100ms'";
+    let cluster = Cluster::on(Etcd::start(&[]).await, 2, settings).await;
+    let [stopping, other] = &cluster.nodes[..] else { unreachable!() };
+    let mut provider = Scripted::offering(other, [read_only("get"), offer("put")]).await;
+    stopping.until_offered(&["get", "put"]).await;
+    let calls = [("get", true), ("put", false)].map(|it| (stopping.start_call(it.0, "{}"), it.1));
+    provider.invoke().await;
+    provider.invoke().await;
+    stopping.process.signal(Signal::TERM);
+    for (call, is_repeatable) in calls {
+        let result = call.await.unwrap();
+        let error = refusal(&result, "OUTCOME_UNKNOWN");
+        assert_has(&error.message, "the gateway had to stop");
+        assert_eq!(error.retryable, is_repeatable);
+    }
 }

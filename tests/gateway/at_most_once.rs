@@ -2,10 +2,6 @@
 
 use crate::harness::*;
 
-fn read_only(name: &str) -> Offer {
-    offer_with(name, |tool| tool.hints = Some(Hints { read_only: Some(true), ..Hints::default() }))
-}
-
 #[tokio::test]
 async fn at_most_once() {
     let gateway = Gateway::start().await;

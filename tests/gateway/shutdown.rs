@@ -39,15 +39,35 @@ async fn it_stops_being_ready_and_lets_running_calls_finish() {
 #[tokio::test]
 async fn a_call_that_outlasts_the_grace_is_answered() {
     let mut gateway = Gateway::with("[limits]\nshutdown_grace = '100ms'").await;
-    let mut provider = Scripted::offering(&gateway, [offer("t")]).await;
+    let mut provider = Scripted::offering_as(&gateway, one_at_a_time(), [offer("t")]).await;
     let running = gateway.start_call("t", "{}");
     provider.invoke().await;
+    let queued = gateway.start_call("t", "{}");
+    gateway.until_queued(1).await;
     gateway.process.signal(Signal::TERM);
+    assert_has(&refusal(&queued.await.unwrap(), "OVERLOADED").message, "is stopping");
     assert_has(
         &refusal(&running.await.unwrap(), "OUTCOME_UNKNOWN").message,
         "the gateway had to stop",
     );
     assert_eq!(gateway.process.ended().await.code, Some(0));
+}
+
+#[tokio::test]
+async fn a_call_whose_check_outlasts_the_grace_is_told_that_it_did_not_run() {
+    let gateway = Gateway::with("[limits]\nshutdown_grace = '100ms'\ncall_timeout = '1h'").await;
+    let branch = json!({"type": "object", "properties": {"a": {"$ref": "#"}}});
+    let schema = json!({"anyOf": [branch, branch]});
+    let offers = [offer_with("t", |it| it.input_schema_json = schema.to_string())];
+    let _provider = Scripted::offering(&gateway, offers).await;
+    // Its size buys it a long check.
+    let padding = "x".repeat(7 << 20);
+    let call = gateway.start_call("t", (0..60).fold(json!(padding), |it, _| json!({"a": it})));
+    let has_come = |it: ListProvidersResponse| it.bytes_in_flight >= 7 << 20;
+    eventually("the call", async || gateway.client.list_providers().await.is_ok_and(has_come))
+        .await;
+    gateway.process.signal(Signal::TERM);
+    assert_has(&refusal(&call.await.unwrap(), "OVERLOADED").message, "is stopping");
 }
 
 #[tokio::test]

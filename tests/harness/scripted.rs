@@ -25,6 +25,10 @@ pub fn offer(name: &str) -> Offer {
     offer_with(name, |_| {})
 }
 
+pub fn read_only(name: &str) -> Offer {
+    offer_with(name, |tool| tool.hints = Some(Hints { read_only: Some(true), ..Hints::default() }))
+}
+
 pub fn offer_with(name: &str, change: impl FnOnce(&mut Tool)) -> Offer {
     let mut tool = Tool {
         name: name.into(),
