@@ -70,9 +70,12 @@ impl Call {
             return Ok("{}".into());
         }
         serde_json::from_str::<IgnoredAny>(text).map_err(|error| {
+            let how = match self.arguments.as_deref() {
+                Some("-") => r#"such as {"name": "value"}"#,
+                _ => r#"in single quotes for the shell: '{"name": "value"}'"#,
+            };
             Usage(format!(
-                "INVALID_ARGS: the arguments are not JSON ({error}). Write one object, in single \
-                 quotes for the shell: '{{\"name\": \"value\"}}'"
+                "INVALID_ARGS: the arguments are not JSON ({error}). Write one object, {how}"
             ))
         })?;
         Ok(text.into())

@@ -42,3 +42,8 @@ fn unreadable(path: &Path, wanted: &str, error: Error) -> String {
         _ => format!("{} holds no {wanted} in PEM form", path.display()),
     }
 }
+
+/// Why a certificate and a key cannot be used together.
+pub(crate) fn misfit(cert: &Path, key: &Path, error: &tokio_rustls::rustls::Error) -> String {
+    format!("{} and {} do not fit: {error}", cert.display(), key.display())
+}

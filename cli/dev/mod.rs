@@ -91,6 +91,11 @@ impl Dev {
                 let how = "add --workspace, or the header `toolgate-workspace`";
                 let _ = output::print(&format!("The tools are in {workspace}: {how}."));
             }
+            if url != public_url {
+                let _ = output::print(
+                    "TLS is on: use a host that the certificate names, and add --ca-cert unless the system trusts it.",
+                );
+            }
             if needs_token {
                 let _ = output::print(
                     "Credentials are on: add --token, or the header `Authorization: Bearer KEY`.",

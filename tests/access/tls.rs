@@ -63,6 +63,7 @@ async fn clients_verify_the_gateway_and_a_renewed_certificate_is_reloaded() {
     let has_grep =
         async || dev.run("tools --ca-cert server-ca.pem").ended().await.out.contains("grep");
     eventually("dev's providers", has_grep).await;
+    dev.process.printed("add --ca-cert").await;
     assert_eq!(dev.get("/mcp").await, 405);
     let by_address = dev.url.replace("localhost", "127.0.0.1");
     for (line, why) in [
@@ -77,6 +78,10 @@ async fn clients_verify_the_gateway_and_a_renewed_certificate_is_reloaded() {
 
     for (line, why) in [
         ("tools --ca-cert server.key", "holds no certificate"),
+        (
+            "tools --client-cert client.pem --client-key server.key",
+            "client.pem and server.key do not fit",
+        ),
         ("tools --ca-cert server-ca.pem --gateway localhost:1", "begin with https://"),
     ] {
         let ended = dev.run(line).ended().await;
