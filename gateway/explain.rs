@@ -13,7 +13,7 @@ use super::{
 use crate::proto::{
     Scope, ToolName, Workspace, codes,
     pinned::Pinned,
-    text::quote,
+    text::{counted, quote},
     v1::{AttachedProvider, BundleState, ExplainToolResponse, Finding, Routing},
 };
 
@@ -71,8 +71,7 @@ pub(super) fn explain(
 
     let offers = offers(providers, &caller.workspace, tool, replicas > 0);
     if replicas > 0 {
-        let providers =
-            if replicas == 1 { "1 provider".into() } else { format!("{replicas} providers") };
+        let providers = counted(replicas, "provider");
         let routes = found.iter().flat_map(|it| it.routes()).filter(|it| !it.superseded);
         let oldest = routes
             .min_by_key(|it| (it.terms.priority, it.age()))
@@ -96,7 +95,8 @@ pub(super) fn explain(
     findings.extend(offers);
     if let Some(Rate { calls, per }) = caller.credential.rate().filter(|_| callable) {
         let fact = format!(
-            "Beyond {calls} calls in {}, calls give RATE_LIMITED.",
+            "Beyond {} in {}, calls give RATE_LIMITED.",
+            counted(calls.get(), "call"),
             humantime::format_duration(per)
         );
         findings.push(finding("rate", fact, ""));

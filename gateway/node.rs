@@ -11,7 +11,10 @@ use super::{
     cluster::Cluster, mcp::UnderWay, observatory::Observatory, registry::Registry, store::Database,
     team::Teams,
 };
-use crate::proto::v1::{AttachedProvider, OfferedDefinition};
+use crate::proto::{
+    text::counted,
+    v1::{AttachedProvider, OfferedDefinition},
+};
 
 const LAST_CALLS: Duration = Duration::from_millis(50);
 
@@ -93,7 +96,7 @@ impl Node {
                 };
                 tokio::select! {
                     () = chats.keep_recording() => {}
-                    lost = last_flush => if lost > 0 { warn!("{lost} calls were not recorded") },
+                    lost = last_flush => if lost > 0 { warn!("{} went unrecorded", counted(lost, "call")) },
                 }
             });
         }

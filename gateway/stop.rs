@@ -6,6 +6,7 @@ use tokio::time::{Instant, sleep, timeout, timeout_at};
 use tracing::{info, warn};
 
 use super::{Node, cluster::Cluster, grpc::Health};
+use crate::proto::text::counted;
 
 /// How long the last responses get to reach their callers, even when the grace is used up.
 const FLUSH_LIMIT: Duration = Duration::from_secs(2);
@@ -14,7 +15,7 @@ const NOTICE: Duration = Duration::from_millis(400);
 const HANDOVER_CHECK: Duration = Duration::from_millis(10);
 
 pub(super) async fn stop(node: &Node, health: &Health) {
-    info!("stopping, with {} calls running", node.running_calls.len());
+    info!("stopping, with {} running", counted(node.running_calls.len(), "call"));
     node.stopping.cancel();
     let cluster = node.cluster.as_ref().filter(|cluster| !cluster.neighbours().is_empty());
     if cluster.is_none() {
@@ -43,7 +44,7 @@ pub(super) async fn stop(node: &Node, health: &Health) {
         }
     };
     if timeout_at(end_of_grace, finishing).await.is_err() {
-        warn!("giving up on {} calls after {grace:?}", node.running_calls.len());
+        warn!("giving up on {} after {grace:?}", counted(node.running_calls.len(), "call"));
     }
 
     // Watches end first: to them, the providers' leaving is no change worth announcing.
@@ -67,8 +68,8 @@ async fn hand_over(node: &Node, cluster: &Cluster) {
     };
     if timeout(node.settings.cluster.handover, moving).await.is_err() && staying() > 0 {
         warn!(
-            "not every provider has moved, so the tools of {} go; give each every node's URL",
-            staying()
+            "the tools of {} that did not move go; give each provider every node's URL",
+            counted(staying(), "provider")
         );
     }
     node.registry.change("", |catalog| catalog.withdraw_exports());

@@ -1,6 +1,6 @@
-//! Keeps other people's text short when we quote it.
+//! Parts of messages: counts, and other people's text kept short.
 
-use std::borrow::Cow;
+use std::{borrow::Cow, fmt::Display};
 
 /// At most `max_bytes` of `text`, and an ellipsis if there was more.
 pub(crate) fn abridge(text: &str, max_bytes: usize) -> Cow<'_, str> {
@@ -13,6 +13,11 @@ pub(crate) fn abridge(text: &str, max_bytes: usize) -> Cow<'_, str> {
 /// A name or value in quotes, with control characters escaped, fit for a message or a log.
 pub(crate) fn quote(text: &str) -> String {
     format!("{:?}", abridge(text, 100))
+}
+
+/// "1 line", "2 lines".
+pub(crate) fn counted<N: Display + PartialEq + From<u8>>(count: N, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == N::from(1) { "" } else { "s" })
 }
 
 /// An error and its causes on one line.

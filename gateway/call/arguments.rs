@@ -16,7 +16,7 @@ use crate::{
         catalog::{Allowance, Definition, Found, Seen, Spent},
         json::{self, Fields, Tree},
     },
-    proto::text::abridge,
+    proto::text::{abridge, counted},
 };
 
 const QUICK_BYTES: usize = 256 << 10;
@@ -158,7 +158,7 @@ fn describe(fault: &ValidationError<'_>) -> String {
         ValidationErrorKind::Enum { options } => format!("{field} is not one of {options}"),
         // The library would look into the value for these two.
         ValidationErrorKind::AdditionalItems { limit } => {
-            format!("{field} has more than {limit} items")
+            format!("{field} has more than {}", counted(*limit, "item"))
         }
         ValidationErrorKind::PropertyNames { error } => {
             let key = format!("the key {}", error.instance());

@@ -38,6 +38,7 @@ use super::{
 use crate::{
     client::connection::LARGEST_FRAME,
     gateway::{Limits, Node},
+    proto::text::counted,
 };
 
 /// Longer than clients keep an idle connection, so that we never close one that a call is about
@@ -211,7 +212,7 @@ async fn serve(
             let patience = if node.budget.is_tight() { 1 } else { CHECKS_PER_STALL };
             // A lane that is not read is being held back, with all of its calls.
             if is_for_clients && let shed @ 1.. = courier.shed_stalled(patience) {
-                warn!("dropped {shed} responses of a caller that has stopped reading");
+                warn!("dropped {} of a caller that has stopped reading", counted(shed, "response"));
                 // HTTP/2's other streams are not affected.
                 if is_http1.load(Relaxed) {
                     return Ending::Now;

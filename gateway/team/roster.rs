@@ -13,7 +13,7 @@ use crate::{
     },
     proto::{
         codes,
-        text::{abridge, quote},
+        text::{abridge, counted, quote},
         v1::{AddMemberRequest, AddMemberResponse, ListMembersResponse, Member, ReportEndRequest},
     },
 };
@@ -91,13 +91,13 @@ impl Teams {
         let limit = |message: String| Err(Fault::refused(codes::TEAM_LIMIT, message));
         if seat.depth >= caps.max_depth {
             return limit(format!(
-                "You are {} levels below the lead, which is the limit (team.max_depth). Do the work yourself.",
-                seat.depth
+                "You are {} below the lead, which is the limit (team.max_depth). Do the work yourself.",
+                counted(seat.depth, "level")
             ));
         } else if members.iter().filter(|it| it.state == RUNNING).count() >= caps.max_members {
             return limit(format!(
-                "{} teammates are running, which is the limit (team.max_members). Wait for one, or interrupt it.",
-                caps.max_members
+                "The team has {} running, which is the limit (team.max_members). Wait for one, or interrupt it.",
+                counted(caps.max_members, "teammate")
             ));
         } else if members.len() >= LONGEST_ROSTER {
             return limit(format!(

@@ -6,7 +6,10 @@ use schemars::JsonSchema;
 use serde::Serialize;
 
 use crate::{
-    proto::v1::{self, chat_event::Kind},
+    proto::{
+        text::counted,
+        v1::{self, chat_event::Kind},
+    },
     providers::stored::time_text,
 };
 
@@ -88,8 +91,8 @@ impl Event {
             },
             Some(Kind::Gap(it)) => {
                 let text = format!(
-                    "{} calls were not recorded: the store could not keep up.",
-                    it.missed_calls
+                    "{} went unrecorded: the store could not keep up.",
+                    counted(it.missed_calls, "call")
                 );
                 Self { kind: "gap", text: Some(text), ..base }
             }

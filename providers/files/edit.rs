@@ -12,9 +12,12 @@ use super::{
     Outcome,
     error::{About, Problem},
     folder::{Folder, LARGEST_FILE},
-    text::{self, counted},
+    text,
 };
-use crate::providers::sdk::{Context, Structured};
+use crate::{
+    proto::text::counted,
+    providers::sdk::{Context, Structured},
+};
 
 pub(super) const DESCRIPTION: &str = "Replace text in a file. old must occur exactly once, \
     unless replace_all is set. Copy it exactly, with its indentation and without line numbers. \

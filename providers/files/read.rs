@@ -9,9 +9,12 @@ use super::{
     Outcome,
     error::{About, Problem},
     folder::Folder,
-    text::{self, counted},
+    text,
 };
-use crate::providers::sdk::{Context, Structured};
+use crate::{
+    proto::text::counted,
+    providers::sdk::{Context, Structured},
+};
 
 pub(super) const DESCRIPTION: &str = "Read a UTF-8 text file. Each line comes after its number \
     and a tab, which are not part of the file. Up to 2,000 lines and 100 KB are returned at a \

@@ -34,8 +34,3 @@ pub(super) fn lines(body: &str) -> Box<dyn Iterator<Item = &str> + '_> {
         false => Box::new(body.lines()),
     }
 }
-
-/// "1 line", "2 lines".
-pub(super) fn counted(count: usize, noun: &str) -> String {
-    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
-}

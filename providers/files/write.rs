@@ -7,9 +7,11 @@ use super::{
     Outcome,
     error::{About, Problem},
     folder::Folder,
-    text::counted,
 };
-use crate::providers::sdk::{Context, Structured};
+use crate::{
+    proto::text::counted,
+    providers::sdk::{Context, Structured},
+};
 
 pub(super) const DESCRIPTION: &str = "Create a text file, with any missing folders, or replace \
     one whole. The content is written exactly as given. To change part of a file, use edit_file.";

@@ -5,6 +5,8 @@ use std::{fs, io, path::Path};
 
 use serde::{Deserialize, Serialize};
 
+use crate::proto::text::counted;
+
 const LARGEST_SOURCE: u64 = 16 << 20;
 const MARK: char = '\u{feff}';
 
@@ -93,12 +95,13 @@ impl Source {
         let (index, before) = (line.saturating_sub(1), character.saturating_sub(1));
         let (mark, text) = self.split_line(index).ok_or_else(|| {
             let lines = self.line_starts.iter().filter(|&&start| start < self.text.len()).count();
-            format!("has {lines} lines, so there is no line {line}")
+            format!("has {}, so there is no line {line}", counted(lines, "line"))
         })?;
         let length = text.chars().count();
         if before > length {
             return Err(format!(
-                "has {length} characters in line {line}, so there is no character {character}"
+                "has {} in line {line}, so there is no character {character}",
+                counted(length, "character")
             ));
         }
         let units = mark.chars().chain(text.chars().take(before)).map(|it| encoding.width(it));

@@ -19,7 +19,7 @@ use super::{
     upstream::{Session, Upstream, connect},
 };
 use crate::{
-    proto::text::{abridge, quote},
+    proto::text::{abridge, counted, quote},
     providers::{
         child::server::Process,
         sdk::{self, Options, Provider, Tool},
@@ -114,9 +114,9 @@ impl Life<'_> {
         let (name, info) = (names::legal(&self.server.name), upstream.peer.peer_info());
         let protocol = info.as_ref().map(|it| it.protocol_version.to_string()).unwrap_or_default();
         info!(
-            "server {} speaks MCP {protocol}, and has {} tools",
+            "server {} speaks MCP {protocol}, and has {}",
             quote(&self.server.name),
-            listed.len()
+            counted(listed.len(), "tool")
         );
         let version =
             info.as_ref().and_then(|it| it.server_info.as_ref()).map_or("", |it| &it.version);

@@ -25,6 +25,7 @@ use crate::{
         activity::Activity,
         duration_from_wire,
         overtaking::Queue,
+        text::counted,
         v1::{
             AttachRequest, AttachResponse, BundleStatus, Drain, Hello, Invoke, Pong, Register,
             Welcome, attach_request::Message as Up, attach_response::Message as Down,
@@ -177,7 +178,7 @@ impl Session {
                     self.unsent.push(Up::Drain(Drain {}));
                 }
                 () = &mut out_of_time => {
-                    return Err(format!("{} calls outlasted the drain", self.tasks.len()));
+                    return Err(format!("{} outlasted the drain", counted(self.tasks.len(), "call")));
                 }
                 message = self.inbox.message() => {
                     let message = message.map_err(|status| status.message().to_owned())?;

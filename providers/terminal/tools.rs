@@ -12,7 +12,10 @@ use super::{
     registry::Terminal,
     send::{self, Input, Outcome, WaitReason},
 };
-use crate::providers::sdk::{Context, Routing, Structured, Tool, ToolError};
+use crate::{
+    proto::text::counted,
+    providers::sdk::{Context, Routing, Structured, Tool, ToolError},
+};
 
 const USUAL_WAIT: u64 = 30;
 const LONGEST_WAIT: u64 = 600;
@@ -183,7 +186,10 @@ async fn send_text(
     let Outcome { output, omitted_lines, first_line, .. } = &value;
     let code = value.exit_code.unwrap_or_default();
     let start = (*omitted_lines > 0).then(|| {
-        format!("[{omitted_lines} lines before line {first_line} are left out. terminal_read has the last 10,000.]")
+        let omitted = counted(*omitted_lines, "line");
+        format!(
+            "[Left out: {omitted} before line {first_line}. terminal_read has the last 10,000.]"
+        )
     });
     let end = match value.wait_reason {
         WaitReason::CommandEnded => format!("[Exit code {code}.]"),
@@ -236,7 +242,7 @@ async fn read(
     let output = send::text(&view, shown.clone());
     let (first_line, last_line, total_lines) = (shown.start + 1, shown.end, kept.end);
     let place = match (shown.is_empty(), kept.start) {
-        (true, _) => format!("There are only {total_lines} lines."),
+        (true, _) => format!("The output has only {}.", counted(total_lines, "line")),
         (_, 0) => format!("Lines {first_line} to {last_line} of {total_lines}."),
         (_, dropped) => format!(
             "Lines {first_line} to {last_line} of {total_lines}; the first {dropped} are gone."

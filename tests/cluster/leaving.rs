@@ -60,7 +60,7 @@ async fn a_rolling_restart_fails_no_call_and_changes_no_listing() {
             let node = &mut cluster.nodes[at];
             node.process.signal(Signal::TERM);
             let ended = node.gateway.process.ended().await;
-            assert!(ended.code == Some(0) && !ended.err.contains("has moved"), "{}", ended.err);
+            assert!(ended.code == Some(0) && !ended.err.contains("did not move"), "{}", ended.err);
             node.start_again();
             node.process.logged("joined the cluster").await;
             let enough = count.load(Relaxed) + 50;
@@ -111,7 +111,7 @@ async fn a_provider_that_does_not_move_finishes_its_calls_and_the_node_leaves_no
     other.until_offered(&[]).await;
     provider.finish(&invoke, "finished").await;
     assert_eq!(text(&call.await.unwrap()), "finished");
-    assert_has(&stopping.gateway.process.ended().await.err, "has moved, so the tools of 1 go");
+    assert_has(&stopping.gateway.process.ended().await.err, "of 1 provider that did not move");
     let keys = cluster.etcd.ctl("get --prefix --keys-only /toolgate/v1/").await;
     assert_eq!(keys.split_whitespace().count(), 2, "the other node, and the turn: {keys}");
 }
