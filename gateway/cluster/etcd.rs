@@ -24,9 +24,11 @@ mod wire {
 /// For every request.
 pub(super) const TIMEOUT: Duration = Duration::from_secs(2);
 /// So long do a killed node's claims keep a different definition waiting.
-const LEASE_SECONDS: i64 = 5;
+pub(super) const LEASE: Duration = Duration::from_secs(5);
 const RENEWAL_INTERVAL: Duration = Duration::from_millis(500);
 const MOD_REVISION: i32 = 2;
+/// For one request. A new token can be outdated at once, while an operator changes etcd's users.
+const MAX_LOGINS: usize = 5;
 
 pub(super) struct Etcd {
     connection: Connection,
@@ -67,32 +69,49 @@ impl Etcd {
         let login = login.map(|(name, password)| Login { name, password: password.0 });
         let etcd = Self { connection: in_time(dialling).await?, login, token: None.into(), lease };
         etcd.log_in().await?;
-        let grant = etcd.request(Grant { seconds: LEASE_SECONDS, id: lease });
-        match in_time(LeaseClient::new(etcd.connection.clone()).lease_grant(grant)).await {
+        let terms = Grant { seconds: LEASE.as_secs().cast_signed(), id: lease };
+        let grant = || async { etcd.leases().lease_grant(etcd.request(terms)).await };
+        match etcd.authorized(grant).await {
             // It has the lease already.
             Err(status) if status.code() != Code::FailedPrecondition => Err(status),
             _ => Ok(etcd),
         }
     }
 
-    /// Renews the lease until that fails.
+    /// Renews the lease until that fails. etcd 3.5.28 and later check the stream's token at each
+    /// renewal, so a stream lasts only as long as its token.
     pub(super) async fn keep_alive(&self) -> Result<std::convert::Infallible, Status> {
-        let (id, mut client) =
-            (LeaseId { id: self.lease }, LeaseClient::new(self.connection.clone()));
+        loop {
+            let (mut renewal, mut renewals) = self.authorized(|| self.start_renewing()).await?;
+            loop {
+                if renewal.is_none_or(|it| it.seconds <= 0) {
+                    return Err(Status::unavailable("our lease has expired"));
+                }
+                match in_time(renewals.message()).await {
+                    Err(status) if is_token_outdated(&status) => break,
+                    next => renewal = next?,
+                }
+            }
+            self.log_in().await?;
+        }
+    }
+
+    /// The first renewal, and the stream of the later ones.
+    async fn start_renewing(&self) -> Result<(Option<Renewal>, Streaming<Renewal>), Status> {
+        let id = LeaseId { id: self.lease };
         let later = stream::repeat(id).then(|id| async move {
             sleep(RENEWAL_INTERVAL).await;
             id
         });
         let requests = self.request(stream::once(ready(id)).chain(later));
-        let mut renewals = in_time(client.lease_keep_alive(requests)).await?.into_inner();
-        while in_time(renewals.message()).await?.is_some_and(|renewal| renewal.seconds > 0) {}
-        Err(Status::unavailable("our lease has expired"))
+        let mut renewals = self.leases().lease_keep_alive(requests).await?.into_inner();
+        Ok((renewals.message().await?, renewals))
     }
 
     pub(super) async fn revoke(&self) -> Result<(), Status> {
-        let mut client = LeaseClient::new(self.connection.clone());
-        self.log_in().await?;
-        client.lease_revoke(self.request(LeaseId { id: self.lease })).await.map(drop)
+        let id = LeaseId { id: self.lease };
+        let revoke = || async { self.leases().lease_revoke(self.request(id)).await };
+        self.authorized(revoke).await.map(drop)
     }
 
     /// All keys under `prefix`, which ends in `/`, and every change after that.
@@ -102,14 +121,30 @@ impl Etcd {
     ) -> Result<(Vec<KeyValue>, Streaming<WatchResponse>), Status> {
         let key = Vec::from(prefix);
         let range_end = [&key[..key.len() - 1], b"0"].concat();
-        let range = self.request(RangeRequest { key: key.clone(), range_end: range_end.clone() });
-        let all = in_time(self.keys().range(range)).await?.into_inner();
+        let range = RangeRequest { key: key.clone(), range_end: range_end.clone() };
+        let read = || async { self.keys().range(self.request(range.clone())).await };
+        let all = self.authorized(read).await?.into_inner();
         let start_revision = all.header.unwrap_or_default().revision + 1;
-        let create = WatchRequest { create: Some(WatchRange { key, range_end, start_revision }) };
+        let range = WatchRange { key, range_end, start_revision };
+        Ok((all.kvs, self.authorized(|| self.watch(range.clone())).await?))
+    }
+
+    /// etcd checks a watch's token only when it creates the watch.
+    async fn watch(&self, range: WatchRange) -> Result<Streaming<WatchResponse>, Status> {
+        let create = WatchRequest { create: Some(range) };
         let requests = self.request(stream::once(ready(create)).chain(stream::pending()));
         let mut client =
             WatchClient::new(self.connection.clone()).max_decoding_message_size(LARGEST_MESSAGE);
-        Ok((all.kvs, in_time(client.watch(requests)).await?.into_inner()))
+        let mut responses = client.watch(requests).await?.into_inner();
+        // The first response holds no events. Older versions give "permission denied" as the reason
+        // for an outdated token too.
+        match responses.message().await? {
+            Some(first) if first.canceled => Err(Status::unauthenticated(format!(
+                "it refused our watch: {}",
+                first.cancel_reason
+            ))),
+            _ => Ok(responses),
+        }
     }
 
     /// Makes all the writes, if `guard`'s key was last changed at its revision.
@@ -134,14 +169,24 @@ impl Etcd {
             mod_revision: Some(revision),
         });
         let txn = TxnRequest { compare: Vec::from_iter(compare), success: operations.collect() };
-        match in_time(self.keys().txn(self.request(txn.clone()))).await {
-            // A token ends after some minutes without use.
-            Err(status) if status.code() == Code::Unauthenticated => {
-                self.log_in().await?;
-                in_time(self.keys().txn(self.request(txn))).await.map(drop)
+        let commit = || async { self.keys().txn(self.request(txn.clone())).await };
+        self.authorized(commit).await.map(drop)
+    }
+
+    /// Sends a request, and sends it again with a new token if etcd refuses the one that it had.
+    async fn authorized<T, F>(&self, send: impl Fn() -> F) -> Result<T, Status>
+    where
+        F: Future<Output = Result<T, Status>>,
+    {
+        for _ in 0..MAX_LOGINS {
+            match in_time(send()).await {
+                Err(status) if self.login.is_some() && is_token_outdated(&status) => {
+                    self.log_in().await?;
+                }
+                outcome => return outcome,
             }
-            outcome => outcome.map(drop),
         }
+        in_time(send()).await
     }
 
     async fn log_in(&self) -> Result<(), Status> {
@@ -160,6 +205,10 @@ impl Etcd {
         KvClient::new(self.connection.clone()).max_decoding_message_size(LARGEST_MESSAGE)
     }
 
+    fn leases(&self) -> LeaseClient<Connection> {
+        LeaseClient::new(self.connection.clone())
+    }
+
     fn request<T>(&self, message: T) -> Request<T> {
         let mut request = Request::new(message);
         // A member that is cut off from the others would otherwise keep our streams open, and mute.
@@ -167,6 +216,20 @@ impl Etcd {
         self.token.lock().clone().map(|token| request.metadata_mut().insert("token", token));
         request
     }
+}
+
+/// Whether etcd did nothing, and might with a new token. Only an expired token has a gRPC code of
+/// its own, so etcd's own client goes by these texts too.
+fn is_token_outdated(status: &Status) -> bool {
+    const TEXTS: [&str; 3] = [
+        // A user or a role has changed since the token was issued.
+        "revision of auth store is old",
+        // The same, before 3.5.
+        "revision in header is old",
+        // Authentication has been turned on since we logged in.
+        "user name is empty",
+    ];
+    status.code() == Code::Unauthenticated || TEXTS.iter().any(|it| status.message().contains(it))
 }
 
 pub(super) async fn in_time<T>(

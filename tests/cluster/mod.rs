@@ -3,6 +3,7 @@
 mod calls;
 mod catalog;
 mod deploy;
+mod etcd_auth;
 mod etcd_outage;
 mod faults;
 mod history;

@@ -7,6 +7,7 @@ use super::*;
 pub struct Etcd {
     pub process: Process,
     pub address: String,
+    program: &'static str,
     folder: TempDir,
     flags: Vec<String>,
 }
@@ -20,6 +21,11 @@ fn program(name: &str) -> Command {
 impl Etcd {
     /// The flags come after the usual ones, and outrank them.
     pub async fn start(flags: &[&str]) -> Self {
+        Self::start_as("etcd", flags).await
+    }
+
+    /// `etcd` is the system's, and `etcd-current` is 3.5.28 or later.
+    pub async fn start_as(program: &'static str, flags: &[&str]) -> Self {
         let (address, folder) = (own_address(), folder(&[]));
         let (url, peer_url) = (format!("http://{address}"), format!("http://{}", own_address()));
         let mut all = vec![
@@ -31,11 +37,17 @@ impl Etcd {
             "--unsafe-no-fsync".into(),
         ];
         all.extend(flags.iter().map(|flag| flag.replace("ADDRESS", &address)));
-        Self { process: Self::run(&folder, &all).await, address, folder, flags: all }
+        Self {
+            process: Self::run(program, &folder, &all).await,
+            address,
+            program,
+            folder,
+            flags: all,
+        }
     }
 
-    async fn run(folder: &TempDir, flags: &[String]) -> Process {
-        let process = Process::start(program("etcd").args(flags).current_dir(folder.path()));
+    async fn run(name: &str, folder: &TempDir, flags: &[String]) -> Process {
+        let process = Process::start(program(name).args(flags).current_dir(folder.path()));
         process.logged("ready to serve client requests").await;
         process
     }
@@ -45,7 +57,7 @@ impl Etcd {
         if !keeps_its_data {
             self.folder = folder(&[]);
         }
-        self.process = Self::run(&self.folder, &self.flags).await;
+        self.process = Self::run(self.program, &self.folder, &self.flags).await;
     }
 
     /// What etcdctl prints.
