@@ -54,7 +54,8 @@ codes! {
     NOT_PERMITTED,
     /// A bundle is over a limit.
     LIMIT_EXCEEDED,
-    /// A bundle is pending, because etcd cannot be reached.
+    /// The node has not joined its cluster, and the call did not run. Or a bundle is pending,
+    /// because etcd cannot be reached.
     CLUSTER_UNAVAILABLE,
     /// A chat tool was called without a chat.
     CHAT_REQUIRED,
@@ -93,4 +94,5 @@ pub const DID_NOT_RUN: &[&str] = &[
     MODEL_INPUT_UNSUPPORTED,
     OVERLOADED,
     RATE_LIMITED,
+    CLUSTER_UNAVAILABLE,
 ];

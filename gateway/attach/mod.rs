@@ -77,6 +77,9 @@ async fn attach(
         warn!("refused a provider: {}", refusal.message());
         return refusal.into_http();
     }
+    if let Err(why) = door.node.ensure_joined() {
+        return Status::from(why).into_http();
+    }
     let Ok(place) = door.places.clone().try_acquire_owned() else {
         return Status::resource_exhausted("the gateway has as many providers as limits.providers")
             .into_http();

@@ -30,6 +30,7 @@ impl Pass {
         if node.refusing.is_cancelled() && !call.caller.credential.is_call_token() {
             return Err(Refusal::Stopping);
         }
+        node.ensure_joined().map_err(|_| Refusal::NotJoined)?;
         call.caller.credential.count_call().map_err(Refusal::RateLimited)?;
         let _loan = receives_call_token(&call.tool).then(|| {
             let (token, loan) = node.authority.call_tokens.lend(&node.id, &call.caller, &call.tool);

@@ -30,6 +30,7 @@ pub(in crate::gateway) enum Refusal {
     ProviderFull,
     NodeFull,
     Stopping,
+    NotJoined,
     RateLimited(Duration),
     TimedOutWaiting(Duration),
 }
@@ -90,6 +91,10 @@ impl Refusal {
             Self::Stopping => retry(
                 codes::OVERLOADED,
                 "The gateway is stopping. The call did not run; try again.".into(),
+            ),
+            Self::NotJoined => retry(
+                codes::CLUSTER_UNAVAILABLE,
+                "This node has not joined its cluster yet. The call did not run; try again.".into(),
             ),
             Self::RateLimited(wait) => {
                 let wait_ms = wait.as_millis() as u64 + 1;

@@ -69,6 +69,7 @@ pub(super) async fn run(
     theirs.neighbours.iter().for_each(|address| cluster.hear_of(node, address));
     let neighbour = Arc::new(Neighbour {
         difference: Default::default(),
+        has_joined: Default::default(),
         id: theirs.node_id.clone(),
         address: address.into(),
         connection,
@@ -191,6 +192,7 @@ impl Mirror<'_> {
                         self.node.registry.change(&cause, |catalog| catalog.import(import));
                     }
                     applied.send_replace(commit.edition);
+                    self.neighbour.has_joined.store(!commit.is_joining, Relaxed);
                     self.compare_settings(commit.pins_digest);
                     if !std::mem::replace(&mut is_linked, true) {
                         self.cluster.note_link(&self.neighbour.address, Ok(self.neighbour.clone()));

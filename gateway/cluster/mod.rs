@@ -14,7 +14,14 @@ mod relay;
 mod roster;
 mod store;
 
-use std::{net::SocketAddr, sync::Arc, time::Duration};
+use std::{
+    net::SocketAddr,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
+    time::Duration,
+};
 
 use dashmap::DashMap;
 pub(super) use door::routes;
@@ -39,8 +46,31 @@ pub(super) mod wire {
 /// How long a node waits for its neighbours to answer a question, or to catch up.
 const PATIENCE: Duration = Duration::from_secs(2);
 /// How long requests are held while a new node learns the others' tools. The lease of its own killed
-/// predecessor ends sooner.
-const JOIN_WAIT: Duration = Duration::from_secs(6);
+/// predecessor ends sooner, and so does the wait of a cluster's first node.
+const JOIN_WAIT: Duration = Duration::from_secs(8);
+/// Time alone can end an obstacle to joining.
+const JOIN_CHECK: Duration = Duration::from_millis(50);
+
+/// Such a node would answer as if the others' tools did not exist, and give their names away.
+#[derive(Debug, Clone, Copy, thiserror::Error)]
+#[error("This node has not joined its cluster yet. Try again, or use another node.")]
+pub(super) struct NotJoined;
+
+impl From<NotJoined> for tonic::Status {
+    fn from(error: NotJoined) -> Self {
+        Self::unavailable(error.to_string())
+    }
+}
+
+impl Node {
+    /// For whatever reads the catalog, or adds to it.
+    pub(super) fn ensure_joined(&self) -> Result<(), NotJoined> {
+        match &self.cluster {
+            Some(cluster) if !cluster.is_member.load(Relaxed) => Err(NotJoined),
+            _ => Ok(()),
+        }
+    }
+}
 
 pub(super) struct Cluster {
     /// `HOST:PORT`, as advertised.
@@ -50,6 +80,8 @@ pub(super) struct Cluster {
     neighbours: DashMap<Home, Arc<Neighbour>>,
     /// Cancelled once it knows the others' tools, and they follow it.
     pub joined: CancellationToken,
+    /// The same for calls to read, since a token takes a lock.
+    is_member: AtomicBool,
     /// Cancelled at that time too, or when that has taken too long to hold requests for.
     pub opened: CancellationToken,
 }
@@ -72,6 +104,7 @@ impl Cluster {
             roster: watch::Sender::default(),
             neighbours: DashMap::new(),
             opened: joined.child_token(),
+            is_member: false.into(),
             joined,
         }))
     }
@@ -124,11 +157,14 @@ impl Cluster {
 
     async fn join(&self, node: &Node) {
         let joining = async {
-            let _ =
-                self.roster.subscribe().wait_for(|it| it.obstacle(&self.address).is_none()).await;
+            let mut roster = self.roster.subscribe();
+            while roster.borrow_and_update().obstacle(&self.address).is_some() {
+                let _ = timeout(JOIN_CHECK, roster.changed()).await;
+            }
             self.flush(node).await;
-            info!("joined the cluster as {} at {}", node.id, self.address);
+            self.is_member.store(true, Relaxed);
             self.joined.cancel();
+            info!("joined the cluster as {} at {}", node.id, self.address);
         };
         let opening = self.joined.run_until_cancelled(async {
             sleep(JOIN_WAIT).await;

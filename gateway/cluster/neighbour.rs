@@ -1,6 +1,6 @@
 //! Another node, for as long as one link to it lasts.
 
-use std::sync::Arc;
+use std::sync::{Arc, atomic::AtomicBool};
 
 use parking_lot::Mutex;
 use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
@@ -24,6 +24,7 @@ pub(in crate::gateway) struct Neighbour {
     pub address: String,
     /// How its settings differ from ours. Empty: not at all.
     pub(super) difference: Mutex<String>,
+    pub(super) has_joined: AtomicBool,
     pub(super) connection: Connection,
     pub(super) lanes: Lanes,
     /// Cancelled when the link breaks, once its bundles are gone. Not when it leaves in good order.

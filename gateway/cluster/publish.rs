@@ -35,18 +35,18 @@ pub(super) fn introduce(node: &Node, cluster: &Cluster) -> Introduction {
 pub(super) fn changes(node: &Node) -> impl Stream<Item = Message> + Send + use<> {
     let start = (node.registry.exports.subscribe(), None::<Exports>);
     let registry = node.registry.clone();
+    let joined = node.cluster.as_ref().map(|it| it.joined.clone()).unwrap_or_default();
     let rounds = stream::unfold(start, move |(mut exports, sent)| {
-        let registry = registry.clone();
+        let (registry, joined) = (registry.clone(), joined.clone());
         async move {
             let is_news =
                 |now: &Exports| sent.as_ref().is_none_or(|sent| sent.edition != now.edition);
             let _ = timeout(HEARTBEAT, exports.wait_for(is_news)).await.map(drop);
             let now = exports.borrow().clone();
             let pins_digest = registry.pins_digest.lock().clone();
-            Some((
-                stream::iter(difference(&sent.unwrap_or_default(), &now, pins_digest)),
-                (exports, Some(now)),
-            ))
+            let is_joining = !joined.is_cancelled();
+            let messages = difference(&sent.unwrap_or_default(), &now, pins_digest, is_joining);
+            Some((stream::iter(messages), (exports, Some(now))))
         }
     });
     rounds.flatten()
@@ -56,6 +56,7 @@ fn difference(
     sent: &Exports,
     now: &Exports,
     pins_digest: String,
+    is_joining: bool,
 ) -> impl Iterator<Item = Message> + Send + use<> {
     let changed = now.bundles.iter().filter_map(|(id, bundle)| match sent.bundles.get(id) {
         Some(earlier) if Arc::ptr_eq(earlier, bundle) => None,
@@ -67,6 +68,7 @@ fn difference(
         gone: gone.collect(),
         pins_digest,
         lacks_etcd: now.lacks_etcd,
+        is_joining,
     };
     let messages = Vec::from_iter(changed).into_iter().map(|(bundle, is_new)| wire::Bundle {
         id: bundle.id.1,

@@ -2,7 +2,7 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet, HashMap},
-    sync::Arc,
+    sync::{Arc, atomic::Ordering::Relaxed},
     time::Duration,
 };
 
@@ -12,7 +12,7 @@ use tokio::{
 };
 use tracing::{info, warn};
 
-use super::{Cluster, follow, neighbour::Neighbour};
+use super::{Cluster, etcd::LEASE, follow, neighbour::Neighbour};
 use crate::{gateway::Node, proto::v1::ClusterNode};
 
 const REDIAL: Duration = Duration::from_millis(500);
@@ -26,7 +26,9 @@ pub(super) struct Roster {
     /// The other nodes' addresses in etcd, when it was last reached.
     listed: BTreeSet<String>,
     /// None until the first attempt has ended.
-    pub etcd: Option<Result<(), String>>,
+    etcd: Option<Result<(), String>>,
+    /// When the present session with etcd began.
+    etcd_since: Option<Instant>,
     /// By node id: the edition of our bundles that is in force there.
     pub applied: HashMap<String, u64>,
 }
@@ -41,12 +43,22 @@ struct Member {
 impl Roster {
     /// What keeps a node at `own` address from joining. One that is cut off from all others would
     /// answer as if their tools did not exist. One bad neighbour among several is no obstacle.
+    ///
+    /// Only a node that has joined can say who the others are. An etcd that lists none may have
+    /// lost them, so they get the time of a lease to register again.
     pub(super) fn obstacle(&self, own: &str) -> Option<String> {
-        let is_followed = self.linked().any(|it| self.applied.contains_key(&it.id));
+        let followers = || self.linked().filter(|it| self.applied.contains_key(&it.id));
+        let is_alone = self.etcd == Some(Ok(())) && self.listed.is_empty();
         Some(if self.members.values().any(|member| member.link.is_none()) {
             "it is still dialling the other nodes".into()
-        } else if is_followed || self.etcd == Some(Ok(())) && self.listed.is_empty() {
+        } else if followers().any(|it| it.has_joined.load(Relaxed)) {
             return None;
+        } else if is_alone || followers().next().is_some() {
+            match self.etcd_since {
+                Some(since) if since.elapsed() >= LEASE => return None,
+                Some(_) => format!("it waits {LEASE:?} for running nodes to register in etcd"),
+                None => "it has reached neither etcd nor a node that has joined".into(),
+            }
         } else if self.listed.contains(own) {
             format!("another node advertises {own} too; check --advertise")
         } else if self.linked().next().is_some() {
@@ -56,6 +68,12 @@ impl Roster {
         } else {
             "it has reached neither etcd nor another node".into()
         })
+    }
+
+    /// Returns how etcd was before.
+    pub(super) fn note_etcd(&mut self, health: Result<(), String>) -> Option<Result<(), String>> {
+        self.etcd_since = health.is_ok().then(Instant::now);
+        self.etcd.replace(health)
     }
 
     pub(super) fn all_know(&self, edition: u64) -> bool {

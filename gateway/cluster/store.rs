@@ -65,7 +65,7 @@ pub(super) async fn run(node: Arc<Node>, cluster: Arc<Cluster>) {
 
 fn note_health(node: &Node, cluster: &Cluster, health: Result<(), String>) {
     let mut earlier = None;
-    cluster.roster.send_modify(|roster| earlier = roster.etcd.replace(health.clone()));
+    cluster.roster.send_modify(|roster| earlier = roster.note_etcd(health.clone()));
     match (&earlier, health) {
         (Some(Err(_)), Ok(())) => {
             info!("etcd is back");

@@ -27,6 +27,7 @@ impl AdminService for AdminDoor {
         &self,
         request: Request<ExplainToolRequest>,
     ) -> Result<Response<ExplainToolResponse>, Status> {
+        self.node.ensure_joined()?;
         let ExplainToolRequest { tool, key } = request.get_ref();
         let caller =
             viewer(&self.node, credential_of(&request)?, key, request.metadata().as_ref())?;
@@ -38,6 +39,7 @@ impl AdminService for AdminDoor {
         request: Request<ListDefinitionsRequest>,
     ) -> Result<Response<ListDefinitionsResponse>, Status> {
         credential_of(&request)?;
+        self.node.ensure_joined()?;
         let (snapshot, mut names) = (self.node.registry.snapshot(), request.into_inner().tools);
         names.extend(snapshot.pins.all().map(|(_, it)| it.name.to_string()));
         let mut offers = self.node.own_definitions(&names);

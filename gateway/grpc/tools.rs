@@ -102,6 +102,7 @@ impl ToolService for ToolDoor {
         &self,
         request: Request<ListToolsRequest>,
     ) -> Result<Response<ListToolsResponse>, Status> {
+        self.node.ensure_joined()?;
         let snapshot = self.node.registry.snapshot();
         let caller = caller_of(&request)?;
         let listing = snapshot.list(&caller);

@@ -14,7 +14,7 @@ use super::{
     version::Version,
 };
 use crate::{
-    gateway::{cluster::wire::CancelRequestRequest, port::Unread},
+    gateway::{call::Refusal, cluster::wire::CancelRequestRequest, port::Unread},
     proto::text::quote,
 };
 
@@ -150,6 +150,11 @@ impl Door {
         if params.cursor.as_ref().is_some_and(|cursor| !cursor.is_empty()) {
             return Err(Fault::invalid_params("This gateway gives out no cursors."));
         }
+        self.node.ensure_joined().map_err(|why| {
+            Fault::internal(why)
+                .with_data(json!({"toolgate/error": Refusal::NotJoined.into_result("").error}))
+                .with_status(StatusCode::SERVICE_UNAVAILABLE)
+        })?;
         let snapshot = self.node.registry.snapshot();
         let listing = snapshot.list(&exchange.caller);
         if !exchange.tab.try_add(listing.bytes()) {

@@ -90,6 +90,37 @@ async fn incumbents_reclaim_their_names_first_with_no_gap() {
 }
 
 #[tokio::test]
+async fn new_nodes_take_no_live_name_from_an_etcd_that_returns_empty() {
+    let mut cluster = Cluster::of(1).await;
+    let old = &cluster.nodes[0];
+    let _incumbent = told(old, Active, [edition("t", "1")]).await.answering("incumbent");
+    old.to_etcd.cut();
+    cluster.etcd.process.kill().await;
+    cluster.etcd.start_again(false).await;
+
+    // Two, since neither may take the other's word for it that there is no third.
+    let addresses = [own_address(), own_address()];
+    let new = addresses.each_ref().map(|it| Process::start(&mut node(it, &cluster.etcd.address)));
+    for process in &new {
+        process.logged("linked to the node").await;
+    }
+    for address in &addresses {
+        let readiness = mcp::http().get(format!("http://{address}/readyz")).send().await.unwrap();
+        assert_has(&readiness.text().await.unwrap(), "not joined");
+    }
+    old.to_etcd.mend();
+
+    for process in new {
+        let url: toolgate::client::GatewayUrl =
+            process.logged("listening on ").await.parse().unwrap();
+        let client = toolgate::client::Client::connect([url.clone()], &Default::default()).await;
+        let gateway = Gateway { process, url, client: client.unwrap() };
+        assert_eq!(text(&gateway.call("t", "{}").await), "incumbent");
+        told(&gateway, Standby, [edition("t", "2")]).await;
+    }
+}
+
+#[tokio::test]
 async fn another_endpoint_steps_in() {
     let etcd = Etcd::start(&[]).await;
     let wires = [Wire::to([etcd.address.clone()]).await, Wire::to([etcd.address.clone()]).await];

@@ -33,6 +33,46 @@ async fn a_node_is_ready_only_once_it_has_joined() {
 }
 
 #[tokio::test]
+async fn a_node_that_has_not_joined_refuses_retryably() {
+    let cluster = Cluster::of(1).await;
+    let _provider =
+        told(&cluster.nodes[0], BundleState::Active, [offer("t")]).await.answering("ran");
+    let wire = Wire::to([cluster.etcd.address.clone()]).await;
+    wire.cut();
+    let process = Process::start(&mut node("127.0.0.1:0", &wire.address));
+    let url = process.logged("listening on ").await;
+    // The Rust client would not connect to a node that is not ready, and others do not check.
+    let grpc = reqwest::Client::builder().no_proxy().http2_prior_knowledge().build().unwrap();
+    for method in [
+        "ToolService/ListTools",
+        "AdminService/ExplainTool",
+        "AdminService/ListDefinitions",
+        "ProviderService/Attach",
+    ] {
+        let request = grpc.post(format!("{url}/toolgate.v1.{method}")).body(vec![0; 5]);
+        let response = request.header("content-type", "application/grpc").send().await.unwrap();
+        assert_eq!(response.headers()["grpc-status"], "14", "{method}");
+    }
+    let ask = async |method: &str, params: Value| {
+        let body = json!({"jsonrpc": "2.0", "id": 1, "method": method, "params": params});
+        mcp::answer(mcp::http().post(format!("{url}/mcp")).json(&body)).await.1
+    };
+    let (listing, call) =
+        (ask("tools/list", json!({})).await, ask("tools/call", json!({"name": "t"})).await);
+    for error in [&listing["error"]["data"], &call["result"]["_meta"]] {
+        assert_eq!(error["toolgate/error"]["code"], "CLUSTER_UNAVAILABLE", "{listing} {call}");
+        assert_eq!(error["toolgate/error"]["retryable"], true);
+    }
+
+    wire.mend();
+    process.logged("joined the cluster").await;
+    assert_eq!(
+        ask("tools/call", json!({"name": "t"})).await["result"]["content"][0]["text"],
+        "ran"
+    );
+}
+
+#[tokio::test]
 async fn a_node_with_the_wrong_secret_or_address_is_never_ready() {
     let cluster = Cluster::of(1).await;
     let ours = &cluster.nodes[0];
