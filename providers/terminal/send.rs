@@ -7,12 +7,14 @@ use schemars::JsonSchema;
 use serde::Serialize;
 use tokio::time::{Instant, sleep, timeout};
 
-use super::{error::TerminalError, session::Session, transcript::View};
+use super::{error::TerminalError, session::Session, transcript::View, waiting::Waiting};
 
 pub(super) const MOST_OUTPUT: usize = 30_000;
 const SILENCE: Duration = Duration::from_secs(3);
 const SHORTEST_PAUSE: Duration = Duration::from_millis(2);
 const LONGEST_PAUSE: Duration = Duration::from_millis(100);
+/// Each look reads the table of processes. A command's end does not wait for the next one.
+const SILENT_PAUSE: Duration = Duration::from_millis(500);
 /// A program that looks at its input between two pieces of work is not waiting for it.
 const PROGRAM_QUIET: Duration = Duration::from_millis(100);
 const PASTE: &str = "\x1b[200~";
@@ -146,7 +148,9 @@ impl Session {
             }
             // The shell may yet have lines of ours to run.
             let at_prompt = || self.status_at_prompt(&self.state.lock()).is_some();
-            if (at_prompt() || quiet >= PROGRAM_QUIET) && self.is_settled().await {
+            let may_wait = at_prompt() || quiet >= PROGRAM_QUIET;
+            let waiting = if may_wait { self.waiting().await } else { Waiting::No };
+            if waiting == Waiting::Yes {
                 let state = self.state.lock();
                 let is_news = state.transcript.record().prompts > state.prompts_seen;
                 return match self.status_at_prompt(&state) {
@@ -154,14 +158,16 @@ impl Session {
                     _ => WaitReason::WaitingForInput,
                 };
             }
-            if quiet >= SILENCE {
+            // A job that is quiet and does not read its input is at work, and the shell marks its end.
+            if waiting == Waiting::Perhaps && quiet >= SILENCE {
                 return WaitReason::Silence;
             }
             let Some(left) = deadline.checked_duration_since(Instant::now()) else {
                 return WaitReason::Timeout;
             };
             let has_news = timeout(pause.min(left), self.news.notified()).await.is_ok();
-            pause = if has_news { SHORTEST_PAUSE } else { LONGEST_PAUSE.min(pause * 2) };
+            let longest = if quiet < SILENCE { LONGEST_PAUSE } else { SILENT_PAUSE };
+            pause = if has_news { SHORTEST_PAUSE } else { longest.min(pause * 2) };
         }
     }
 

@@ -22,7 +22,7 @@ use super::{
     pty::Pty,
     shell,
     transcript::{Mark, Transcript},
-    waiting::is_waiting,
+    waiting::{self, Waiting},
 };
 use crate::{
     proto::activity::Activity,
@@ -143,15 +143,15 @@ impl Session {
         Some(size)
     }
 
-    /// Whether its job waits for input, and all that it wrote before is in the transcript.
-    pub(super) async fn is_settled(self: &Arc<Self>) -> bool {
+    /// Whether its job waits for input. No, until all that it wrote before is in the transcript.
+    pub(super) async fn waiting(self: &Arc<Self>) -> Waiting {
         let session = self.clone();
         let looking = spawn_blocking(move || {
             let before = session.last_output.last();
             let shows_prompt = session.state.lock().transcript.screen().cursor_position().1 > 0;
-            is_waiting(&session.pty, shows_prompt)
-                && session.read_once() == Some(0)
-                && session.last_output.last() == before
+            let waiting = waiting::inspect(&session.pty, shows_prompt);
+            let is_read = || session.read_once() == Some(0) && session.last_output.last() == before;
+            if waiting != Waiting::No && is_read() { waiting } else { Waiting::No }
         });
         looking.await.unwrap_or_default()
     }

@@ -38,11 +38,12 @@ const SIGNALS: [(&str, Signal); 10] = [
 const OPEN: &str = "Open a shell in a new terminal. It keeps its folder, variables and programs \
     between calls, until it is closed or long unused.";
 const SEND: &str = "Type text into a terminal and press Enter. Returns the new output when the \
-    command ends (with its exit code), when a program waits for input, after 3 s of silence, or at \
-    the timeout; wait_reason says which. In the last two cases the command is still running: to \
-    wait again, send an empty text with submit false. Long output keeps its last 30 KB.";
+    command ends (with its exit code), when a program waits for input, after 3 s of silence from \
+    one that may be waiting, or at the timeout; wait_reason says which. In the last two cases the \
+    command is still running: to wait again, send an empty text with submit false. Long output \
+    keeps its last 30 KB.";
 const IN_BACKGROUND: &str =
-    " With background it returns at once; get the output with terminal_read.";
+    " With background it returns at once, which suits a server; get the output with terminal_read.";
 const READ: &str = "Read a terminal's last lines, or those from line offset, without waiting. It \
     keeps 10,000 lines.";
 const SIGNAL: &str = "Send a signal to the program in a terminal's foreground. SIGINT is Ctrl-C.";
@@ -195,7 +196,9 @@ async fn send_text(
         WaitReason::CommandEnded => format!("[Exit code {code}.]"),
         WaitReason::ShellExited => format!("[The shell has exited with {code}.]"),
         WaitReason::WaitingForInput => "[Waiting for input.]".into(),
-        WaitReason::Silence => "[Still running, and silent for 3 s.]".into(),
+        WaitReason::Silence => {
+            "[Still running, and silent for 3 s. It may be waiting for input.]".into()
+        }
         WaitReason::Timeout => "[Still running at the timeout.]".into(),
         WaitReason::NotWaited => "[Sent. terminal_read gives the output.]".into(),
     };

@@ -32,22 +32,38 @@ enum Wait {
     Reading,
 }
 
+/// Whether the foreground job waits for input.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub(super) enum Waiting {
+    #[default]
+    No,
+    /// It watches the terminal without a prompt, or shows one where we may not look.
+    Perhaps,
+    Yes,
+}
+
 /// `shows_prompt`: the cursor stands after some text.
-pub(super) fn is_waiting(pty: &Pty, shows_prompt: bool) -> bool {
-    let Some(group) = pty.foreground().filter(|_| !pty.has_unread_input()) else { return false };
+pub(super) fn inspect(pty: &Pty, shows_prompt: bool) -> Waiting {
+    let Some(group) = pty.foreground().filter(|_| !pty.has_unread_input()) else {
+        return Waiting::No;
+    };
     let job = processes().filter(|it| it.group == group.as_raw_pid());
     let threads =
         job.flat_map(|it| fs::read_dir(format!("/proc/{}/task", it.id))).flatten().flatten();
     let waits = threads.map(|it| match (Thread { folder: it.path(), device: pty.device }).wait() {
         Err(error) if error.kind() == io::ErrorKind::PermissionDenied => Wait::Unknown,
+        // Some kernels, such as gVisor, do not show system calls.
+        Err(_) if !Path::new("/proc/self/syscall").exists() => Wait::Unknown,
         wait => wait.unwrap_or(Wait::No),
     });
     let is_interactive = !pty.modes().contains(LocalModes::ICANON | LocalModes::ECHO);
     match waits.max().unwrap_or(Wait::No) {
-        Wait::Reading => true,
-        Wait::Watching => is_interactive || shows_prompt,
-        Wait::Unknown => is_interactive && shows_prompt,
-        Wait::No => false,
+        Wait::Reading => Waiting::Yes,
+        Wait::Watching if is_interactive || shows_prompt => Waiting::Yes,
+        Wait::Unknown if is_interactive && shows_prompt => Waiting::Yes,
+        Wait::Watching => Waiting::Perhaps,
+        Wait::Unknown if shows_prompt => Waiting::Perhaps,
+        Wait::Unknown | Wait::No => Waiting::No,
     }
 }
 

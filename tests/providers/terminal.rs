@@ -126,11 +126,36 @@ async fn a_repl_and_programs_that_prompt_are_seen_to_wait() {
 }
 
 #[tokio::test]
+async fn a_send_waits_through_silence_for_the_command_s_end() {
+    let check = async |flags: &[&str], command: &str, end: &str, reason: &str| {
+        let shell = Shell::open(flags).await;
+        let sent = shell.call("send", json!({"text": command, "timeout_seconds": 120})).await;
+        let sent = structured(&sent);
+        assert_eq!(sent["wait_reason"], reason, "{command}: {sent}");
+        assert!(sent["output"].as_str().unwrap().ends_with(end), "{command}: {sent}");
+        shell
+    };
+    let (bash, ..) = tokio::join!(
+        check(&[], "sleep 5; echo built", "built", "command_ended"),
+        check(
+            &[],
+            "printf 'Building '; sleep 5 | cat; echo done",
+            "Building done",
+            "command_ended"
+        ),
+        check(&["--shell", "sh"], "sleep 5; echo $((6 * 7))", "\n42", "command_ended"),
+        check(&[], "sleep 5; read -p 'Sure? '", "Sure? ", "waiting_for_input"),
+    );
+    assert_eq!(bash.run("echo next").await, "next");
+}
+
+#[tokio::test]
 async fn a_send_ends_on_silence_or_its_timeout_and_a_signal_reaches_the_job() {
     let shell = Shell::open(&[]).await;
     refusal(&shell.call("signal", json!({"signal": "SIGKILL"})).await, "TERMINAL_NO_JOB");
     refusal(&shell.call("signal", json!({"signal": "SIGNONE"})).await, "INVALID_ARGS");
-    let silent = structured(&shell.call("send", json!({"text": "sleep 600 | cat"})).await);
+    let watcher = "python3 -c 'import select; select.select([0], [], [])'";
+    let silent = structured(&shell.call("send", json!({"text": watcher})).await);
     assert_eq!([&silent["wait_reason"], &silent["exit_code"]], [&json!("silence"), &Value::Null]);
     text(&shell.call("signal", json!({"signal": "SIGINT"})).await);
     assert_eq!(shell.wait_on().await.1, Some(130));
