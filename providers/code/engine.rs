@@ -15,7 +15,7 @@ use rquickjs::{Context, Ctx, Function, Object, Runtime, context::EvalOptions};
 use serde::de::DeserializeOwned;
 
 use super::{
-    Config,
+    Config, confine,
     error::Stop,
     heap::Heap,
     pipe::{Answer, CALLS_AT_ONCE, Job, Question, Report, line},
@@ -26,10 +26,18 @@ const STACK_BYTES: usize = 4 << 20;
 const PARENT_CHECK: Duration = Duration::from_millis(200);
 const PRELUDE: &str = include_str!("prelude.js");
 
-/// Runs the one script that the code provider sends on standard input, and exits.
+/// Runs the one script that the code provider sends on standard input, and exits. Call it before
+/// any thread is started: it has the kernel confine the whole process.
 pub fn run_engine() -> ! {
     let parent = parent_id();
+    confine::load_time_zone();
+    let landlock = confine::deny_files_and_network();
     let script = thread::Builder::new().stack_size(STACK_BYTES).spawn(|| {
+        let missing = [landlock, confine::deny_system_calls()].into_iter().filter_map(Result::err);
+        let missing = Vec::from_iter(missing).join(" and ");
+        if !missing.is_empty() {
+            send(&Report::Unconfined(missing));
+        }
         let failure = run(receive()).map_err(|error| Stop::Engine(error.to_string()));
         end(Err(failure.err().unwrap_or(Stop::Stuck)))
     });

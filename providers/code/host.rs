@@ -5,6 +5,7 @@
 
 use std::{
     process::Stdio,
+    sync::Once,
     time::{Duration, Instant},
 };
 
@@ -12,6 +13,7 @@ use futures_util::{StreamExt, stream::FuturesUnordered};
 use serde_json::{Value, json};
 use tokio::{io::AsyncWriteExt, process::Command, sync::Mutex, time::timeout};
 use tokio_util::codec::{FramedRead, LinesCodec};
+use tracing::warn;
 
 use super::{
     Config,
@@ -23,7 +25,7 @@ use crate::{
     client::{self, Call, Client},
     proto::{
         codes,
-        text::quote,
+        text::{abridge, quote},
         v1::{ToolError, ToolResult, content::Kind},
     },
     providers::sdk::Context,
@@ -32,6 +34,8 @@ use crate::{
 const ANSWER_TIME: Duration = Duration::from_millis(100);
 /// JSON spells a control character in six bytes.
 const WORST_ESCAPE: usize = 6;
+/// Room for the notes that a script's process adds to its logs.
+const NOTE_BYTES: usize = 1024;
 
 /// The script's logs, and its value. Dropping the future kills the script and cancels its calls.
 pub(super) async fn run(
@@ -82,14 +86,33 @@ async fn converse(
         write(line(&Answer(question.id, outcome))).await;
     };
     let mut serving = FuturesUnordered::new();
+    // The process enforces these caps too, but a flaw in QuickJS could put it in a script's hands.
+    let (mut calls, mut logged) = (0_u32, 0);
+    let Config { max_inner_calls, max_output_bytes, .. } = job.caps;
     loop {
         let report = tokio::select! {
             Some(()) = serving.next() => continue,
             report = reports.next(), if serving.len() <= CALLS_AT_ONCE => report,
         };
         match report.and_then(|line| serde_json::from_str(&line.ok()?).ok()) {
-            Some(Report::Question(question)) => serving.push(serve(question)),
-            Some(Report::Log(line)) => logs.push(line),
+            Some(Report::Question(question)) => {
+                calls += 1;
+                if calls > max_inner_calls.into() {
+                    return Err(Stop::Calls(max_inner_calls));
+                }
+                serving.push(serve(question));
+            }
+            Some(Report::Log(line)) => {
+                logged += line.len() + 1;
+                if logged > max_output_bytes.saturating_add(NOTE_BYTES) {
+                    return Err(Stop::Output(max_output_bytes));
+                }
+                logs.push(line);
+            }
+            Some(Report::Unconfined(missing)) => {
+                static WARNING: Once = Once::new();
+                WARNING.call_once(|| warn!("scripts run without {}", abridge(&missing, 500)));
+            }
             Some(Report::End(ending)) => return ending,
             None => return Err(broken("its process crashed or was killed")),
         }

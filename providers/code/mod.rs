@@ -1,5 +1,6 @@
 //! `run_code`: a model's JavaScript, which calls the other tools as the same caller.
 
+mod confine;
 mod engine;
 mod error;
 mod heap;

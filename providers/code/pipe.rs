@@ -23,6 +23,8 @@ pub(super) struct Answer(pub u32, pub Result<String, String>);
 pub(super) enum Report {
     Question(Question),
     Log(String),
+    /// What the kernel does not offer. It comes first, if at all.
+    Unconfined(String),
     /// The returned value as JSON, or empty if there is none.
     End(Result<String, Stop>),
 }

@@ -210,6 +210,31 @@ async fn a_script_and_its_provider_each_survive_or_follow_the_other_s_death() {
 }
 
 #[tokio::test]
+async fn the_kernel_confines_every_thread_of_a_script_s_process() {
+    let code = Coding::start(&["--max-memory-mib", "256"]).await;
+    let mut provider = Scripted::offering(&code.0, [offer("t")]).await;
+    let outer = code.begin(
+        "await tools.t({}); \
+         return [new Date(2020, 5, 15).getMonth(), Math.random() < 1, 'x'.repeat(1e8).length]",
+    );
+    let invoke = provider.invoke().await;
+    let script = children_of(code.0.provider.id, "script-engine")[0];
+    // A container can give every process a filter.
+    let filters = |status: &str| {
+        let count = status.lines().find_map(|line| line.strip_prefix("Seccomp_filters:"));
+        count.unwrap().trim().parse::<u32>().unwrap()
+    };
+    let inherited = filters(&std::fs::read_to_string("/proc/self/status").unwrap());
+    for thread in std::fs::read_dir(format!("/proc/{script}/task")).unwrap() {
+        let status = std::fs::read_to_string(thread.unwrap().path().join("status")).unwrap();
+        assert_has(&status, "NoNewPrivs:\t1");
+        assert_eq!(filters(&status), inherited + 1);
+    }
+    provider.finish(&invoke, "").await;
+    assert_eq!(structured(&outer.await.unwrap())["value"], json!([5, true, 100_000_000]));
+}
+
+#[tokio::test]
 async fn more_calls_than_run_at_once_all_get_their_own_answer() {
     let code = Coding::start(&[]).await;
     let _echo = code.0.echo().await;
