@@ -18,4 +18,5 @@ mod observing;
 mod pins;
 mod providers;
 mod python;
+mod released;
 mod sdk;
