@@ -15,7 +15,12 @@ mod token;
 mod tools;
 mod why;
 
-use std::{env, process::ExitCode, thread::available_parallelism};
+use std::{
+    backtrace::{Backtrace, BacktraceStatus},
+    env,
+    process::ExitCode,
+    thread::available_parallelism,
+};
 
 use clap::{CommandFactory, Parser};
 use tokio::runtime::Builder;
@@ -97,6 +102,12 @@ fn main() -> ExitCode {
                 return run(command).await;
             };
             let telemetry = telemetry::init(&format!("toolgate-{service}"));
+            // The usual hook writes to standard error itself, and would block its thread there.
+            std::panic::set_hook(Box::new(|panic| {
+                let backtrace = Backtrace::capture();
+                let is_captured = backtrace.status() == BacktraceStatus::Captured;
+                tracing::error!(backtrace = is_captured.then(|| backtrace.to_string()), "{panic}");
+            }));
             let outcome = run(command).await;
             telemetry.flush().await;
             outcome

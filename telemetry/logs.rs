@@ -5,17 +5,33 @@ use std::{env, io, io::IsTerminal};
 use tracing_subscriber::{
     Layer, Registry,
     filter::{LevelFilter, Targets},
-    fmt,
+    fmt::{self, writer::BoxMakeWriter},
 };
 
-use super::spans::{FOR_EXPORT, FOR_LOGS};
+use super::{
+    spans::{FOR_EXPORT, FOR_LOGS},
+    stderr::QueuedStderr,
+};
 
 /// rmcp logs whole messages and URLs, which may hold keys. Only its word on a tool that it leaves
 /// out is wanted.
 const QUIET_LIBRARIES: &str =
     "sqlx=error,opentelemetry=warn,rmcp=off,rmcp::transport::streamable_http_client[{tool}]=warn";
 
-pub(super) fn layer(problems: &mut Vec<String>) -> impl Layer<Registry> + use<> {
+/// For a process that serves others, which must go on while nobody reads its log.
+pub(super) fn queued() -> BoxMakeWriter {
+    BoxMakeWriter::new(|| QueuedStderr)
+}
+
+/// For a command, whose log must stay in order with what else it prints.
+pub(super) fn direct() -> BoxMakeWriter {
+    BoxMakeWriter::new(io::stderr)
+}
+
+pub(super) fn layer(
+    writer: BoxMakeWriter,
+    problems: &mut Vec<String>,
+) -> impl Layer<Registry> + use<> {
     let variable = |name| env::var(name).ok().filter(|it| !it.is_empty());
     let filter =
         parse_filter(&variable("TOOLGATE_LOG").unwrap_or("info".into())).unwrap_or_else(|why| {
@@ -32,7 +48,7 @@ pub(super) fn layer(problems: &mut Vec<String>) -> impl Layer<Registry> + use<> 
             !io::stderr().is_terminal()
         }
     };
-    let output = fmt::layer().with_writer(io::stderr).with_target(false);
+    let output = fmt::layer().with_writer(writer).with_target(false);
     let output = match is_json {
         true => output.json().flatten_event(true).with_current_span(false).boxed(),
         false => {

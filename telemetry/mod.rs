@@ -6,6 +6,7 @@ mod otlp;
 #[cfg(feature = "otlp")]
 mod sampling;
 pub(crate) mod spans;
+mod stderr;
 
 use tracing_subscriber::{prelude::*, registry};
 
@@ -15,6 +16,17 @@ use tracing_subscriber::{prelude::*, registry};
 pub struct Telemetry {
     #[cfg(feature = "otlp")]
     traces: Option<otlp::Export>,
+    _logs: FlushLogs,
+}
+
+/// On drop, so that a panic or an early return loses no line.
+#[derive(Default)]
+struct FlushLogs;
+
+impl Drop for FlushLogs {
+    fn drop(&mut self) {
+        stderr::flush();
+    }
 }
 
 /// Sends logs to standard error and, with the feature `otlp`, spans to where the `OTEL_` variables
@@ -27,11 +39,11 @@ pub fn init(service: &str) -> Telemetry {
         return Telemetry::default();
     }
     let mut problems = Vec::new();
-    let subscriber = registry().with(logs::layer(&mut problems));
+    let subscriber = registry().with(logs::layer(logs::queued(), &mut problems));
     #[cfg(feature = "otlp")]
     let traces = {
         // The library logs what is wrong with its own variables, before our subscriber is whole.
-        let meanwhile = registry().with(logs::layer(&mut Vec::new()));
+        let meanwhile = registry().with(logs::layer(logs::queued(), &mut Vec::new()));
         let traces =
             tracing::subscriber::with_default(meanwhile, || otlp::Export::from_variables(service));
         traces.map_err(|why| problems.push(format!("no spans are exported: {why}"))).ok().flatten()
@@ -48,19 +60,21 @@ pub fn init(service: &str) -> Telemetry {
     Telemetry {
         #[cfg(feature = "otlp")]
         traces,
+        _logs: FlushLogs,
     }
 }
 
 /// Like [`init`], for a process that makes no spans.
 pub fn init_logs() {
     let mut problems = Vec::new();
-    if registry().with(logs::layer(&mut problems)).try_init().is_ok() {
+    if registry().with(logs::layer(logs::direct(), &mut problems)).try_init().is_ok() {
         problems.iter().for_each(|problem| tracing::warn!("{problem}"));
     }
 }
 
 impl Telemetry {
-    /// Sends the spans that are still waiting. A dead collector delays this by a second at most.
+    /// Sends the spans and log lines that are still waiting. A dead collector delays this by a second
+    /// at most, and an unread standard error by half of one.
     pub async fn flush(self) {
         #[cfg(feature = "otlp")]
         if let Some(traces) = self.traces {
