@@ -21,6 +21,7 @@ pub fn report(error: &anyhow::Error) -> ExitCode {
     }
     eprintln!("error: {error:#}");
     ExitCode::from(match error.downcast_ref::<client::Error>() {
+        Some(client::Error::Unreachable(all)) if all.iter().all(|it| it.is_refusal()) => NO_GATEWAY,
         Some(client::Error::Unreachable(_) | client::Error::Lost(_)) => {
             eprintln!(
                 "If none runs there, start one with `toolgate dev` or `toolgate serve`, or name \
@@ -28,7 +29,8 @@ pub fn report(error: &anyhow::Error) -> ExitCode {
             );
             NO_GATEWAY
         }
-        // Among the methods that commands use, this says only that the token's issuer is down.
+        // Among the methods that commands use, this says that the token's issuer is down, or the
+        // gateway has no room for our connection.
         Some(client::Error::Refused(status)) if status.code() == Code::FailedPrecondition => {
             NO_GATEWAY
         }

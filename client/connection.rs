@@ -4,6 +4,7 @@
 //! stream's last byte came, and the reset limits.
 
 use std::{
+    fmt,
     sync::Arc,
     task::{Context, Poll},
     time::Duration,
@@ -53,10 +54,40 @@ pub(super) struct OneMessage;
 
 /// No ready gateway answered at an address.
 #[derive(Debug, Clone, thiserror::Error)]
-#[error("no gateway answers at {url} ({cause})")]
 pub struct ConnectError {
     url: GatewayUrl,
-    cause: String,
+    failure: Failure,
+}
+
+impl ConnectError {
+    /// Whether the gateway is there, and refused the client certificate.
+    pub fn is_refusal(&self) -> bool {
+        matches!(self.failure, Failure::Certificate(_))
+    }
+}
+
+impl fmt::Display for ConnectError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.failure {
+            Failure::Certificate(_) => write!(f, "the gateway at {} {}", self.url, self.failure),
+            Failure::Other(cause) => write!(f, "no gateway answers at {} ({cause})", self.url),
+        }
+    }
+}
+
+#[derive(Debug, Clone, thiserror::Error)]
+pub(super) enum Failure {
+    #[error("refused the client certificate: {0}")]
+    #[cfg_attr(not(feature = "tls"), expect(dead_code))]
+    Certificate(&'static str),
+    #[error("{0}")]
+    Other(String),
+}
+
+impl<T: Into<String>> From<T> for Failure {
+    fn from(cause: T) -> Self {
+        Self::Other(cause.into())
+    }
 }
 
 /// The connection had closed before the request was written to it.
@@ -69,18 +100,18 @@ impl Connection {
     pub async fn open(url: &GatewayUrl, tls: &TlsFiles) -> Result<Self, ConnectError> {
         let opened = timeout(CONNECT_TIMEOUT, Self::dial(url, tls)).await;
         opened
-            .unwrap_or_else(|_| Err(format!("no answer within {CONNECT_TIMEOUT:?}")))
-            .map_err(|cause| ConnectError { url: url.clone(), cause })
+            .unwrap_or_else(|_| Err(format!("no answer within {CONNECT_TIMEOUT:?}").into()))
+            .map_err(|failure| ConnectError { url: url.clone(), failure })
     }
 
-    async fn dial(url: &GatewayUrl, tls: &TlsFiles) -> Result<Self, String> {
+    async fn dial(url: &GatewayUrl, tls: &TlsFiles) -> Result<Self, Failure> {
         // Behind a load balancer, the next connection may reach a node that is ready.
         let mut tries_left = UNREADY_TRIES;
         loop {
-            let connection = Self::to_any_server(url, tls).await?;
+            let connection = Self::handshake(url, tls).await?;
             tries_left -= 1;
-            match connection.check_readiness().await {
-                Err(_) if tries_left > 0 => {}
+            match connection.check_readiness(tls).await {
+                Err(Failure::Other(_)) if tries_left > 0 => {}
                 readiness => return readiness.map(|()| connection),
             }
         }
@@ -88,12 +119,19 @@ impl Connection {
 
     /// To a gRPC server that need not be a gateway.
     pub(crate) async fn to_any_server(url: &GatewayUrl, tls: &TlsFiles) -> Result<Self, String> {
+        Self::handshake(url, tls).await.map_err(|failure| failure.to_string())
+    }
+
+    async fn handshake(url: &GatewayUrl, tls: &TlsFiles) -> Result<Self, Failure> {
         let socket = connect(url).await?;
         let socket: Box<dyn Socket> = match url.scheme == Scheme::HTTPS {
             true => tls.secure(socket, url.host_and_port().0).await?,
             false => Box::new(socket),
         };
-        Self::over(socket, url, http2::Builder::new(TokioExecutor::new())).await
+        match Self::over(socket, url, http2::Builder::new(TokioExecutor::new())).await {
+            Ok(connection) => Ok(connection),
+            Err(cause) => Err(tls.certificate_refusal(url).await.unwrap_or(cause.into())),
+        }
     }
 
     pub(crate) async fn over(
@@ -120,13 +158,14 @@ impl Connection {
     }
 
     /// Without this, a call to some other program's port would look like one that may have run.
-    async fn check_readiness(&self) -> Result<(), String> {
+    async fn check_readiness(&self, tls: &TlsFiles) -> Result<(), Failure> {
         match HealthClient::new(self.clone()).check(HealthCheckRequest::default()).await {
             Ok(health) if health.get_ref().status() == ServingStatus::Serving => Ok(()),
             Ok(_) => Err("it is stopping, or has not joined its cluster".into()),
             Err(status) if status.code() == Code::PermissionDenied => Err(status.message().into()),
             Err(_) if self.url().scheme == Scheme::HTTPS => {
-                Err("it refused our client certificate, or leads to no gateway".into())
+                let refusal = tls.certificate_refusal(self.url()).await;
+                Err(refusal.unwrap_or("what listens there leads to no gateway".into()))
             }
             Err(_) => Err("what listens there wants https://, or leads to no gateway".into()),
         }

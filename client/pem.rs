@@ -1,6 +1,6 @@
 //! Reads certificates and keys, for both ends of TLS.
 
-use std::{path::Path, sync::Arc};
+use std::{fs, path::Path, sync::Arc};
 
 use tokio_rustls::rustls::{
     RootCertStore,
@@ -17,13 +17,15 @@ pub(crate) fn crypto() -> Arc<CryptoProvider> {
 }
 
 pub(crate) fn certificates(path: &Path) -> Result<Vec<CertificateDer<'static>>, String> {
-    let all: Result<Vec<_>, _> = CertificateDer::pem_file_iter(path).and_then(Iterator::collect);
+    let all: Result<Vec<_>, _> =
+        read(path).and_then(|text| CertificateDer::pem_slice_iter(text.as_bytes()).collect());
     all.and_then(|all| if all.is_empty() { Err(Error::NoItemsFound) } else { Ok(all) })
         .map_err(|error| unreadable(path, "certificate", error))
 }
 
 pub(crate) fn private_key(path: &Path) -> Result<PrivateKeyDer<'static>, String> {
-    PrivateKeyDer::from_pem_file(path)
+    read(path)
+        .and_then(|text| PrivateKeyDer::from_pem_slice(text.as_bytes()))
         .map_err(|error| unreadable(path, "unencrypted private key", error))
 }
 
@@ -33,6 +35,14 @@ pub(crate) fn roots(path: &Path) -> Result<RootCertStore, String> {
         roots.add(certificate).map_err(|error| format!("{}: {error}", path.display()))?;
     }
     Ok(roots)
+}
+
+/// The library passes over a section whose first line does not begin with `-----BEGIN`, and would
+/// silently lose one that is indented, has a byte order mark, or was joined to the one before.
+fn read(path: &Path) -> Result<String, Error> {
+    let bytes = fs::read(path).map_err(Error::Io)?;
+    let text = String::from_utf8_lossy(&bytes).replace("-----BEGIN", "\n-----BEGIN");
+    Ok(Vec::from_iter(text.lines().map(str::trim)).join("\n"))
 }
 
 /// The library's other errors quote the file, which may be a key.

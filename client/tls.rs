@@ -8,7 +8,7 @@ use tokio::{
     net::TcpStream,
 };
 
-use super::GatewayUrl;
+use super::{GatewayUrl, connection::Failure};
 
 /// PEM files for `https://` gateways. They are read at each connection, so they can be renewed in
 /// place.
@@ -36,8 +36,12 @@ impl TlsFiles {
         Err("https needs the toolgate crate's tls feature".into())
     }
 
-    pub(super) async fn secure(&self, _: TcpStream, _: &str) -> Result<Box<dyn Socket>, String> {
-        self.config().map(|never| match never {})
+    pub(super) async fn secure(&self, _: TcpStream, _: &str) -> Result<Box<dyn Socket>, Failure> {
+        match self.config()? {}
+    }
+
+    pub(super) async fn certificate_refusal(&self, _: &GatewayUrl) -> Option<Failure> {
+        None
     }
 }
 
@@ -83,14 +87,47 @@ impl TlsFiles {
         &self,
         socket: TcpStream,
         host: &str,
-    ) -> Result<Box<dyn Socket>, String> {
+    ) -> Result<Box<dyn Socket>, Failure> {
         let name = host.to_owned().try_into().map_err(|_| "its host is no TLS name")?;
         match tokio_rustls::TlsConnector::from(std::sync::Arc::new(self.config()?))
             .connect(name, socket)
             .await
         {
             Ok(secured) => Ok(Box::new(secured)),
-            Err(error) => Err(format!("TLS failed: {error}; check the scheme, and --ca-cert")),
+            Err(error) => Err(refusal_in(&error).unwrap_or_else(|| {
+                format!("TLS failed: {error}; check the scheme, and --ca-cert").into()
+            })),
         }
     }
+
+    /// In TLS 1.3 the server judges our certificate after our handshake has ended, and HTTP/2 turns
+    /// its alert into a broken connection. So this connects again, and only listens.
+    pub(super) async fn certificate_refusal(&self, url: &GatewayUrl) -> Option<Failure> {
+        use tokio::{io::AsyncReadExt, time};
+
+        const ALERT_WAIT: time::Duration = time::Duration::from_millis(400);
+        self.client_cert.as_ref().filter(|_| url.scheme == Scheme::HTTPS)?;
+        let socket = super::connection::connect(url).await.ok()?;
+        let mut secured = self.secure(socket, url.host_and_port().0).await.ok()?;
+        refusal_in(&time::timeout(ALERT_WAIT, secured.read_u8()).await.ok()?.err()?)
+    }
+}
+
+#[cfg(feature = "tls")]
+fn refusal_in(error: &std::io::Error) -> Option<Failure> {
+    use tokio_rustls::rustls::{AlertDescription as Alert, Error};
+
+    let Error::AlertReceived(alert) = error.get_ref()?.downcast_ref()? else { return None };
+    Some(Failure::Certificate(match alert {
+        Alert::UnknownCA | Alert::DecryptError => {
+            "it is from an authority that is not trusted there"
+        }
+        Alert::CertificateExpired => "it has expired, or is not valid yet",
+        Alert::CertificateRevoked => "it is revoked",
+        Alert::CertificateRequired => "there is none; use --client-cert and --client-key",
+        Alert::BadCertificate | Alert::UnsupportedCertificate | Alert::CertificateUnknown => {
+            "it must be X.509 v3, fit for client authentication, and not itself an authority"
+        }
+        _ => return None,
+    }))
 }
