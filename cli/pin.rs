@@ -179,7 +179,7 @@ impl Pin {
         output::print(&match self.format.json {
             true => json!({"file": path, "tools": outcomes}).to_string(),
             false => format!(
-                "{}\nWrote {path:?}. A gateway with `pins = {path:?}` in its settings reads it at its start and on SIGHUP.",
+                "{}\nWrote {path:?}. A gateway with `pins = {path:?}` in its settings reads it at its start and when it changes.",
                 lines.join("\n")
             ),
         })?;

@@ -2,18 +2,19 @@
 
 use std::path::PathBuf;
 
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use rustix::process::{Resource, Rlimit, Signal, getrlimit, setrlimit};
+use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
 use toolgate::{
     client::GatewayUrl,
-    gateway::{Cluster, Family, Gateway, Key, ListenAddress, Secret, Settings},
+    gateway::{AuditFailure, Cluster, Family, Gateway, Key, ListenAddress, Secret, Settings},
     process::StopSignals,
 };
 
-use crate::reload::Hangups;
+use crate::reload::Reloads;
 
 /// A flag outranks its variable, and both outrank the settings file.
-#[derive(clap::Args)]
+#[derive(Clone, clap::Args)]
 pub struct Serve {
     /// The settings file, in TOML
     #[arg(long, env = "TOOLGATE_CONFIG", value_name = "FILE")]
@@ -36,6 +37,9 @@ pub struct Serve {
     /// Append a line of JSON for each call to this file
     #[arg(long, env = "TOOLGATE_AUDIT_LOG", value_name = "FILE")]
     audit_log: Option<PathBuf>,
+    /// What becomes of calls while the audit log cannot be written [default: refuse]
+    #[arg(long, env = "TOOLGATE_ON_AUDIT_FAILURE", value_name = "ACTION")]
+    on_audit_failure: Option<AuditFailure>,
     /// Where the console links a trace to, such as http://localhost:16686/trace/{trace_id}
     #[arg(long, env = "TOOLGATE_TRACE_URL", value_name = "URL")]
     trace_url: Option<String>,
@@ -75,6 +79,12 @@ pub struct Serve {
 
 impl Serve {
     pub fn settings(&self) -> anyhow::Result<Settings> {
+        let settings = self.unchecked_settings()?;
+        settings.validate()?;
+        Ok(settings)
+    }
+
+    pub fn unchecked_settings(&self) -> anyhow::Result<Settings> {
         let mut settings =
             self.config.as_deref().map(Settings::load).transpose()?.unwrap_or_default();
         settings.listen = self.listen.unwrap_or(settings.listen);
@@ -82,6 +92,7 @@ impl Serve {
         settings.pins = self.pins.clone().or(settings.pins);
         settings.database = self.database.clone().map(Secret).or(settings.database);
         settings.audit_log = self.audit_log.clone().or(settings.audit_log);
+        settings.on_audit_failure = self.on_audit_failure.unwrap_or(settings.on_audit_failure);
         settings.trace_url = self.trace_url.clone().or(settings.trace_url);
         settings.tls.cert = self.tls_cert.clone().or(settings.tls.cert);
         settings.tls.key = self.tls_key.clone().or(settings.tls.key);
@@ -92,7 +103,6 @@ impl Serve {
         if !self.enable.is_empty() {
             settings.enable = self.enable.iter().copied().collect();
         }
-        settings.validate()?;
         Ok(settings)
     }
 
@@ -113,17 +123,21 @@ impl Serve {
         // The usual soft limit of 1,024 descriptors is less than a gateway's providers alone.
         let limit = getrlimit(Resource::Nofile);
         let _ = setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit });
+        // A file at its size limit is to fail a write, not to end the process.
+        drop(signal(SignalKind::from_raw(Signal::XFSZ.as_raw()))?);
         Ok(Gateway::bind(self.settings()?).await?)
     }
 
     pub async fn run(self) -> anyhow::Result<()> {
-        let (signals, hangups) = (StopSignals::install()?, Hangups::install()?);
+        let (signals, reloads) = (StopSignals::install()?, Reloads::install(&self)?);
         let gateway = self.bind().await?;
         let stop = CancellationToken::new();
-        let reloading = hangups.reload(&self, gateway.reloader(), &stop);
-        signals
-            .govern(&stop, async { tokio::join!(gateway.serve(stop.cancelled()), reloading) })
-            .await;
+        let reloading = reloads.run(&self, gateway.reloader(), &stop);
+        let flush = gateway.flush_on_abort();
+        let serving = async { tokio::join!(gateway.serve(stop.cancelled()), reloading) };
+        if signals.govern(&stop, serving).await.is_none() {
+            flush.await;
+        }
         Ok(())
     }
 }

@@ -8,7 +8,7 @@ use std::{
 use serde_json::json;
 use toolgate::{
     client::Identity,
-    gateway::{Glob, Key, Role},
+    gateway::{Glob, Key, Role, WorkspaceGlob},
     proto::{Scope, v1::MintTokenRequest},
 };
 
@@ -32,9 +32,13 @@ pub struct Token {
     /// What the key is for
     #[arg(long, env = "TOOLGATE_ROLE", default_value = "caller")]
     role: Role,
-    /// The one workspace that it is good for
+    /// The workspace that it is good for [default: default, or any for an admin]
     #[arg(long, env = "TOOLGATE_WORKSPACE", value_name = "NAME")]
     workspace: Option<Scope>,
+    /// Further workspaces that its holder may name, such as 'team-*'
+    #[arg(long, env = "TOOLGATE_WORKSPACES", value_name = "GLOBS", value_delimiter = ',')]
+    #[arg(value_parser = |text: &str| text.trim().parse::<WorkspaceGlob>())]
+    workspaces: Vec<WorkspaceGlob>,
     /// The only tools that it may call or offer
     #[arg(long, env = "TOOLGATE_ALLOW", value_name = "GLOBS", value_delimiter = ',', value_parser = glob)]
     allow: Option<Vec<Glob>>,
@@ -99,6 +103,7 @@ impl Token {
             ("sha256", Some(json!(sha256))),
             ("role", Some(json!(key.role.to_string()))),
             ("workspace", key.workspace.map(|it| json!(it.to_string()))),
+            ("workspaces", (!self.workspaces.is_empty()).then(|| json!(self.workspaces))),
             ("allow", self.allow.map(|globs| json!(globs))),
             ("deny", (!self.deny.is_empty()).then(|| json!(self.deny))),
         ];
@@ -110,7 +115,7 @@ impl Token {
             true => json!({"key": secret, "sha256": sha256, "settings": settings}).to_string(),
             false => format!(
                 "The key, shown only this once:\n\n{secret}\n\nAdd these lines to the settings \
-                 file, then start the gateway or send it SIGHUP:\n\n{settings}"
+                 file, which a running gateway reloads:\n\n{settings}"
             ),
         };
         Ok(output::print(&text)?)

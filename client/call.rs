@@ -70,7 +70,8 @@ impl From<Status> for Error {
                 | Code::NotFound
                 | Code::AlreadyExists
                 | Code::FailedPrecondition
-        );
+        ) || status.code() == Code::ResourceExhausted
+            && status.metadata().contains_key("retry-after");
         // A status that the gateway sent has no source; one made from a local error does.
         if refusal && status.source().is_none() {
             Self::Refused(status)

@@ -40,12 +40,12 @@ use std::{
     sync::Arc,
 };
 
-pub use access::Glob;
+pub use access::{Glob, WorkspaceGlob};
 pub use catalog::Family;
 use futures_util::FutureExt;
 pub use settings::{
-    ChatSettings, Cluster, Key, Limits, ListenAddress, Model, Oidc, PinsFile, Rate, Role, Secret,
-    Settings, SettingsError, TeamSettings, Tls,
+    AuditFailure, ChatSettings, Cluster, Key, Limits, ListenAddress, Model, Oidc, PinsFile, Rate,
+    Role, Secret, Settings, SettingsError, TeamSettings, Tls,
 };
 use tokio::net::TcpListener;
 use tracing::{info, warn};
@@ -83,7 +83,7 @@ pub struct Gateway {
 
 impl Gateway {
     /// Checks the settings and opens the port.
-    pub async fn bind(settings: Settings) -> Result<Self, StartError> {
+    pub async fn bind(mut settings: Settings) -> Result<Self, StartError> {
         settings.validate()?;
         let wanted = settings.listen.0;
         let failed = |error: io::Error| match error.kind() {
@@ -92,6 +92,7 @@ impl Gateway {
         };
         let listener = port::listen(wanted).map_err(failed)?;
         let address = listener.local_addr().map_err(failed)?;
+        settings.bound = Some(address);
         let is_tls = settings.tls.cert.is_some();
         if !settings.listen.is_loopback() && !is_tls {
             warn!("there is no TLS, so credentials cross the network readable; see [tls]");
@@ -129,6 +130,13 @@ impl Gateway {
         Reloader(self.node.clone())
     }
 
+    /// Await it after dropping [`serve`](Self::serve) unfinished, so that the calls that were cut
+    /// off get their audit lines.
+    pub fn flush_on_abort(&self) -> impl Future<Output = ()> + use<> {
+        let node = self.node.clone();
+        async move { node.observatory.flush().await }
+    }
+
     /// The address that it listens on, with the real port if the settings said 0.
     pub fn address(&self) -> SocketAddr {
         self.address
@@ -145,6 +153,9 @@ impl Gateway {
             node.tasks.spawn(port::accept(node.clone(), listener, is_tls, sites.clone()));
         }
         node.start_storing();
+        let reporter = node.clone();
+        let reporting = async move { reporter.observatory.keep_reporting_denials().await };
+        node.tasks.spawn(node.closing.clone().run_until_cancelled_owned(reporting));
         let starting = async {
             let announce = || info!("listening on {}://{}", node.scheme(), self.address);
             let Some(cluster) = &node.cluster else { return announce() };
@@ -191,17 +202,11 @@ impl Reloader {
             ("chats", settings.chats != running.chats),
             ("team", settings.team != running.team),
             ("audit_log", settings.audit_log != running.audit_log),
+            ("on_audit_failure", settings.on_audit_failure != running.on_audit_failure),
             ("trace_url", settings.trace_url != running.trace_url),
             ("limits", settings.limits != running.limits),
         ];
-        if let Some((audit, path)) =
-            self.0.observatory.audit.as_ref().zip(running.audit_log.as_ref())
-        {
-            // This must not keep a removed key alive.
-            audit
-                .reopen(path)
-                .unwrap_or_else(|why| tracing::error!("the audit log stays as it was: {why}"));
-        }
+        settings.bound = running.bound;
         // No reload lets anyone in without a credential, so where it listens is no matter here.
         settings.listen = ListenAddress::default();
 

@@ -52,9 +52,7 @@ pub(super) async fn stop(node: &Node, health: &Health) {
     node.closing.cancel();
     node.tasks.close();
     let _ = timeout_at(end_of_grace.max(Instant::now() + FLUSH_LIMIT), node.tasks.wait()).await;
-    if let Some(audit) = &node.observatory.audit {
-        audit.flush().await;
-    }
+    node.observatory.flush().await;
 }
 
 /// Goes on serving while providers move to the other nodes, and then sends the callers there too.

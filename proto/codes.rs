@@ -32,6 +32,8 @@ codes! {
     OVERLOADED,
     /// The caller's key has used up its rate. The call did not run.
     RATE_LIMITED,
+    /// The audit log cannot be written. The call did not run.
+    AUDIT_UNAVAILABLE,
     /// The call ran, and its result was over the limit.
     RESULT_TOO_LARGE,
     /// The call ran, and its result holds JSON that MCP cannot carry.
@@ -95,4 +97,5 @@ pub const DID_NOT_RUN: &[&str] = &[
     OVERLOADED,
     RATE_LIMITED,
     CLUSTER_UNAVAILABLE,
+    AUDIT_UNAVAILABLE,
 ];

@@ -21,7 +21,7 @@ use toolgate::{
 use tracing::warn;
 
 use self::supervisor::Supervisor;
-use crate::{output, reload::Hangups, serve::Serve};
+use crate::{output, reload::Reloads, serve::Serve};
 
 const OWN_KEY: &str = "toolgate-dev";
 const READY_WAIT: Duration = Duration::from_secs(5);
@@ -53,7 +53,8 @@ impl Dev {
             format!("cannot work on {}: name an existing folder", self.dir.display())
         })?;
         let program = std::env::current_exe().context("cannot find this program")?;
-        let (signals, hangups) = (StopSignals::install()?, Hangups::install()?);
+        let (signals, mut reloads) = (StopSignals::install()?, Reloads::install(&self.serve)?);
+        reloads.distrust(&dir);
         // The providers need a key if the settings have any, now or after a reload.
         let token = Key::random_secret();
         let mut own_key = Key::new(OWN_KEY, Role::Admin, &token);
@@ -79,7 +80,8 @@ impl Dev {
             Supervisor { name: kind, program: program.clone(), arguments, token: token.clone() }
                 .run(&stop, &gateway_gone)
         });
-        let reloading = hangups.reload(&self.serve, gateway.reloader(), &stop);
+        let reloading = reloads.run(&self.serve, gateway.reloader(), &stop);
+        let flush = gateway.flush_on_abort();
         let serving = async {
             gateway.serve(stop.cancelled()).await;
             gateway_gone.cancel();
@@ -103,7 +105,10 @@ impl Dev {
             }
         });
         let all = async { tokio::join!(serving, join_all(providers), greeting, reloading).1 };
-        let endings = signals.govern(&stop, all).await.unwrap_or_default();
+        let Some(endings) = signals.govern(&stop, all).await else {
+            flush.await;
+            return Ok(());
+        };
         Ok(endings.into_iter().collect::<Result<(), _>>()?)
     }
 

@@ -36,6 +36,14 @@ groups:
           summary: "{{ $labels.instance }} cannot reach another node, and lacks its tools."
           description: "`toolgate providers` says why."
 
+      - alert: ToolgateAuditLogUnwritable
+        expr: toolgate_audit_up == 0
+        for: 1m
+        labels: { severity: critical }
+        annotations:
+          summary: "{{ $labels.instance }} cannot write its audit log."
+          description: It refuses calls, unless on_audit_failure says otherwise. Its log has the cause.
+
       - alert: ToolgateNodeDown
         expr: up{job="toolgate"} == 0
         for: 1m

@@ -22,6 +22,9 @@ pub(in crate::gateway) enum Unwelcome {
     Missing,
     #[error("the credential is not valid: {0}")]
     Invalid(&'static str),
+    /// It was genuine, so its holder is not guessing and must be told to get a new one.
+    #[error("the credential is not valid: it has expired")]
+    Expired,
     #[error(
         "the token cannot be checked, because its issuer's keys cannot be fetched; the gateway's log says why"
     )]

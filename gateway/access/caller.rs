@@ -6,7 +6,10 @@ use std::sync::Arc;
 
 use http::HeaderMap;
 
-use super::{Credential, Glob, call_tokens::RUN_CODE, credential::Grant, restriction::Restriction};
+use super::{
+    Credential, Glob, call_tokens::RUN_CODE, credential::Grant, restriction::Restriction,
+    workspaces::Workspaces,
+};
 use crate::{
     gateway::header::values,
     proto::{Scope, Workspace, headers, text::quote, v1},
@@ -19,6 +22,8 @@ const LONGEST_VALUE: usize = 256;
 pub(in crate::gateway) struct BadHeader {
     header: &'static str,
     problem: String,
+    /// It is well formed, and asks for more than the credential grants.
+    pub is_forbidden: bool,
 }
 
 #[derive(Debug, Clone)]
@@ -56,10 +61,11 @@ impl Caller {
         let named = |fixed: &Option<String>, header| {
             single(map, header).map(|asked| fixed.as_deref().unwrap_or(asked).to_owned())
         };
-        let workspace = match (credential.scope(), named(&grant.workspace, headers::WORKSPACE)?) {
-            (Some(Scope::Workspace(own)), _) => own.clone(),
-            (_, name) if name.is_empty() => Workspace::default(),
-            (_, name) => name.parse().map_err(|error| bad(headers::WORKSPACE, error))?,
+        let asked = check_workspace(&credential, map)?;
+        let workspace = match (asked, credential.scope()) {
+            ("", Some(Scope::Workspace(own))) => own.clone(),
+            ("", _) => Workspace::default(),
+            (name, _) => name.parse().map_err(|error| bad(headers::WORKSPACE, error))?,
         };
         let code_mode = match single(map, headers::MODE)? {
             "" | "direct" => grant.code_mode.unwrap_or(false),
@@ -160,8 +166,29 @@ impl Caller {
     }
 }
 
+/// The workspace that a token or a header names, if the key grants it. Empty: the key's usual one.
+pub(in crate::gateway) fn check_workspace<'a>(
+    credential: &'a Credential,
+    map: &'a HeaderMap,
+) -> Result<&'a str, BadHeader> {
+    let in_header = single(map, headers::WORKSPACE)?;
+    let asked = credential.grant.workspace.as_deref().unwrap_or(in_header);
+    match &credential.root.workspaces {
+        Workspaces::Fixed(_) => Ok(""),
+        granted if asked.is_empty() || granted.include(asked) => Ok(asked),
+        granted => {
+            let (key, asked) = (quote(&credential.root.name), quote(asked));
+            let problem = format!(
+                "the key {key} may call only in {granted}; an operator can add {asked} to its \
+                 workspaces"
+            );
+            Err(BadHeader { is_forbidden: true, ..bad(headers::WORKSPACE, problem) })
+        }
+    }
+}
+
 pub(super) fn bad(header: &'static str, problem: impl ToString) -> BadHeader {
-    BadHeader { header, problem: problem.to_string() }
+    BadHeader { header, problem: problem.to_string(), is_forbidden: false }
 }
 
 /// A header's one value, or "" if it is absent.

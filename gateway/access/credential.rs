@@ -1,17 +1,17 @@
 //! What a request has proved about itself.
 
 use std::{
-    fmt,
     future::pending,
     sync::Arc,
     time::{Duration, SystemTime},
 };
 
-use governor::{DefaultKeyedRateLimiter, Quota, clock::Clock};
 use serde::{Deserialize, Serialize};
 use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 
-use super::{call_tokens::express_start, restriction::Restriction};
+use super::{
+    Limiter, call_tokens::express_start, restriction::Restriction, workspaces::Workspaces,
+};
 use crate::{
     gateway::settings::{Key, Rate, Role},
     proto::{Scope, text::quote},
@@ -21,7 +21,6 @@ use crate::{
 pub(in crate::gateway) const ANONYMOUS: &str = "anonymous";
 /// The wall clock can jump, as when a laptop wakes, and timers do not follow it.
 const CLOCK_CHECK: Duration = Duration::from_secs(10);
-const SUBJECTS_BEFORE_PRUNING: usize = 100_000;
 
 /// What the settings say of a key, of the OIDC issuer, or of callers when there are neither.
 /// Every credential descends from one.
@@ -33,8 +32,10 @@ pub(super) struct Root {
     pub fingerprint: [u8; 32],
     pub role: Role,
     pub scope: Option<Scope>,
+    pub workspaces: Workspaces,
     pub restriction: Restriction,
     pub default_model: Option<String>,
+    /// Counts each subject's calls. A key has one subject, and the OIDC issuer many.
     pub limiter: Option<Arc<Limiter>>,
     /// Cancelled when a reload removes or changes it.
     pub revoked: CancellationToken,
@@ -122,7 +123,7 @@ impl Credential {
         Some(&self.grant.lent.as_ref()?.tool)
     }
 
-    /// The one scope that its key is good for.
+    /// The scope that its key names, for a holder that names none.
     pub fn scope(&self) -> Option<&Scope> {
         self.root.scope.as_ref()
     }
@@ -167,12 +168,15 @@ impl Credential {
 
     /// Why its holder may not offer this tool in this scope.
     pub fn objection_to_offer(&self, scope: &Scope, tool: &str) -> Option<String> {
-        let Root { name, restriction, .. } = &*self.root;
+        let Root { name, restriction, workspaces, .. } = &*self.root;
         let key = || format!("The key {}", quote(name));
-        if let Some(own) = self.scope().filter(|own| *own != scope) {
+        if !workspaces.include(&scope.to_string()) {
+            let usual = self.scope().map_or("default".into(), Scope::to_string);
             Some(format!(
-                "{} may offer only to the workspace {own}; use --workspace '{own}'",
-                key()
+                "{} may offer only to {workspaces}; use --workspace '{usual}', or add {} to the \
+                 key's workspaces",
+                key(),
+                quote(&scope.to_string())
             ))
         } else if !restriction.allows(tool) || restriction.denial(tool).is_some() {
             Some(format!("{} may not offer these names; change its allow and deny lists", key()))
@@ -192,31 +196,4 @@ impl Credential {
 
 pub(super) fn since_1970() -> Duration {
     SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default()
-}
-
-/// Counts each subject's calls. A key has one subject, and the OIDC issuer many.
-pub(super) struct Limiter {
-    pub rate: Rate,
-    buckets: DefaultKeyedRateLimiter<String>,
-}
-
-impl Limiter {
-    pub(super) fn new(rate: Rate) -> Self {
-        let refill = Quota::with_period(rate.per / rate.calls.get());
-        let quota = refill.unwrap_or(Quota::per_second(rate.calls)).allow_burst(rate.calls);
-        Self { rate, buckets: DefaultKeyedRateLimiter::keyed(quota) }
-    }
-
-    fn count(&self, subject: &String) -> Result<(), Duration> {
-        if self.buckets.len() > SUBJECTS_BEFORE_PRUNING {
-            self.buckets.retain_recent();
-        }
-        self.buckets.check_key(subject).map_err(|it| it.wait_time_from(self.buckets.clock().now()))
-    }
-}
-
-impl fmt::Debug for Limiter {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.rate.fmt(f)
-    }
 }

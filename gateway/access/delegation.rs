@@ -100,7 +100,6 @@ impl Signer {
     pub(super) fn verify(&self, token: &str, policy: &Policy) -> Result<Credential, Unwelcome> {
         const FOREIGN: Unwelcome =
             Unwelcome::Invalid("its key is gone or changed, or this gateway did not sign it");
-        const EXPIRED: Unwelcome = Unwelcome::Invalid("it has expired");
         let signed = token.strip_prefix(PREFIX).ok_or(FOREIGN)?;
         let name = jsonwebtoken::decode_header(signed).ok().and_then(|header| header.kid);
         let root = name.and_then(|name| policy.roots.get(&name)).ok_or(FOREIGN)?;
@@ -108,12 +107,14 @@ impl Signer {
         let mut grant: Grant =
             match jsonwebtoken::decode(signed, &key, &Validation::new(Algorithm::HS256)) {
                 Ok(decoded) => decoded.claims,
-                Err(error) if *error.kind() == ErrorKind::ExpiredSignature => return Err(EXPIRED),
+                Err(error) if *error.kind() == ErrorKind::ExpiredSignature => {
+                    return Err(Unwelcome::Expired);
+                }
                 Err(_) => return Err(FOREIGN),
             };
         // Without the library's minute of leeway.
         if grant.expires.is_none_or(|at| at <= since_1970().as_secs()) {
-            return Err(EXPIRED);
+            return Err(Unwelcome::Expired);
         }
 
         grant.restrictions.iter_mut().for_each(|layer| layer.source = "the token's");

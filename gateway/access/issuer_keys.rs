@@ -104,16 +104,9 @@ impl IssuerKeys {
     }
 
     async fn fetch(&self) -> Result<Vec<(Option<String>, DecodingKey)>, String> {
-        let base = self.issuer.trim_end_matches('/');
-        let discovery = self.get(&format!("{base}/.well-known/openid-configuration")).await?;
-        if discovery["issuer"] != self.issuer {
-            return Err(format!(
-                "it calls itself {}; set oidc.issuer to that",
-                discovery["issuer"]
-            ));
-        }
+        let discovery = self.discover().await?;
         let url = discovery["jwks_uri"].as_str().filter(|url| is_trustworthy(url));
-        let set = self.get(url.ok_or("its jwks_uri is missing, or is not https")?).await?;
+        let set = self.get(url.ok_or("its jwks_uri is missing, or is not https")?).await??;
         // One key of a kind that we do not know must not spoil the others.
         let keys =
             set["keys"].as_array().ok_or("its key set has no keys")?.iter().filter_map(|json| {
@@ -127,12 +120,43 @@ impl IssuerKeys {
         Ok(keys.collect())
     }
 
-    async fn get(&self, url: &str) -> Result<Value, String> {
-        let failed = |error: reqwest::Error| with_causes(&error);
-        let response = self.client.get(url).send().await.and_then(|it| it.error_for_status());
-        let body = reqwest::Body::from(response.map_err(failed)?);
-        let bytes = axum::body::to_bytes(axum::body::Body::new(body), LARGEST_DOCUMENT).await;
-        serde_json::from_slice(&bytes.map_err(|error| with_causes(&error))?)
-            .map_err(|error| format!("{url} is not JSON: {error}"))
+    async fn discover(&self) -> Result<Value, String> {
+        let mut problems = Vec::new();
+        for url in metadata_urls(&self.issuer) {
+            match self.get(&url).await? {
+                Ok(metadata) if metadata["issuer"] == self.issuer => return Ok(metadata),
+                Ok(other) => problems.push(format!(
+                    "at {url} it calls itself {}; set oidc.issuer to that",
+                    other["issuer"]
+                )),
+                Err(problem) => problems.push(problem),
+            }
+        }
+        Err(problems.join("; "))
     }
+
+    /// The outer error is that the server does not answer, so that no other path is worth trying.
+    async fn get(&self, url: &str) -> Result<Result<Value, String>, String> {
+        let response = self.client.get(url).send().await.map_err(|error| with_causes(&error))?;
+        if !response.status().is_success() {
+            return Ok(Err(format!("{url} answers {}", response.status())));
+        }
+        let body = axum::body::Body::new(reqwest::Body::from(response));
+        let bytes = axum::body::to_bytes(body, LARGEST_DOCUMENT).await;
+        Ok(serde_json::from_slice(&bytes.map_err(|error| with_causes(&error))?)
+            .map_err(|error| format!("{url} is not JSON: {error}")))
+    }
+}
+
+/// OpenID Connect puts the well-known path after the issuer's own, and RFC 8414 before it. Issuers
+/// serve either document in either place.
+fn metadata_urls(issuer: &str) -> Vec<String> {
+    let base = issuer.trim_end_matches('/');
+    let (origin, path) =
+        base.split_at(base.match_indices('/').nth(2).map_or(base.len(), |it| it.0));
+    let places =
+        |name| [format!("{base}/.well-known/{name}"), format!("{origin}/.well-known/{name}{path}")];
+    let mut urls = ["openid-configuration", "oauth-authorization-server"].map(places).concat();
+    urls.dedup();
+    urls
 }

@@ -8,18 +8,23 @@ mod delegation;
 #[cfg(test)]
 mod fuzz;
 mod issuer_keys;
+mod jwt;
+mod limiter;
 mod oidc;
 mod origin;
 mod policy;
 #[cfg(test)]
 mod properties;
 mod restriction;
+mod workspaces;
 
 pub(super) use authority::{Authority, Unwelcome};
 pub(super) use call_tokens::{Loan, lender_of, receives_call_token};
-pub(super) use caller::{BadHeader, Caller, Hidden};
+pub(super) use caller::{BadHeader, Caller, Hidden, check_workspace};
 pub(super) use credential::{ANONYMOUS, Credential};
 pub(super) use delegation::MintError;
+pub(super) use limiter::Limiter;
 pub(super) use origin::{check_origin, is_loopback};
 pub(super) use policy::Policy;
 pub use restriction::Glob;
+pub use workspaces::WorkspaceGlob;

@@ -1,6 +1,5 @@
 //! Access tokens of an OpenID Connect issuer.
 
-use jsonwebtoken::{Validation, errors::ErrorKind};
 use serde_json::Value;
 
 use super::{
@@ -8,6 +7,7 @@ use super::{
     authority::UNKNOWN_KEY,
     credential::{Grant, since_1970},
     issuer_keys::IssuerKeys,
+    jwt::{Jwt, Kind},
     restriction::{Glob, Restriction, globs},
 };
 use crate::{
@@ -17,56 +17,85 @@ use crate::{
 
 /// The name of the root of all its tokens, and the start of their subjects.
 pub(super) const ROOT: &str = "oidc:";
-const EXPIRED: Unwelcome = Unwelcome::Invalid("it has expired");
+/// For `nbf`. There is none for `exp`, at which a token's streams end.
+const CLOCK_SKEW_SECONDS: f64 = 60.0;
 
 pub(in crate::gateway) struct Issuer {
     pub settings: Oidc,
     keys: IssuerKeys,
+    /// The URLs that we advertise as the resource, without a last slash.
+    resources: Vec<String>,
 }
 
 impl Issuer {
-    pub(super) fn new(settings: &Oidc) -> Result<Self, SettingsError> {
+    pub(super) fn new(settings: &Oidc, own_urls: &[String]) -> Result<Self, SettingsError> {
         let keys = IssuerKeys::new(&settings.issuer).map_err(|error| {
             SettingsError::Access(format!("cannot set up HTTPS for OIDC: {}", with_causes(&error)))
         })?;
-        Ok(Self { settings: settings.clone(), keys })
+        let resources = settings.resource.as_ref().map_or(own_urls, std::slice::from_ref);
+        let resources = resources.iter().map(|it| it.trim_end_matches('/').into()).collect();
+        Ok(Self { settings: settings.clone(), keys, resources })
     }
 
     pub(super) async fn verify(&self, token: &str) -> Result<Grant, Unwelcome> {
-        let header =
-            jsonwebtoken::decode_header(token).map_err(|_| Unwelcome::Invalid(UNKNOWN_KEY))?;
-        let mut rules = Validation::new(header.alg);
-        rules.set_issuer(&[&self.settings.issuer]);
-        rules.set_audience(&[&self.settings.audience]);
-        rules.set_required_spec_claims(&["exp", "iss", "aud", "sub"]);
-        rules.validate_nbf = true;
-
-        let mut refusal = Unwelcome::Invalid("its signature is not the issuer's");
-        let keys = self.keys.covering(header.kid.as_deref()).await?;
-        for key in
-            keys.matching(header.kid.as_deref()).filter(|key| key.family() == header.alg.family())
-        {
-            refusal = match jsonwebtoken::decode::<Value>(token, key, &rules) {
-                Ok(token) => return self.grant(&token.claims),
-                Err(error) => match error.kind() {
-                    ErrorKind::ExpiredSignature => EXPIRED,
-                    ErrorKind::ImmatureSignature => Unwelcome::Invalid("it is not valid yet"),
-                    ErrorKind::InvalidIssuer => Unwelcome::Invalid("it is from another issuer"),
-                    ErrorKind::InvalidAudience => Unwelcome::Invalid("it is for another audience"),
-                    ErrorKind::MissingRequiredClaim(_) => {
-                        Unwelcome::Invalid("it lacks exp, iss, aud or sub")
-                    }
-                    _ => refusal,
-                },
-            };
+        let refuse = |why| Err(Unwelcome::Invalid(why));
+        let jwt = Jwt::parse(token).ok_or(Unwelcome::Invalid(UNKNOWN_KEY))?;
+        if !jwt.has_known_algorithm() {
+            return refuse(
+                "it is signed with no key, or by an algorithm other than RS256, PS256, ES256, \
+                 their 384 and 512 forms, and EdDSA",
+            );
         }
-        Err(refusal)
+        if jwt.header.crit.is_some() {
+            return refuse("its header names an extension in crit, and this gateway knows none");
+        }
+        let id = jwt.header.kid.as_deref();
+        if !self.keys.covering(id).await?.matching(id).any(|key| jwt.is_signed_by(key)) {
+            return refuse("its signature is not the issuer's");
+        }
+        match jwt.kind() {
+            Kind::Id if !self.settings.accept_id_tokens => {
+                refuse("it is an ID token; send the access token that came with it")
+            }
+            Kind::Other => refuse("it is not an access token"),
+            // Whoever had copied it would get in without the key.
+            _ if !jwt.claims["cnf"].is_null() => refuse(
+                "it is bound to a key (cnf), and this gateway takes only plain bearer tokens",
+            ),
+            _ => self.grant(&jwt.claims, self.check_claims(&jwt.claims)?),
+        }
     }
 
-    fn grant(&self, claims: &Value) -> Result<Grant, Unwelcome> {
-        // The library's minute of leeway is for `nbf`. A token's streams end exactly at `exp`.
-        let expires = claims["exp"].as_f64().map(|at| at as u64);
-        let expires = expires.filter(|&at| at > since_1970().as_secs()).ok_or(EXPIRED)?;
+    /// Returns when it expires.
+    fn check_claims(&self, claims: &Value) -> Result<u64, Unwelcome> {
+        let refuse = |why| Err(Unwelcome::Invalid(why));
+        let is_whole = ["iss", "aud", "sub"].iter().all(|name| !claims[name].is_null());
+        let Some(expires) = claims["exp"].as_f64().filter(|_| is_whole) else {
+            return refuse("it lacks exp, iss, aud or sub");
+        };
+        let (now, start) = (since_1970().as_secs(), &claims["nbf"]);
+        let audiences =
+            claims["aud"].as_array().map_or(std::slice::from_ref(&claims["aud"]), |it| it);
+        let is_ours = |audience: &str| {
+            !audience.is_empty() && audience == self.settings.audience
+                || self.resources.iter().any(|it| it == audience.trim_end_matches('/'))
+        };
+        if claims["iss"] != self.settings.issuer {
+            refuse("it is from another issuer")
+        } else if !audiences.iter().filter_map(Value::as_str).any(is_ours) {
+            refuse("it is for another audience than oidc.audience or oidc.resource")
+        } else if expires as u64 <= now {
+            Err(Unwelcome::Expired)
+        } else if !start.is_null()
+            && start.as_f64().is_none_or(|at| at > now as f64 + CLOCK_SKEW_SECONDS)
+        {
+            refuse("it is not valid yet")
+        } else {
+            Ok(expires as u64)
+        }
+    }
+
+    fn grant(&self, claims: &Value, expires: u64) -> Result<Grant, Unwelcome> {
         let subject = claims["sub"].as_str().filter(|it| (1..=255).contains(&it.len()));
         let subject = subject.ok_or(Unwelcome::Invalid("its sub is not a name"))?;
         let Oidc { workspace_claim, allow_claim, deny_claim, .. } = &self.settings;

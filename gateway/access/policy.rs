@@ -10,9 +10,11 @@ use sha2::{Digest, Sha256};
 use tokio_util::sync::CancellationToken;
 
 use super::{
-    credential::{ANONYMOUS, Credential, Limiter, Root},
+    Limiter,
+    credential::{ANONYMOUS, Credential, Root},
     oidc::{self, Issuer},
     restriction::Restriction,
+    workspaces::Workspaces,
 };
 use crate::gateway::{
     Model, Settings, SettingsError,
@@ -57,7 +59,9 @@ impl Policy {
             let identity = serde_json::json!([oidc.issuer, oidc.audience, meaning]).to_string();
             adopt(unrestricted(oidc::ROOT, Role::Caller, &identity), oidc.rate);
             let same = earlier.and_then(|it| it.issuer.clone()).filter(|it| it.settings == *oidc);
-            issuer = Some(same.map_or_else(|| Issuer::new(oidc).map(Arc::new), Ok)?);
+            issuer = Some(
+                same.map_or_else(|| Issuer::new(oidc, &own_urls(settings)).map(Arc::new), Ok)?,
+            );
         }
         Ok(Self {
             roots,
@@ -93,12 +97,24 @@ impl Policy {
     }
 }
 
+/// Our MCP URLs, as far as we know them without trusting a request's `Host`.
+fn own_urls(settings: &Settings) -> Vec<String> {
+    let scheme = if settings.tls.cert.is_some() { "https" } else { "http" };
+    let Some(address) = settings.bound.filter(|it| !it.ip().is_unspecified()) else {
+        return Vec::new();
+    };
+    let by_name = address.ip().is_loopback().then(|| format!("localhost:{}", address.port()));
+    let hosts = [address.to_string()].into_iter().chain(by_name);
+    hosts.map(|host| format!("{scheme}://{host}/mcp")).collect()
+}
+
 fn unrestricted(name: &str, role: Role, identity: &str) -> Root {
     Root {
         name: name.into(),
         fingerprint: Sha256::digest(identity).into(),
         role,
         scope: None,
+        workspaces: Workspaces::Any,
         restriction: Restriction::default(),
         default_model: None,
         limiter: None,
@@ -110,6 +126,7 @@ fn of_key(key: &Key) -> Root {
     Root {
         fingerprint: key.sha256,
         scope: key.workspace.clone(),
+        workspaces: Workspaces::of(key),
         default_model: key.default_model.clone(),
         restriction: Restriction {
             source: "the key's",
@@ -131,6 +148,6 @@ fn inherit(mut root: Root, rate: Option<Rate>, earlier: Option<&Policy>) -> Root
 }
 
 fn has_same_rights(a: &Root, b: &Root) -> bool {
-    (a.fingerprint, a.role, &a.scope, &a.restriction)
-        == (b.fingerprint, b.role, &b.scope, &b.restriction)
+    (a.fingerprint, a.role, &a.scope, &a.workspaces, &a.restriction)
+        == (b.fingerprint, b.role, &b.scope, &b.workspaces, &b.restriction)
 }

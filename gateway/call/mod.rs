@@ -59,7 +59,8 @@ impl Calls {
         let pass = Pass::issue(&self.node, &mut call);
         let (calls, parsed, call) = (self.clone(), call.parsed.take(), Arc::new(call));
         async move {
-            let result = match &pass {
+            let audited = watch.reserve_audit_line().await;
+            let result = match audited.as_ref().and(pass.as_ref()) {
                 Err(refusal) => refusal.clone().into_result(&call.tool),
                 Ok(_) => tokio::select! {
                     biased;
@@ -68,7 +69,9 @@ impl Calls {
                 },
             };
             entry.into_iter().for_each(|entry| entry.finish(&result));
-            watch.finish(&result);
+            if let Some(written) = watch.finish(&result) {
+                written.await;
+            }
             result
         }
     }

@@ -6,12 +6,16 @@ use std::{
     time::SystemTime,
 };
 
+use futures_util::{FutureExt, future::BoxFuture};
 use tokio::time::Instant;
 use tracing::{Span, field::Empty, info_span};
 
-use super::{Call, trail::Trail};
+use super::{Call, Refusal, trail::Trail};
 use crate::{
-    gateway::{Node, observatory::CallReport},
+    gateway::{
+        Node,
+        observatory::{CallReport, Reservation, Unavailable},
+    },
     proto::{codes, text::abridge, v1::ToolResult},
     telemetry::spans::{FOR_EXPORT, note_error},
 };
@@ -25,14 +29,15 @@ static CAPTURES_CONTENT: LazyLock<bool> = LazyLock::new(|| {
     ["true", "span_only", "span_and_event"].contains(&&*asked.to_lowercase())
 });
 
-/// Reports when it is dropped.
+/// Reports when it is finished, or else when it is dropped.
 pub(super) struct Watch {
     node: Arc<Node>,
     span: Span,
     trail: Arc<Trail>,
     received: Instant,
     /// Shared only once it is complete.
-    report: Arc<CallReport>,
+    report: Option<Arc<CallReport>>,
+    audit: Result<Option<Reservation>, Unavailable>,
 }
 
 impl Watch {
@@ -68,29 +73,52 @@ impl Watch {
             span,
             trail: call.trail.clone(),
             received: call.received,
-            report: Arc::new(report),
+            report: Some(Arc::new(report)),
+            audit: Ok(None),
         }
     }
 
-    pub(super) fn finish(&mut self, result: &ToolResult) {
+    /// A call that cannot be audited does not run.
+    pub(super) async fn reserve_audit_line(&mut self) -> Result<(), Refusal> {
+        if let Some(audit) = &self.node.observatory.audit {
+            self.audit = Box::pin(audit.reserve()).await;
+        }
+        self.audit.as_ref().map(drop).map_err(|_| Refusal::AuditUnavailable)
+    }
+
+    /// The result is to be sent once the future ends, so that an answered call has its audit line.
+    pub(super) fn finish(&mut self, result: &ToolResult) -> Option<BoxFuture<'static, ()>> {
         let code = result.code().map(|code| abridge(code, LONGEST_NAME).into_owned().into());
-        if let Some(report) = Arc::get_mut(&mut self.report) {
+        if let Some(report) = self.report.as_mut().and_then(Arc::get_mut) {
             report.code = code;
         }
         if *CAPTURES_CONTENT && !self.span.is_disabled() {
             let text = result.error.as_ref().map_or_else(|| result.text(), ToString::to_string);
             self.span.record("gen_ai.tool.call.result", &*abridge(&text, LONGEST_CONTENT));
         }
+        self.report()
+    }
+
+    fn report(&mut self) -> Option<BoxFuture<'static, ()>> {
+        let mut shared = self.report.take()?;
+        let report = Arc::get_mut(&mut shared)?;
+        report.code.as_ref().inspect(|code| note_error(&self.span, code));
+        self.trail.end(None);
+        report.notes = std::mem::take(&mut *self.trail.notes());
+        report.total = self.received.elapsed();
+        self.node.observatory.note_call(&shared);
+        let audit = self.node.observatory.audit.as_ref()?;
+        match std::mem::replace(&mut self.audit, Ok(None)) {
+            Ok(Some(reservation)) => return Some(reservation.write(shared).boxed()),
+            Ok(None) => audit.write_call(shared),
+            Err(Unavailable) => audit.note_unavailable(),
+        }
+        None
     }
 }
 
 impl Drop for Watch {
     fn drop(&mut self) {
-        let Some(report) = Arc::get_mut(&mut self.report) else { return };
-        report.code.as_ref().inspect(|code| note_error(&self.span, code));
-        self.trail.end(None);
-        report.notes = std::mem::take(&mut *self.trail.notes());
-        report.total = self.received.elapsed();
-        self.node.observatory.note_call(&self.report);
+        self.report();
     }
 }

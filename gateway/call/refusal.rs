@@ -31,6 +31,7 @@ pub(in crate::gateway) enum Refusal {
     NodeFull,
     Stopping,
     NotJoined,
+    AuditUnavailable,
     RateLimited(Duration),
     TimedOutWaiting(Duration),
 }
@@ -95,6 +96,11 @@ impl Refusal {
             Self::NotJoined => retry(
                 codes::CLUSTER_UNAVAILABLE,
                 "This node has not joined its cluster yet. The call did not run; try again.".into(),
+            ),
+            Self::AuditUnavailable => retry(
+                codes::AUDIT_UNAVAILABLE,
+                "The gateway cannot write its audit log, so the call did not run. Try later."
+                    .into(),
             ),
             Self::RateLimited(wait) => {
                 let wait_ms = wait.as_millis() as u64 + 1;

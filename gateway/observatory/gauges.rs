@@ -85,6 +85,9 @@ fn read(node: &Node) -> Registry {
     );
     let unaudited = node.observatory.audit.as_ref().map_or(0, |it| it.missed());
     counter("toolgate_unaudited_calls_total", "Calls that the audit log lacks.", unaudited);
+    if let Some(audit) = &node.observatory.audit {
+        gauge("toolgate_audit_up", "Whether the audit log can be written.", audit.is_up().into());
+    }
     if let Some((nodes, etcd_problem)) = node.cluster.as_ref().map(|it| it.describe(node)) {
         gauge(
             "toolgate_etcd_up",

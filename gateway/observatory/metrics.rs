@@ -12,7 +12,7 @@ use prometheus::{
 };
 use serde_json::{Value, json};
 
-use super::CallReport;
+use super::{CallReport, Reason};
 use crate::proto::codes;
 
 const CALL_BUCKETS: [f64; 13] =
@@ -34,6 +34,7 @@ pub(super) struct Metrics {
     queueing: Histogram,
     retries: IntCounter,
     departures: IntCounterVec,
+    denials: IntCounterVec,
     tools: DashMap<String, Tool, RandomState>,
     codes: DashSet<String>,
     providers: DashSet<String>,
@@ -69,7 +70,17 @@ impl Metrics {
             "From a call's arrival to its result.",
             &CALL_BUCKETS,
         );
+        let denials = counters(
+            "toolgate_auth_failures_total",
+            "Requests that were refused for their credential.",
+            &["reason"],
+        );
+        // These start at 0, so that Prometheus sees their first rise.
+        for reason in Reason::ALL {
+            denials.with_label_values(&[reason.label()]);
+        }
         Self {
+            denials,
             calls: counters(
                 "toolgate_calls_total",
                 "Calls that came in at this node, by how they ended.",
@@ -133,6 +144,10 @@ impl Metrics {
             self.queueing.observe(report.notes.spent.queue.as_secs_f64());
             self.retries.inc_by(retries.into());
         }
+    }
+
+    pub(super) fn note_denial(&self, reason: Reason) {
+        self.denials.with_label_values(&[reason.label()]).inc();
     }
 
     pub(super) fn note_no_room(&self) {

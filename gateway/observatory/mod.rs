@@ -1,6 +1,7 @@
 //! What a node tells its operators: metrics, the audit log, and what the console shows.
 
 mod audit;
+mod denials;
 mod gauges;
 mod metrics;
 
@@ -11,12 +12,14 @@ use std::{
     time::{Duration, SystemTime},
 };
 
+pub(super) use audit::{Reservation, Unavailable};
+pub(super) use denials::Reason;
 pub(super) use gauges::scrape;
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 use tracing::{debug, warn};
 
-use self::{audit::Audit, metrics::Metrics};
+use self::{audit::Audit, denials::Denials, metrics::Metrics};
 use super::{
     Node, Settings, SettingsError,
     access::Credential,
@@ -31,6 +34,7 @@ const TIMELINE_EVENTS: usize = 200;
 pub(super) struct Observatory {
     metrics: Metrics,
     pub audit: Option<Audit>,
+    denials: Denials,
     recent: Mutex<VecDeque<Arc<CallReport>>>,
     timeline: Mutex<VecDeque<Value>>,
 }
@@ -98,10 +102,12 @@ impl CallReport {
 
 impl Observatory {
     pub(super) fn new(settings: &Settings) -> Result<Self, SettingsError> {
-        let audit = settings.audit_log.as_deref().map(Audit::open).transpose()?;
+        let open = |path| Audit::open(path, settings.on_audit_failure);
+        let audit = settings.audit_log.as_deref().map(open).transpose()?;
         Ok(Self {
             metrics: Metrics::new(),
             audit,
+            denials: Denials::default(),
             recent: Mutex::default(),
             timeline: Mutex::default(),
         })
@@ -109,7 +115,6 @@ impl Observatory {
 
     pub(super) fn note_call(&self, report: &Arc<CallReport>) {
         self.metrics.note_call(report);
-        self.audit.as_ref().inspect(|audit| audit.write(report.clone()));
         let (tool, code, trace_id) = (&report.tool, report.code(), report.trace_id.as_deref());
         match code {
             codes::OUTCOME_UNKNOWN | codes::TOOL_TIMEOUT => {
@@ -118,6 +123,14 @@ impl Observatory {
             _ => debug!(tool, code, trace_id, "a call ended"),
         }
         let _oldest = keep(&self.recent, report.clone(), RECENT_CALLS);
+    }
+
+    /// At exit.
+    pub(super) async fn flush(&self) {
+        self.report_denials();
+        if let Some(audit) = &self.audit {
+            audit.flush().await;
+        }
     }
 
     pub(super) fn note_arrival(&self, link: &Link) {

@@ -3,6 +3,7 @@
 use std::{
     convert::Infallible,
     future::pending,
+    net::IpAddr,
     pin::pin,
     sync::{
         Arc,
@@ -33,11 +34,13 @@ use super::{
     Sites,
     delivery::Courier,
     handshake::{self, Opened},
+    resets::ResetLimit,
     routes::{ATTACH_PATH, Answer, Routes},
+    slots::{Kind, Slot},
 };
 use crate::{
     client::connection::LARGEST_FRAME,
-    gateway::{Limits, Node},
+    gateway::{Limits, Node, observatory::Reason},
     proto::text::counted,
 };
 
@@ -79,6 +82,7 @@ impl Site {
 struct Visit {
     site: Arc<Site>,
     transport: Transport,
+    slot: Arc<Slot>,
     courier: Courier,
     stopping: CancellationToken,
 }
@@ -93,7 +97,7 @@ impl Visit {
         Box::pin(async move {
             let mut response = match &self.site.reach {
                 Reach::Clients(routes) => {
-                    routes.answer(request, self.transport, &self.courier).await
+                    routes.answer(request, self.transport, &self.slot, &self.courier).await
                 }
                 Reach::Nodes(routes) => {
                     let response = routes.clone().oneshot(request).await?;
@@ -130,7 +134,8 @@ fn protocols(most_streams: Option<u32>, window: u32) -> Builder<TokioExecutor> {
         .initial_connection_window_size(window)
         .max_header_list_size(64 << 10)
         // Cancelling a call resets its stream. By default 20 resets in a burst, or 1,024 frames
-        // that cross one, close the connection under every other call on it.
+        // that cross one, close the connection under every other call on it. Until there
+        // is a credential, `ResetLimit` is in their place.
         .max_pending_accept_reset_streams(100_000)
         .max_local_error_reset_streams(None);
     builder
@@ -139,9 +144,13 @@ fn protocols(most_streams: Option<u32>, window: u32) -> Builder<TokioExecutor> {
 /// How a request reached us.
 #[derive(Debug, Clone, Copy)]
 pub(super) struct Transport {
+    /// The client, or the last proxy.
+    pub source: IpAddr,
     /// Of the address that we listen on.
     pub is_loopback: bool,
     pub is_tls: bool,
+    /// It came in the clear to a port that speaks TLS, as a balancer's probe may.
+    pub lacks_tls: bool,
     /// One that the configured authority signed.
     pub has_client_cert: bool,
 }
@@ -157,6 +166,7 @@ pub(super) async fn open(
     sites: Arc<Sites>,
     socket: TcpStream,
     transport: Transport,
+    slot: Arc<Slot>,
 ) {
     let _ = socket.set_nodelay(true);
     // A plain client may connect long before it has anything to send.
@@ -164,15 +174,20 @@ pub(super) async fn open(
     let opening = timeout(patience, handshake::open(&node, socket, transport.is_tls));
     match node.closing.run_until_cancelled(opening).await.and_then(Result::ok) {
         Some(Ok(Opened::Plain(socket))) => {
-            serve(&node, &sites.clients, socket, transport, || true).await
+            let transport = Transport { is_tls: false, lacks_tls: transport.is_tls, ..transport };
+            serve(&node, &sites.clients, socket, transport, slot, || true).await
         }
         Some(Ok(Opened::Client(secured, mut trust))) => {
             let transport = Transport { has_client_cert: trust.has_client_cert(), ..transport };
             let is_trusted = || trust.survives_reloads(&node);
-            Box::pin(serve(&node, &sites.clients, secured, transport, is_trusted)).await;
+            Box::pin(serve(&node, &sites.clients, secured, transport, slot, is_trusted)).await;
         }
         Some(Ok(Opened::Node(secured))) => {
-            Box::pin(serve(&node, &sites.nodes, secured, transport, || true)).await
+            slot.claim(Kind::Node);
+            Box::pin(serve(&node, &sites.nodes, secured, transport, slot, || true)).await
+        }
+        Some(Ok(Opened::Untrusted(why))) => {
+            node.observatory.note_denial(Reason::Certificate, transport.source, None, &why);
         }
         Some(Err(error)) => debug!("a TLS handshake failed: {error}"),
         None => {}
@@ -184,6 +199,7 @@ async fn serve(
     site: &Arc<Site>,
     socket: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
     transport: Transport,
+    slot: Arc<Slot>,
     mut is_trusted: impl FnMut() -> bool + Send,
 ) {
     let courier = Courier::new(node.budget.for_connection());
@@ -192,8 +208,9 @@ async fn serve(
     let is_for_clients = matches!(site.reach, Reach::Clients(_));
     let callers_place = Mutex::new(is_for_clients.then(|| node.callers.token()));
     let stopping = node.stopping.child_token();
+    let socket = ResetLimit::new(socket, slot.authenticated.clone());
     let visit =
-        Arc::new(Visit { site: site.clone(), transport, courier: courier.clone(), stopping });
+        Arc::new(Visit { site: site.clone(), transport, slot, courier: courier.clone(), stopping });
     let service = service_fn(|request: Request<Incoming>| {
         used.store(true, Relaxed);
         is_http1.store(request.version() < Version::HTTP_2, Relaxed);

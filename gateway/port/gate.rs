@@ -1,27 +1,37 @@
 //! Lets a request in, or turns it away before its body is read.
 
-use std::sync::Arc;
+use std::{
+    net::{IpAddr, Ipv6Addr},
+    num::NonZeroU32,
+    sync::Arc,
+    time::Duration,
+};
 
 use axum::{
-    Extension,
-    extract::{Request, State},
+    extract::Request,
     response::{IntoResponse, Response},
 };
 use http::{
-    HeaderMap, Method, StatusCode,
-    header::{CONTENT_TYPE, HOST, WWW_AUTHENTICATE},
+    HeaderMap, HeaderValue, Method, StatusCode, Version,
+    header::{CONNECTION, CONTENT_TYPE, RETRY_AFTER, WWW_AUTHENTICATE},
 };
-use serde_json::json;
 use tonic::Code;
 
-use super::connection::Transport;
+use super::{
+    challenge::challenge,
+    connection::Transport,
+    slots::{Kind, Slot},
+};
 use crate::gateway::{
-    Node, Role,
-    access::{Credential, Unwelcome, check_origin, lender_of},
+    Node, Rate, Role,
+    access::{Credential, Limiter, Unwelcome, check_origin, check_workspace, lender_of},
     console, mcp,
+    observatory::Reason,
 };
 
-pub(super) const METADATA_PATH: &str = "/.well-known/oauth-protected-resource";
+const PROBES: [&str; 2] = ["/healthz", "/readyz"];
+/// The invalid credentials that one source may send before it gets 429.
+const FAILURES: Rate = Rate { calls: NonZeroU32::new(60).unwrap(), per: Duration::from_secs(60) };
 
 enum Need {
     Nothing,
@@ -47,57 +57,154 @@ fn need_of(path: &str) -> Need {
     }
 }
 
-/// Gives no credential where the path needs none.
-pub(super) async fn admit(
-    node: &Node,
-    transport: Transport,
-    request: &mut Request,
-) -> Result<Option<Arc<Credential>>, Box<Response>> {
-    let (origin, needs_cert) = {
-        let policy = node.authority.policy();
-        let origin = check_origin(
-            request,
-            transport.is_loopback,
-            transport.scheme(),
-            &policy.allowed_origins,
-        );
-        (origin, policy.tls.as_ref().is_some_and(|tls| tls.needs_client_cert()) && transport.is_tls)
-    };
-    if let Err(foreign) = origin {
-        return Err((StatusCode::FORBIDDEN, format!("{foreign}\n")).into_response().into());
+pub(super) struct Gate {
+    node: Arc<Node>,
+    failures: Limiter<IpAddr>,
+}
+
+impl Gate {
+    pub(super) fn new(node: Arc<Node>) -> Self {
+        Self { node, failures: Limiter::new(FAILURES) }
     }
-    let need = need_of(request.uri().path());
-    // A node that is still joining would answer as if the others' tools did not exist.
-    if let Some(cluster) = node.cluster.as_ref().filter(|it| !it.opened.is_cancelled())
-        && !["/healthz", "/readyz"].contains(&request.uri().path())
-    {
-        cluster.opened.cancelled().await;
+
+    /// Gives no credential where the path needs none.
+    pub(super) async fn admit(
+        &self,
+        transport: Transport,
+        slot: &Slot,
+        request: &mut Request,
+    ) -> Result<Option<Arc<Credential>>, Box<Response>> {
+        let node = &*self.node;
+        if transport.lacks_tls && !PROBES.contains(&request.uri().path()) {
+            let message = "this port speaks TLS: use https://";
+            return Err(refuse(request.headers(), StatusCode::BAD_REQUEST, message).into());
+        }
+        let (origin, needs_cert) = {
+            let policy = node.authority.policy();
+            let origin = check_origin(
+                request,
+                transport.is_loopback,
+                transport.scheme(),
+                &policy.allowed_origins,
+            );
+            (
+                origin,
+                policy.tls.as_ref().is_some_and(|tls| tls.needs_client_cert()) && transport.is_tls,
+            )
+        };
+        if let Err(foreign) = origin {
+            return Err((StatusCode::FORBIDDEN, format!("{foreign}\n")).into_response().into());
+        }
+        let need = need_of(request.uri().path());
+        // A node that is still joining would answer as if the others' tools did not exist.
+        if let Some(cluster) = node.cluster.as_ref().filter(|it| !it.opened.is_cancelled())
+            && !PROBES.contains(&request.uri().path())
+        {
+            cluster.opened.cancelled().await;
+        }
+        if matches!(need, Need::Nothing) {
+            return Ok(None);
+        }
+        if needs_cert && !transport.has_client_cert {
+            let message =
+                "this gateway needs a client certificate: use --client-cert and --client-key";
+            node.observatory.note_denial(Reason::Certificate, transport.source, None, message);
+            return Err(refuse(request.headers(), StatusCode::FORBIDDEN, message).into());
+        }
+        // Before the source's failures are looked at, so that they never keep out a valid
+        // credential that comes through the same proxy.
+        let credential = identify(node, request.headers()).await;
+        let credential = credential.map_err(|why| self.turn_away(request, transport, &why))?;
+        if let Some(why) = self.objection(&credential, &need, transport, request.headers()) {
+            let subject = Some(credential.subject());
+            node.observatory.note_denial(Reason::Forbidden, transport.source, subject, &why);
+            return Err(refuse(request.headers(), StatusCode::FORBIDDEN, &why).into());
+        }
+        let kind =
+            if matches!(need, Need::Role(Role::Provider)) { Kind::Provider } else { Kind::Caller };
+        // An operator must be able to look into a full gateway.
+        if !slot.claim(kind) && !matches!(need, Need::Role(Role::Admin)) {
+            return Err(no_slot(request).into());
+        }
+        // Nothing further in has a use for it, so nothing further in can leak it.
+        request.headers_mut().remove(http::header::AUTHORIZATION);
+        Ok(Some(credential))
     }
-    if matches!(need, Need::Nothing) {
-        return Ok(None);
+
+    /// Why a valid credential is not good for this request.
+    fn objection(
+        &self,
+        credential: &Credential,
+        need: &Need,
+        transport: Transport,
+        headers: &HeaderMap,
+    ) -> Option<String> {
+        let settings = &self.node.settings;
+        let is_side_port = !transport.is_tls && settings.tls.cert.is_some();
+        if is_side_port && !credential.is_own(settings.own_key.as_ref()) {
+            return Some("this port is for the gateway's own providers".into());
+        }
+        match *need {
+            Need::Role(role) if !credential.acts_as(role) => Some(format!(
+                "this needs the role {role}, and the credential's is {}",
+                credential.role()
+            )),
+            Need::Role(Role::Caller) => {
+                let problem = check_workspace(credential, headers).err();
+                problem.filter(|it| it.is_forbidden).map(|it| it.to_string())
+            }
+            _ => None,
+        }
     }
-    let forbid =
-        |headers: &HeaderMap, why: &str| Err(refuse(headers, StatusCode::FORBIDDEN, why).into());
-    if needs_cert && !transport.has_client_cert {
-        let message = "this gateway needs a client certificate: use --client-cert and --client-key";
-        return forbid(request.headers(), message);
+
+    fn turn_away(&self, request: &Request, transport: Transport, why: &Unwelcome) -> Response {
+        let (headers, message) = (request.headers(), why.to_string());
+        // A client that has no token, or an old one, needs its 401 to go and get one.
+        let (reason, wait) = match why {
+            Unwelcome::Missing => (Reason::Missing, None),
+            Unwelcome::Expired => (Reason::Expired, None),
+            Unwelcome::Invalid(_) => match self.failures.count(&network_of(transport.source)) {
+                Ok(()) => (Reason::Invalid, None),
+                Err(wait) => (Reason::Throttled, Some(wait)),
+            },
+            _ => return refuse(headers, StatusCode::SERVICE_UNAVAILABLE, &message),
+        };
+        self.node.observatory.note_denial(reason, transport.source, None, &message);
+        let is_page = (request.method(), request.uri().path()) == (&Method::GET, "/")
+            && !headers.contains_key(CONTENT_TYPE);
+        let mut response = match wait {
+            Some(wait) => {
+                let message = format!("{message}; too many from this address have failed");
+                let refusal = refuse(headers, StatusCode::TOO_MANY_REQUESTS, &message);
+                ([(RETRY_AFTER, HeaderValue::from(wait.as_secs() + 1))], refusal).into_response()
+            }
+            // The empty page, which asks for a key.
+            None if is_page => (StatusCode::UNAUTHORIZED, console::page()).into_response(),
+            None => refuse(headers, StatusCode::UNAUTHORIZED, &message),
+        };
+        let challenge = challenge(&self.node, request, transport, reason != Reason::Missing);
+        response.headers_mut().insert(WWW_AUTHENTICATE, challenge);
+        response
     }
-    let credential = identify(node, request.headers()).await;
-    let credential = credential.map_err(|why| challenge(node, request, &transport, &why))?;
-    let is_side_port = !transport.is_tls && node.settings.tls.cert.is_some();
-    if is_side_port && !credential.is_own(node.settings.own_key.as_ref()) {
-        return forbid(request.headers(), "this port is for the gateway's own providers");
+}
+
+/// One IPv6 host has a whole /64 to send from.
+fn network_of(source: IpAddr) -> IpAddr {
+    match source {
+        IpAddr::V4(_) => source,
+        IpAddr::V6(address) => Ipv6Addr::from_bits(address.to_bits() >> 64 << 64).into(),
     }
-    if let Need::Role(role) = need
-        && !credential.acts_as(role)
-    {
-        let message =
-            format!("this needs the role {role}, and the credential's is {}", credential.role());
-        return forbid(request.headers(), &message);
+}
+
+fn no_slot(request: &Request) -> Response {
+    let message = "the gateway has as many connections as it may (limits.connections), so this \
+                   request did not run; try again";
+    let mut response = refuse(request.headers(), StatusCode::SERVICE_UNAVAILABLE, message);
+    response.headers_mut().insert(RETRY_AFTER, HeaderValue::from(1));
+    if request.version() < Version::HTTP_2 {
+        response.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
     }
-    // Nothing further in has a use for it, so nothing further in can leak it.
-    request.headers_mut().remove(http::header::AUTHORIZATION);
-    Ok(Some(credential))
+    response
 }
 
 async fn identify(node: &Node, headers: &HeaderMap) -> Result<Arc<Credential>, Unwelcome> {
@@ -108,56 +215,6 @@ async fn identify(node: &Node, headers: &HeaderMap) -> Result<Arc<Credential>, U
         return Box::pin(lender.borrow(node, token)).await;
     }
     node.authority.identify(headers).await
-}
-
-/// RFC 9728's document, which tells an MCP client where to get a token.
-pub(super) async fn resource_metadata(
-    State(node): State<Arc<Node>>,
-    Extension(transport): Extension<Transport>,
-    request: Request,
-) -> Response {
-    let Some(issuer) = node.authority.policy().issuer.clone() else {
-        return (StatusCode::NOT_FOUND, "This gateway has no OIDC issuer.\n").into_response();
-    };
-    let own = || format!("{}/mcp", own_origin(&request, &transport));
-    let document = json!({
-        "resource": issuer.settings.resource.clone().unwrap_or_else(own),
-        "authorization_servers": [issuer.settings.issuer],
-        "bearer_methods_supported": ["header"],
-        "resource_name": "Toolgate",
-    });
-    ([(CONTENT_TYPE, "application/json")], document.to_string()).into_response()
-}
-
-fn challenge(node: &Node, request: &Request, transport: &Transport, why: &Unwelcome) -> Response {
-    if *why == Unwelcome::IssuerUnreachable {
-        return refuse(request.headers(), StatusCode::SERVICE_UNAVAILABLE, &why.to_string());
-    }
-    let mut parameters = vec![r#"realm="toolgate""#.to_owned()];
-    if *why != Unwelcome::Missing {
-        parameters.push(r#"error="invalid_token""#.into());
-    }
-    if let Some(issuer) = &node.authority.policy().issuer {
-        let public = issuer.settings.resource.as_ref().and_then(|it| it.parse::<http::Uri>().ok());
-        let public = public.and_then(|it| Some(format!("{}://{}", it.scheme()?, it.authority()?)));
-        let origin = public.unwrap_or_else(|| own_origin(request, transport));
-        parameters.push(format!(r#"resource_metadata="{origin}{METADATA_PATH}/mcp""#));
-    }
-    let refusal = match (request.method(), request.uri().path()) {
-        // The empty page, which asks for a key.
-        (&Method::GET, "/") if !request.headers().contains_key(CONTENT_TYPE) => {
-            (StatusCode::UNAUTHORIZED, console::page()).into_response()
-        }
-        _ => refuse(request.headers(), StatusCode::UNAUTHORIZED, &why.to_string()),
-    };
-    ([(WWW_AUTHENTICATE, format!("Bearer {}", parameters.join(", ")))], refusal).into_response()
-}
-
-/// Parsed, so that a `Host` cannot put a quote into our header.
-fn own_origin(request: &Request, transport: &Transport) -> String {
-    let in_header = || request.headers().get(HOST)?.as_bytes().try_into().ok();
-    let authority = request.uri().authority().cloned().or_else(in_header);
-    format!("{}://{}", transport.scheme(), authority.as_ref().map_or("localhost", |it| it.as_str()))
 }
 
 /// In the form that the client reads.
@@ -174,6 +231,7 @@ pub(super) fn refuse(headers: &HeaderMap, status: StatusCode, message: &str) -> 
     let code = match status {
         StatusCode::UNAUTHORIZED => Code::Unauthenticated,
         StatusCode::FORBIDDEN => Code::PermissionDenied,
+        StatusCode::TOO_MANY_REQUESTS => Code::ResourceExhausted,
         StatusCode::NOT_FOUND => Code::Unimplemented,
         // Not UNAVAILABLE, which a client must take to mean that its call may have run.
         _ => Code::FailedPrecondition,

@@ -5,12 +5,15 @@ use std::{io, sync::Arc};
 use tokio::net::TcpStream;
 use tokio_rustls::{
     LazyConfigAcceptor,
-    rustls::{pki_types::CertificateDer, server::Acceptor},
+    rustls::{CertificateError, Error, pki_types::CertificateDer, server::Acceptor},
     server::TlsStream,
 };
 
 use super::tls::ServerTls;
-use crate::gateway::{Node, cluster::SERVER_NAME};
+use crate::{
+    gateway::{Node, cluster::SERVER_NAME},
+    proto::text::abridge,
+};
 
 /// How a TLS handshake begins, and no HTTP request does.
 const TLS_RECORD: u8 = 0x16;
@@ -19,6 +22,8 @@ pub(super) enum Opened {
     Plain(TcpStream),
     Client(Box<TlsStream<TcpStream>>, Trust),
     Node(Box<TlsStream<TcpStream>>),
+    /// Why its client certificate was refused.
+    Untrusted(String),
 }
 
 /// What a client showed, and the settings that accepted it.
@@ -45,10 +50,10 @@ impl Trust {
 
 pub(super) async fn open(node: &Node, socket: TcpStream, is_tls: bool) -> io::Result<Opened> {
     let mut first = [0];
-    if !is_tls && node.cluster.is_some() {
+    if is_tls || node.cluster.is_some() {
         socket.peek(&mut first).await?;
     }
-    if !is_tls && first != [TLS_RECORD] {
+    if first != [TLS_RECORD] {
         return Ok(Opened::Plain(socket));
     }
     let start = LazyConfigAcceptor::new(Acceptor::default(), socket).await?;
@@ -59,7 +64,22 @@ pub(super) async fn open(node: &Node, socket: TcpStream, is_tls: bool) -> io::Re
     }
     let tls = node.authority.policy().tls.clone().filter(|_| is_tls);
     let tls = tls.ok_or_else(|| io::Error::other("this port speaks no TLS to clients"))?;
-    let secured = start.into_stream(tls.config.clone()).await?;
+    let secured = match start.into_stream(tls.config.clone()).await {
+        Ok(secured) => secured,
+        Err(error) => return certificate_problem(&error).map(Opened::Untrusted).ok_or(error),
+    };
     let chain = secured.get_ref().1.peer_certificates().unwrap_or_default().to_vec();
     Ok(Opened::Client(secured.into(), Trust { chain, tls }))
+}
+
+fn certificate_problem(error: &io::Error) -> Option<String> {
+    let Error::InvalidCertificate(problem) = error.get_ref()?.downcast_ref()? else { return None };
+    Some(match problem {
+        CertificateError::UnknownIssuer | CertificateError::BadSignature => {
+            "the client certificate is from no authority in tls.client_ca".into()
+        }
+        other => {
+            format!("the client certificate is not valid: {}", abridge(&other.to_string(), 200))
+        }
+    })
 }

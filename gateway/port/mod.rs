@@ -1,11 +1,14 @@
 //! The one port: its connections, its routes, and the bounds on both.
 
+mod challenge;
 mod connection;
 mod delivery;
 mod gate;
 mod handshake;
 mod intake;
+mod resets;
 mod routes;
+mod slots;
 pub(super) mod tls;
 
 use std::{io, net::SocketAddr, sync::Arc, time::Duration};
@@ -14,12 +17,14 @@ use futures_util::FutureExt;
 pub(super) use intake::{Unread, read_body};
 use tokio::{
     net::{TcpListener, TcpSocket},
-    sync::Semaphore,
     time::sleep,
 };
 use tracing::warn;
 
-use self::connection::{Site, Transport};
+use self::{
+    connection::{Site, Transport},
+    slots::Slots,
+};
 use super::{ListenAddress, Node, cluster, grpc::Health};
 
 /// Enough for every provider to reconnect at once.
@@ -36,6 +41,7 @@ pub(super) fn listen(address: SocketAddr) -> io::Result<TcpListener> {
 pub(super) struct Sites {
     clients: Arc<Site>,
     nodes: Arc<Site>,
+    slots: Arc<Slots>,
 }
 
 impl Sites {
@@ -45,6 +51,7 @@ impl Sites {
             clients: Site::for_clients(&node.settings.limits, routes::Routes::new(node, health))
                 .into(),
             nodes: Site::for_nodes(for_nodes.unwrap_or_default()).into(),
+            slots: Slots::new(&node.settings.limits),
         })
     }
 }
@@ -56,11 +63,7 @@ pub(super) async fn accept(
     is_tls: bool,
     sites: Arc<Sites>,
 ) {
-    let places = Arc::new(Semaphore::new(node.settings.limits.connections));
-
     let is_loopback = listener.local_addr().is_ok_and(|it| ListenAddress(it).is_loopback());
-    let transport = Transport { is_loopback, is_tls, has_client_cert: false };
-    let mut was_full = false;
     // Those that wait already have sent their requests, and are let in too.
     let next = async || {
         node.parting
@@ -69,8 +72,8 @@ pub(super) async fn accept(
             .or_else(|| listener.accept().now_or_never())
     };
     while let Some(accepted) = next().await {
-        let socket = match accepted {
-            Ok((socket, _)) => socket,
+        let (socket, peer) = match accepted {
+            Ok(accepted) => accepted,
             Err(error) if error.kind() == io::ErrorKind::ConnectionAborted => continue,
             Err(error) => {
                 // Out of descriptors, most likely. Trying again at once would spin.
@@ -79,17 +82,12 @@ pub(super) async fn accept(
                 continue;
             }
         };
-        let place = places.clone().try_acquire_owned();
-        if place.is_err() && !was_full {
-            warn!("closing new connections: limits.connections are open already");
-        }
-        was_full = place.is_err();
-        if let Ok(place) = place {
-            let serving = connection::open(node.clone(), sites.clone(), socket, transport);
-            node.tasks.spawn(async move {
-                serving.await;
-                drop(place);
-            });
-        }
+        let source = peer.ip().to_canonical();
+        let transport =
+            Transport { source, is_loopback, is_tls, lacks_tls: false, has_client_cert: false };
+        let serve = |slot| {
+            node.tasks.spawn(connection::open(node.clone(), sites.clone(), socket, transport, slot))
+        };
+        sites.slots.open(serve).await;
     }
 }

@@ -9,15 +9,17 @@ use axum::{
     response::Response,
     routing::get,
 };
-use http::{HeaderMap, Method, StatusCode};
+use http::{HeaderMap, Method, StatusCode, header::WWW_AUTHENTICATE};
 use http_body_util::Either;
 use tonic::Status;
 use tower::ServiceExt;
 
 use super::{
+    challenge::{self, METADATA_PATH},
     connection::Transport,
     delivery::{Courier, Delivery},
-    gate::{self, METADATA_PATH},
+    gate::{self, Gate},
+    slots::Slot,
 };
 use crate::gateway::{
     Node, attach,
@@ -37,6 +39,7 @@ pub(super) type Answer = Either<Delivery, Body>;
 /// All that clients reach.
 pub(super) struct Routes {
     node: Arc<Node>,
+    gate: Gate,
     mcp: Arc<mcp::Door>,
     tools: Arc<ToolDoor>,
     rest: Router,
@@ -47,28 +50,29 @@ impl Routes {
         let calls = Calls::new(node);
         let mcp = mcp::Door::new(node.clone(), calls.clone());
         let tools = Arc::new(ToolDoor { node: node.clone(), calls });
-        let metadata = get(gate::resource_metadata).with_state(node.clone());
+        let metadata = get(challenge::resource_metadata).with_state(node.clone());
         let rest = Router::new()
             .merge(console::routes(node))
             .route("/metrics", get(observatory::scrape).with_state(node.clone()))
             .route("/healthz", get("ok\n"))
             .route("/readyz", get(readiness).with_state(node.clone()))
             .route(METADATA_PATH, metadata.clone())
-            .route(&format!("{METADATA_PATH}/mcp"), metadata)
+            .route(&format!("{METADATA_PATH}/{{*resource}}"), metadata)
             .merge(mcp.routes())
             .merge(grpc::caller_routes(node, tools.clone(), health))
             .route(ATTACH_PATH, attach::route(node.clone()))
             .fallback(not_found);
-        Self { node: node.clone(), mcp, tools, rest }
+        Self { node: node.clone(), gate: Gate::new(node.clone()), mcp, tools, rest }
     }
 
     pub(super) async fn answer(
         &self,
         mut request: Request,
         transport: Transport,
+        slot: &Slot,
         courier: &Courier,
     ) -> Response<Answer> {
-        let credential = match gate::admit(&self.node, transport, &mut request).await {
+        let credential = match self.gate.admit(transport, slot, &mut request).await {
             Ok(credential) => credential,
             Err(refusal) => return refusal.map(Either::Right),
         };
@@ -77,8 +81,14 @@ impl Routes {
         let is_followed = path != ATTACH_PATH;
         // Calls go round the router, whose layers would cost as much as all of their checks.
         let response = match (request.method(), path, credential) {
-            (&Method::POST, "/mcp", Some(credential)) => {
-                self.mcp.post(credential, &tab, &mut request).await
+            (&Method::POST, "/mcp" | "/mcp/", Some(credential)) => {
+                let mut response = self.mcp.post(credential, &tab, &mut request).await;
+                // The credential lapsed while the body came.
+                if response.status() == StatusCode::UNAUTHORIZED {
+                    let challenge = challenge::challenge(&self.node, &request, transport, true);
+                    response.headers_mut().insert(WWW_AUTHENTICATE, challenge);
+                }
+                response
             }
             (&Method::POST, CALL_PATH, Some(credential)) => self
                 .tools

@@ -7,7 +7,7 @@ use sha2::{Digest, Sha256};
 
 use super::{limits::time, parsed};
 use crate::{
-    gateway::access::{ANONYMOUS, Glob},
+    gateway::access::{ANONYMOUS, Glob, WorkspaceGlob},
     proto::{Scope, text::quote},
 };
 
@@ -46,9 +46,12 @@ pub struct Key {
     pub sha256: [u8; 32],
     /// What it is for.
     pub role: Role,
-    /// The one workspace that it may call in or offer to.
+    /// The workspace that it calls in or offers to. None: `default`, or any for an admin.
     #[serde(default, deserialize_with = "scope")]
     pub workspace: Option<Scope>,
+    /// Further workspaces that its holder may name.
+    #[serde(default)]
+    pub workspaces: Vec<WorkspaceGlob>,
     /// The tools that it may call or offer. None: all.
     pub allow: Option<Vec<Glob>>,
     /// The tools that it may not.
@@ -69,6 +72,7 @@ impl Key {
             sha256,
             role,
             workspace: None,
+            workspaces: Vec::new(),
             allow: None,
             deny: Vec::new(),
             rate: None,
@@ -129,10 +133,17 @@ pub struct Rate {
 pub struct Oidc {
     /// Exactly as tokens have it in `iss`.
     pub issuer: String,
-    /// What tokens must have in `aud`.
+    /// What tokens must have in `aud`, unless they have `resource` there.
+    #[serde(default)]
     pub audience: String,
     /// The MCP URL as clients know it. None: taken from each request.
     pub resource: Option<String>,
+    /// The scopes that clients are told to ask the issuer for.
+    #[serde(default)]
+    pub scopes: Vec<String>,
+    /// For an issuer whose access tokens have the form of ID tokens.
+    #[serde(default)]
+    pub accept_id_tokens: bool,
     /// The claim that names the workspace. None: every token is in `default`.
     pub workspace_claim: Option<String>,
     /// The claim that lists the tools to allow. A token without it may use none.
@@ -149,10 +160,25 @@ impl Oidc {
             return Err("oidc.issuer must be an https:// URL, or http:// on loopback".into());
         }
         let is_url = |text: &String| {
-            !text.contains('"') && text.parse::<http::Uri>().is_ok_and(|uri| uri.scheme().is_some())
+            !text.contains(['"', '\\', '#'])
+                && text.parse::<http::Uri>().is_ok_and(|uri| uri.scheme().is_some())
         };
-        if self.audience.is_empty() || !self.resource.as_ref().is_none_or(is_url) {
-            return Err("oidc.audience must not be empty, and oidc.resource must be a URL".into());
+        if !self.resource.as_ref().is_none_or(is_url) {
+            return Err("oidc.resource must be a URL, such as https://tools.example.com/mcp".into());
+        }
+        if self.audience.is_empty() && self.resource.is_none() {
+            return Err(
+                "[oidc] needs an audience or a resource, which tokens must have in aud".into()
+            );
+        }
+        // RFC 6749, section 3.3.
+        let is_legal = |c: char| c.is_ascii_graphic() && !['"', '\\'].contains(&c);
+        if let Some(bad) = self.scopes.iter().find(|it| it.is_empty() || !it.chars().all(is_legal))
+        {
+            return Err(format!(
+                r#"{} in oidc.scopes is not one scope; write them like ["openid", "toolgate"]"#,
+                quote(bad)
+            ));
         }
         Ok(())
     }

@@ -42,6 +42,8 @@ pub struct Settings {
     pub pins: Option<PathBuf>,
     /// The file that gets a line for each call.
     pub audit_log: Option<PathBuf>,
+    /// What becomes of calls while that file cannot be written.
+    pub on_audit_failure: AuditFailure,
     /// Where the console links a trace to, with `{trace_id}` in it.
     pub trace_url: Option<String>,
     /// `Origin` values to accept besides the gateway's own.
@@ -72,6 +74,21 @@ pub struct Settings {
     /// A key for the program's own providers. Unlike `keys`, it does not make others need one.
     #[serde(skip)]
     pub own_key: Option<Key>,
+    /// Where the gateway does listen, once it has its port.
+    #[serde(skip)]
+    pub(super) bound: Option<SocketAddr>,
+}
+
+/// What becomes of calls while the audit log cannot be written.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Deserialize, clap::ValueEnum)]
+#[serde(rename_all = "lowercase")]
+#[non_exhaustive]
+pub enum AuditFailure {
+    /// They are refused, and do not run
+    #[default]
+    Refuse,
+    /// They run, and may lose their lines
+    Continue,
 }
 
 /// Text that is never printed.
@@ -240,8 +257,15 @@ fn locate(error: &toml::de::Error, text: &str) -> String {
     let (number, start) = before.split('\n').enumerate().last().unwrap_or_default();
     let key =
         start.split_once('=').map(|(key, _)| format!(", at {}", key.trim())).unwrap_or_default();
+    let line = text.split('\n').nth(number).unwrap_or_default();
     let hint = match start.trim_start().strip_prefix("[models.") {
         Some(name) if name.contains('.') => r#". Quote a name that has a dot: [models."a-1.5"]"#,
+        _ if line.contains(|c: char| c.is_whitespace() && !c.is_ascii()) => {
+            ". The line has a no-break or other special space; type a plain one"
+        }
+        _ if line.contains(['“', '”', '‘', '’']) => {
+            ". The line has curly quotes; type straight ones"
+        }
         _ => "",
     };
     let message = error

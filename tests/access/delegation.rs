@@ -4,7 +4,8 @@ use super::*;
 
 #[tokio::test]
 async fn a_minted_token_binds_its_holder_whatever_the_headers_say() {
-    let gateway = Guarded::with(&key("lead", "caller", "deny = ['a']")).await;
+    let gateway =
+        Guarded::with(&key("lead", "caller", "deny = ['a']\nworkspaces = ['acme']")).await;
     let mut provider = gateway.offering(&["a", "b", "c", "d", "e"]).await;
     let mint = async |token: &str, flags: &[&str]| {
         gateway.cli(&[&["token", "mint", "--token", token], flags].concat()).await
@@ -78,8 +79,10 @@ async fn a_token_is_not_stored_so_any_gateway_with_the_secret_takes_it() {
 
 #[tokio::test]
 async fn a_call_token_is_the_caller_until_its_call_ends() {
-    let keys =
-        [key("ci", "caller", "allow = ['a']"), key("coder", "provider", "allow = ['run_code']")];
+    let keys = [
+        key("ci", "caller", "allow = ['a']"),
+        key("coder", "provider", "allow = ['run_code']\nworkspaces = ['*']"),
+    ];
     let gateway = Guarded::with(&keys.concat()).await;
     let mut tools = gateway.offering(&["a", "b"]).await;
     let mut coder = gateway.attach_as("coder", hello()).await;

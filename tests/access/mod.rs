@@ -1,12 +1,15 @@
 //! Credentials, and what each agent sees.
 
+mod connections;
 mod delegation;
+mod failures;
 mod keys;
 mod oidc;
 mod reload;
 mod routes;
 mod tls;
 mod why;
+mod workspaces;
 
 use std::{
     ops::Deref,
@@ -92,7 +95,8 @@ impl Guarded {
 }
 
 fn whole(settings: &str) -> String {
-    [settings, "\n", &key("admin", "admin", ""), &key("provider", "provider", "")].concat()
+    [settings, "\n", &key("admin", "admin", ""), &key("provider", "provider", "workspaces = ['*']")]
+        .concat()
 }
 
 impl Deref for Guarded {

@@ -38,28 +38,33 @@ impl SigningKey {
 }
 
 struct Issuer {
-    site: Site,
+    url: String,
+    _site: Site,
     /// The key set, and how often it was fetched.
     published: Arc<Mutex<(Value, usize)>>,
 }
 
 impl Issuer {
     async fn publishing(key: &SigningKey) -> Self {
+        Self::at("", "/.well-known/openid-configuration", key).await
+    }
+
+    async fn at(path: &'static str, metadata_path: &str, key: &SigningKey) -> Self {
         let published = Arc::new(Mutex::new((Value::Null, 0)));
         let shared = published.clone();
-        let discovery = async |headers: HeaderMap| {
-            let issuer = format!("http://{}", headers["host"].to_str().unwrap());
-            json!({"issuer": issuer, "jwks_uri": format!("{issuer}/keys")}).to_string()
+        let discovery = async move |headers: HeaderMap| {
+            let site = format!("http://{}", headers["host"].to_str().unwrap());
+            json!({"issuer": format!("{site}{path}"), "jwks_uri": format!("{site}/keys")})
+                .to_string()
         };
         let keys = async move || {
             let (keys, fetches) = &mut *shared.lock();
             *fetches += 1;
             keys.to_string()
         };
-        let routes = Router::new()
-            .route("/.well-known/openid-configuration", get(discovery))
-            .route("/keys", get(keys));
-        let issuer = Self { site: Site::serve(routes).await, published };
+        let routes = Router::new().route(metadata_path, get(discovery)).route("/keys", get(keys));
+        let site = Site::serve(routes).await;
+        let issuer = Self { url: format!("{}{path}", site.url), _site: site, published };
         issuer.publish(key);
         issuer
     }
@@ -71,15 +76,13 @@ impl Issuer {
     }
 
     async fn gateway(&self, more: &str) -> Guarded {
-        Guarded::with(&format!(
-            "[oidc]\nissuer = '{}'\naudience = 'toolgate'\n{more}",
-            self.site.url
-        ))
-        .await
+        Guarded::with(&format!("[oidc]\nissuer = '{}'\naudience = 'toolgate'\n{more}", self.url))
+            .await
     }
 
     fn claims(&self, changes: Value) -> Value {
-        let mut claims = json!({"iss": self.site.url, "aud": ["x", "toolgate"], "sub": "ada", "exp": now() + 3600});
+        let mut claims =
+            json!({"iss": self.url, "aud": ["x", "toolgate"], "sub": "ada", "exp": now() + 3600});
         let all = claims.as_object_mut().unwrap();
         all.extend(changes.as_object().unwrap().clone());
         all.retain(|_, value| !value.is_null());
@@ -179,5 +182,111 @@ async fn the_mcp_door_says_where_to_get_a_token() {
     let url = challenge.split("resource_metadata=\"").nth(1).unwrap().trim_end_matches('"');
     let (_, metadata) = mcp::answer(mcp::http().get(url)).await;
     assert_eq!(metadata["resource"], format!("{}/mcp", gateway.url));
-    assert_eq!(metadata["authorization_servers"], json!([issuer.site.url]));
+    assert_eq!(metadata["authorization_servers"], json!([issuer.url]));
+}
+
+#[tokio::test]
+async fn id_tokens_and_key_bound_tokens_are_not_access_tokens() {
+    let key = SigningKey::elliptic("k");
+    let issuer = Issuer::publishing(&key).await;
+    let gateway = issuer.gateway("").await;
+    let sign = |kind: &str, claims| {
+        let header = Header { kid: Some("k".into()), typ: Some(kind.into()), ..Header::new(key.1) };
+        jsonwebtoken::encode(&header, &issuer.claims(claims), &key.2).unwrap()
+    };
+    for (kind, claims, why) in [
+        ("JWT", json!({"nonce": "n"}), "ID token"),
+        ("JWT", json!({"at_hash": "h", "scope": "openid"}), "ID token"),
+        ("JWT", json!({"token_use": "id"}), "ID token"),
+        ("JWT", json!({"typ": "ID"}), "ID token"),
+        ("id_token+jwt", json!({}), "ID token"),
+        ("logout+jwt", json!({}), "not an access token"),
+        ("JWT", json!({"typ": "Refresh"}), "not an access token"),
+        ("at+jwt", json!({"cnf": {"jkt": "thumbprint"}}), "bound to a key"),
+        ("JWT", json!({"cnf": {"x5t#S256": "thumbprint"}}), "bound to a key"),
+    ] {
+        let listing = gateway.holder(&sign(kind, claims)).list_tools().await;
+        assert_has(&turned_away(listing, Code::Unauthenticated), why);
+    }
+    for (kind, claims) in [
+        ("application/AT+JWT", json!({"nonce": "n"})),
+        ("JWT", json!({"typ": "Bearer", "nonce": "n", "auth_time": 1})),
+        ("JWT", json!({"scp": "toolgate", "nonce": "n"})),
+        ("JWT", json!({"token_use": "access"})),
+    ] {
+        gateway.holder(&sign(kind, claims)).list_tools().await.unwrap();
+    }
+    let lenient = issuer.gateway("accept_id_tokens = true").await;
+    lenient.holder(&sign("JWT", json!({"at_hash": "h"}))).list_tools().await.unwrap();
+}
+
+#[tokio::test]
+async fn a_client_that_follows_the_challenge_gets_a_token_that_is_accepted() {
+    let key = SigningKey::elliptic("k");
+    let issuer = Issuer::publishing(&key).await;
+    for (resource, path) in [
+        (Some("https://tools.test/team/mcp"), "/team/mcp"),
+        (Some("https://tools.test"), ""),
+        (None, "/mcp"),
+    ] {
+        let line = resource.map(|it| format!("resource = '{it}'")).unwrap_or_default();
+        let gateway = issuer.gateway(&format!("scopes = ['toolgate', 'a:b']\n{line}")).await;
+        let response = mcp::http().post(format!("{}/mcp", gateway.url)).send().await.unwrap();
+        let path = format!("/.well-known/oauth-protected-resource{path}");
+        let origin = resource.map_or(gateway.url.to_string(), |_| "https://tools.test".into());
+        assert_eq!(
+            response.headers()["www-authenticate"],
+            format!(
+                r#"Bearer realm="toolgate", scope="toolgate a:b", resource_metadata="{origin}{path}""#
+            )
+        );
+        let (_, metadata) = mcp::answer(mcp::http().get(format!("{}{path}", gateway.url))).await;
+        assert_eq!(metadata["scopes_supported"], json!(["toolgate", "a:b"]));
+        let token = |audience: &Value| key.sign(&issuer.claims(json!({"aud": audience})));
+        gateway.holder(&token(&metadata["resource"])).list_tools().await.unwrap();
+
+        // A `Host` does not make another server's token ours.
+        let post = mcp::http().post(format!("{}/mcp", gateway.url)).header("host", "localhost:1");
+        let post = post.bearer_auth(token(&json!("http://localhost:1/mcp")));
+        assert_eq!(post.send().await.unwrap().status(), 401);
+    }
+}
+
+#[tokio::test]
+async fn an_issuer_is_found_by_either_kind_of_metadata() {
+    let key = SigningKey::elliptic("k");
+    for (path, metadata_path) in [
+        ("", "/.well-known/oauth-authorization-server"),
+        ("/realm", "/.well-known/oauth-authorization-server/realm"),
+        ("/realm", "/.well-known/openid-configuration/realm"),
+        ("/realm/", "/realm/.well-known/openid-configuration"),
+    ] {
+        let issuer = Issuer::at(path, metadata_path, &key).await;
+        let gateway = issuer.gateway("").await;
+        gateway.holder(&key.sign(&issuer.claims(json!({})))).list_tools().await.unwrap();
+    }
+}
+
+#[tokio::test]
+async fn es512_is_verified_and_an_unknown_algorithm_is_named_as_the_cause() {
+    use aws_lc_rs::signature::{ECDSA_P521_SHA512_FIXED_SIGNING, EcdsaKeyPair, KeyPair};
+
+    let [pair, stranger] =
+        [(); 2].map(|()| EcdsaKeyPair::generate(&ECDSA_P521_SHA512_FIXED_SIGNING).unwrap());
+    let encode = |bytes: &[u8]| BASE64_URL_SAFE_NO_PAD.encode(bytes);
+    let [x, y] = [1..67, 67..133].map(|at| encode(&pair.public_key().as_ref()[at]));
+    let mut key = SigningKey::elliptic("k");
+    key.3 = json!({"kty": "EC", "crv": "P-521", "alg": "ES512", "use": "sig", "x": x, "y": y});
+    let issuer = Issuer::publishing(&key).await;
+    let gateway = issuer.gateway("").await;
+    let list = async |pair: &EcdsaKeyPair, algorithm: &str| {
+        let parts = [json!({"alg": algorithm, "kid": "k"}), issuer.claims(json!({}))];
+        let signed = parts.map(|it| encode(it.to_string().as_bytes())).join(".");
+        let signature =
+            pair.sign(&aws_lc_rs::rand::SystemRandom::new(), signed.as_bytes()).unwrap();
+        gateway.holder(&format!("{signed}.{}", encode(signature.as_ref()))).list_tools().await
+    };
+    list(&pair, "ES512").await.unwrap();
+    assert_has(&turned_away(list(&stranger, "ES512").await, Code::Unauthenticated), "signature");
+    assert_has(&turned_away(list(&pair, "ES256K").await, Code::Unauthenticated), "algorithm");
 }

@@ -1,4 +1,4 @@
-//! SIGHUP.
+//! Reloading the settings, on SIGHUP and when their files change.
 
 use super::*;
 use crate::harness::mcp::Mcp;
@@ -72,6 +72,8 @@ async fn a_bad_file_keeps_the_old_settings_and_says_why() {
     let gateway = Guarded::with(&key("ci", "caller", "")).await;
     for (settings, why) in [
         ("kyes = []".to_owned(), "line 1: unknown field `kyes`"),
+        ("enable =\u{a0}[]".into(), "no-break"),
+        ("pins = “a b”".into(), "curly quotes"),
         (key("admin", "caller", ""), "the name or the digest of another"),
         (key("ci", "caller", "deny = ['a b']"), "can match no tool name"),
         ("tls = { cert = 'a', key = 'b' }".into(), "cannot read a"),
@@ -132,9 +134,13 @@ async fn a_key_that_is_removed_while_its_request_arrives_starts_no_call() {
     eventually("the first byte", is_begun).await;
     gateway.reload("").await;
     socket.write_all(b"}").await.unwrap();
-    let mut status = [0; 12];
-    socket.read_exact(&mut status).await.unwrap();
-    assert_eq!(&status, b"HTTP/1.1 401");
+    let mut answer = Vec::new();
+    while !answer.ends_with(b"\r\n\r\n") {
+        answer.push(socket.read_u8().await.unwrap());
+    }
+    let answer = String::from_utf8(answer).unwrap();
+    assert_has(&answer, "HTTP/1.1 401");
+    assert_has(&answer, r#"www-authenticate: Bearer realm="toolgate", error="invalid_token""#);
 }
 
 #[tokio::test]
@@ -145,4 +151,51 @@ async fn a_key_pasted_in_the_wrong_place_is_not_repeated() {
         gateway.reload(settings).await;
     }
     assert!(!gateway.process.log().contains("hush"));
+}
+
+/// As Kubernetes updates a volume: each file is a link through `..data`, which is itself swapped.
+fn swap_in(folder: &TempDir, version: &str, files: &[(&str, &str)]) {
+    use std::os::unix::fs::symlink;
+
+    let at = |name: &str| folder.path().join(name);
+    for (name, content) in files {
+        write(folder, &format!("{version}/{name}"), content);
+        if !at(name).is_symlink() {
+            symlink(format!("..data/{name}"), at(name)).unwrap();
+        }
+    }
+    symlink(version, at("..next")).unwrap();
+    std::fs::rename(at("..next"), at("..data")).unwrap();
+}
+
+#[tokio::test]
+async fn swapped_settings_and_pins_are_reloaded_without_a_signal() {
+    let folder = folder(&[]);
+    let settings = |name| format!("pins = 'pins.json'\n{}", key(name, "caller", ""));
+    let pins = |name| {
+        let tool = json!({"workspace": "*", "name": name, "input_schema": {"type": "object"}});
+        json!({"version": 1, "tools": [tool]}).to_string()
+    };
+    swap_in(&folder, "..1", &[("t.toml", &settings("old")), ("pins.json", &pins("a"))]);
+    let mut serve = toolgate(["serve", "--listen=127.0.0.1:0", "--config=t.toml"]);
+    let gateway = Gateway::from_command(serve.current_dir(folder.path())).await;
+    let [old, new] =
+        ["old", "new"].map(|name| gateway.client_as(|it| it.token = Some(secret(name))));
+
+    swap_in(&folder, "..2", &[("t.toml", "[[keys"), ("pins.json", &pins("a"))]);
+    gateway.process.logged("keeping the old settings").await;
+    assert_eq!(sees(&old).await, "a");
+    swap_in(&folder, "..3", &[("t.toml", &settings("new")), ("pins.json", &pins("a"))]);
+    gateway.process.logged("reloaded the settings").await;
+    turned_away(old.list_tools().await, Code::Unauthenticated);
+    write(&folder, "pins.json", pins("b"));
+    eventually("the new pin", async || sees(&new).await == "b").await;
+}
+
+#[tokio::test]
+async fn dev_does_not_watch_settings_that_its_tools_can_write() {
+    let gateway = Guarded::run("dev", "", |_| {}).await;
+    gateway.process.logged("only SIGHUP reloads the settings").await;
+    gateway.reload(&key("ci", "caller", "")).await;
+    gateway.as_key("ci").list_tools().await.unwrap();
 }

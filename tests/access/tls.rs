@@ -108,10 +108,15 @@ async fn mutual_tls_admits_only_certified_callers_and_providers_but_any_probe() 
         .await;
     assert_eq!(call.out, "t.toml\n");
 
-    for flags in ["--ca-cert server-ca.pem".into(), as_holder("stranger")] {
+    for (flags, why) in [
+        ("--ca-cert server-ca.pem".into(), "needs a client certificate"),
+        (as_holder("stranger"), "refused the client certificate: it is from an authority that"),
+    ] {
         let ended = gateway.run(&format!("tools {flags}")).ended().await;
-        assert!(ended.code != Some(0) && ended.err.contains("client certificate"), "{}", ended.err);
+        assert_has(&ended.err, why);
+        assert!(ended.code != Some(0) && !ended.err.contains("no gateway"), "{}", ended.err);
     }
+    gateway.process.logged("from no authority in tls.client_ca").await;
     assert_eq!([gateway.get("/readyz").await, gateway.get("/mcp").await], [200, 403]);
 
     certify(&gateway.folder, "client");
@@ -138,4 +143,63 @@ async fn a_teammate_is_told_which_authority_to_trust() {
     assert_eq!(spawn.code, Some(0), "{}", spawn.err);
     let seen = || std::fs::read_to_string(gateway.folder.path().join("seen")).unwrap_or_default();
     eventually("its listing", async || seen().contains("team_inbox")).await;
+}
+
+#[tokio::test]
+async fn a_renewed_certificate_is_served_without_a_signal() {
+    let gateway = Secured::start("serve", "").await;
+    assert_eq!(gateway.get("/readyz").await, 200);
+    certify(&gateway.folder, "server");
+    gateway.process.logged("reloaded").await;
+    assert_eq!(gateway.get("/readyz").await, 200);
+}
+
+#[tokio::test]
+async fn haproxy_finds_tls_nodes_ready_and_only_probes_pass_in_the_clear() {
+    let mut gateway = Secured::start("serve", "").await;
+    let node = gateway.url.replace("https://localhost", "127.0.0.1");
+    for (path, status) in [("/readyz", 200), ("/healthz", 200), ("/mcp", 400), ("/", 400)] {
+        let response = mcp::http().get(format!("http://{node}{path}")).send().await.unwrap();
+        assert_eq!(response.status(), status, "{path}");
+    }
+
+    let front = own_address();
+    let mut haproxy = tokio::process::Command::new(peer("bin/haproxy"));
+    haproxy.args(["-db", "-f"]).arg(project().join("deploy/haproxy.cfg"));
+    haproxy.envs([
+        ("FRONT", &front),
+        ("NODE1", &node),
+        ("NODE2", &node),
+        ("NODE3", &own_address()),
+    ]);
+    let haproxy = Process::start(&mut haproxy);
+    // It checks the nodes in their order.
+    haproxy.logged("node3 is DOWN").await;
+    let authority = std::fs::read(gateway.folder.path().join("server-ca.pem")).unwrap();
+    let client = reqwest::Client::builder()
+        .no_proxy()
+        .tls_certs_only([reqwest::Certificate::from_pem(&authority).unwrap()])
+        .resolve("localhost", front.parse().unwrap());
+    let response = client.build().unwrap().get("https://localhost/mcp").send().await.unwrap();
+    assert_eq!(response.status(), 405);
+    assert_eq!(haproxy.log().matches("is DOWN").count(), 1);
+    gateway.process.kill().await;
+    haproxy.logged("node1 is DOWN").await;
+}
+
+#[tokio::test]
+async fn no_certificate_is_lost_from_a_file_that_was_joined_indented_or_saved_on_windows() {
+    let gateway = Secured::start("serve", "").await;
+    let read = |name| std::fs::read_to_string(gateway.folder.path().join(name)).unwrap();
+    let (other, wanted) = (read("stranger-ca.pem"), read("server-ca.pem"));
+    for bundle in [
+        format!("\u{feff}{wanted}{other}"),
+        format!("{other}\u{feff}{wanted}"),
+        format!("{}{wanted}", other.trim_end()),
+        format!("{other}    {}", wanted.replace('\n', "\r\n    ")),
+    ] {
+        write(&gateway.folder, "bundle.pem", &bundle);
+        let ended = gateway.run("tools --ca-cert bundle.pem").ended().await;
+        assert_eq!(ended.code, Some(0), "{bundle}: {}", ended.err);
+    }
 }

@@ -55,7 +55,13 @@ impl Rig {
             all += &format!("database = '{}'\n", Postgres::url(&wire.address));
             postgres = Some((server, wire));
         }
-        all += &[settings, "\n", &key("ann", "caller", ""), &key("bob", "caller", "")].concat();
+        all += &[
+            settings,
+            "\n",
+            &key("ann", "caller", "workspaces = ['*']"),
+            &key("bob", "caller", ""),
+        ]
+        .concat();
         all += &key("ops", "admin", "allow = ['*', 'chat_*', 'team_*', 'run_code']");
         let folder = folder(&[("t.toml", &all)]);
         let gateway = Self::serve(&folder).await;

@@ -18,10 +18,12 @@ async fn every_query_has_data_and_every_alert_can_fire() {
     let mut etcd = Etcd::start(&[]).await;
     let [near, far] = pair(&etcd, |_| {}).await;
     let _provider = Scripted::offering(&far, [offer("t")]).await.answering("");
+    let mut serve = toolgate(["serve", "--listen=127.0.0.1:0", "--audit-log=/dev/full"]);
+    let unaudited = Gateway::from_command(&mut serve).await;
     let settings = json!({
         "global": {"scrape_interval": "200ms", "evaluation_interval": "200ms"},
         "rule_files": [rules],
-        "scrape_configs": [{"job_name": "toolgate", "static_configs": [{"targets": [near.address(), far.address()]}]}],
+        "scrape_configs": [{"job_name": "toolgate", "static_configs": [{"targets": [near.address(), far.address(), unaudited.address()]}]}],
     });
     let (folder, address) = (folder(&[("prometheus.yml", &settings.to_string())]), own_address());
     let flags = [
@@ -60,7 +62,8 @@ async fn every_query_has_data_and_every_alert_can_fire() {
     }
 
     let alerts = |name: &str| format!(r#"ALERTS{{alertname="Toolgate{name}"}}"#);
-    assert!(!has_data("ALERTS").await);
+    assert!(!has_data(r#"ALERTS{alertname!="ToolgateAuditLogUnwritable"}"#).await);
+    eventually("the audit alert", async || has_data(&alerts("AuditLogUnwritable")).await).await;
     eventually("flapping", async || {
         let _backend = Scripted::offering(&near, [named("lsp")]).await;
         let was_seen =

@@ -1,7 +1,9 @@
 //! Traces, metrics, logs and the console.
 
+mod audit;
 mod console;
 mod dashboards;
+mod logs;
 pub mod metrics;
 mod traces;
 

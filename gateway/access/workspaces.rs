@@ -1,0 +1,126 @@
+//! The workspaces in which a credential may call, or to which it may offer.
+
+use std::{fmt, str::FromStr};
+
+use glob::Pattern;
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    gateway::{Key, Role},
+    proto::{Scope, Workspace, text::quote},
+};
+
+/// A workspace's name, in which `*` stands for any characters.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(try_from = "String", into = "String")]
+pub struct WorkspaceGlob {
+    text: String,
+    pattern: Pattern,
+}
+
+impl FromStr for WorkspaceGlob {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let refusal = || {
+            format!(
+                "{} can match no workspace: use visible ASCII characters other than comma, and * \
+                 as the wildcard",
+                quote(text)
+            )
+        };
+        text.replace('*', "x").parse::<Workspace>().map_err(|_| refusal())?;
+        // `?` and `[` can be part of a name, and the library reads ** as a path wildcard.
+        let mut characters = Vec::from_iter(text.chars());
+        characters.dedup_by(|a, b| *a == '*' && *b == '*');
+        let single = String::from_iter(characters);
+        let escaped = Vec::from_iter(single.split('*').map(Pattern::escape)).join("*");
+        Ok(Self { text: text.into(), pattern: Pattern::new(&escaped).map_err(|_| refusal())? })
+    }
+}
+
+impl TryFrom<String> for WorkspaceGlob {
+    type Error = String;
+
+    fn try_from(text: String) -> Result<Self, String> {
+        text.parse()
+    }
+}
+
+impl From<WorkspaceGlob> for String {
+    fn from(glob: WorkspaceGlob) -> Self {
+        glob.text
+    }
+}
+
+#[derive(Debug, PartialEq)]
+pub(super) enum Workspaces {
+    Any,
+    /// A header that names another is ignored.
+    Fixed(Scope),
+    /// A request that names another is refused: to serve it in `usual` would put a write into the
+    /// wrong project.
+    Listed {
+        usual: Scope,
+        more: Vec<WorkspaceGlob>,
+    },
+}
+
+impl Workspaces {
+    pub(super) fn of(key: &Key) -> Self {
+        match (key.workspace.clone(), key.workspaces.is_empty()) {
+            (Some(only), true) => Self::Fixed(only),
+            (None, true) if key.role == Role::Admin => Self::Any,
+            (usual, _) => Self::Listed {
+                usual: usual.unwrap_or(Scope::Workspace(Workspace::default())),
+                more: key.workspaces.clone(),
+            },
+        }
+    }
+
+    /// `name` is a workspace, or `*` for an offer to everyone, which only the glob `*` matches.
+    pub(super) fn include(&self, name: &str) -> bool {
+        let is = |scope: &Scope| match scope {
+            Scope::Workspace(workspace) => workspace.as_str() == name,
+            Scope::Everyone => name == "*",
+        };
+        match self {
+            Self::Any => true,
+            Self::Fixed(only) => is(only),
+            Self::Listed { usual, more } => {
+                is(usual) || more.iter().any(|glob| glob.pattern.matches(name))
+            }
+        }
+    }
+}
+
+impl fmt::Display for Workspaces {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Any => f.write_str("any workspace"),
+            Self::Fixed(only) => write!(f, "the workspace {only}"),
+            Self::Listed { usual, more } if more.is_empty() => write!(f, "the workspace {usual}"),
+            Self::Listed { usual, more } => {
+                write!(f, "the workspaces {usual}")?;
+                more.iter().try_for_each(|glob| write!(f, ", {}", glob.text))
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_star_is_a_wildcard() {
+        let matches =
+            |glob: &str, name| glob.parse::<WorkspaceGlob>().unwrap().pattern.matches(name);
+        assert!(matches("team-*", "team-a/b.c") && matches("a**z", "a.z") && matches("*", "*"));
+        assert!(matches("[a]?", "[a]?") && !matches("[a]?", "ab"));
+        assert!(!matches("team-*", "*") && !matches("team-*", "Team-a"));
+        for bad in ["", "a,b", "a b", "é*"] {
+            assert!(bad.parse::<WorkspaceGlob>().is_err(), "{bad}");
+        }
+    }
+}
