@@ -4,6 +4,7 @@ mod call;
 mod check;
 mod dev;
 mod exit;
+mod memory;
 mod output;
 mod pin;
 mod provide;
@@ -28,9 +29,6 @@ use toolgate::{
     providers::{Keeper, code::run_engine},
     telemetry,
 };
-
-#[global_allocator]
-static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 /// One address at which AI agents find and call tools.
 #[derive(Parser)]
@@ -101,6 +99,7 @@ fn main() -> ExitCode {
                 telemetry::init_logs();
                 return run(command).await;
             };
+            memory::return_when_idle()?;
             let telemetry = telemetry::init(&format!("toolgate-{service}"));
             // The usual hook writes to standard error itself, and would block its thread there.
             std::panic::set_hook(Box::new(|panic| {
