@@ -7,11 +7,11 @@ use std::{
 };
 
 use base64::{Engine, prelude::BASE64_STANDARD};
-use serde::de::IgnoredAny;
-use serde_json::{Value, json};
+use serde::{Serialize, de::IgnoredAny};
+use serde_json::value::RawValue;
 use toolgate::{
     client::{self, Identity},
-    proto::v1::{Media, Progress, ToolResult, content::Kind},
+    proto::v1::{Media, Progress, ToolError, ToolResult, content::Kind},
 };
 
 use crate::{
@@ -49,7 +49,7 @@ impl Call {
         let client = self.remote.connect(&self.identity).await?;
         let result = client.call_with_progress(call, show_progress).await?;
         let printed = match self.format.json {
-            true => output::print(&to_json(&result).to_string()),
+            true => output::print(&to_json(&result)),
             false => show(&result),
         };
         if result.error.is_some() {
@@ -115,18 +115,32 @@ fn show(result: &ToolResult) -> io::Result<()> {
     Ok(())
 }
 
-fn to_json(result: &ToolResult) -> Value {
-    let block = |kind: &Kind| match kind {
-        Kind::Text(text) => json!({"type": "text", "text": text}),
+#[derive(Serialize)]
+struct JsonResult<'a> {
+    content: Vec<JsonBlock<'a>>,
+    structured: Option<Box<RawValue>>,
+    error: &'a Option<ToolError>,
+}
+
+#[derive(Serialize)]
+#[serde(tag = "type", rename_all = "lowercase")]
+enum JsonBlock<'a> {
+    Text { text: &'a str },
+    Media { mime_type: &'a str, data: String },
+    Mcp { block: Option<Box<RawValue>> },
+}
+
+fn to_json(result: &ToolResult) -> String {
+    let blocks = result.content.iter().filter_map(|it| it.kind.as_ref()).map(|kind| match kind {
+        Kind::Text(text) => JsonBlock::Text { text },
         Kind::Media(Media { mime_type, data }) => {
-            json!({"type": "media", "mime_type": mime_type, "data": BASE64_STANDARD.encode(data)})
+            JsonBlock::Media { mime_type, data: BASE64_STANDARD.encode(data) }
         }
-        Kind::McpJson(block) => json!({"type": "mcp", "block": output::embedded(block)}),
-    };
-    let blocks = result.content.iter().filter_map(|it| it.kind.as_ref()).map(block);
-    json!({
-        "content": Vec::from_iter(blocks),
-        "structured": output::embedded(&result.structured_json),
-        "error": result.error,
+        Kind::McpJson(block) => JsonBlock::Mcp { block: output::embedded(block) },
+    });
+    output::json_line(&JsonResult {
+        content: blocks.collect(),
+        structured: output::embedded(&result.structured_json),
+        error: &result.error,
     })
 }

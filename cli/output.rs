@@ -4,7 +4,8 @@ use std::io::{self, IsTerminal, Write};
 
 use clap::builder::BoolishValueParser;
 use comfy_table::{ContentArrangement, Table, presets::NOTHING};
-use serde_json::Value;
+use serde::Serialize;
+use serde_json::value::{RawValue, to_raw_value};
 
 #[derive(clap::Args)]
 pub struct Format {
@@ -63,10 +64,15 @@ pub fn clip(text: &str, width: usize) -> String {
 }
 
 /// JSON text from the wire as a value: null if it is empty, and a string if it is broken.
-pub fn embedded(text: &str) -> Value {
-    if text.is_empty() {
-        Value::Null
-    } else {
-        serde_json::from_str(text).unwrap_or_else(|_| text.into())
+pub fn embedded(text: &str) -> Option<Box<RawValue>> {
+    // Not parsed, which would round long numbers. Valid JSON has line breaks only between tokens.
+    match serde_json::from_str::<&RawValue>(text) {
+        Ok(json) => RawValue::from_string(json.get().replace(['\r', '\n'], "")).ok(),
+        Err(_) => to_raw_value(text).ok().filter(|_| !text.is_empty()),
     }
+}
+
+/// Unlike `json!`, this leaves what is [`embedded`] as it is.
+pub fn json_line(value: &impl Serialize) -> String {
+    serde_json::to_string(value).expect("all of it is JSON")
 }

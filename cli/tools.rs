@@ -4,7 +4,8 @@ use std::time::{Duration, SystemTime};
 
 use anyhow::bail;
 use clap::builder::BoolishValueParser;
-use serde_json::{Value, json};
+use serde::Serialize;
+use serde_json::{Value, json, value::RawValue};
 use tokio::time::sleep;
 use toolgate::{
     client::{self, Client, Identity},
@@ -47,7 +48,7 @@ impl Tools {
             bail!("there is no tool {name:?}; `toolgate tools` lists them");
         };
         Ok(output::print(&if self.format.json {
-            to_json(tool).to_string()
+            output::json_line(&to_json(tool))
         } else {
             details(tool)
         })?)
@@ -91,8 +92,8 @@ impl Tools {
 
     fn listing(&self, list: &ListToolsResponse) -> String {
         if self.format.json {
-            let tools: Vec<Value> = list.tools.iter().map(to_json).collect();
-            return json!({"revision": list.revision, "tools": tools}).to_string();
+            let tools = list.tools.iter().map(to_json).collect();
+            return output::json_line(&JsonListing { revision: &list.revision, tools });
         }
         let rows = list.tools.iter().map(|tool| {
             let sentence = tool.description.split_inclusive(". ").next().unwrap_or_default();
@@ -106,7 +107,7 @@ impl Tools {
 
 /// Each argument's name (with `?` if it is optional), type and description.
 fn arguments(tool: &Tool) -> Vec<[String; 3]> {
-    let schema = output::embedded(&tool.input_schema_json);
+    let schema: Value = serde_json::from_str(&tool.input_schema_json).unwrap_or_default();
     let required =
         |name: &str| schema["required"].as_array().is_some_and(|all| all.contains(&name.into()));
     let properties = schema["properties"].as_object().into_iter().flatten();
@@ -144,21 +145,39 @@ fn changes(earlier: &ListToolsResponse, now: &ListToolsResponse) -> String {
     format!("{}  {}", humantime::format_rfc3339_millis(SystemTime::now()), marks.join(" "))
 }
 
-fn to_json(tool: &Tool) -> Value {
+#[derive(Serialize)]
+struct JsonListing<'a> {
+    revision: &'a str,
+    tools: Vec<JsonTool<'a>>,
+}
+
+#[derive(Serialize)]
+struct JsonTool<'a> {
+    name: &'a str,
+    title: &'a str,
+    description: &'a str,
+    input_schema: Option<Box<RawValue>>,
+    output_schema: Option<Box<RawValue>>,
+    hints: Value,
+    required_model_inputs: &'a [String],
+    digest: &'a str,
+}
+
+fn to_json(tool: &Tool) -> JsonTool<'_> {
     let hints = tool.hints.unwrap_or_default();
-    json!({
-        "name": tool.name,
-        "title": tool.title,
-        "description": tool.description,
-        "input_schema": output::embedded(&tool.input_schema_json),
-        "output_schema": output::embedded(&tool.output_schema_json),
-        "hints": {
+    JsonTool {
+        name: &tool.name,
+        title: &tool.title,
+        description: &tool.description,
+        input_schema: output::embedded(&tool.input_schema_json),
+        output_schema: output::embedded(&tool.output_schema_json),
+        hints: json!({
             "read_only": hints.read_only,
             "idempotent": hints.idempotent,
             "destructive": hints.destructive,
             "open_world": hints.open_world,
-        },
-        "required_model_inputs": tool.required_model_inputs,
-        "digest": tool.digest,
-    })
+        }),
+        required_model_inputs: &tool.required_model_inputs,
+        digest: &tool.digest,
+    }
 }
