@@ -23,7 +23,7 @@ use crate::{
     proto::v1::ToolResult,
 };
 
-/// Short, since a call can also be lost while its route stays.
+/// Short, since a lane can also break while its route stays.
 const NEWS_OF_A_LOSS: Duration = Duration::from_millis(250);
 
 impl Calls {
@@ -110,14 +110,21 @@ async fn hop(node: &Arc<Node>, call: &Arc<Call>, route: &Route, deadline: Instan
         None => Reply::NeverSent,
     };
     // The news of why is still on its way, and another try now would take the same route.
-    let patience = match reply {
-        Reply::NeverSent => deadline,
-        Reply::Lost => deadline.min(Instant::now() + NEWS_OF_A_LOSS),
-        _ => return reply,
+    let Some(until) = next_try(&reply, route.vacant, Instant::now(), deadline) else {
+        return reply;
     };
     let news = node.registry.until_gone(&call.caller, &call.tool, route.bundle);
-    let _ = timeout_at(patience, node.closing.run_until_cancelled(news)).await;
+    let _ = timeout_at(until, node.closing.run_until_cancelled(news)).await;
     reply
+}
+
+/// When to stop waiting for the route to go. None if there is nothing to wait for.
+fn next_try(reply: &Reply, is_vacant: bool, now: Instant, deadline: Instant) -> Option<Instant> {
+    match reply {
+        Reply::NeverSent if is_vacant => Some(deadline),
+        Reply::NeverSent | Reply::Lost => Some(deadline.min(now + NEWS_OF_A_LOSS)),
+        _ => None,
+    }
 }
 
 /// Another node's replica counts as a full one of ours, so it is used once calls would queue here.
@@ -128,4 +135,16 @@ fn load(node: &Node, route: &Route) -> f64 {
         Some(1.0 + calls as f64 / node.settings.limits.calls_per_provider as f64)
     };
     node.registry.link(stream).map(|link| link.load()).or_else(far).unwrap_or(f64::INFINITY)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_call_that_a_broken_lane_never_sent_is_tried_again_long_before_its_deadline() {
+        let now = Instant::now();
+        let deadline = now + Duration::from_secs(60);
+        assert_eq!(next_try(&Reply::NeverSent, false, now, deadline), Some(now + NEWS_OF_A_LOSS));
+    }
 }
