@@ -3,7 +3,7 @@
 use std::{io, process::ExitCode};
 
 use tonic::Code;
-use toolgate::client;
+use toolgate::{client, providers::sdk};
 
 pub const FAILED: u8 = 1;
 pub const WRONG_USAGE: u8 = 2;
@@ -36,6 +36,7 @@ pub fn report(error: &anyhow::Error) -> ExitCode {
         }
         Some(_) => WRONG_USAGE,
         None if error.is::<Usage>() => WRONG_USAGE,
+        None if matches!(error.downcast_ref(), Some(sdk::Error::FolderConflict(_))) => WRONG_USAGE,
         None => FAILED,
     })
 }

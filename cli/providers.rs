@@ -43,7 +43,7 @@ fn describe(providers: &[AttachedProvider]) -> String {
     let (mut rows, mut reasons) = (Vec::new(), Vec::new());
     for provider in providers {
         let age = attached_at(provider).elapsed().unwrap_or_default().as_secs();
-        let row = |bundle: &str, state: String, tools: &[String]| {
+        let row = |bundle: &str, state: String, folder: String, tools: &[String]| {
             [
                 provider.provider.clone(),
                 output::clip(&provider.instance_id, 12),
@@ -54,15 +54,22 @@ fn describe(providers: &[AttachedProvider]) -> String {
                 provider.queued_calls.to_string(),
                 bundle.into(),
                 state,
+                folder,
                 output::clip(&tools.join(" "), 50),
             ]
         };
         if provider.bundles.is_empty() {
-            rows.push(row("-", if provider.draining { "draining" } else { "-" }.into(), &[]));
+            rows.push(row(
+                "-",
+                if provider.draining { "draining" } else { "-" }.into(),
+                String::new(),
+                &[],
+            ));
         }
-        for RegisteredBundle { status, tools } in &provider.bundles {
+        for RegisteredBundle { status, tools, folder } in &provider.bundles {
             let status = status.clone().unwrap_or_default();
-            rows.push(row(&status.bundle, state(&status), tools));
+            let folder = folder.as_ref().map(ToString::to_string).unwrap_or_default();
+            rows.push(row(&status.bundle, state(&status), folder, tools));
             let whose = format!("{} ({})", status.bundle, state(&status));
             reasons.extend(status.reason.map(|reason| format!("\n\n{whose}: {reason}")));
         }
@@ -77,6 +84,7 @@ fn describe(providers: &[AttachedProvider]) -> String {
         "QUEUED",
         "BUNDLE",
         "STATE",
+        "FOLDER",
         "TOOLS",
     ];
     output::table(header, rows) + &reasons.concat()
@@ -110,12 +118,13 @@ fn attached_at(provider: &AttachedProvider) -> SystemTime {
 }
 
 fn to_json(provider: &AttachedProvider) -> Value {
-    let bundles = provider.bundles.iter().map(|RegisteredBundle { status, tools }| {
+    let bundles = provider.bundles.iter().map(|RegisteredBundle { status, tools, folder }| {
         let status = status.clone().unwrap_or_default();
         json!({
             "name": status.bundle,
             "state": state(&status),
             "tools": tools,
+            "folder": folder.as_ref().map(|it| json!({"host": it.host, "path": it.path, "volume": it.volume})),
             "reason": status.reason,
             "reason_tools": status.tools,
         })
@@ -127,7 +136,7 @@ fn to_json(provider: &AttachedProvider) -> Value {
         "workspace": provider.workspace,
         "version": provider.version,
         "node_id": provider.node_id,
-    "node_address": provider.node_address,
+        "node_address": provider.node_address,
         "attach_time": humantime::format_rfc3339_seconds(attached_at(provider)).to_string(),
         "running_calls": provider.running_calls,
         "queued_calls": provider.queued_calls,

@@ -56,7 +56,7 @@ services:
 
   files:
     <<: *provider
-    command: [provide, files, --root=/files, "--gateway=balancer:7400"]
+    command: [provide, files, --root=/files, --volume=files, "--gateway=balancer:7400"]
     environment: { <<: *traces, TOOLGATE_TOKEN: "${FILES_KEY:?run deploy/make-secrets first}" }
     volumes: [files:/files]
 

@@ -13,7 +13,10 @@ use std::{
 };
 
 use parking_lot::Mutex;
-use tokio::time::{Instant, sleep};
+use tokio::{
+    sync::{OwnedSemaphorePermit, Semaphore},
+    time::{Instant, sleep},
+};
 
 /// What an account may hold even when the budget is spent, so that small calls never fail for
 /// others' large ones.
@@ -22,17 +25,25 @@ const ALWAYS_FITS: usize = 32 << 10;
 /// A provider's waiting arguments stop well before their callers' accounts do, so that a caller
 /// of a hung provider can still call others.
 const ARGUMENTS_WEIGHT: usize = 4;
+/// Results that wait on disk may take this many times the budget.
+const DISK_FACTOR: usize = 8;
 const HOLD_BACK_STEP: Duration = Duration::from_millis(10);
 
 #[derive(Debug)]
 pub(super) struct Budget {
     limit: usize,
     used: AtomicUsize,
+    disk_kib: Arc<Semaphore>,
 }
 
 impl Budget {
     pub(super) fn new(limit: usize) -> Arc<Self> {
-        Arc::new(Self { limit, used: AtomicUsize::new(0) })
+        let disk_kib = Arc::new(Semaphore::new((limit >> 10) * DISK_FACTOR));
+        Arc::new(Self { limit, used: AtomicUsize::new(0), disk_kib })
+    }
+
+    pub(super) fn reserve_disk(&self, bytes: usize) -> Option<OwnedSemaphorePermit> {
+        self.disk_kib.clone().try_acquire_many_owned((bytes >> 10).try_into().ok()?).ok()
     }
 
     pub(super) fn used(&self) -> usize {
@@ -82,8 +93,8 @@ impl Account {
             || (held + bytes).saturating_mul(ARGUMENTS_WEIGHT) <= self.budget.free()
     }
 
-    /// Waits while a stream's results lie with slow callers in such bulk that it should not be read.
-    /// Bounded, since nothing shows meanwhile whether its sender is alive.
+    /// Waits while a stream's results lie with slow callers in such bulk that no more should join
+    /// them, but no longer than `limit`.
     pub(super) async fn hold_back(&self, limit: Duration, at_each_step: impl Fn()) {
         let mut since = None;
         while !self.has_room_for(0) && since.get_or_insert_with(Instant::now).elapsed() < limit {

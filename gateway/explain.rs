@@ -79,9 +79,19 @@ pub(super) fn explain(
         let sole = oldest
             .map(|it| format!(" Calls go to the oldest, {}.", it.source.replica.instance))
             .unwrap_or_default();
+        let folders =
+            found.iter().flat_map(|it| it.routes()).filter_map(|it| it.terms.folder.as_ref());
+        let folders = BTreeSet::from_iter(folders.map(ToString::to_string));
+        let from = match Vec::from_iter(folders.into_iter().take(MOST_BUNDLES)).join(" and ") {
+            folders if folders.is_empty() => folders,
+            folders => format!(" It works on {folders}."),
+        };
         findings.push(finding(
             "served",
-            format!("It is served by {providers} in the workspace {}.{sole}", caller.workspace),
+            format!(
+                "It is served by {providers} in the workspace {}.{sole}{from}",
+                caller.workspace
+            ),
             "",
         ));
     } else {

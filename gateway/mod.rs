@@ -28,6 +28,8 @@ mod node;
 mod observatory;
 mod port;
 mod registry;
+mod revisions;
+mod schema;
 mod settings;
 mod stop;
 mod store;

@@ -1,7 +1,6 @@
 //! Joins the catalog to the live streams, and publishes each change to readers.
 
 use std::{
-    future::ready,
     sync::{
         Arc,
         atomic::{AtomicU64, Ordering::Relaxed},
@@ -14,8 +13,11 @@ use dashmap::DashMap;
 use foldhash::fast::RandomState;
 use futures_util::{Stream, StreamExt, stream};
 use parking_lot::Mutex;
-use tokio::sync::watch;
-use tokio_util::sync::CancellationToken;
+use tokio::{
+    sync::{Mutex as AsyncMutex, watch},
+    task::{spawn_blocking, yield_now},
+};
+use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 use tonic::Status;
 use tracing::{info, warn};
 
@@ -27,12 +29,16 @@ use super::{
         Admission, BundleId, Catalog, Effects, Exports, Objection, Offer, Pins, Snapshot, StreamId,
     },
     departures::{Departure, Departures},
+    revisions::{Differences, Revision},
 };
 use crate::proto::{
     Scope,
     text::quote,
     v1::{AttachedProvider, BundleState, BundleStatus},
 };
+
+/// Matching this many names against a caller's lists takes microseconds.
+const FEW_NAMES: usize = 32;
 
 pub(super) struct Registry {
     pub admission: Admission,
@@ -42,9 +48,11 @@ pub(super) struct Registry {
     changed: watch::Sender<()>,
     /// In a cluster, sent after every change to the catalog, whether or not they differ.
     pub exports: watch::Sender<Exports>,
-    /// The revisions of unrestricted lists, by their editions. A change wakes every watcher at
-    /// once, and most watch the same few lists.
-    known_revisions: DashMap<[u64; 2], String>,
+    differences: Differences,
+    /// Thousands of streams can end at once, and thousands of watchers wake at once. Each kind
+    /// takes turns, so that they do not fill the scheduler's queue ahead of calls.
+    change_turn: AsyncMutex<()>,
+    watcher_turn: AsyncMutex<()>,
     /// Differs between nodes that pin different tools or definitions.
     pub pins_digest: Mutex<String>,
     pub changes: AtomicU64,
@@ -62,7 +70,9 @@ impl Registry {
             admission,
             changed: watch::Sender::new(()),
             exports: watch::Sender::default(),
-            known_revisions: DashMap::new(),
+            differences: Differences::default(),
+            change_turn: AsyncMutex::default(),
+            watcher_turn: AsyncMutex::default(),
             pins_digest: Mutex::default(),
             changes: AtomicU64::new(0),
             links: DashMap::default(),
@@ -80,16 +90,10 @@ impl Registry {
         self.snapshot()
     }
 
-    pub(super) fn revision(&self, snapshot: &Snapshot, caller: &Caller) -> String {
-        let compute = || snapshot.list(caller).revision();
-        match caller.is_unrestricted() {
-            true => self
-                .known_revisions
-                .entry(snapshot.editions(caller))
-                .or_insert_with(compute)
-                .clone(),
-            false => compute(),
-        }
+    pub(super) fn revision(&self, snapshot: &Arc<Snapshot>, caller: &Caller) -> String {
+        let mut revision = Revision::default();
+        let update = revision.update_to(snapshot.clone(), caller, &self.differences);
+        revision.apply(update, caller)
     }
 
     /// This caller's revision now, and again whenever it differs, until `end` or its credential's.
@@ -101,24 +105,43 @@ impl Registry {
         let mut changed = self.changed.subscribe();
         changed.mark_changed();
         let lapsed = caller.credential.clone().lapsed();
-        let (registry, mut last_editions, mut last_revision) = (self.clone(), None, None);
-        let changes = stream::unfold(changed, async |mut changed| {
-            changed.changed().await.ok().map(|()| ((), changed))
+        let start = (self.clone(), caller, changed, Revision::default(), String::new());
+        let news =
+            stream::unfold(start, async |(registry, caller, mut changed, mut revision, told)| {
+                loop {
+                    changed.changed().await.ok()?;
+                    let now = registry.catch_up(&mut revision, &caller).await;
+                    if now != told {
+                        return Some((now.clone(), (registry, caller, changed, revision, now)));
+                    }
+                }
+            });
+        news.take_until(end.cancelled_owned()).take_until(lapsed)
+    }
+
+    async fn catch_up(self: &Arc<Self>, revision: &mut Revision, caller: &Caller) -> String {
+        let update = revision.update_to(self.snapshot(), caller, &self.differences);
+        if update.names() <= FEW_NAMES || caller.is_unrestricted() {
+            return revision.apply(update, caller);
+        }
+        let (registry, caller, mut earlier) =
+            (self.clone(), caller.clone(), std::mem::take(revision));
+        // In a task, since a stream that nobody reads is not polled, and would keep its turn.
+        let updating = tokio::spawn(async move {
+            let _turn = registry.watcher_turn.lock().await;
+            yield_now().await;
+            (earlier.apply(update, &caller), earlier)
         });
-        let mut news = move || {
-            let snapshot = registry.snapshot();
-            let editions = snapshot.editions(&caller);
-            if last_editions.replace(editions) == Some(editions) {
-                return None;
-            }
-            let revision = registry.revision(&snapshot, &caller);
-            (last_revision.replace(revision.clone()).as_ref() != Some(&revision))
-                .then_some(revision)
-        };
-        changes
-            .filter_map(move |()| ready(news()))
-            .take_until(end.cancelled_owned())
-            .take_until(lapsed)
+        let now;
+        (now, *revision) = AbortOnDropHandle::new(updating).await.unwrap_or_default();
+        now
+    }
+
+    /// Makes a change that may be slow, or one of very many, on a thread that serves no calls.
+    pub(super) async fn in_turn(self: &Arc<Self>, change: impl FnOnce(&Self) + Send + 'static) {
+        let (_turn, registry) = (self.change_turn.lock().await, self.clone());
+        // A panic in it has been reported.
+        let _ = spawn_blocking(move || change(&registry)).await;
     }
 
     /// Ends when this caller's calls of a tool are no longer routed to that bundle.
@@ -236,7 +259,7 @@ impl Registry {
         drop(catalog);
         if moved {
             self.changes.fetch_add(1, Relaxed);
-            self.known_revisions.clear();
+            self.differences.clear();
             self.changed.send_replace(());
         }
         for (link, notice) in told {

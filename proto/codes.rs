@@ -14,6 +14,8 @@ codes! {
     UNKNOWN_TOOL,
     /// The arguments do not fit the tool's schema. The call did not run.
     INVALID_ARGS,
+    /// The gateway failed while it checked the arguments. The call did not run.
+    CHECK_FAILED,
     /// The tool's digest is not the expected one. The call did not run.
     TOOL_CHANGED,
     /// No provider serves `web_search` or `web_fetch`. The call did not run.
@@ -52,6 +54,8 @@ codes! {
     FAMILY_INCOMPLETE,
     /// A bundle's definition differs from the one that holds the name.
     SCHEMA_CONFLICT,
+    /// A bundle works on another folder than the one that its tools are served on.
+    FOLDER_CONFLICT,
     /// A provider may not offer a name to the callers that it asked for.
     NOT_PERMITTED,
     /// A bundle is over a limit.
@@ -89,6 +93,7 @@ codes! {
 pub const DID_NOT_RUN: &[&str] = &[
     UNKNOWN_TOOL,
     INVALID_ARGS,
+    CHECK_FAILED,
     TOOL_CHANGED,
     WEB_UNAVAILABLE,
     LSP_UNAVAILABLE,

@@ -4,10 +4,10 @@ use std::fmt;
 
 use super::{
     codes,
-    text::abridge,
+    text::{abridge, quote},
     v1::{
-        AttachRequest, AttachResponse, BundleState, Content, Progress, ToolError, ToolResult,
-        attach_request, attach_response, content::Kind,
+        AttachRequest, AttachResponse, BundleState, Content, Folder, Progress, ToolError,
+        ToolResult, attach_request, attach_response, content::Kind,
     },
 };
 
@@ -111,5 +111,23 @@ impl From<attach_request::Message> for AttachRequest {
 impl From<attach_response::Message> for AttachResponse {
     fn from(message: attach_response::Message) -> Self {
         Self { message: Some(message) }
+    }
+}
+
+/// As `HOST:PATH`, with its volume if it has one. Control characters are escaped.
+impl fmt::Display for Folder {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let place = if self.host.is_empty() {
+            self.path.clone()
+        } else {
+            format!("{}:{}", self.host, self.path)
+        };
+        for character in abridge(&place, 1024).chars() {
+            match character.is_control() {
+                true => write!(f, "{}", character.escape_default())?,
+                false => write!(f, "{character}")?,
+            }
+        }
+        if self.volume.is_empty() { Ok(()) } else { write!(f, " (volume {})", quote(&self.volume)) }
     }
 }

@@ -38,6 +38,21 @@ impl Root {
         &self.0
     }
 
+    /// How the gateway tells it from other providers' folders.
+    #[cfg(any(feature = "files", feature = "lsp"))]
+    pub(super) fn identity(&self, volume: Option<&str>) -> super::sdk::Folder {
+        // On Linux, containers and cloned machines can share a host name and a path.
+        let boot = fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap_or_default();
+        let mounts = fs::read_link("/proc/self/ns/mnt").unwrap_or_default();
+        super::sdk::Folder {
+            path: self.0.to_string_lossy().into(),
+            host: rustix::system::uname().nodename().to_string_lossy().into(),
+            mount_id: format!("{} {}", boot.trim(), mounts.display()),
+            volume: volume.unwrap_or_default().into(),
+            extensions: Vec::new(),
+        }
+    }
+
     /// Where `asked` leads, as a link-free path relative to the root. Its end need not exist, and
     /// the answer does not depend on whether something outside does.
     pub(super) fn resolve(&self, asked: &Path) -> Result<PathBuf, BadPath> {

@@ -165,7 +165,7 @@ async fn what_cannot_be_pinned_is_refused_by_the_command_and_in_the_file() {
     let entry = |workspace, name| json!({"workspace": workspace, "name": name, "input_schema": {}});
     let file = |tools| json!({"version": 1, "tools": tools});
     let mut cases = vec![
-        (json!({"version": 2, "pins": 1}), "its version is 2"),
+        (json!({"version": 3, "pins": 1}), "its version is 3"),
         (file(json!([entry("a", "t"), entry("a", "t")])), "pinned twice"),
         (file(json!([entry("a", "t"), entry("*", "t")])), "not both"),
     ];
@@ -202,4 +202,25 @@ async fn each_replica_s_drift_counts_while_it_is_attached() {
     drop(replicas.remove(0));
     rig.gateway.until_providers(2).await;
     rig.pin("--check", 0).await;
+}
+
+#[tokio::test]
+async fn a_long_number_is_pinned_whole_and_in_version_1_stands_for_its_float() {
+    let rig = Rig::start().await;
+    let at_most = |limit: &str| {
+        let schema = format!(r#"{{"properties": {{"n": {{"maximum": {limit}}}}}}}"#);
+        [offer_with("t", |it| it.input_schema_json = schema)]
+    };
+    let mut provider = Scripted::offering(&rig.gateway, at_most("100000000000000005000")).await;
+    rig.pin("t", 0).await;
+    rig.reload().await;
+    assert!(matches!(provider.next().await, Down::Reoffer(_)));
+    provider.rejected("SCHEMA_CONFLICT", at_most("1e20")).await;
+    assert_has(&rig.pin("--check", 1).await, "100000000000000005e3");
+
+    let text = fs::read_to_string(rig.folder.path().join(FILE)).unwrap();
+    assert_has(&text, "100000000000000005000");
+    write(&rig.folder, FILE, text.replace(r#""version": 2"#, r#""version": 1"#));
+    rig.reload().await;
+    Scripted::offering(&rig.gateway, at_most("1e20")).await;
 }

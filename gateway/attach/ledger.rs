@@ -11,7 +11,6 @@ use std::{
 
 use bytestring::ByteString;
 use foldhash::{HashMap, HashSet};
-use prost::Message as _;
 use tokio::{
     sync::{broadcast, oneshot},
     time::Instant,
@@ -19,7 +18,7 @@ use tokio::{
 
 use crate::{
     gateway::{
-        budget::{Account, Charge, Tab},
+        budget::{Charge, Tab},
         call::Trail,
         catalog::BundleId,
     },
@@ -70,15 +69,7 @@ impl From<CallFinished> for Reply {
 }
 
 impl Entry {
-    /// Answers with what came on the stream. A result goes on the call's tab, and on `results`.
-    pub fn deliver(self, reply: Reply, results: &Arc<Account>) {
-        if let Reply::Finished(result) | Reply::Declined(result) = &reply {
-            self.call.tab().add_result(result.encoded_len(), results);
-        }
-        self.answer(reply);
-    }
-
-    fn answer(self, reply: Reply) {
+    pub fn answer(self, reply: Reply) {
         // The caller may have left this very moment.
         let _ = self.reply.send(reply);
     }

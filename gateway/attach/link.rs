@@ -13,14 +13,14 @@ use tokio::time::Instant;
 use tonic::Status;
 
 use super::{
-    ledger::{Errand, Reply},
+    ledger::{Entry, Errand, Reply},
     outbox::Outbox,
     peer::Peer,
 };
 use crate::{
     gateway::{
         Limits,
-        budget::{Account, Budget},
+        budget::Budget,
         catalog::{BundleId, Notice, StreamId},
     },
     proto::v1::{
@@ -38,7 +38,6 @@ pub(in crate::gateway) struct Link {
     attached_at: SystemTime,
     result_limit: usize,
     pub(super) outbox: Arc<Outbox>,
-    results: Arc<Account>,
     draining: AtomicBool,
 }
 
@@ -52,7 +51,6 @@ impl Link {
             attached_at: SystemTime::now(),
             result_limit: limits.result_bytes,
             outbox: outbox.into(),
-            results: budget.for_provider(),
             draining: false.into(),
         }
     }
@@ -132,24 +130,19 @@ impl Link {
         self.outbox.read(|ledger| ledger.control.len()) > self.peer.capacity + UNREAD_STATUSES
     }
 
-    pub(super) fn results(&self) -> &Account {
-        &self.results
-    }
-
     pub(super) fn progress(&self, report: CallProgress) {
         if let Some(progress) = report.progress {
             self.outbox.read(|ledger| ledger.pass_on(report.call_id, progress));
         }
     }
 
-    pub(super) fn finish(&self, mut finished: CallFinished) {
-        let Some(entry) = self.outbox.edit(|ledger| ledger.finish(finished.call_id)) else {
-            return;
-        };
+    /// Returns the call, if somebody still waits for it. A result over the limit becomes an error.
+    pub(super) fn finish(&self, finished: &mut CallFinished) -> Option<Entry> {
+        let entry = self.outbox.edit(|ledger| ledger.finish(finished.call_id))?;
         let size = finished.result.as_ref().map_or(0, |it| it.encoded_len());
         if size > self.result_limit {
             finished.result = Some(ToolError::result_too_large(size, self.result_limit).into());
         }
-        entry.deliver(finished.into(), &self.results);
+        Some(entry)
     }
 }

@@ -1,10 +1,12 @@
 //! `ProviderService.Attach`: the streams on which providers offer tools and serve calls.
 
+mod decode;
 mod ledger;
 mod link;
 mod outbox;
 mod peer;
 mod reader;
+mod results;
 mod writer;
 
 use std::{
@@ -28,12 +30,14 @@ use http_body_util::StreamBody;
 pub(super) use ledger::{Errand, Next, Reply};
 pub(super) use link::Link;
 pub(super) use outbox::Outbox;
+pub(super) use results::Results;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio_util::sync::CancellationToken;
 use tonic::Status;
 use tracing::{info, warn};
 
 use self::{
+    decode::Decoded,
     peer::Peer,
     reader::{Reader, out_of_order},
     writer::Writer,
@@ -46,7 +50,7 @@ use super::{
 };
 use crate::proto::{
     activity::Activity,
-    v1::{AttachRequest, Welcome, attach_request, attach_response},
+    v1::{Welcome, attach_request, attach_response},
 };
 
 /// So that a few huge bundles hold up no other.
@@ -124,12 +128,13 @@ impl Arrival {
             () = node.stopping.cancelled() => {
                 return Err(Status::unavailable("the gateway is stopping"));
             }
-            first = inbox.message::<AttachRequest>() => first?,
+            first = inbox.message() => first?,
             () = activity.silent_for(limits.silence_limit) => {
                 return Err(Status::deadline_exceeded("no Hello came within the silence limit"));
             }
         };
-        let Some(attach_request::Message::Hello(hello)) = first.and_then(|it| it.message) else {
+        let first = decode::decode(first.unwrap_or_default(), limits).await?;
+        let Decoded::Message(Some(attach_request::Message::Hello(hello))) = first else {
             return Err(out_of_order("the first message of a stream must be Hello"));
         };
         let link =
@@ -146,7 +151,8 @@ impl Arrival {
 
         let gone = CancellationToken::new();
         let writer = Writer::new(link.clone(), limits.ping_interval, gone.clone().drop_guard());
-        let reader = Reader { node: node.clone(), link, activity, checks, drained: false };
+        let results = Results::new(&node);
+        let reader = Reader { node: node.clone(), results, link, activity, checks, drained: false };
         node.tasks.spawn(async move {
             reader.run(inbox, gone).await;
             drop(place);

@@ -10,21 +10,27 @@ use tokio_util::sync::CancellationToken;
 use tonic::Status;
 use tracing::info;
 
-use super::{Link, peer::check_label};
+use super::{
+    Link, Results,
+    decode::{Decoded, decode},
+    peer::check_label,
+};
 use crate::{
     gateway::{
         Node,
+        catalog::Objection,
         grpc::{framing::Inbox, lapse},
     },
     proto::{
         activity::Activity,
-        v1::{AttachRequest, Register, attach_request::Message},
+        v1::{Offer, Register, attach_request::Message},
     },
 };
 
 pub(super) struct Reader {
     pub node: Arc<Node>,
     pub link: Arc<Link>,
+    pub results: Results,
     pub activity: Activity,
     pub checks: Arc<Semaphore>,
     pub drained: bool,
@@ -41,7 +47,8 @@ impl Reader {
             () = gone.cancelled() => Status::cancelled("its connection closed"),
             () = closing.cancelled() => Status::unavailable("the gateway is stopping"),
         };
-        self.node.registry.detach(&self.link, &end);
+        let (link, status) = (self.link.clone(), end.clone());
+        self.node.registry.in_turn(move |it| it.detach(&link, &status)).await;
         info!("{} left: {}", self.link.peer, end.message());
         self.node.observatory.note_departure(&self.link, end.message());
     }
@@ -53,15 +60,18 @@ impl Reader {
         loop {
             let request = tokio::select! {
                 biased;
-                request = inbox.message::<AttachRequest>() => request?,
+                request = inbox.message() => request?,
                 () = &mut silence => {
                     return Err(Status::deadline_exceeded(format!("it was silent for {limit:?}")));
                 }
             };
             let Some(request) = request else { return Ok(()) };
-            // A kind that we do not know comes from a newer provider.
-            if let Some(message) = request.message {
-                self.handle(message).await?;
+            match decode(request, &self.node.settings.limits).await? {
+                Decoded::Message(Some(message)) => self.handle(message).await?,
+                Decoded::Message(None) => {}
+                Decoded::OversizedBundle { bundle, problem } => {
+                    self.register(bundle, Err(Objection::limit(problem))).await?;
+                }
             }
             // Thousands of small messages can lie decoded in one frame, with no await between.
             consume_budget().await;
@@ -70,41 +80,53 @@ impl Reader {
 
     async fn handle(&mut self, message: Message) -> Result<(), Status> {
         match message {
-            Message::Finished(finished) => {
-                self.link.finish(finished);
-                let limit = self.node.settings.limits.stall_limit;
-                self.link.results().hold_back(limit, || self.activity.touch()).await;
+            Message::Finished(mut finished) => {
+                if let Some(entry) = self.link.finish(&mut finished) {
+                    self.results.deliver(entry, finished, || self.activity.touch()).await;
+                }
             }
             Message::Progress(report) => self.link.progress(report),
             Message::Pong(_) => {}
             Message::Hello(_) => return Err(out_of_order("Hello may come only once")),
-            Message::Register(_) if self.drained => {
-                return Err(out_of_order("Register may not follow Drain; open a new stream"));
+            Message::Register(Register { bundle, offers }) => {
+                self.register(bundle, Ok(offers)).await?
             }
-            Message::Register(register) => self.register(register).await?,
-            Message::Unregister(it) => self.node.registry.unregister(&self.link, &it.bundle),
+            Message::Unregister(it) => {
+                let link = self.link.clone();
+                self.node
+                    .registry
+                    .in_turn(move |registry| registry.unregister(&link, &it.bundle))
+                    .await;
+            }
             Message::Drain(_) if self.drained => {}
             Message::Drain(_) => {
                 self.drained = true;
-                self.drain();
+                self.drain().await;
             }
         }
         Ok(())
     }
 
-    fn drain(&self) {
-        let Some(cluster) = self.node.cluster.clone() else {
-            return self.node.registry.drain(&self.link);
+    async fn drain(&self) {
+        let (node, link) = (self.node.clone(), self.link.clone());
+        let Some(cluster) = node.cluster.clone() else {
+            return node.registry.in_turn(move |it| it.drain(&link)).await;
         };
         // Its replacement may be on another node. All must know of that first, or one shows a gap.
-        let (node, link) = (self.node.clone(), self.link.clone());
         self.node.tasks.spawn(self.node.closing.clone().run_until_cancelled_owned(async move {
             tokio::join!(cluster.flush_all(), cluster.flush(&node));
-            node.registry.drain(&link);
+            node.registry.in_turn(move |it| it.drain(&link)).await;
         }));
     }
 
-    async fn register(&self, Register { bundle, offers }: Register) -> Result<(), Status> {
+    async fn register(
+        &self,
+        bundle: String,
+        offers: Result<Vec<Offer>, Objection>,
+    ) -> Result<(), Status> {
+        if self.drained {
+            return Err(out_of_order("Register may not follow Drain; open a new stream"));
+        }
         check_label("Register.bundle", &bundle)?;
         if self.link.is_not_reading() {
             return Err(Status::resource_exhausted("it keeps registering and reads no status"));
@@ -118,7 +140,11 @@ impl Reader {
             let _turn = turn;
             let forbids =
                 |tool: &str| link.peer.credential.objection_to_offer(&link.peer.scope, tool);
-            node.registry.register(&link, &bundle, node.registry.admission.check(offers, forbids));
+            let checked = match offers {
+                Ok(offers) => node.registry.admission.check(offers, forbids),
+                Err(objection) => (Vec::new(), Err(objection)),
+            };
+            node.registry.register(&link, &bundle, checked);
         })
         .await
         .map_err(|_| Status::internal("checking its bundle failed"))?;
@@ -130,7 +156,9 @@ impl Reader {
 /// No offer outlives its reader, even one that panicked.
 impl Drop for Reader {
     fn drop(&mut self) {
-        self.node.registry.detach(&self.link, &Status::internal("the gateway stopped reading"));
+        if self.node.registry.link(self.link.id).is_some() {
+            self.node.registry.detach(&self.link, &Status::internal("the gateway stopped reading"));
+        }
     }
 }
 

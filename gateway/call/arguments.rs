@@ -3,18 +3,26 @@
 //! Most checks are so short that moving to another thread would cost more than they do. The rest
 //! must not hold up the thread that serves other calls.
 
-use std::{sync::Arc, thread};
+use std::{
+    panic::{AssertUnwindSafe, catch_unwind},
+    sync::{Arc, LazyLock},
+};
 
 use bytestring::ByteString;
 use jsonschema::{ValidationError, error::ValidationErrorKind};
-use tokio::sync::{Semaphore, oneshot};
+use tokio::{
+    runtime::{Builder, Runtime},
+    sync::{Semaphore, oneshot},
+};
 use tokio_util::sync::CancellationToken;
 
+use super::Refusal;
 use crate::{
     gateway::{
         Limits,
-        catalog::{Allowance, Definition, Found, Seen, Spent},
+        catalog::{Definition, Found},
         json::{self, Fields, Tree},
+        schema::{Allowance, Seen, Spent},
     },
     proto::text::{abridge, counted},
 };
@@ -31,6 +39,13 @@ const SLOW_STACK_BYTES: usize = 64 << 20;
 const LARGEST_AT_ONCE: usize = 4;
 const MOST_FAULTS: usize = 5;
 
+/// Used only for its pool of blocking threads, which have large stacks and end when long idle.
+static THREADS: LazyLock<Runtime> = LazyLock::new(|| {
+    let mut builder = Builder::new_current_thread();
+    builder.thread_name("argument-check").thread_stack_size(SLOW_STACK_BYTES);
+    builder.build().expect("it has no driver that could fail")
+});
+
 /// The string arguments that a tool's offers route by. The parsed rest is not kept.
 #[derive(Debug, Default)]
 pub(super) struct RoutingArguments(Vec<(String, String)>);
@@ -41,8 +56,16 @@ impl RoutingArguments {
     }
 }
 
-/// The error says what is wrong with the arguments.
-type Verdict = Result<RoutingArguments, String>;
+type Verdict = Result<RoutingArguments, Refusal>;
+
+fn invalid(problem: impl Into<String>) -> Verdict {
+    Err(Refusal::InvalidArguments(problem.into()))
+}
+
+/// A panic in a check is a fault of ours, and says nothing about the arguments.
+fn catch_panic(check: impl FnOnce() -> Result<Verdict, Spent>) -> Result<Verdict, Spent> {
+    catch_unwind(AssertUnwindSafe(check)).unwrap_or(Ok(Err(Refusal::CheckFailed)))
+}
 
 #[derive(Clone)]
 pub(super) struct Checker {
@@ -70,7 +93,7 @@ impl Checker {
         parsed: Option<Box<Tree>>,
     ) -> Option<Verdict> {
         if text.len() > self.most_bytes {
-            return Some(Err(format!(
+            return Some(invalid(format!(
                 "they have {} bytes, and the limit is {}",
                 text.len(),
                 self.most_bytes
@@ -78,13 +101,13 @@ impl Checker {
         }
         match parsed {
             _ if found.definition.is_hard_to_meter => None,
-            Some(tree) => validate(found, &tree, &QUICK).ok(),
+            Some(tree) => catch_panic(|| validate(found, &tree, &QUICK)).ok(),
             None if text.len() > QUICK_BYTES => None,
             None => self.check(found, text, &QUICK).ok(),
         }
     }
 
-    /// On a thread of its own. Dropping the future stops it.
+    /// On a thread that serves no other call meanwhile. Dropping the future stops it.
     pub(super) async fn at_leisure(&self, found: &Found, text: &ByteString) -> Verdict {
         let turn = found.definition.slow_checks.clone().acquire_owned().await;
         let room =
@@ -98,16 +121,17 @@ impl Checker {
             abandoned: Some(abandoned),
         };
         let (checker, found, text) = (self.clone(), found.clone(), text.clone());
-        let (reply, verdict) = oneshot::channel();
-        // If it cannot start, `reply` is dropped.
-        let _ = thread::Builder::new().stack_size(SLOW_STACK_BYTES).spawn(move || {
-            let _held = (turn, room);
-            let _ = reply.send(checker.check(&found, &text, &allowance));
-        });
-        let verdict = verdict.await.unwrap_or(Err(Spent));
-        verdict.unwrap_or_else(|Spent| {
-            Err("checking them against the tool's schema takes too much work; nest them less"
-                .into())
+        let (start, permits) = oneshot::channel();
+        let job = move || {
+            let _held = permits.blocking_recv().ok()?;
+            Some(checker.check(&found, &text, &allowance))
+        };
+        // Tokio panics when it can have no thread, and keeps the job. So the permits follow it.
+        let running = catch_unwind(AssertUnwindSafe(|| THREADS.spawn_blocking(job)));
+        let running = running.map_err(|_| Refusal::NoThread)?;
+        let _ = start.send((turn, room));
+        running.await.ok().flatten().ok_or(Refusal::CheckFailed)?.unwrap_or_else(|Spent| {
+            invalid("checking them against the tool's schema takes too much work; make them smaller, or nest them less")
         })
     }
 
@@ -117,23 +141,23 @@ impl Checker {
         text: &ByteString,
         allowance: &Allowance,
     ) -> Result<Verdict, Spent> {
-        match json::parse(text, self.deepest) {
+        catch_panic(|| match json::parse(text, self.deepest) {
             Ok(tree) => validate(found, &tree, allowance),
-            Err(error) => Ok(Err(format!("they are not acceptable JSON: {error}"))),
-        }
+            Err(error) => Ok(invalid(format!("they are not acceptable JSON: {error}"))),
+        })
     }
 }
 
 fn validate(found: &Found, tree: &Tree, allowance: &Allowance) -> Result<Verdict, Spent> {
-    let Tree::Object(fields) = tree else { return Ok(Err("they must be a JSON object".into())) };
+    let Tree::Object(fields) = tree else { return Ok(invalid("they must be a JSON object")) };
     if allowance.spend_on(|| found.definition.validator.is_valid(Seen(tree)))? {
         return Ok(Ok(routing_arguments(found, fields)));
     }
     match explain(&found.definition, tree, allowance) {
         Err(Spent) if allowance.abandoned.is_some() => {
-            Ok(Err("they do not fit the tool's schema, in more ways than can be listed".into()))
+            Ok(invalid("they do not fit the tool's schema, in more ways than can be listed"))
         }
-        faults => faults.map(Err),
+        faults => faults.map(invalid),
     }
 }
 
@@ -156,13 +180,17 @@ fn describe(fault: &ValidationError<'_>) -> String {
     let sentence = match fault.kind() {
         // The library names only the first two.
         ValidationErrorKind::Enum { options } => format!("{field} is not one of {options}"),
+        ValidationErrorKind::Custom { message, .. } => format!("{field} {message}"),
         // The library would look into the value for these two.
         ValidationErrorKind::AdditionalItems { limit } => {
             format!("{field} has more than {}", counted(*limit, "item"))
         }
         ValidationErrorKind::PropertyNames { error } => {
             let key = format!("the key {}", error.instance());
-            let sentence = error.masked_with(key.as_str()).to_string();
+            let sentence = match error.kind() {
+                ValidationErrorKind::Custom { message, .. } => format!("{key} {message}"),
+                _ => error.masked_with(key.as_str()).to_string(),
+            };
             if sentence.contains(&key) { sentence } else { format!("for {key}, {sentence}") }
         }
         _ => fault.masked_with(field.as_str()).to_string(),
@@ -186,4 +214,15 @@ fn routing_arguments(found: &Found, fields: &Fields) -> RoutingArguments {
         }
     }
     kept
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_panic_in_a_check_is_not_blamed_on_the_caller() {
+        let refusal = catch_panic(|| panic!("a fault of ours")).unwrap().unwrap_err();
+        assert_eq!(refusal.into_result("t").code(), Some("CHECK_FAILED"));
+    }
 }

@@ -54,7 +54,7 @@ impl Calls {
             let checked = Box::pin(timeout_at(call.received + allowed, checking)).await;
             checked.map_err(|_| Refusal::TimedOutWaiting(allowed))?.ok_or(Refusal::Stopping)?
         };
-        Ok(Checked { arguments: arguments.map_err(Refusal::InvalidArguments)?, found })
+        Ok(Checked { arguments: arguments?, found })
     }
 }
 

@@ -20,6 +20,9 @@ pub(in crate::gateway) enum Refusal {
         input: String,
     },
     InvalidArguments(String),
+    /// Checking the arguments panicked.
+    CheckFailed,
+    NoThread,
     NoProvider(Option<&'static Pinned>),
     /// An operator has pinned it, and nobody serves it.
     Unserved,
@@ -56,6 +59,19 @@ impl Refusal {
             Self::InvalidArguments(problem) => {
                 ToolError::invalid_args(format!("The arguments for {tool} are invalid: {problem}."))
             }
+            Self::CheckFailed => ToolError::new(
+                codes::CHECK_FAILED,
+                format!(
+                    "The gateway failed while it checked the arguments for {tool}, which may be \
+                     fine. The call did not run. The gateway's log says more."
+                ),
+            ),
+            Self::NoThread => retry(
+                codes::OVERLOADED,
+                "The gateway cannot start a thread to check the arguments. The call did not run; \
+                 try again."
+                    .into(),
+            ),
             Self::NoProvider(Some(pinned)) => retry(
                 pinned.unavailable_code,
                 format!(

@@ -41,7 +41,7 @@ fn choose_among<'a>(
     wish: &Wish<'_>,
     load: impl Fn(&Route) -> f64,
 ) -> Option<Choice<'a>> {
-    let current = served.routes.iter().filter(|route| !route.superseded);
+    let current = served.routes().iter().filter(|route| !route.superseded);
     let address = current
         .clone()
         .find_map(|route| wish.arguments.get(route.terms.instance_argument.as_ref()?));

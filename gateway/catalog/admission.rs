@@ -9,8 +9,9 @@ use std::{
 };
 
 use prost::Message;
+use sha2::{Digest as _, Sha256};
 
-use super::{Definition, Family, Listing};
+use super::{Definition, Family};
 use crate::{
     gateway::{Limits, Settings},
     proto::{
@@ -22,6 +23,9 @@ use crate::{
 
 /// How many names or faults a message spells out. `BundleStatus.tools` has them all.
 const SPELLED_OUT: usize = 5;
+const MAX_EXTENSIONS: usize = 256;
+/// Two bytes of schema can be a value, which takes a hundred once it is compiled.
+const SCHEMA_VALUES_PER_TOOL: usize = 500;
 
 /// One checked offer.
 #[derive(Debug, Clone)]
@@ -55,6 +59,7 @@ impl Offer {
             only_for: terms.only_for.clone(),
             timeout: terms.timeout.try_into().ok(),
             instance_argument: terms.instance_argument.clone().unwrap_or_default(),
+            folder: terms.folder.clone(),
         }
     }
 }
@@ -68,6 +73,7 @@ pub(in crate::gateway) struct Terms {
     pub only_for: Option<SuffixMatch>,
     pub timeout: Duration,
     pub instance_argument: Option<String>,
+    pub folder: Option<v1::Folder>,
 }
 
 /// Why a bundle is not active.
@@ -109,7 +115,7 @@ impl Objection {
         })
     }
 
-    pub(super) fn limit(message: String) -> Self {
+    pub fn limit(message: String) -> Self {
         Self { error: ToolError::new(codes::LIMIT_EXCEEDED, message), tools: Vec::new() }
     }
 }
@@ -133,7 +139,9 @@ impl Admission {
 
     /// Differs between releases that define the built-in pinned tools differently.
     pub fn pinned_digest(&self) -> String {
-        Listing(self.pinned.iter().map(Arc::as_ref).collect()).revision()
+        let mut hash = Sha256::new();
+        self.pinned.iter().for_each(|definition| hash.update(definition.digest()));
+        hex::encode(&hash.finalize()[..16])
     }
 
     /// Also returns the names that were offered. `forbids` says why the provider may not offer one.
@@ -172,14 +180,25 @@ impl Admission {
         let mut seen = HashSet::new();
         let mut checked = Vec::new();
         let mut faults = Vec::new();
+        let most_values = (most * SCHEMA_VALUES_PER_TOOL).max(self.limits.schema_bytes);
+        let mut values = 0;
         for (name, offer) in names.iter().zip(offers) {
             let outcome = match seen.insert(name) {
                 true => self.check_offer(offer),
                 false => Err((codes::INVALID_TOOL, "it is offered twice".into())),
             };
             match outcome {
-                Ok(offer) => checked.push(offer),
+                Ok(offer) => {
+                    values += offer.definition.schema_values;
+                    checked.push(offer);
+                }
                 Err((code, problem)) => faults.push((code, name, problem)),
+            }
+            if values > most_values {
+                return Err(Objection::limit(format!(
+                    "The bundle's schemas hold more than {most_values} JSON values. Split it, or \
+                     raise limits.tools_per_bundle."
+                )));
             }
         }
         let Some(&(code, ..)) = faults.first() else { return Ok(checked) };
@@ -263,7 +282,17 @@ impl Admission {
         if offer.timeout.is_some_and(|timeout| timeout.seconds < 0 || timeout.nanos < 0) {
             return Err("its timeout is negative".into());
         }
+        if offer
+            .folder
+            .as_ref()
+            .is_some_and(|it| it.path.is_empty() || it.extensions.len() > MAX_EXTENSIONS)
+        {
+            return Err(format!(
+                "its folder needs a path, and at most {MAX_EXTENSIONS} extensions"
+            ));
+        }
         Ok(Terms {
+            folder: offer.folder,
             routing,
             priority: offer.priority,
             only_for,

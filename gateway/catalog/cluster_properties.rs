@@ -220,8 +220,9 @@ impl World {
         let view = |member: &Member| {
             ["a", "b", "c"].map(|name| {
                 let served = member.catalog.shown.served(&Scope::Everyone, name)?;
-                let oldest = served.routes.iter().min_by_key(|it| it.age())?.source.replica.clone();
-                Some((served.definition.digest().to_owned(), served.routes.len(), oldest))
+                let oldest =
+                    served.routes().iter().min_by_key(|it| it.age())?.source.replica.clone();
+                Some((served.definition.digest().to_owned(), served.routes().len(), oldest))
             })
         };
         assert!(self.members.iter().all(|it| view(it) == view(&self.members[0])));

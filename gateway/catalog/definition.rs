@@ -3,15 +3,14 @@
 use std::{fmt, sync::Arc};
 
 use jsonschema::Validator;
-use serde_json::{json, value::RawValue};
+use serde_json::value::RawValue;
 use sha2::{Digest as _, Sha256};
 use tokio::sync::Semaphore;
 
-use super::{
-    meter::Metered,
-    schema::{Mirrored, Schema},
+use crate::{
+    gateway::schema::{Metered, Mirrored, Schema},
+    proto::{ToolName, pinned::Pinned, v1},
 };
-use crate::proto::{ToolName, numbers::spell_whole_numbers_plainly, pinned::Pinned, v1};
 
 /// How many slow argument checks of one tool may hold a thread at once.
 const SLOW_CHECKS: usize = 2;
@@ -24,6 +23,8 @@ pub(in crate::gateway) struct Definition {
     pub pinned: Option<&'static Pinned>,
     pub validator: Validator<Metered>,
     pub is_hard_to_meter: bool,
+    /// How many JSON values its schemas hold, which is what its memory goes by.
+    pub schema_values: usize,
     pub slow_checks: Arc<Semaphore>,
     pub mcp: McpSchemas,
 }
@@ -40,7 +41,7 @@ impl Definition {
     pub(super) fn check(name: ToolName, mut tool: v1::Tool) -> Result<Self, String> {
         let of_input = |problem| format!("its input schema {problem}");
         let input = Schema::compile(&tool.input_schema_json).map_err(of_input)?;
-        if input.value.get("type").is_some() && !input.describes_objects() {
+        if input.names_a_type() && !input.describes_objects() {
             return Err(of_input("must have \"type\": \"object\" at its root".into()));
         }
         let output = (!tool.output_schema_json.is_empty())
@@ -64,6 +65,11 @@ impl Definition {
             tool,
             pinned: None,
             is_hard_to_meter: input.is_hard_to_meter(),
+            schema_values: [&input]
+                .into_iter()
+                .chain(&output)
+                .flat_map(|it| it.tree.values())
+                .count(),
             validator: input.validator,
             slow_checks: Arc::new(Semaphore::new(SLOW_CHECKS)),
             mcp,
@@ -95,16 +101,19 @@ impl fmt::Debug for Definition {
 /// Callers store digests, so this form is fixed: a new field may join it only when it is set.
 fn digest(tool: &v1::Tool, input: &Schema, output: Option<&Schema>) -> String {
     let hints = tool.hints.unwrap_or_default();
-    let mut canonical = json!([
-        tool.name,
-        tool.title,
-        tool.description,
-        input.value,
-        output.map(|output| &output.value),
+    let canonical = |schema: &Schema| {
+        let mut tree = schema.tree.clone();
+        tree.canonicalize();
+        tree
+    };
+    let parts = (
+        &tool.name,
+        &tool.title,
+        &tool.description,
+        canonical(input),
+        output.map(canonical),
         [hints.read_only, hints.idempotent, hints.destructive, hints.open_world],
-        tool.required_model_inputs,
-    ]);
-    canonical.sort_all_objects();
-    spell_whole_numbers_plainly(&mut canonical);
-    hex::encode(Sha256::digest(canonical.to_string()))
+        &tool.required_model_inputs,
+    );
+    hex::encode(Sha256::digest(serde_json::to_vec(&parts).expect("all of it is JSON")))
 }

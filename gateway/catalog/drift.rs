@@ -29,16 +29,14 @@ impl Catalog {
         self.holdings.now.repin(pins);
         self.effects.moved = true;
         for (bundle, objection) in contradicting {
-            self.remove(bundle.id);
-            let Some(stream) = self.streams.get_mut(&bundle.source.stream) else {
-                // Another node's: it waits here until the two nodes' pins agree.
+            if bundle.is_here() {
+                self.note_drifts(&bundle.source, &bundle.offers);
+                self.expel(bundle.id, objection);
+            } else {
+                // It waits here until the two nodes' pins agree.
+                self.remove(bundle.id);
                 self.enqueue(bundle);
-                continue;
-            };
-            stream.bundles.remove(&bundle.name);
-            self.note_drifts(&bundle.source, &bundle.offers);
-            let names = bundle.names().map(ToString::to_string).collect();
-            self.reject(bundle.source.stream, &bundle.name, objection, names);
+            }
         }
         self.place_all();
         self.conclude()

@@ -2,7 +2,9 @@
 
 use std::{collections::HashMap, sync::Arc};
 
-use super::{Bundle, BundleId, Definition, Objection, Offer, Replica, Route, Snapshot, Source};
+use super::{
+    Bundle, BundleId, Definition, Home, Objection, Offer, Route, Snapshot, Source, folders,
+};
 use crate::proto::{Scope, ToolName};
 
 #[derive(Debug)]
@@ -18,7 +20,12 @@ impl Holdings {
     }
 
     /// What no takeover would mend.
-    pub(super) fn lasting_clash(&self, scope: &Scope, offers: &[Offer]) -> Option<Objection> {
+    pub(super) fn lasting_clash(&self, source: &Source, offers: &[Offer]) -> Option<Objection> {
+        folders::objection(&self.now, source, offers)
+            .or_else(|| self.name_clash(&source.scope, offers))
+    }
+
+    fn name_clash(&self, scope: &Scope, offers: &[Offer]) -> Option<Objection> {
         self.now.pins.objection(scope, offers).or_else(|| self.scope_clash(scope, offers))
     }
 
@@ -40,9 +47,9 @@ impl Holdings {
             let held = self.now.served(scope, ours.name.as_str());
             held.is_some_and(|held| held.definition.digest() != ours.digest())
         });
-        reshaped
-            .map(Objection::other_definition)
-            .or_else(|| self.lasting_clash(scope, &bundle.offers))
+        folders::objection(&self.now, &bundle.source, &bundle.offers)
+            .or_else(|| reshaped.map(Objection::other_definition))
+            .or_else(|| self.name_clash(scope, &bundle.offers))
     }
 
     /// Whether each of its contested names is served or pinned, with its very definition.
@@ -61,21 +68,19 @@ impl Holdings {
         let held = self.now.served(scope, name);
         let equal = held.or(before.served(scope, name)).map(|served| &served.definition);
         let definition = equal.filter(|it| it.digest() == ours.digest()).unwrap_or(ours).clone();
-        let mut routes = held.map(|held| held.routes.clone()).unwrap_or_default();
+        let mut routes = held.map(|held| held.by_replica.clone()).unwrap_or_default();
         if routes.is_empty() && *scope != Scope::Everyone {
             *self.workspaces.entry(ours.name.clone()).or_default() += 1;
         }
-        routes.push(route);
-        prefer_newest_stream(&mut routes, &source.replica);
+        routes.insert_mut(route.key(), route);
         self.now.set(scope, definition.clone(), routes);
         Offer { definition, terms: offer.terms.clone() }
     }
 
-    pub(super) fn release(&mut self, scope: &Scope, name: &ToolName, bundle: BundleId) {
+    pub(super) fn release(&mut self, bundle: &Bundle, name: &ToolName) {
+        let scope = &bundle.source.scope;
         let Some(held) = self.now.served(scope, name.as_str()).cloned() else { return };
-        let (gone, mut routes): (Vec<_>, Vec<_>) =
-            held.routes.iter().cloned().partition(|route| route.bundle == bundle);
-        gone.iter().for_each(|route| prefer_newest_stream(&mut routes, &route.source.replica));
+        let routes = held.by_replica.remove(&(bundle.source.replica.clone(), bundle.id));
         if routes.is_empty() && *scope != Scope::Everyone {
             match self.workspaces.get_mut(name) {
                 Some(count) if *count > 1 => *count -= 1,
@@ -87,20 +92,17 @@ impl Holdings {
 
     /// How old a replica's offer of this name was in `before`, if it had one.
     pub(super) fn seniority(before: &Snapshot, source: &Source, name: &ToolName) -> Option<u64> {
-        let routes = before.served(&source.scope, name.as_str())?.routes.iter();
-        routes
-            .filter(|route| route.source.replica == source.replica)
-            .map(|route| route.seniority)
-            .min()
+        let served = before.served(&source.scope, name.as_str())?;
+        let from_its_first =
+            served.by_replica.range((source.replica.clone(), BundleId(Home::HERE, 0))..);
+        let its = from_its_first.take_while(|((replica, _), _)| *replica == source.replica);
+        its.map(|(_, route)| route.seniority).min()
     }
-}
 
-/// A replica that has reconnected may not be listening on its old stream any more.
-fn prefer_newest_stream(routes: &mut [Route], replica: &Replica) {
-    let is_its = |route: &Route| route.source.replica == *replica;
-    let newest =
-        routes.iter().filter(|route| is_its(route)).map(|route| route.source.attached).max();
-    for route in routes.iter_mut().filter(|route| is_its(route)) {
-        route.superseded = Some(route.source.attached) != newest;
+    /// Whether, with this bundle gone, all that it kept out is still kept out by others.
+    pub(super) fn frees_nothing(&self, gone: &Bundle) -> bool {
+        let is_held =
+            |name: &ToolName| self.now.served(&gone.source.scope, name.as_str()).is_some();
+        gone.names().all(is_held) && gone.offers.iter().all(|it| it.terms.folder.is_none())
     }
 }

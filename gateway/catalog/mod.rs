@@ -12,14 +12,13 @@ mod cluster_properties;
 mod definition;
 mod drift;
 mod family;
+mod folders;
 mod holdings;
-mod meter;
 mod outage;
 mod pins;
 mod placing;
 #[cfg(test)]
 mod properties;
-mod schema;
 mod sharing;
 mod snapshot;
 mod vacancies;
@@ -29,16 +28,15 @@ use std::{
     sync::Arc,
 };
 
+pub(super) use super::schema::Mirrored;
 pub(super) use admission::{Admission, Objection, Offer, Terms};
 pub(super) use bundle::{Bundle, BundleId, Home, Replica, Source, StreamId};
 pub(super) use claims::{Claim, ClaimNews};
 pub(super) use definition::Definition;
 pub use family::Family;
-pub(super) use meter::{Allowance, Seen, Spent};
 pub(super) use pins::Pins;
-pub(super) use schema::Mirrored;
 pub(super) use sharing::{Exports, Import, Plan, Store};
-pub(super) use snapshot::{Found, Listing, Route, Served, Snapshot};
+pub(super) use snapshot::{Found, Listing, Route, Served, Snapshot, scopes_of};
 
 use self::{bundle::status, drift::Drift, holdings::Holdings, sharing::Sharing};
 use crate::proto::{
@@ -147,7 +145,7 @@ impl Catalog {
                 let why = format!("The provider has limits.bundles_per_provider ({most}) already.");
                 return Err(Objection::limit(why));
             }
-            self.holdings.lasting_clash(&stream.source.scope, &offers).map_or(Ok(offers), Err)
+            self.holdings.lasting_clash(&stream.source, &offers).map_or(Ok(offers), Err)
         });
         // An offer of just the rest leaves the others' rejection standing, for `toolgate why`.
         let is_the_rest = |(objection, earlier): &(Objection, Vec<String>)| {
@@ -206,11 +204,13 @@ impl Catalog {
         let standing = standing.map(|bundle| RegisteredBundle {
             status: Some(bundle.status()),
             tools: bundle.names().map(ToString::to_string).collect(),
+            folder: bundle.offers.iter().find_map(|it| it.terms.folder.clone()),
         });
         let rejected =
             stream.rejected.iter().map(|(name, (objection, offered))| RegisteredBundle {
                 status: Some(status(name, BundleState::Rejected, Some(objection))),
                 tools: offered.clone(),
+                folder: None,
             });
         let mut all: Vec<_> = standing.chain(rejected).collect();
         all.sort_by_key(|bundle| bundle.status.as_ref().map(|status| status.bundle.clone()));
@@ -229,7 +229,12 @@ impl Catalog {
     }
 
     fn remove_all(&mut self, ids: impl IntoIterator<Item = BundleId>) -> Effects {
-        if ids.into_iter().map(|id| self.remove(id)).count() > 0 {
+        let waiting = self.waiting.len();
+        ids.into_iter().for_each(|id| _ = self.remove(id));
+        // Or thousands of replicas that leave would each have every standby judged again.
+        let frees_a_name = !self.effects.departed.iter().all(|it| self.holdings.frees_nothing(it));
+        // In a cluster, one that waits has a place in line for its names.
+        if frees_a_name || self.sharing.is_some() && self.waiting.len() < waiting {
             self.place_all();
         }
         self.conclude()
@@ -243,7 +248,7 @@ impl Catalog {
         if self.waiting.remove(&(bundle.rank, id)) {
             return false;
         }
-        bundle.names().for_each(|name| self.holdings.release(&bundle.source.scope, name, id));
+        bundle.names().for_each(|name| self.holdings.release(&bundle, name));
         if bundle.is_here() {
             let retired = Some(id);
             self.effects.notices.push(Notice { retired, ..Notice::to(bundle.source.stream) });
@@ -252,6 +257,20 @@ impl Catalog {
         self.effects.moved = true;
         self.effects.departed.push(bundle);
         true
+    }
+
+    /// Rejects a bundle of ours that was accepted before.
+    fn expel(&mut self, id: BundleId, objection: Objection) {
+        let Some(bundle) = self.bundles.get(&id).cloned() else { return };
+        self.remove(id);
+        let stream = bundle.source.stream;
+        self.streams.get_mut(&stream).map(|it| it.bundles.remove(&bundle.name));
+        self.reject(
+            stream,
+            &bundle.name,
+            objection,
+            bundle.names().map(ToString::to_string).collect(),
+        );
     }
 
     /// Each Register gets its answer in turn, even one that the next overtakes.

@@ -20,12 +20,14 @@ impl Catalog {
     pub(super) fn place_all(&mut self) {
         if let Some(sharing) = &mut self.sharing {
             sharing.ahead.clear();
+            self.yield_to_older_folders();
             self.yield_to_owners();
         }
         let mut waiting: Vec<_> = self.waiting.iter().map(|&(_, id)| id).collect();
         // What is active on another node has had its turn already.
         waiting.sort_by_key(|id| self.bundles[id].state != BundleState::Active);
         waiting.into_iter().for_each(|id| self.place(id));
+        self.reject_waiting_folders();
     }
 
     /// Gives a waiting bundle all of its names, or notes why it can have none.

@@ -12,6 +12,7 @@ use crate::{
     gateway::{
         Settings,
         access::{Authority, Caller},
+        revisions::{Differences, Revision},
         seeded,
     },
     proto::v1,
@@ -167,9 +168,23 @@ impl World {
             let listed =
                 listing.0.iter().map(|it| (it.name.as_str(), u8::from(it.tool.title == "1")));
             assert_eq!(Vec::from_iter(listed), Vec::from_iter(expected.clone()));
-            if now.editions(&caller) == before.editions(&caller) {
-                assert_eq!(listing.revision(), before.list(&caller).revision(), "a quiet change");
-            }
+            let known = Differences::default();
+            let revision_after = |steps: &[&Snapshot]| {
+                let mut revision = Revision::default();
+                let each = steps.iter().map(|&snapshot| {
+                    let update = revision.update_to(Arc::new(snapshot.clone()), &caller, &known);
+                    revision.apply(update, &caller)
+                });
+                Vec::from_iter(each).pop()
+            };
+            let digests = |it: &Snapshot| {
+                Vec::from_iter(it.list(&caller).0.iter().map(|it| it.tool.digest.clone()))
+            };
+            assert_eq!(revision_after(&[before, &now]), revision_after(&[&now]));
+            assert_eq!(
+                revision_after(&[before]) == revision_after(&[&now]),
+                digests(before) == digests(&now)
+            );
 
             for name in NAMES {
                 let found = now.find(&caller, name);
@@ -185,12 +200,12 @@ impl World {
                     holders.filter_map(|told| told.active).collect()
                 );
                 for served in found.iter().flat_map(|found| found.tiers.iter().flatten()) {
-                    for route in &served.routes {
+                    for route in served.routes() {
                         let newer = |it: &Route| {
                             it.source.replica == route.source.replica
                                 && it.source.stream > route.source.stream
                         };
-                        assert_eq!(route.superseded, served.routes.iter().any(newer));
+                        assert_eq!(route.superseded, served.routes().iter().any(newer));
                     }
                 }
             }

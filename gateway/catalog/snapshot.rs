@@ -3,15 +3,14 @@
 //! The maps are persistent: a copy is free, and a change costs only the names that it touches.
 
 use std::sync::{
-    Arc,
+    Arc, OnceLock,
     atomic::{AtomicU64, Ordering},
 };
 
 use prost::Message;
 use rpds::RedBlackTreeMapSync;
-use sha2::{Digest as _, Sha256};
 
-use super::{BundleId, Definition, Home, Offer, Pins, Source, Terms};
+use super::{BundleId, Definition, Home, Offer, Pins, Replica, Source, Terms};
 use crate::{
     gateway::access::Caller,
     proto::{Scope, ToolName},
@@ -42,6 +41,10 @@ impl Route {
         Self { bundle, source, seniority, superseded: false, vacant: false, terms }
     }
 
+    pub(super) fn key(&self) -> (Replica, BundleId) {
+        (self.source.replica.clone(), self.bundle)
+    }
+
     pub fn is_here(&self) -> bool {
         self.source.stream.0 == Home::HERE
     }
@@ -52,11 +55,30 @@ impl Route {
     }
 }
 
-/// A name's one definition in one scope, and those who serve it. `routes` is never empty.
+pub(super) type Routes = RedBlackTreeMapSync<(Replica, BundleId), Route>;
+
+/// A name's one definition in one scope, and those who serve it. There is at least one.
 #[derive(Debug)]
 pub(in crate::gateway) struct Served {
     pub definition: Arc<Definition>,
-    pub routes: Vec<Route>,
+    /// Persistent, so that a replica's coming or going costs the same however many there are.
+    pub(super) by_replica: Routes,
+    flat: OnceLock<Vec<Route>>,
+}
+
+impl Served {
+    /// As calls read them. Only here is `superseded` set.
+    pub fn routes(&self) -> &[Route] {
+        self.flat.get_or_init(|| {
+            let mut routes = Vec::from_iter(self.by_replica.values().cloned());
+            // A replica that has reconnected may not be listening on its old stream any more.
+            for own in routes.chunk_by_mut(|a, b| a.source.replica == b.source.replica) {
+                let newest = own.iter().map(|it| it.source.attached).max();
+                own.iter_mut().for_each(|it| it.superseded = Some(it.source.attached) != newest);
+            }
+            routes
+        })
+    }
 }
 
 /// A tool as one caller finds it.
@@ -70,7 +92,7 @@ pub(in crate::gateway) struct Found {
 
 impl Found {
     pub fn routes(&self) -> impl Iterator<Item = &Route> {
-        self.tiers.iter().flatten().flat_map(|served| &served.routes)
+        self.tiers.iter().flatten().flat_map(|served| served.routes())
     }
 }
 
@@ -81,12 +103,6 @@ impl Listing<'_> {
     /// Close to its size in either door's form.
     pub fn bytes(&self) -> usize {
         self.0.iter().map(|definition| definition.tool.encoded_len()).sum()
-    }
-
-    pub fn revision(&self) -> String {
-        let mut hash = Sha256::new();
-        self.0.iter().for_each(|definition| hash.update(definition.digest()));
-        hex::encode(&hash.finalize()[..16])
     }
 }
 
@@ -110,26 +126,33 @@ impl Snapshot {
     }
 
     pub fn list(&self, caller: &Caller) -> Listing<'_> {
-        let listed = scopes_of(caller).into_iter().flat_map(|scope| {
-            let pinned = self.pins.of(&scope);
-            let served = self.scopes.get(&scope).into_iter().flat_map(|it| it.tools.values());
-            let is_free = move |it: &&Arc<Definition>| {
-                it.pinned.is_none() && self.pins.get(&scope, it.name.as_str()).is_none()
-            };
-            served.map(|it| &it.definition).filter(is_free).chain(pinned)
-        });
-        let mut tools: Vec<&Definition> = listed
-            .chain(self.pinned.iter())
-            .filter(|definition| caller.may_use(definition.name.as_str()))
-            .map(Arc::as_ref)
-            .collect();
+        let listed = scopes_of(caller).into_iter().flat_map(|scope| self.listed_in(&scope));
+        let usable = listed.chain(self.built_in()).filter(|it| caller.may_use(it.name.as_str()));
+        let mut tools = Vec::from_iter(usable);
         tools.sort_by(|a, b| a.name.cmp(&b.name));
         Listing(tools)
     }
 
-    /// While these stay the same, so does this caller's list. Far cheaper than its revision.
-    pub fn editions(&self, caller: &Caller) -> [u64; 2] {
-        scopes_of(caller).map(|scope| self.scopes.get(&scope).map_or(0, |shelf| shelf.edition))
+    /// The tools that the gateway itself pins, for every scope.
+    pub fn built_in(&self) -> impl Iterator<Item = &Definition> {
+        self.pinned.iter().map(Arc::as_ref)
+    }
+
+    /// What one scope adds to those, sorted by name.
+    pub fn listed_in(&self, scope: &Scope) -> Vec<&Definition> {
+        let served = self.scopes.get(scope).into_iter().flat_map(|it| it.tools.values());
+        let is_free = |it: &&Arc<Definition>| {
+            it.pinned.is_none() && self.pins.get(scope, it.name.as_str()).is_none()
+        };
+        let listed = served.map(|it| &it.definition).filter(is_free).chain(self.pins.of(scope));
+        let mut tools = Vec::from_iter(listed.map(Arc::as_ref));
+        tools.sort_by(|a, b| a.name.cmp(&b.name));
+        tools
+    }
+
+    /// While this stays the same, so does what the scope lists. 0 if that is nothing.
+    pub fn edition(&self, scope: &Scope) -> u64 {
+        self.scopes.get(scope).map_or(0, |shelf| shelf.edition)
     }
 
     pub fn find(&self, caller: &Caller, name: &str) -> Option<Found> {
@@ -153,7 +176,7 @@ impl Snapshot {
     /// Each pinned tool, with its workspace unless it is built in, and how many serve it.
     pub fn backends(&self) -> impl Iterator<Item = (Option<&Scope>, &ToolName, usize)> {
         let count = |scope: &Scope, name: &ToolName| {
-            self.served(scope, name.as_str()).map_or(0, |it| it.routes.len())
+            self.served(scope, name.as_str()).map_or(0, |it| it.by_replica.size())
         };
         let anywhere = move |name| self.scopes.keys().map(|scope| count(scope, name)).sum();
         let built_in = self.pinned.iter().map(move |it| (None, &it.name, anywhere(&it.name)));
@@ -175,7 +198,7 @@ impl Snapshot {
     }
 
     /// Gives a name these routes. With none, the name is free.
-    pub(super) fn set(&mut self, scope: &Scope, definition: Arc<Definition>, routes: Vec<Route>) {
+    pub(super) fn set(&mut self, scope: &Scope, definition: Arc<Definition>, routes: Routes) {
         let Shelf { mut tools, mut edition } = self.scopes.get(scope).cloned().unwrap_or_default();
         let name = definition.name.clone();
         if routes.is_empty() || !tools.contains_key(&name) {
@@ -184,7 +207,10 @@ impl Snapshot {
         if routes.is_empty() {
             tools.remove_mut(&name);
         } else {
-            tools.insert_mut(name, Arc::new(Served { definition, routes }));
+            tools.insert_mut(
+                name,
+                Arc::new(Served { definition, by_replica: routes, flat: OnceLock::new() }),
+            );
         }
         self.shelve(scope, Shelf { tools, edition });
     }
@@ -205,6 +231,6 @@ fn new_edition() -> u64 {
     EDITIONS.fetch_add(1, Ordering::Relaxed)
 }
 
-fn scopes_of(caller: &Caller) -> [Scope; 2] {
+pub(in crate::gateway) fn scopes_of(caller: &Caller) -> [Scope; 2] {
     [Scope::Workspace(caller.workspace.clone()), Scope::Everyone]
 }

@@ -5,7 +5,7 @@
 
 use std::{collections::HashSet, time::Duration};
 
-use super::{Bundle, BundleId, Catalog, Effects, Home, Route, Snapshot, Store};
+use super::{Bundle, BundleId, Catalog, Effects, Home, Route, Snapshot, Store, snapshot::Routes};
 use crate::proto::v1::BundleState;
 
 /// A takeover takes two writes to etcd. One that takes this long gets its gap.
@@ -61,7 +61,9 @@ impl Catalog {
                     && snapshot.served(scope, definition.name.as_str()).is_none()
                 {
                     let route = Route::new(bundle.id, &bundle.source, offer, seniority);
-                    snapshot.set(scope, definition.clone(), vec![Route { vacant: true, ..route }]);
+                    let routes =
+                        Routes::default().insert(route.key(), Route { vacant: true, ..route });
+                    snapshot.set(scope, definition.clone(), routes);
                 }
             }
         }

@@ -31,6 +31,7 @@ use crate::{
     gateway::{
         Node,
         catalog::{Bundle, BundleId, Catalog, Home, Import, Replica, Source, StreamId},
+        registry::Registry,
     },
     proto::{
         activity::Activity,
@@ -85,7 +86,8 @@ pub(super) async fn run(
     let mut mirror =
         Mirror { node, cluster, neighbour: &neighbour, home, theirs, known: HashMap::new() };
     let end = mirror.run(inbox, &applied, &activity).await;
-    node.registry.change(&format!("its node at {address} was lost"), |it| it.forget(home));
+    let cause = format!("its node at {address} was lost");
+    node.registry.in_turn(move |registry| registry.change(&cause, |it| it.forget(home))).await;
     cluster.neighbours.remove(&home);
     let (what, why) =
         end.as_ref().map_or_else(|why| ("was lost", why.as_str()), |()| ("stopped", ""));
@@ -189,7 +191,10 @@ impl Mirror<'_> {
                     if !(changed.is_empty() && gone.is_empty()) {
                         let import = Import { changed: std::mem::take(&mut changed), gone };
                         let cause = format!("it left the node at {}", self.neighbour.address);
-                        self.node.registry.change(&cause, |catalog| catalog.import(import));
+                        let apply = move |it: &Registry| {
+                            it.change(&cause, |catalog| catalog.import(import))
+                        };
+                        self.node.registry.in_turn(apply).await;
                     }
                     applied.send_replace(commit.edition);
                     self.neighbour.has_joined.store(!commit.is_joining, Relaxed);

@@ -23,8 +23,7 @@ use crate::{
     client::connection::was_never_sent,
     gateway::{
         Node,
-        attach::{Errand, Next, Outbox, Reply},
-        budget::Account,
+        attach::{Errand, Next, Outbox, Reply, Results},
         call::Spent,
         catalog::{BundleId, Route},
     },
@@ -75,7 +74,7 @@ struct Lane {
     stream: u64,
     bundle: BundleId,
     outbox: Arc<Outbox>,
-    results: Arc<Account>,
+    results: Results,
 }
 
 impl Lane {
@@ -91,7 +90,7 @@ impl Lane {
             stream: route.source.stream.1,
             bundle: route.bundle,
             outbox: outbox.clone(),
-            results: node.budget.for_provider(),
+            results: Results::new(node),
         };
         node.tasks.spawn(lane.run());
         outbox
@@ -128,29 +127,31 @@ impl Lane {
         while let Some(RelayResponse { call_id, event, queue_micros, provider_micros }) =
             inbox.message().await?
         {
-            let reply = match event {
+            let outcome = match event {
                 None => continue,
                 Some(Event::Closed(_)) => return Ok(true),
                 Some(Event::Progress(progress)) => {
                     self.outbox.read(|ledger| ledger.pass_on(call_id, progress));
                     continue;
                 }
-                Some(Event::Finished(finished)) => finished.into(),
-                Some(Event::Miss(miss)) => match Miss::try_from(miss).unwrap_or_default() {
+                Some(Event::Finished(finished)) => Ok(finished),
+                Some(Event::Miss(miss)) => Err(match Miss::try_from(miss).unwrap_or_default() {
                     Miss::Stale => Reply::NeverSent,
                     Miss::Full => Reply::Full,
                     Miss::Expired => Reply::Expired,
                     Miss::TimedOut => Reply::TimedOut,
                     Miss::Lost | Miss::Unspecified => Reply::Lost,
-                },
+                }),
             };
             let [queue, provider] = [queue_micros, provider_micros].map(Duration::from_micros);
             if let Some(entry) = self.outbox.edit(|ledger| ledger.finish(call_id)) {
                 entry.call.trail().heard_from_afar(Spent { queue, provider, ..Spent::default() });
-                entry.deliver(reply, &self.results);
+                match outcome {
+                    // While this waits, results stay on the other node.
+                    Ok(finished) => self.results.deliver(entry, finished, || {}).await,
+                    Err(miss) => entry.answer(miss),
+                }
             }
-            // Meanwhile results stay on the other node, which in turn holds its provider back.
-            self.results.hold_back(self.node.settings.limits.stall_limit, || {}).await;
             consume_budget().await;
         }
         Ok(false)

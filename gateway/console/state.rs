@@ -84,8 +84,14 @@ fn tools(
 }
 
 fn provider(provider: &AttachedProvider) -> Value {
-    let bundles = provider.bundles.iter().flat_map(|it| &it.status).map(|status| {
-        json!({"name": status.bundle, "state": status.state().word(), "reason": status.reason.as_ref().map(ToString::to_string)})
+    let bundles = provider.bundles.iter().filter_map(|bundle| {
+        let status = bundle.status.as_ref()?;
+        Some(json!({
+            "name": status.bundle,
+            "state": status.state().word(),
+            "reason": status.reason.as_ref().map(ToString::to_string),
+            "folder": bundle.folder.as_ref().map(ToString::to_string),
+        }))
     });
     json!({
         "name": provider.provider,

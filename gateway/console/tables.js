@@ -4,7 +4,7 @@ import { find, make, showRows } from "./page.js";
 
 /**
  * @typedef {{name: string, workspace: string, pinned: boolean, offers: Record<string, number>}} Tool
- * @typedef {{name: string, state: string, reason: string | null}} Bundle
+ * @typedef {{name: string, state: string, reason: string | null, folder: string | null}} Bundle
  * @typedef {{name: string, instance: string, workspace: string, node: string, since: string,
  *   running: number, queued: number, draining: boolean, bundles: Bundle[]}} Provider
  * @typedef {{time: string, subject: string, workspace: string, chat: string, tool: string,
@@ -158,11 +158,11 @@ export function draw(state) {
   showRows(
     "#providers",
     state.providers.slice(0, MOST_ROWS).map((it) => {
-      const bundles = it.bundles.map(({ name, state, reason }) =>
+      const bundles = it.bundles.map(({ name, state, reason, folder }) =>
         make(
           "div",
           state === "active" ? "" : "warn",
-          `${name}: ${state}${reason ? `. ${reason}` : ""}`,
+          `${name}: ${state}${folder ? ` on ${folder}` : ""}${reason ? `. ${reason}` : ""}`,
         ),
       );
       return [

@@ -71,11 +71,11 @@ impl Inbox {
         Self { body, largest, fresh: Bytes::new(), gathered: BytesMut::new() }
     }
 
-    /// Dropping the future loses nothing.
-    pub async fn message<M: Message + Default>(&mut self) -> Result<Option<M>, Status> {
+    /// The next one, still encoded. Dropping the future loses nothing.
+    pub async fn message(&mut self) -> Result<Option<Bytes>, Status> {
         loop {
             if let Some(framed) = self.take_whole()? {
-                return decode(framed).map(Some);
+                return Ok(Some(framed.slice(PREFIX_BYTES..)));
             }
             match self.body.frame().await {
                 Some(Ok(frame)) => self.fresh = frame.into_data().unwrap_or_default(),
@@ -187,7 +187,7 @@ mod tests {
         let (mut inbox, mut messages) = (Inbox::new(body, LARGEST), Vec::new());
         loop {
             match inbox.message().now_or_never().unwrap() {
-                Ok(Some(message)) => messages.push(message),
+                Ok(Some(message)) => messages.push(Vec::decode(message).unwrap_or_default()),
                 end => return (messages, end.map_or_else(|it| it.code(), |_| tonic::Code::Ok)),
             }
         }

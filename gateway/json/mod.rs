@@ -1,10 +1,12 @@
 //! The JSON on a call's path, read and written many bytes at a step.
 
+mod number;
 mod read;
 mod tree;
 mod write;
 
 pub(super) use self::{
+    number::Number,
     read::{parse, parse_if_sparse},
     tree::{Fields, Text, Tree},
     write::{room_to_write, write_string},

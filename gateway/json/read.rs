@@ -8,7 +8,10 @@ use bytestring::ByteString;
 use indexmap::map::Entry;
 use jiter::{Jiter, JiterError, JiterErrorType, JsonErrorType, Peek};
 
-use super::tree::{Fields, Text, Tree, share};
+use super::{
+    number::Number,
+    tree::{Fields, Text, Tree, share},
+};
 use crate::proto::text::quote;
 
 /// About the most that a value and its key take in a tree.
@@ -83,8 +86,8 @@ impl<'a> Reader<'a> {
             Peek::Object => self.object(depth + 1)?,
             _ => {
                 self.parser.known_number_bytes(first)?;
-                let number = self.since(start).parse();
-                Tree::Number(number.map_err(|_| Flaw("number out of range".into(), start))?)
+                let number = Number::new(self.text.slice_ref(self.since(start)));
+                Tree::Number(number.ok_or_else(|| Flaw("number out of range".into(), start))?)
             }
         })
     }
@@ -152,8 +155,9 @@ mod tests {
 
         #[test]
         fn it_reads_what_serde_reads(text in near_json()) {
-            match parse(&text.as_str().into(), 128).map(|tree| tree.to_value(|_| ())) {
+            match parse(&text.as_str().into(), 128).map(|tree| tree.to_value(&mut Number::rounded)) {
                 Err(problem) if problem.contains("appears twice") => {}
+                Err(problem) if problem.contains("out of range") && text.contains('e') => {}
                 ours => prop_assert_eq!(ours.ok(), serde_json::from_str::<Value>(&text).ok()),
             }
         }

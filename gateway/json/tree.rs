@@ -1,16 +1,21 @@
 //! Parsed JSON whose strings stay in the text that they came in.
 
 use std::{
+    fmt,
     hash::{BuildHasher, RandomState},
-    mem,
+    iter, mem,
     sync::OnceLock,
 };
 
 use bytestring::ByteString;
 use indexmap::IndexMap;
 use jiter::Jiter;
-use serde_json::{Number, Value};
+use serde::{Serialize, Serializer};
+use serde_json::Value;
 
+use super::Number;
+
+#[derive(Clone)]
 pub(in crate::gateway) enum Tree {
     Null,
     Bool(bool),
@@ -23,6 +28,7 @@ pub(in crate::gateway) enum Tree {
 pub(in crate::gateway) type Fields = IndexMap<ByteString, Tree>;
 
 /// A string. Most schemas ask only that it be one, so its escapes are undone when it is first read.
+#[derive(Clone)]
 pub(in crate::gateway) struct Text {
     /// Known to be a valid JSON string. Empty for a key.
     quoted: ByteString,
@@ -71,18 +77,48 @@ pub(super) fn share(text: &ByteString, parsed: &str) -> ByteString {
 }
 
 impl Tree {
-    /// `before_each` sees every value before it is copied.
-    pub fn to_value(&self, before_each: fn(&Self)) -> Value {
-        before_each(self);
+    /// Itself, and every value within it.
+    pub fn values(&self) -> impl Iterator<Item = &Self> {
+        let mut unvisited = vec![self];
+        iter::from_fn(move || {
+            let value = unvisited.pop()?;
+            match value {
+                Self::Array(items) => unvisited.extend(items),
+                Self::Object(fields) => unvisited.extend(fields.values()),
+                _ => {}
+            }
+            Some(value)
+        })
+    }
+
+    pub fn numbers(&self) -> impl Iterator<Item = &Number> {
+        self.values().filter_map(|it| if let Self::Number(it) = it { Some(it) } else { None })
+    }
+
+    /// serde_json's numbers have 64 bits, so `narrow` says what becomes of each.
+    pub fn to_value(&self, narrow: &mut impl FnMut(&Number) -> serde_json::Number) -> Value {
         match self {
             Self::Null => Value::Null,
             Self::Bool(it) => Value::Bool(*it),
-            Self::Number(it) => Value::Number(it.clone()),
+            Self::Number(it) => Value::Number(narrow(it)),
             Self::String(it) => it.as_str().into(),
-            Self::Array(items) => items.iter().map(|it| it.to_value(before_each)).collect(),
+            Self::Array(items) => items.iter().map(|it| it.to_value(narrow)).collect(),
             Self::Object(fields) => {
-                fields.iter().map(|(key, it)| (&**key, it.to_value(before_each))).collect()
+                fields.iter().map(|(key, it)| (&**key, it.to_value(narrow))).collect()
             }
+        }
+    }
+
+    /// Sorts its keys, and spells its numbers as digests have them.
+    pub fn canonicalize(&mut self) {
+        match self {
+            Self::Number(it) => *it = it.canonical(),
+            Self::Array(items) => items.iter_mut().for_each(Self::canonicalize),
+            Self::Object(fields) => {
+                fields.sort_unstable_keys();
+                fields.values_mut().for_each(Self::canonicalize);
+            }
+            _ => {}
         }
     }
 
@@ -93,12 +129,7 @@ impl Tree {
         let content = match self {
             Self::Null => 0,
             Self::Bool(it) => u64::from(*it),
-            // So that 1 is 1.0, and no two integers are rounded into one.
-            Self::Number(it) => match (it.as_i128(), it.as_f64().unwrap_or_default()) {
-                (Some(whole), _) => keys.hash_one(whole),
-                (_, float) if float as i128 as f64 == float => keys.hash_one(float as i128),
-                (_, float) => float.to_bits(),
-            },
+            Self::Number(it) => keys.hash_one(it),
             Self::String(it) => keys.hash_one(it.as_str()),
             Self::Array(items) => items.iter().fold(0, |print, it| keys.hash_one((print, of(it)))),
             Self::Object(fields) => {
@@ -106,5 +137,27 @@ impl Tree {
             }
         };
         keys.hash_one((mem::discriminant(self), content))
+    }
+}
+
+/// For serde_json's writers. Its `to_value` would round numbers.
+impl Serialize for Tree {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        match self {
+            Self::Null => serializer.serialize_unit(),
+            Self::Bool(it) => it.serialize(serializer),
+            Self::Number(it) => it.serialize(serializer),
+            Self::String(it) => it.as_str().serialize(serializer),
+            Self::Array(items) => items.serialize(serializer),
+            Self::Object(fields) => {
+                serializer.collect_map(fields.iter().map(|(key, it)| (&**key, it)))
+            }
+        }
+    }
+}
+
+impl fmt::Display for Tree {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&serde_json::to_string(self).map_err(|_| fmt::Error)?)
     }
 }

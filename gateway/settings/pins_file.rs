@@ -3,11 +3,14 @@
 use std::{collections::BTreeMap, fs, path::Path};
 
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
+use serde_json::{Value, value::RawValue};
 
 use super::SettingsError;
 use crate::{
-    gateway::catalog::{Definition, Pins},
+    gateway::{
+        catalog::{Definition, Pins},
+        json::{self, Tree},
+    },
     proto::{
         Scope,
         text::quote,
@@ -15,7 +18,12 @@ use crate::{
     },
 };
 
-const VERSION: u64 = 1;
+/// Its numbers have 64 bits: a longer one stands for the nearest float.
+const ROUNDED: u64 = 1;
+/// The same, with numbers of any length. It is written only where a schema has such a number.
+const EXACT: u64 = 2;
+/// A schema's own limit, and room for an entry around it.
+const MAX_DEPTH: usize = 130;
 
 /// Pinned definitions, each checked, in the order of their workspaces and names.
 #[derive(Debug, Clone, Default)]
@@ -23,23 +31,23 @@ pub struct PinsFile(pub(in crate::gateway) Pins);
 
 #[derive(Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
-struct Contents {
+struct Contents<Schema> {
     version: u64,
-    tools: Vec<Entry>,
+    tools: Vec<Entry<Schema>>,
 }
 
 #[derive(Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
-struct Entry {
+struct Entry<Schema> {
     workspace: String,
     name: String,
     #[serde(default, skip_serializing_if = "String::is_empty")]
     title: String,
     #[serde(default)]
     description: String,
-    input_schema: Value,
+    input_schema: Schema,
     #[serde(skip_serializing_if = "Option::is_none")]
-    output_schema: Option<Value>,
+    output_schema: Option<Schema>,
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     hints: BTreeMap<Hint, bool>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
@@ -69,17 +77,28 @@ impl PinsFile {
     fn parse(text: &str) -> Result<Self, String> {
         let outline: Value =
             serde_json::from_str(text).map_err(|error| format!("it is not JSON: {error}"))?;
-        if let Some(later) = outline["version"].as_u64().filter(|&it| it != VERSION) {
+        if let Some(later) = outline["version"].as_u64().filter(|&it| it != ROUNDED && it != EXACT)
+        {
             return Err(format!(
-                "its version is {later}, and this Toolgate reads version {VERSION}"
+                "its version is {later}, and this Toolgate reads versions {ROUNDED} and {EXACT}"
             ));
         }
-        let contents: Contents = serde_json::from_str(text).map_err(|error| error.to_string())?;
+        let contents: Contents<Box<RawValue>> =
+            serde_json::from_str(text).map_err(|error| error.to_string())?;
+        let compact = |schema: Box<RawValue>| match contents.version {
+            ROUNDED => serde_json::from_str::<Value>(schema.get())
+                .map(|it| it.to_string())
+                .map_err(|it| it.to_string()),
+            _ => json::parse(&schema.get().into(), MAX_DEPTH).map(|it| it.to_string()),
+        };
         let mut file = Self::default();
         for entry in contents.tools {
             let (workspace, name) =
                 (entry.workspace.parse().map_err(|it| format!("{it}"))?, quote(&entry.name));
-            if file.pin(workspace, entry.into_tool())?.is_some() {
+            let tool = entry
+                .into_tool(compact)
+                .map_err(|why| format!("a schema of {name} is not JSON: {why}"))?;
+            if file.pin(workspace, tool)?.is_some() {
                 return Err(format!("{name} is pinned twice"));
             }
         }
@@ -115,19 +134,30 @@ impl PinsFile {
 
     /// The file's text.
     pub fn to_json(&self) -> String {
-        let tools = self.tools().map(|(workspace, tool)| Entry::new(workspace, tool)).collect();
-        format!("{:#}\n", serde_json::json!(Contents { version: VERSION, tools }))
+        let tools =
+            Vec::from_iter(self.tools().map(|(workspace, tool)| Entry::new(workspace, tool)));
+        let schemas = tools.iter().flat_map(|it| it.output_schema.iter().chain([&it.input_schema]));
+        let fits = schemas.flat_map(Tree::numbers).all(|it| it.unrounded().is_some());
+        pretty(&Contents { version: if fits { ROUNDED } else { EXACT }, tools })
     }
 
     /// One tool's text, with its keys in order, so that a diff of two shows only what matters.
     pub fn comparable(workspace: &Scope, tool: &Tool) -> String {
-        let mut entry = serde_json::json!(Entry::new(workspace, tool));
-        entry.sort_all_objects();
-        format!("{entry:#}\n")
+        let mut entry = tree(&pretty(&Entry::new(workspace, tool))).unwrap_or(Tree::Null);
+        entry.canonicalize();
+        pretty(&entry)
     }
 }
 
-impl Entry {
+fn tree(text: &str) -> Option<Tree> {
+    json::parse(&text.into(), MAX_DEPTH).ok()
+}
+
+fn pretty(value: &impl Serialize) -> String {
+    serde_json::to_string_pretty(value).expect("all of it is JSON") + "\n"
+}
+
+impl Entry<Tree> {
     fn new(workspace: &Scope, tool: &Tool) -> Self {
         let Hints { read_only, idempotent, destructive, open_world } =
             tool.hints.unwrap_or_default();
@@ -142,16 +172,18 @@ impl Entry {
             name: tool.name.clone(),
             title: tool.title.clone(),
             description: tool.description.clone(),
-            input_schema: serde_json::from_str(&tool.input_schema_json).unwrap_or_default(),
-            output_schema: serde_json::from_str(&tool.output_schema_json).ok(),
+            input_schema: tree(&tool.input_schema_json).unwrap_or(Tree::Null),
+            output_schema: tree(&tool.output_schema_json),
             hints: hints.into_iter().filter_map(|(hint, value)| Some((hint, value?))).collect(),
             required_model_inputs: tool.required_model_inputs.clone(),
         }
     }
+}
 
-    fn into_tool(self) -> Tool {
+impl<Schema> Entry<Schema> {
+    fn into_tool(self, text_of: impl Fn(Schema) -> Result<String, String>) -> Result<Tool, String> {
         let hint = |which| self.hints.get(&which).copied();
-        Tool {
+        Ok(Tool {
             hints: Some(Hints {
                 read_only: hint(Hint::ReadOnly),
                 idempotent: hint(Hint::Idempotent),
@@ -161,10 +193,10 @@ impl Entry {
             name: self.name,
             title: self.title,
             description: self.description,
-            input_schema_json: self.input_schema.to_string(),
-            output_schema_json: self.output_schema.map(|it| it.to_string()).unwrap_or_default(),
+            input_schema_json: text_of(self.input_schema)?,
+            output_schema_json: self.output_schema.map(text_of).transpose()?.unwrap_or_default(),
             required_model_inputs: self.required_model_inputs,
             digest: String::new(),
-        }
+        })
     }
 }

@@ -20,6 +20,7 @@ use self::{error::FsError, folder::Folder};
 use super::{
     SetupError,
     blocking::Workers,
+    root::Root,
     sdk::{Context, Provider, Routing, Structured, Tool},
 };
 
@@ -32,6 +33,9 @@ pub struct Config {
     /// The folder that the tools are confined to
     #[arg(long, env = "TOOLGATE_ROOT", value_name = "DIR")]
     pub root: PathBuf,
+    /// A name for the folder. Providers that give the same one are replicas, whatever their paths and hosts
+    #[arg(long, env = "TOOLGATE_VOLUME", value_name = "NAME")]
+    pub volume: Option<String>,
     /// Offer read_image, and keep the images here: a folder, or s3://BUCKET[/PREFIX]
     #[arg(long, env = "TOOLGATE_IMAGE_STORE", value_name = "DIR|s3://…")]
     pub image_store: Option<String>,
@@ -44,14 +48,14 @@ pub struct Config {
 impl Config {
     /// Settings for one folder.
     pub fn new(root: impl Into<PathBuf>) -> Self {
-        Self { root: root.into(), image_store: None, refuse_image_format: Vec::new() }
+        Self { root: root.into(), volume: None, image_store: None, refuse_image_format: Vec::new() }
     }
 }
 
 /// The files provider, ready to run.
 pub fn provider(config: &Config) -> Result<Provider, SetupError> {
     let kit = Kit { folder: Arc::new(Folder::open(&config.root)?), workers: Workers::new(WORKERS) };
-    // A write is not marked idempotent: sent again, it would land in another provider's folder.
+    // A write is not marked idempotent: sent again, it could undo a later one.
     let tools = [
         kit.tool("read_file", read::DESCRIPTION, read::run).title("Read a file").read_only(),
         kit.tool("write_file", write::DESCRIPTION, write::run)
@@ -63,7 +67,8 @@ pub fn provider(config: &Config) -> Result<Provider, SetupError> {
     ];
     let store = config.image_store.as_deref().filter(|it| !it.is_empty());
     let viewer = store.map(|it| images::tool(kit.folder.clone(), it, &config.refuse_image_format));
-    let tools = tools.into_iter().chain(viewer.transpose()?);
+    let folder = Root::open(&config.root)?.identity(config.volume.as_deref());
+    let tools = tools.into_iter().chain(viewer.transpose()?).map(|it| it.folder(folder.clone()));
     Ok(Provider::new("files").version(env!("CARGO_PKG_VERSION")).bundle("files", tools))
 }
 

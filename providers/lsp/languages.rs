@@ -80,6 +80,12 @@ impl Language {
     }
 }
 
+/// Those for which a server is installed now.
+pub(super) fn served_extensions(all: &[Language]) -> Vec<String> {
+    let installed = all.iter().filter(|it| it.find_command().is_some());
+    installed.flat_map(|it| it.extensions.clone()).collect()
+}
+
 pub(super) fn extension(path: &Path) -> String {
     path.extension().unwrap_or_default().to_string_lossy().to_lowercase()
 }

@@ -7,6 +7,7 @@ mod error;
 mod findings;
 mod languages;
 mod navigator;
+mod offer;
 mod question;
 mod report;
 mod server;
@@ -15,20 +16,12 @@ mod status;
 mod typescript;
 mod wire;
 
-use std::{path::PathBuf, sync::Arc, time::Duration};
+use std::{path::PathBuf, sync::Arc};
 
 pub use languages::ServerSpec;
 
-use self::{error::LspError, languages::Language, navigator::Navigator, question::Question};
-use super::{
-    SetupError,
-    root::Root,
-    sdk::{Context, Provider, Routing, Tool},
-};
-use crate::proto::pinned;
-
-/// Room for a start, the wait for indexing and the request, each at its own limit.
-const CALL_TIMEOUT: Duration = Duration::from_secs(90);
+use self::{languages::Language, navigator::Navigator};
+use super::{SetupError, root::Root, sdk::Provider};
 
 /// The settings of the lsp provider.
 #[derive(Debug, Clone, clap::Args)]
@@ -37,6 +30,9 @@ pub struct Config {
     /// The project's folder
     #[arg(long, env = "TOOLGATE_ROOT", value_name = "DIR")]
     pub root: PathBuf,
+    /// A name for the folder. Providers that give the same one are replicas, whatever their paths and hosts
+    #[arg(long, env = "TOOLGATE_VOLUME", value_name = "NAME")]
+    pub volume: Option<String>,
     /// A language server to use besides, or in place of, the usual ones. Repeatable
     #[arg(long, env = "TOOLGATE_SERVER", value_name = "EXT[,EXT]=COMMAND ARGS")]
     #[arg(value_delimiter = '\n')]
@@ -46,7 +42,7 @@ pub struct Config {
 impl Config {
     /// Settings for one folder, with the usual servers.
     pub fn new(root: impl Into<PathBuf>) -> Self {
-        Self { root: root.into(), server: Vec::new() }
+        Self { root: root.into(), volume: None, server: Vec::new() }
     }
 }
 
@@ -62,20 +58,10 @@ impl Servers {
 
 /// The lsp provider, ready to run, and the servers to stop when it has.
 pub fn provider(config: &Config) -> Result<(Provider, Servers), SetupError> {
-    let navigator =
-        Arc::new(Navigator::new(Root::open(&config.root)?, Language::all(&config.server)));
-    let servers = Servers(navigator.clone());
-    let tool = Tool::backend(&pinned::LSP, move |question: Question, context: Context| {
-        let navigator = navigator.clone();
-        async move {
-            match navigator.answer(&question).await {
-                Ok(report) => Ok(report.present(question.operation)),
-                // Another provider may have a server for this language.
-                Err(error @ LspError::Unavailable(_)) => Err(context.decline(error.into())),
-                Err(error) => Err(error.into()),
-            }
-        }
-    });
-    let tool = tool.routing(Routing::Single).timeout(CALL_TIMEOUT);
-    Ok((Provider::new("lsp").version(env!("CARGO_PKG_VERSION")).tool(tool), servers))
+    let (root, languages) = (Root::open(&config.root)?, Language::all(&config.server));
+    let folder = root.identity(config.volume.as_deref());
+    let navigator = Arc::new(Navigator::new(root, languages.clone()));
+    let tools = offer::tools(navigator.clone(), languages, folder);
+    let provider = Provider::new("lsp").version(env!("CARGO_PKG_VERSION"));
+    Ok((provider.changing_bundle("lsp", tools), Servers(navigator)))
 }

@@ -20,4 +20,4 @@ pub use output::{Output, Structured};
 pub use provider::{Error, Provider};
 pub use tool::{Tool, ToolFn};
 
-pub use crate::proto::v1::{Routing, ToolError, ToolResult};
+pub use crate::proto::v1::{Folder, Routing, ToolError, ToolResult};

@@ -27,7 +27,7 @@ const RECONNECT: ExponentialBuilder = ExponentialBuilder::new()
 
 const WHILE_MOVING: Duration = Duration::from_millis(200);
 
-/// Why a provider could not start.
+/// Why a provider could not start, or go on.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {
@@ -46,6 +46,9 @@ pub enum Error {
     /// The TLS files cannot be used.
     #[error("{0}")]
     Tls(String),
+    /// The workspace has its tools from another folder. The message names both.
+    #[error("{0}")]
+    FolderConflict(String),
     /// The process's signals could not be taken over.
     #[error("cannot listen for SIGTERM: {0}")]
     Signals(#[from] io::Error),
@@ -141,13 +144,14 @@ impl Provider {
         let mut sessions = Vec::new();
         tokio::select! {
             _ = stop => {}
+            () = profile.stopping.cancelled() => {}
             () = stay_attached(&profile, &options.gateway, &mut sessions) => {}
         }
         profile.stopping.cancel();
         for session in sessions {
             let _ = session.task.await;
         }
-        Ok(())
+        profile.folder_conflict.get().map_or(Ok(()), |it| Err(Error::FolderConflict(it.clone())))
     }
 
     fn profile(self, options: &Options) -> Result<Profile, Error> {
@@ -181,6 +185,7 @@ impl Provider {
             drain_limit: self.drain_limit,
             stopping: CancellationToken::new(),
             complaints: Default::default(),
+            folder_conflict: Default::default(),
         })
     }
 }

@@ -1,6 +1,12 @@
 //! One Attach stream, from Hello to its end.
 
-use std::{collections::HashMap, future::pending, pin::pin, sync::Arc, time::Duration};
+use std::{
+    collections::HashMap,
+    future::pending,
+    pin::pin,
+    sync::{Arc, OnceLock},
+    time::Duration,
+};
 
 use futures_util::{FutureExt, StreamExt, future::select_all, stream};
 use http::HeaderMap;
@@ -23,7 +29,7 @@ use crate::{
     client::{Connection, GatewayUrl, LARGEST_MESSAGE, TlsFiles},
     proto::{
         activity::Activity,
-        duration_from_wire,
+        codes, duration_from_wire,
         overtaking::Queue,
         text::counted,
         v1::{
@@ -52,6 +58,8 @@ pub(super) struct Profile {
     pub stopping: CancellationToken,
     /// Why each address last failed, so that a long outage is one line of log.
     pub complaints: Mutex<HashMap<String, String>>,
+    /// The gateway's message, if that is why the provider stops.
+    pub folder_conflict: OnceLock<String>,
 }
 
 #[derive(Debug, Default)]
@@ -268,6 +276,12 @@ impl Session {
     }
 
     fn note(&mut self, status: BundleStatus) {
+        // Offered again, it would get in as soon as the right provider restarts.
+        if let Some(reason) = status.reason.as_ref().filter(|it| it.code == codes::FOLDER_CONFLICT)
+        {
+            self.profile.folder_conflict.get_or_init(|| reason.to_string());
+            return self.profile.stopping.cancel();
+        }
         let offering = self.offerings.iter_mut().find(|it| it.bundle.name == status.bundle);
         if let Some(smaller) = offering.and_then(|it| it.note(&status, self.connection.url())) {
             self.register(smaller);

@@ -12,7 +12,7 @@ use crate::proto::{
     numbers::spell_whole_numbers_plainly,
     pinned::Pinned,
     text::abridge,
-    v1::{self, Hints, Offer, Routing, SuffixMatch, ToolError, ToolResult},
+    v1::{self, Folder, Hints, Offer, Routing, SuffixMatch, ToolError, ToolResult},
 };
 
 pub(super) type Handler =
@@ -166,6 +166,14 @@ impl Tool {
     #[must_use]
     pub fn instance_argument(mut self, argument: &str) -> Self {
         self.offer.instance_argument = argument.into();
+        self
+    }
+
+    /// The folder that it works on. If the workspace has the tool from another folder already, the
+    /// provider stops with [`Error::FolderConflict`](super::Error::FolderConflict).
+    #[must_use]
+    pub fn folder(mut self, folder: Folder) -> Self {
+        self.offer.folder = Some(folder);
         self
     }
 

@@ -151,3 +151,17 @@ async fn any_node_shows_a_drift_and_nodes_say_while_their_pins_differ() {
     provider.rejected("SCHEMA_CONFLICT", [edition("t", "2")]).await;
     assert_has(&pin("--check").await.out, r#"+  "title": "2""#);
 }
+
+#[tokio::test]
+async fn of_two_folders_that_nodes_accepted_apart_the_older_stays() {
+    let cluster = Cluster::of(2).await;
+    let [one, other] = &cluster.nodes[..] else { unreachable!() };
+    cluster.nodes.iter().for_each(|node| node.inbound.cut());
+    join_all([one, other].map(|node| node.until_linked(0))).await;
+    let _older = Scripted::offering(one, [on_folder("t", "/a")]).await.answering("a");
+    let mut younger = Scripted::offering(other, [on_folder("t", "/b")]).await;
+    cluster.nodes.iter().for_each(|node| node.inbound.mend());
+    assert_eq!(younger.status().await.reason.unwrap().code, "FOLDER_CONFLICT");
+    assert_eq!(text(&other.call("t", "{}").await), "a");
+    younger.rejected("FOLDER_CONFLICT", [on_folder("t", "/b")]).await;
+}

@@ -3,10 +3,12 @@
 mod at_most_once;
 mod bad_input;
 mod calls;
+mod isolation;
 mod limits;
 mod liveness;
 mod port;
 mod routing;
 mod rules;
+mod schemas;
 mod shutdown;
 mod workspaces;

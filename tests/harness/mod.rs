@@ -3,6 +3,8 @@
 mod etcd;
 mod gateway;
 pub mod mcp;
+#[cfg(target_os = "linux")]
+mod memory;
 mod postgres;
 mod process;
 mod scripted;
@@ -20,7 +22,9 @@ pub use gateway::{Gateway, PINNED, start_call};
 pub use postgres::Postgres;
 pub use process::{Process, children_of, is_running, signal, toolgate};
 pub use rustix::process::Signal;
-pub use scripted::{Scripted, hello, named, offer, offer_with, one_at_a_time, read_only};
+pub use scripted::{
+    Scripted, hello, named, offer, offer_with, on_folder, one_at_a_time, read_only,
+};
 pub use serde_json::{Value, json};
 pub use site::Site;
 use tempfile::TempDir;

@@ -40,6 +40,10 @@ pub fn offer_with(name: &str, change: impl FnOnce(&mut Tool)) -> Offer {
     Offer { tool: Some(tool), ..Offer::default() }
 }
 
+pub fn on_folder(name: &str, path: &str) -> Offer {
+    Offer { folder: Some(Folder { path: path.into(), ..Folder::default() }), ..offer(name) }
+}
+
 /// An offer of a pinned tool.
 pub fn named(name: &str) -> Offer {
     Offer { tool: Some(Tool { name: name.into(), ..Tool::default() }), ..Offer::default() }

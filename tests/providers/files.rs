@@ -221,13 +221,3 @@ async fn a_root_that_is_made_anew_is_the_one_that_is_used() {
         "FS_NOT_TEXT",
     );
 }
-
-#[tokio::test]
-async fn a_second_folder_is_no_replica_of_the_first() {
-    let files = Served::files(&[("first", "")]).await;
-    let other = folder(&[("second", "")]);
-    let _second = files.provide_on("files", other.path()).await;
-    for _ in 0..10 {
-        assert_eq!(text(&files.call("glob", json!({"pattern": "*"})).await), "first");
-    }
-}

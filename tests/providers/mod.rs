@@ -3,6 +3,7 @@
 mod code;
 mod files;
 mod files_search;
+mod folders;
 mod images;
 mod lsp;
 mod lsp_faults;

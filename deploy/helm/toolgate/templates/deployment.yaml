@@ -94,10 +94,12 @@ spec:
             readOnlyRootFilesystem: true
             capabilities: { drop: [ALL] }
           volumeMounts:
+            - { name: tmp, mountPath: /tmp }
             {{- range $volume, $secret := $mounted }}{{ if $secret }}
             - { name: {{ $volume }}, mountPath: /etc/toolgate/{{ $volume }}, readOnly: true }
             {{- end }}{{ end }}
       volumes:
+        - { name: tmp, emptyDir: {} }
         {{- range $volume, $secret := $mounted }}{{ if $secret }}
         - { name: {{ $volume }}, secret: { secretName: {{ $secret | quote }} } }
         {{- end }}{{ end }}

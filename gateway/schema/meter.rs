@@ -17,20 +17,19 @@ use std::{
 use bytestring::ByteString;
 use jsonschema::{
     JsonType,
-    json::{Array, Json, Node, NodeIdentity, Object, cmp},
+    json::{Array, Json, JsonNumber, Node, NodeIdentity, Object},
 };
-use serde_json::{Number, Value};
+use serde_json::Value;
 use tokio_util::sync::CancellationToken;
 
 use crate::{
-    gateway::json::{Fields, Text, Tree},
+    gateway::json::{Fields, Number, Text, Tree},
     proto::text::abridge,
 };
 
 /// Each fault that the validator records is a few hundred bytes.
 const MOST_FAULTS: usize = 10_000;
 const BYTES_PER_STEP: usize = 64;
-const STEPS_PER_COPY: usize = 4;
 
 #[derive(Debug, Clone)]
 pub(in crate::gateway) struct Allowance {
@@ -38,7 +37,8 @@ pub(in crate::gateway) struct Allowance {
     pub stack_bytes: usize,
     /// Of one string, or of one object's keys. What a pattern then does with them is not counted.
     pub text_bytes: usize,
-    /// Steps do not measure a backtracking pattern, so this is checked before each string is read.
+    /// Set for a check that has a thread to itself. Steps do not measure a backtracking pattern,
+    /// so this is looked at before each string is read.
     pub abandoned: Option<CancellationToken>,
 }
 
@@ -55,7 +55,7 @@ thread_local! {
 }
 
 impl Allowance {
-    /// Runs `work`, which validates [`Seen`] values.
+    /// Runs `work`, which validates [`Seen`] values. A panic in it stays a panic.
     pub fn spend_on<T>(&self, work: impl FnOnce() -> T) -> Result<T, Spent> {
         let set = |steps, faults, stack_bytes, text_bytes, abandoned| {
             TEXT_BYTES.set(text_bytes);
@@ -67,7 +67,7 @@ impl Allowance {
         set(self.steps, MOST_FAULTS, self.stack_bytes, self.text_bytes, self.abandoned.clone());
         let outcome = catch_unwind(AssertUnwindSafe(work));
         set(usize::MAX, usize::MAX, usize::MAX, usize::MAX, None);
-        outcome.map_err(|_| Spent)
+        outcome.map_err(|cause| if cause.is::<Spent>() { Spent } else { resume_unwind(cause) })
     }
 }
 
@@ -76,12 +76,17 @@ fn stack_position() -> usize {
     std::ptr::from_ref(std::hint::black_box(&marker)).addr()
 }
 
+/// Whether the check runs on a thread that also serves other calls.
+pub(super) fn is_inline() -> bool {
+    ABANDONED.with_borrow(Option::is_none)
+}
+
 /// Unlike a panic, this prints nothing.
-fn give_up() -> ! {
+pub(super) fn give_up() -> ! {
     resume_unwind(Box::new(Spent))
 }
 
-fn charge(steps: usize) {
+pub(super) fn charge(steps: usize) {
     let (start, allowed) = STACK.get();
     match STEPS.get().checked_sub(steps) {
         Some(left) if stack_position().abs_diff(start) <= allowed => STEPS.set(left),
@@ -106,6 +111,74 @@ impl<'a> Seen<'a> {
         charge(1);
         self.0
     }
+
+    /// As JSON Schema has it. An `enum` asks once for each option, so this copies nothing.
+    pub(super) fn equals(&self, expected: &Tree) -> bool {
+        match (self.look(), expected) {
+            (Tree::Null, Tree::Null) => true,
+            (Tree::Bool(ours), Tree::Bool(theirs)) => ours == theirs,
+            (Tree::Number(ours), Tree::Number(theirs)) => Seen(ours).read() == Seen(theirs).read(),
+            (Tree::String(ours), Tree::String(theirs)) => ours.equals(theirs.as_str()),
+            (Tree::Array(ours), Tree::Array(theirs)) => {
+                ours.len() == theirs.len()
+                    && ours.iter().zip(theirs).all(|(a, b)| Seen(a).equals(b))
+            }
+            (Tree::Object(ours), Tree::Object(theirs)) => {
+                ours.len() == theirs.len()
+                    && theirs
+                        .iter()
+                        .all(|(key, b)| ours.get(key).is_some_and(|a| Seen(a).equals(b)))
+            }
+            _ => false,
+        }
+    }
+}
+
+impl<'a> Seen<'a, Number> {
+    pub(super) fn read(self) -> &'a Number {
+        charge_for_text(self.0.as_str().len());
+        self.0
+    }
+}
+
+/// The number as an integer or a fraction of 64 bits, if it is one. Among those, the validator's own
+/// comparisons are exact.
+pub(super) fn fit_in_64_bits(number: &Number) -> Option<serde_json::Number> {
+    match number.is_integer() {
+        true => serde_json::Number::from_i128(number.to_i128()?),
+        false => number.unrounded(),
+    }
+}
+
+/// One that does not fit has no value for the validator, which then holds it equal to no other.
+impl JsonNumber for Seen<'_, Number> {
+    fn as_u64(&self) -> Option<u64> {
+        self.0.to_i128()?.try_into().ok()
+    }
+
+    fn as_i64(&self) -> Option<i64> {
+        self.0.to_i128()?.try_into().ok()
+    }
+
+    fn as_f64(&self) -> Option<f64> {
+        fit_in_64_bits(self.0)?.as_f64()
+    }
+
+    fn as_str(&self) -> Cow<'_, str> {
+        self.0.as_str().into()
+    }
+
+    fn to_number(&self) -> Cow<'_, serde_json::Number> {
+        Cow::Owned(self.0.rounded())
+    }
+
+    fn is_integer(&self) -> bool {
+        self.0.is_integer()
+    }
+
+    fn is_written_as_integer(&self) -> bool {
+        !self.0.as_str().contains(['.', 'e', 'E'])
+    }
 }
 
 fn charge_for_text(bytes: usize) {
@@ -123,14 +196,10 @@ fn charge_for_reading(tree: &Tree) {
     charge(1);
     match tree {
         Tree::String(text) => charge_for_text(text.most_bytes()),
+        Tree::Number(number) => charge_for_text(number.as_str().len()),
         Tree::Object(fields) => charge_for_keys(fields),
         _ => {}
     }
-}
-
-fn charge_for_copy(tree: &Tree) {
-    charge(STEPS_PER_COPY);
-    charge_for_reading(tree);
 }
 
 impl Json for Metered {
@@ -152,7 +221,7 @@ impl Json for Metered {
 impl<'a> Node<'a, Metered> for Seen<'a> {
     type Object = Seen<'a, Fields>;
     type Array = Seen<'a, [Tree]>;
-    type Number = &'a Number;
+    type Number = Seen<'a, Number>;
 
     fn as_object(&self) -> Option<Self::Object> {
         if let Tree::Object(fields) = self.look() { Some(Seen(fields)) } else { None }
@@ -171,8 +240,8 @@ impl<'a> Node<'a, Metered> for Seen<'a> {
         Some(text.as_str().into())
     }
 
-    fn as_number(&self) -> Option<&'a Number> {
-        if let Tree::Number(number) = self.look() { Some(number) } else { None }
+    fn as_number(&self) -> Option<Self::Number> {
+        if let Tree::Number(number) = self.look() { Some(Seen(Seen(number).read())) } else { None }
     }
 
     fn as_boolean(&self) -> Option<bool> {
@@ -206,20 +275,18 @@ impl<'a> Node<'a, Metered> for Seen<'a> {
                 ours.len() == theirs.len()
                     && theirs.iter().all(|(key, b)| ours.get(&**key).is_some_and(|a| equals(a, b)))
             }
-            (Tree::String(_) | Tree::Array(_) | Tree::Object(_), _) => false,
-            (scalar, _) => cmp::equal(&scalar.to_value(|_| ()), expected),
+            (Tree::Number(ours), Value::Number(theirs)) => *Seen(ours).read() == theirs.into(),
+            (Tree::Bool(ours), Value::Bool(theirs)) => ours == theirs,
+            (Tree::Null, Value::Null) => true,
+            _ => false,
         }
     }
 
-    fn to_value(&self) -> Cow<'a, Value> {
-        Cow::Owned(self.0.to_value(charge_for_copy))
-    }
-
     /// Asked for once per fault, which would keep a copy. We show no value, so only a key gets one.
-    fn lazy_value(&self) -> jsonschema_value::LazyInstance<'a> {
+    fn to_value(&self) -> Cow<'a, Value> {
         FAULTS.set(FAULTS.get().checked_sub(1).unwrap_or_else(|| give_up()));
         let key = if let Tree::String(text) = self.0 { text.as_key() } else { None };
-        jsonschema_value::LazyInstance::Ready(Cow::Owned(key.map(|it| abridge(it, 100)).into()))
+        Cow::Owned(key.map(|it| abridge(it, 100)).into())
     }
 
     fn identity(&self) -> Option<NodeIdentity> {
@@ -268,21 +335,20 @@ impl<'a> Array<'a, Metered> for Seen<'a, [Tree]> {
         let (keys, mut prints) = (RandomState::new(), HashSet::new());
         self.0.len() < 2
             || self.0.iter().enumerate().all(|(at, item)| {
-                prints.insert(item.fingerprint(&keys, charge_for_reading)) || {
-                    let suspect = item.to_value(charge_for_copy);
-                    !self.0[..at].iter().any(|earlier| Seen(earlier).equals_value(&suspect))
-                }
+                prints.insert(item.fingerprint(&keys, charge_for_reading))
+                    || !self.0[..at].iter().any(|earlier| Seen(earlier).equals(item))
             })
     }
 }
 
 #[cfg(test)]
 mod tests {
+    use jsonschema::json::cmp;
     use proptest::{collection::vec, prelude::*, sample::select};
     use serde_json::json;
 
     use super::*;
-    use crate::gateway::{json::parse, seeded};
+    use crate::gateway::{json::parse, schema::Schema, seeded};
 
     const SCALARS: &str = r#"null true false 1 1.0 2 0 -0 0.5 1e300 9007199254740993 9007199254740992.0 "" "a" "\u0061" "b" "é" "\u00e9" "a\n" "\ud83d\ude00""#;
 
@@ -316,10 +382,12 @@ mod tests {
                 json!({"enum": [other, "a", 1, {"b": 1, "a": "é"}]}),
                 json!({"uniqueItems": true, "prefixItems": [true], "unevaluatedItems": {"const": other}}),
                 json!({"minLength": 1, "maxLength": 1, "pattern": "^[aé]", "minimum": 2}),
+                json!({"exclusiveMinimum": 0, "maximum": 2, "multipleOf": 0.5}),
+                json!({"$schema": "http://json-schema.org/draft-04/schema#", "maximum": 2, "exclusiveMaximum": true}),
                 json!({"required": ["a"], "propertyNames": {"pattern": "[ab]"}}),
                 json!({"type": ["string", "integer", "array"], "items": {"$ref": "#"}}),
             ] {
-                let ours = jsonschema::options_for::<Metered>().build(&schema).unwrap();
+                let ours = Schema::compile(&schema.to_string()).unwrap().validator;
                 prop_assert_eq!(ours.is_valid(Seen(&tree)), jsonschema::is_valid(&schema, &value), "{}", schema);
             }
         }
@@ -327,7 +395,7 @@ mod tests {
 
     /// None if the allowance does not last.
     fn verdict(schema: Value, text: String, steps: usize, text_bytes: usize) -> Option<bool> {
-        let validator = jsonschema::options_for::<Metered>().build(&schema).unwrap();
+        let validator = Schema::compile(&schema.to_string()).unwrap().validator;
         let tree = parse(&text.into(), 128).unwrap();
         let allowance = Allowance { steps, stack_bytes: usize::MAX, text_bytes, abandoned: None };
         allowance.spend_on(|| validator.is_valid(Seen(&tree))).ok()
@@ -348,6 +416,13 @@ mod tests {
         ] {
             assert_eq!(verdict(schema.clone(), text.clone(), 1000, 100), expected, "{schema}");
         }
+    }
+
+    #[test]
+    #[should_panic = "a fault of ours"]
+    fn a_panic_is_not_taken_for_a_spent_allowance() {
+        let allowance = Allowance { steps: 1, stack_bytes: 1, text_bytes: 1, abandoned: None };
+        let _ = allowance.spend_on(|| panic!("a fault of ours"));
     }
 
     #[test]

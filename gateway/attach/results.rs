@@ -1,0 +1,126 @@
+//! Hands the results on one stream to their calls, within the budget.
+//!
+//! While slow callers hold too many of its results, further large ones wait in unnamed temporary
+//! files. The stream is still read, so small results pass them.
+
+use std::{
+    fs::File,
+    io::{self, Read, Seek, Write},
+    sync::Arc,
+    time::Duration,
+};
+
+use prost::Message as _;
+use tokio::{
+    sync::{Mutex, OwnedSemaphorePermit},
+    task::spawn_blocking,
+};
+use tokio_util::{sync::CancellationToken, task::TaskTracker};
+use tracing::warn;
+
+use super::{
+    decode::BLOCK_BYTES,
+    ledger::{Entry, Reply},
+};
+use crate::{
+    gateway::{
+        Node,
+        budget::{Account, Budget},
+    },
+    proto::v1::{CallFinished, ToolResult},
+};
+
+const SMALL_BYTES: usize = 32 << 10;
+
+pub(in crate::gateway) struct Results {
+    budget: Arc<Budget>,
+    unread: Arc<Account>,
+    /// Results come back from disk one at a time, in order.
+    turn: Arc<Mutex<()>>,
+    stall_limit: Duration,
+    tasks: TaskTracker,
+    closing: CancellationToken,
+}
+
+impl Results {
+    pub fn new(node: &Node) -> Self {
+        Self {
+            budget: node.budget.clone(),
+            unread: node.budget.for_provider(),
+            turn: Arc::default(),
+            stall_limit: node.settings.limits.stall_limit,
+            tasks: node.tasks.clone(),
+            closing: node.closing.clone(),
+        }
+    }
+
+    /// Waits for room only if the disk has none either, and calls `while_waiting` meanwhile.
+    pub async fn deliver(
+        &self,
+        entry: Entry,
+        mut finished: CallFinished,
+        while_waiting: impl Fn(),
+    ) {
+        let bytes = memory_of(&finished);
+        if bytes <= SMALL_BYTES || self.unread.has_room_for(0) {
+            return deliver(entry, finished, &self.unread);
+        }
+        if let Some(space) = self.budget.reserve_disk(bytes) {
+            match Box::pin(self.set_aside(finished)).await {
+                Ok(file) => return self.deliver_later(entry, file, space),
+                Err(unsaved) => finished = unsaved,
+            }
+        }
+        deliver(entry, finished, &self.unread);
+        self.unread.hold_back(self.stall_limit, while_waiting).await;
+    }
+
+    /// Gives the result back if it cannot be written.
+    async fn set_aside(&self, finished: CallFinished) -> Result<File, CallFinished> {
+        let bytes = finished.encode_to_vec();
+        let write =
+            move || tempfile::tempfile().and_then(|mut it| it.write_all(&bytes).map(|()| it));
+        let written = spawn_blocking(write).await.map_err(io::Error::other).flatten();
+        written
+            .inspect_err(|error| warn!("cannot keep an unread result in a temporary file: {error}"))
+            .map_err(|_| finished)
+    }
+
+    /// If this fails, the call hears that its answer is lost.
+    fn deliver_later(&self, mut entry: Entry, mut file: File, space: OwnedSemaphorePermit) {
+        let (unread, turn, limit) = (self.unread.clone(), self.turn.clone(), self.stall_limit);
+        self.tasks.spawn(self.closing.clone().run_until_cancelled_owned(async move {
+            let _space = space;
+            let room = async {
+                let turn = turn.lock().await;
+                unread.hold_back(limit, || {}).await;
+                turn
+            };
+            let _turn = tokio::select! {
+                turn = room => turn,
+                () = entry.reply.closed() => return,
+            };
+            let read = move || {
+                let mut bytes = Vec::new();
+                file.rewind()?;
+                file.read_to_end(&mut bytes)?;
+                CallFinished::decode(bytes::Bytes::from(bytes)).map_err(io::Error::other)
+            };
+            match spawn_blocking(read).await.map_err(io::Error::other).flatten() {
+                Ok(finished) => deliver(entry, finished, &unread),
+                Err(error) => warn!("cannot read a result from its temporary file: {error}"),
+            }
+        }));
+    }
+}
+
+/// The result goes on the call's tab, and on its provider's account.
+fn deliver(entry: Entry, finished: CallFinished, unread: &Arc<Account>) {
+    entry.call.tab().add_result(memory_of(&finished), unread);
+    entry.answer(Reply::from(finished));
+}
+
+fn memory_of(finished: &CallFinished) -> usize {
+    let of = |result: &ToolResult| result.encoded_len().max(result.content.len() * BLOCK_BYTES);
+    finished.result.as_ref().map_or(0, of)
+}

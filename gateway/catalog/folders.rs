@@ -1,0 +1,98 @@
+//! Keeps a name's calls on one folder. Providers of two folders are not replicas: when one left, the
+//! other would take its writes.
+
+use super::{Bundle, Catalog, Objection, Offer, Route, Snapshot, Source};
+use crate::proto::{
+    codes,
+    v1::{BundleState, Folder},
+};
+
+fn are_the_same(a: &Folder, b: &Folder) -> bool {
+    (&a.host, &a.mount_id, &a.path) == (&b.host, &b.mount_id, &b.path)
+        || !a.volume.is_empty() && a.volume == b.volume
+}
+
+fn serve_the_same_files(a: &Folder, b: &Folder) -> bool {
+    a.extensions.is_empty()
+        || b.extensions.is_empty()
+        || a.extensions.iter().any(|it| b.extensions.contains(it))
+}
+
+/// The routes that serve this offer's calls from another folder.
+fn rivals<'a>(
+    held: &'a Snapshot,
+    source: &'a Source,
+    offer: &'a Offer,
+) -> impl Iterator<Item = (&'a Route, &'a Folder)> {
+    let served =
+        offer.terms.folder.as_ref().zip(held.served(&source.scope, offer.definition.name.as_str()));
+    served.into_iter().flat_map(move |(ours, served)| {
+        let others = served.by_replica.values().filter(|it| it.source.replica != source.replica);
+        let folders = others.filter_map(|route| Some((route, route.terms.folder.as_ref()?)));
+        folders
+            .filter(|(_, theirs)| !are_the_same(ours, theirs) && serve_the_same_files(ours, theirs))
+    })
+}
+
+pub(super) fn objection(held: &Snapshot, source: &Source, offers: &[Offer]) -> Option<Objection> {
+    let mut clashes =
+        offers.iter().filter_map(|it| Some((it, rivals(held, source, it).next()?.1))).peekable();
+    let (first, theirs) = *clashes.peek()?;
+    let tools = clashes.map(|(offer, _)| offer.definition.name.to_string()).collect();
+    Some(conflict(source, tools, first.terms.folder.as_ref()?, theirs))
+}
+
+fn conflict(source: &Source, tools: Vec<String>, ours: &Folder, theirs: &Folder) -> Objection {
+    let shared = ours.extensions.iter().filter(|it| theirs.extensions.contains(it));
+    let kinds = match Vec::from_iter(shared.map(|it| format!(".{it}"))).join(", ") {
+        kinds if kinds.is_empty() => kinds,
+        kinds => format!(" for {kinds} files"),
+    };
+    Objection::about(codes::FOLDER_CONFLICT, tools, |tools| {
+        format!(
+            "This provider works on {ours}, but the workspace {} is served {tools}{kinds} from \
+             {theirs}. Give each folder its own --workspace. If the two are mounts of one volume, \
+             start both providers with the same --volume NAME.",
+            source.scope
+        )
+    })
+}
+
+impl Catalog {
+    /// Rejects those of ours that another folder keeps out. Left waiting, they would take over.
+    pub(super) fn reject_waiting_folders(&mut self) {
+        let waiting =
+            self.waiting.iter().map(|(_, id)| &self.bundles[id]).filter(|it| it.is_here());
+        let is_conflict = |it: &Objection| it.error.code == codes::FOLDER_CONFLICT;
+        let kept_out = waiting.filter_map(|it| {
+            Some((it.id, it.objection.as_ref().filter(|it| is_conflict(it))?.clone()))
+        });
+        Vec::from_iter(kept_out).into_iter().for_each(|(id, objection)| self.expel(id, objection));
+    }
+
+    /// Two nodes can each accept a folder before they hear of the other's. The older one stays.
+    pub(super) fn yield_to_older_folders(&mut self) {
+        let waiting = self.waiting.iter().map(|(_, id)| &self.bundles[id]);
+        let kept_out = waiting.filter(|it| it.state == BundleState::Active);
+        let mut losers = Vec::new();
+        for Bundle { source, offers, seniority, .. } in kept_out {
+            for (offer, &age) in offers.iter().zip(seniority) {
+                let Some(older) = &offer.terms.folder else { continue };
+                let rivals = Vec::from_iter(rivals(&self.holdings.now, source, offer));
+                if rivals
+                    .iter()
+                    .all(|(it, _)| (age, &source.replica) < (it.seniority, &it.source.replica))
+                {
+                    losers.extend(rivals.iter().filter(|(it, _)| it.is_here()).map(
+                        |(route, ours)| {
+                            let tools =
+                                self.bundles[&route.bundle].names().map(ToString::to_string);
+                            (route.bundle, conflict(source, tools.collect(), ours, older))
+                        },
+                    ));
+                }
+            }
+        }
+        losers.into_iter().for_each(|(id, objection)| self.expel(id, objection));
+    }
+}

@@ -1,0 +1,41 @@
+//! Puts a check of ours in the place of one of the validator's keywords.
+
+use jsonschema::{Keyword, ValidationError};
+
+use super::meter::{Metered, Seen};
+use crate::proto::text::abridge;
+
+pub(super) type Compiled = Result<Box<dyn for<'a> Keyword<'a, Metered>>, ValidationError<'static>>;
+
+pub(super) trait Check: Send + Sync + 'static {
+    fn passes(&self, value: Seen<'_>) -> bool;
+}
+
+impl<F: Fn(Seen<'_>) -> bool + Send + Sync + 'static> Check for F {
+    fn passes(&self, value: Seen<'_>) -> bool {
+        self(value)
+    }
+}
+
+/// `complaint` follows the name of a field that fails, as in "is not a multiple of 2".
+pub(super) fn keyword(complaint: String, check: impl Check) -> Compiled {
+    Ok(Box::new(Custom { complaint: abridge(&complaint, 500).into_owned(), check }))
+}
+
+struct Custom<C> {
+    complaint: String,
+    check: C,
+}
+
+impl<'a, C: Check> Keyword<'a, Metered> for Custom<C> {
+    fn validate(&self, value: Seen<'a>) -> Result<(), ValidationError<'a>> {
+        self.check
+            .passes(value)
+            .then_some(())
+            .ok_or_else(|| ValidationError::custom(&self.complaint))
+    }
+
+    fn is_valid(&self, value: Seen<'a>) -> bool {
+        self.check.passes(value)
+    }
+}

@@ -1,0 +1,242 @@
+//! A tool's JSON Schema, checked and compiled once, at registration.
+
+mod keyword;
+mod meter;
+mod numeric;
+mod pattern;
+
+use std::sync::Arc;
+
+use jsonschema::{Draft, ValidationError, Validator};
+use serde_json::{Value, value::RawValue};
+
+pub(super) use self::meter::{Allowance, Metered, Seen, Spent};
+use self::numeric::{BOUNDS, Placeholders};
+use crate::{
+    gateway::json::{self, Fields, Text, Tree},
+    proto::text::{abridge, quote},
+};
+
+const DEEPEST: usize = 128;
+const MIRROR: &str = "x-mcp-header";
+/// A run of subschemas that never looks at the value is no longer than there are objects.
+const MOST_OBJECTS_TO_METER: usize = 400;
+
+/// A valid schema that refers to nothing outside itself.
+pub(super) struct Schema {
+    pub tree: Tree,
+    /// What the validator was given, in which numbers and patterns may be respelled.
+    value: Value,
+    pub validator: Validator<Metered>,
+    text: Box<RawValue>,
+}
+
+/// An argument that MCP clients repeat in an `Mcp-Param-` header.
+#[derive(Debug)]
+pub(in crate::gateway) struct Mirrored {
+    pub header: String,
+    pub path: Vec<String>,
+}
+
+impl Schema {
+    pub(super) fn compile(text: &str) -> Result<Self, String> {
+        if text.is_empty() {
+            return Err(r#"is missing; {"type": "object"} takes any arguments"#.into());
+        }
+        let tree = json::parse(&text.into(), DEEPEST);
+        let tree = tree.map_err(|error| format!("is not JSON: {error}"))?;
+        let (mut value, placeholders) = Placeholders::put_in(&tree);
+        if !value.is_object() {
+            return Err("must be a JSON object".into());
+        }
+        // A `$ref` names the keys that it passes.
+        if !text.contains("/patternProperties/") {
+            shrink_key_patterns(&mut value);
+        }
+        let validator = build(&value, placeholders).map_err(|error| {
+            let problem = error.to_string();
+            let problem = abridge(&problem, 400);
+            match error.kind() {
+                jsonschema::error::ValidationErrorKind::Referencing(_) => format!(
+                    "has a reference that does not resolve within it (remote ones are never \
+                     fetched): {problem}"
+                ),
+                jsonschema::error::ValidationErrorKind::Custom { .. } => {
+                    format!("is invalid at {}: {problem}", quote(error.schema_path().as_str()))
+                }
+                _ => format!("is invalid at {}: {problem}", quote(error.instance_path().as_str())),
+            }
+        })?;
+        let text = RawValue::from_string(text.into()).map_err(|error| error.to_string())?;
+        Ok(Self { tree, value, validator, text })
+    }
+
+    pub(super) fn names_a_type(&self) -> bool {
+        self.value.get("type").is_some()
+    }
+
+    pub(super) fn describes_objects(&self) -> bool {
+        self.value["type"] == "object"
+    }
+
+    /// Whether a check could go far, in time or in stack, between two looks at the value.
+    pub(super) fn is_hard_to_meter(&self) -> bool {
+        objects(&self.value).count() > MOST_OBJECTS_TO_METER
+            || self.key_patterns().any(pattern::may_backtrack)
+    }
+
+    /// The TypeScript SDK compiles every output schema of a listing with Ajv, and gives up the
+    /// listing if one fails.
+    pub(super) fn compiles_in_ajv(&self) -> bool {
+        let offends = |schema: &Value| {
+            schema.get("nullable").is_some() && schema.get("type").is_none()
+                || schema.get("id").is_some()
+                || schema["enum"].as_array().is_some_and(Vec::is_empty)
+        };
+        let patterns = objects(&self.value).filter_map(|it| it["pattern"].as_str());
+        let mut patterns = patterns.chain(self.key_patterns());
+        self.validator.draft() != Draft::Draft4
+            && !self.subschemas().any(offends)
+            && patterns.all(|pattern| regress::Regex::with_flags(pattern, "u").is_ok())
+    }
+
+    /// The same schema in the spelling that MCP clients insist on: one that breaks their rules
+    /// makes them discard the whole listing.
+    pub(super) fn for_mcp(&self, is_input: bool) -> Box<RawValue> {
+        let Tree::Object(mut fields) = self.tree.clone() else { return self.text.clone() };
+        let mut is_respelled = is_input && !self.describes_objects();
+        if is_respelled {
+            fields.insert("type".into(), Tree::String(Text::of_key("object")));
+        }
+        if let Some(Tree::Object(properties)) = fields.get_mut("properties") {
+            for property in properties.values_mut() {
+                if let Tree::Bool(anything) = *property {
+                    let not = (!anything).then(|| ("not".into(), Tree::Object(Fields::new())));
+                    (*property, is_respelled) = (Tree::Object(Fields::from_iter(not)), true);
+                }
+            }
+        }
+        let respelled =
+            is_respelled.then(|| serde_json::value::to_raw_value(&Tree::Object(fields)).ok());
+        respelled.flatten().unwrap_or_else(|| self.text.clone())
+    }
+
+    /// MCP clients must hide a tool whose annotations break the rules, so we refuse it openly.
+    pub(super) fn mirrored(&self) -> Result<Vec<Mirrored>, String> {
+        let mut found = Vec::new();
+        collect_mirrored(&self.value, &mut Vec::new(), &mut found)?;
+        if self.subschemas().filter(|schema| schema.get(MIRROR).is_some()).count() > found.len() {
+            return Err(format!("has an {MIRROR} that is not reached by properties alone"));
+        }
+        Ok(found)
+    }
+
+    fn key_patterns(&self) -> impl Iterator<Item = &str> {
+        let maps = objects(&self.value).filter_map(|it| it["patternProperties"].as_object());
+        maps.flat_map(|it| it.keys()).map(String::as_str)
+    }
+
+    fn subschemas(&self) -> impl Iterator<Item = &Value> {
+        let draft: Draft = self.validator.draft();
+        let mut unvisited = vec![&self.value];
+        std::iter::from_fn(move || {
+            let schema = unvisited.pop()?;
+            unvisited.extend(draft.subresources_of(schema));
+            Some(schema)
+        })
+    }
+}
+
+fn build(
+    schema: &Value,
+    numbers: Placeholders,
+) -> Result<Validator<Metered>, ValidationError<'static>> {
+    let numbers = Arc::new(numbers);
+    let mut options = jsonschema::options_for::<Metered>().offline().should_validate_formats(false);
+    options = options.with_keyword("pattern", |_, value, _| pattern::compile(value));
+    for name in BOUNDS {
+        let numbers = numbers.clone();
+        options =
+            options.with_keyword(name, move |parent, value, _| numbers.bound(name, parent, value));
+    }
+    let ours = numbers.clone();
+    options = options.with_keyword("multipleOf", move |_, value, _| ours.multiple_of(value));
+    // Only where they must be: the validator's own also choose a union's branch without trying all.
+    let has_placeholder = |name| objects(schema).any(|it| numbers.are_in(&it[name]));
+    if has_placeholder("const") && Draft::default().detect(schema) != Draft::Draft4 {
+        let ours = numbers.clone();
+        options = options.with_keyword("const", move |_, value, _| ours.constant(value));
+    }
+    if has_placeholder("enum") {
+        let ours = numbers.clone();
+        options = options.with_keyword("enum", move |_, value, _| ours.enumeration(value));
+    }
+    options.build(schema)
+}
+
+/// Every object, since a `$ref` can make a schema of any.
+fn objects(schema: &Value) -> impl Iterator<Item = &Value> {
+    let mut unvisited = vec![schema];
+    let values = std::iter::from_fn(move || {
+        let value = unvisited.pop()?;
+        unvisited.extend(value.as_array().into_iter().flatten());
+        unvisited.extend(value.as_object().into_iter().flat_map(|fields| fields.values()));
+        Some(value)
+    });
+    values.filter(|value| value.is_object())
+}
+
+fn shrink_key_patterns(schema: &mut Value) {
+    schema.as_array_mut().into_iter().flatten().for_each(shrink_key_patterns);
+    for (keyword, value) in schema.as_object_mut().into_iter().flatten() {
+        match (keyword.as_str(), value) {
+            ("const" | "enum", _) => {}
+            ("patternProperties", Value::Object(schemas)) => {
+                schemas.values_mut().for_each(shrink_key_patterns);
+                for key in Vec::from_iter(schemas.keys().cloned()) {
+                    let smaller = pattern::smaller_key(&key).filter(|it| !schemas.contains_key(it));
+                    let entry = smaller.and_then(|it| Some((it, schemas.remove(&key)?)));
+                    schemas.extend(entry);
+                }
+            }
+            // Their keys are names, and no keywords.
+            (
+                "properties" | "$defs" | "definitions" | "dependentSchemas" | "dependencies",
+                Value::Object(schemas),
+            ) => schemas.values_mut().for_each(shrink_key_patterns),
+            (_, value) => shrink_key_patterns(value),
+        }
+    }
+}
+
+fn collect_mirrored(
+    schema: &Value,
+    path: &mut Vec<String>,
+    found: &mut Vec<Mirrored>,
+) -> Result<(), String> {
+    for (name, property) in schema["properties"].as_object().into_iter().flatten() {
+        path.push(name.clone());
+        if let Some(annotation) = property.get(MIRROR) {
+            let suffix = annotation.as_str().unwrap_or_default();
+            let header = format!("mcp-param-{}", suffix.to_ascii_lowercase());
+            let kinds = property["type"].as_array().map(Vec::as_slice);
+            let kinds = kinds.unwrap_or(std::slice::from_ref(&property["type"]));
+            let primitive =
+                |kind: &Value| ["string", "integer", "boolean", "null"].iter().any(|k| kind == k);
+            if http::HeaderName::try_from(suffix).is_err()
+                || found.iter().any(|other| other.header == header)
+                || !kinds.iter().all(primitive)
+            {
+                return Err(format!(
+                    "has an {MIRROR} on {} that is not a unique header name on a string, integer \
+                     or boolean",
+                    quote(name)
+                ));
+            }
+            found.push(Mirrored { header, path: path.clone() });
+        }
+        collect_mirrored(property, path, found)?;
+        path.pop();
+    }
+    Ok(())
+}

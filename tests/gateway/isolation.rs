@@ -1,0 +1,104 @@
+//! What one party sends, or leaves unread, holds up no other.
+
+use futures_util::future::join_all;
+
+use crate::harness::*;
+
+#[cfg(target_os = "linux")]
+#[tokio::test]
+async fn millions_of_empty_entries_are_refused_without_being_decoded() {
+    let gateway = Gateway::start().await;
+    let mut provider = Scripted::offering(&gateway, [offer("t")]).await;
+    let before = gateway.process.mebibytes("VmHWM");
+    let many = 2_000_000;
+    let suffixes = SuffixMatch { argument: "a".into(), suffixes: vec![String::new(); many] };
+    for (offers, problem) in [
+        (vec![Offer::default(); many / 2], "has 1000000 tools"),
+        (vec![Offer { only_for: Some(suffixes), ..offer("t") }], "list 2000000 suffixes"),
+        (
+            vec![offer_with("t", |it| it.required_model_inputs = vec![String::new(); many])],
+            "list 2000000",
+        ),
+    ] {
+        assert_has(
+            &provider.rejected("LIMIT_EXCEEDED", offers).await.reason.unwrap().message,
+            problem,
+        );
+    }
+    for (blocks, code) in [(many, Some("RESULT_TOO_LARGE")), (10_000, None)] {
+        let call = gateway.start_call("t", "{}");
+        let invoke = provider.invoke().await;
+        let content = vec![Content::default(); blocks];
+        provider.finish_with(&invoke, ToolResult { content, ..Default::default() }).await;
+        assert_eq!(call.await.unwrap().code(), code);
+    }
+    let taken = gateway.process.mebibytes("VmHWM") - before;
+    assert!(taken < 40, "{taken} MiB");
+}
+
+#[tokio::test]
+async fn schemas_of_very_many_tiny_values_are_refused() {
+    let gateway = Gateway::with("[limits]\ntools_per_bundle = 20\nschema_bytes = 10000").await;
+    let schema = json!({"examples": vec![0; 4000]}).to_string();
+    let offers =
+        (0..3).map(|n| offer_with(&format!("t{n}"), |it| it.input_schema_json = schema.clone()));
+    let status = Scripted::attach(&gateway, hello()).await.rejected("LIMIT_EXCEEDED", offers).await;
+    assert_has(&status.reason.unwrap().message, "more than 10000 JSON values");
+}
+
+#[tokio::test]
+async fn a_small_result_passes_the_large_ones_that_nobody_reads_and_none_is_lost() {
+    let gateway =
+        Gateway::with(&format!("{SMALL_BUDGET}call_timeout = '1h'\nstall_limit = '1h'")).await;
+    let mut provider = Scripted::offering(&gateway, [offer("bulk"), offer("small")]).await;
+    let mut slow = tool_service_client::ToolServiceClient::new(gateway.connection().await);
+    let mut unread = provider.fill_unread(&mut slow).await;
+    let _answering = provider.answering("fine");
+    assert_eq!(text(&gateway.call("small", "{}").await), "fine");
+    assert!(gateway.client.list_providers().await.unwrap().bytes_in_flight < 12 << 20);
+    let results =
+        within("the results", join_all(unread.iter_mut().map(|it| it.get_mut().message()))).await;
+    for result in results {
+        let Some(stream_tool_response::Event::Result(result)) = result.unwrap().unwrap().event
+        else {
+            panic!()
+        };
+        assert_eq!(text(&result).len(), (1 << 20) - 100);
+    }
+    drop(unread);
+    gateway.until_idle().await;
+}
+
+#[cfg(target_os = "linux")]
+#[tokio::test]
+async fn memory_is_given_back_after_a_burst() {
+    let gateway = Gateway::start().await;
+    let _provider =
+        Scripted::offering(&gateway, [offer("t")]).await.answering(&"x".repeat(8 << 20));
+    let before = gateway.process.mebibytes("VmRSS");
+    let mut slow = tool_service_client::ToolServiceClient::new(gateway.connection().await);
+    let mut unread = Vec::new();
+    for _ in 0..25 {
+        let call = Some(toolgate::proto::v1::Call { tool: "t".into(), ..Default::default() });
+        unread.push(slow.stream_tool(StreamToolRequest { call }).await.unwrap());
+    }
+    eventually("a burst", async || gateway.process.mebibytes("VmRSS") > before + 180).await;
+    drop(unread);
+    eventually("its memory", async || gateway.process.mebibytes("VmRSS") < before + 40).await;
+}
+
+#[tokio::test]
+async fn a_restricted_watcher_is_told_the_revision_that_a_listing_gives() {
+    let gateway = Gateway::start().await;
+    let restricted = gateway.client_as(|it| it.deny = Some("secret*".into()));
+    let mut revisions = restricted.watch_tools().await.unwrap();
+    within("the first revision", revisions.next()).await.unwrap();
+    let mut provider = Scripted::attach(&gateway, hello()).await;
+    // Few tools and many take different paths.
+    for count in [1, 500, 2, 0] {
+        provider.register("hidden", (0..count).map(|n| offer(&format!("secret{n}")))).await;
+        provider.register("shown", (0..count).map(|n| offer(&format!("t{n}")))).await;
+        let told = within("a revision", revisions.next()).await.unwrap();
+        assert_eq!(told, restricted.list_tools().await.unwrap().revision);
+    }
+}
