@@ -23,7 +23,7 @@ pub(in crate::gateway) struct BadHeader {
     header: &'static str,
     problem: String,
     /// It is well formed, and asks for more than the credential grants.
-    pub is_forbidden: bool,
+    is_forbidden: bool,
 }
 
 #[derive(Debug, Clone)]
@@ -166,8 +166,18 @@ impl Caller {
     }
 }
 
+/// Why the key does not grant the workspace that the request names.
+pub(in crate::gateway) fn workspace_objection(
+    credential: &Credential,
+    map: &HeaderMap,
+) -> Option<String> {
+    let can_object = matches!(credential.root.workspaces, Workspaces::Listed { .. });
+    let problem = can_object.then(|| check_workspace(credential, map))?.err()?;
+    problem.is_forbidden.then(|| problem.to_string())
+}
+
 /// The workspace that a token or a header names, if the key grants it. Empty: the key's usual one.
-pub(in crate::gateway) fn check_workspace<'a>(
+fn check_workspace<'a>(
     credential: &'a Credential,
     map: &'a HeaderMap,
 ) -> Result<&'a str, BadHeader> {

@@ -20,7 +20,7 @@ mod workspaces;
 
 pub(super) use authority::{Authority, Unwelcome};
 pub(super) use call_tokens::{Loan, lender_of, receives_call_token};
-pub(super) use caller::{BadHeader, Caller, Hidden, check_workspace};
+pub(super) use caller::{BadHeader, Caller, Hidden, workspace_objection};
 pub(super) use credential::{ANONYMOUS, Credential};
 pub(super) use delegation::MintError;
 pub(super) use limiter::Limiter;

@@ -4,6 +4,7 @@
 
 use std::{
     net::IpAddr,
+    num::NonZeroU32,
     time::{Duration, SystemTime},
 };
 
@@ -14,8 +15,11 @@ use tokio::{sync::Notify, time::sleep};
 use tracing::{debug, warn};
 
 use super::{Observatory, time_text};
+use crate::gateway::{Rate, access::Limiter};
 
 const REPORT_INTERVAL: Duration = Duration::from_secs(1);
+/// A flood that lasts is reported once a minute.
+const REPORTS: Rate = Rate { calls: NonZeroU32::new(60).unwrap(), per: Duration::from_hours(1) };
 /// In one report. Further requests are grouped by their reason alone.
 const MAX_GROUPS: usize = 10;
 
@@ -84,8 +88,12 @@ impl Observatory {
 
     /// Reports the first at once, and then at most once an interval.
     pub async fn keep_reporting_denials(&self) {
+        let reports = Limiter::new(REPORTS);
         loop {
             self.denials.added.notified().await;
+            while let Err(wait) = reports.count(&()) {
+                sleep(wait).await;
+            }
             self.report_denials();
             sleep(REPORT_INTERVAL).await;
         }

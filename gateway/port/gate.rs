@@ -24,7 +24,7 @@ use super::{
 };
 use crate::gateway::{
     Node, Rate, Role,
-    access::{Credential, Limiter, Unwelcome, check_origin, check_workspace, lender_of},
+    access::{Credential, Limiter, Unwelcome, check_origin, lender_of, workspace_objection},
     console, mcp,
     observatory::Reason,
 };
@@ -149,10 +149,7 @@ impl Gate {
                 "this needs the role {role}, and the credential's is {}",
                 credential.role()
             )),
-            Need::Role(Role::Caller) => {
-                let problem = check_workspace(credential, headers).err();
-                problem.filter(|it| it.is_forbidden).map(|it| it.to_string())
-            }
+            Need::Role(Role::Caller) => workspace_objection(credential, headers),
             _ => None,
         }
     }

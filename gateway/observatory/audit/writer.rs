@@ -61,7 +61,7 @@ impl Writer {
         } else if !has_work {
             self.shared.work.wait_until(&mut state, until);
         }
-        if state.is_dropped {
+        if state.is_dropped && (state.queue.is_empty() || state.problem.is_some()) {
             return None;
         }
         let wanted = state.running + state.waiting + state.queue.len() + SPARE_LINES;
