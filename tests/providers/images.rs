@@ -117,7 +117,7 @@ async fn each_kind_of_bad_file_has_its_own_code() {
     refusal(&served.call("read_image", json!({"path": "none.png"})).await, "IMAGE_NOT_FOUND");
     refusal(&served.call("read_image", json!({"path": "../a.png"})).await, "FS_OUTSIDE_ROOT");
     write(&store, "v1", "a file in the way");
-    refusal(&show(&served, &png).await, "IMAGE_STORE_FAILED");
+    assert!(!refusal(&show(&served, &png).await, "IMAGE_STORE_FAILED").retryable);
 }
 
 #[tokio::test]
@@ -177,7 +177,8 @@ async fn a_store_can_be_an_s3_bucket() {
     let file = encoded(4, 4, ImageFormat::Png);
     write(&root, "a.png", &file);
     let read = async || served.call("read_image", json!({"path": "a.png"})).await;
-    assert_has(&refusal(&read().await, "IMAGE_STORE_FAILED").message, "NoSuchBucket");
+    let missing = refusal(&read().await, "IMAGE_STORE_FAILED");
+    assert!(missing.message.contains("NoSuchBucket") && !missing.retryable, "{missing:?}");
 
     mcp::http()
         .put(format!("{endpoint}/pictures"))
@@ -193,4 +194,33 @@ async fn a_store_can_be_an_s3_bucket() {
         "AWS4-HMAC-SHA256 Credential=a/20260101/us-east-1/s3/aws4_request",
     );
     assert_eq!(stored.send().await.unwrap().bytes().await.unwrap(), file);
+}
+
+#[tokio::test]
+async fn only_an_s3_failure_that_may_pass_is_retryable() {
+    // Each bucket is named for the status that it answers with.
+    let bucket =
+        async |uri: http::Uri| http::StatusCode::from_bytes(&uri.path().as_bytes()[1..4]).unwrap();
+    let site = Site::serve(axum::Router::new().fallback(bucket)).await;
+    let credentials = [("AWS_ACCESS_KEY_ID", "a"), ("AWS_SECRET_ACCESS_KEY", "b")];
+    for (status, is_retryable) in
+        [(301, false), (400, false), (403, false), (429, true), (503, true)]
+    {
+        let adjust = |it: &mut Command| {
+            it.envs(credentials).env("AWS_ENDPOINT_URL_S3", &site.url);
+            it.arg(format!("--image-store=s3://{status}"));
+        };
+        let served = with_store("default_model = 'sees'", adjust).await;
+        let failure =
+            refusal(&show(&served, &encoded(2, 2, ImageFormat::Png)).await, "IMAGE_STORE_FAILED");
+        assert_eq!(failure.retryable, is_retryable, "{failure:?}");
+        assert_has(&failure.message, &format!("{}/{status}/", site.url));
+        assert!(!failure.message.contains("builder error"), "{failure:?}");
+    }
+    let mut schemeless = toolgate(["provide", "files", "--root=.", "--image-store=s3://b"]);
+    schemeless.envs(credentials).env("AWS_ENDPOINT_URL_S3", site.url.replace("http://", ""));
+    assert_has(
+        &Process::start(schemeless.args(["--gateway", &site.url])).ended().await.err,
+        "AWS_ENDPOINT_URL_S3",
+    );
 }

@@ -1,13 +1,20 @@
 //! `web_search`, against servers of our own that speak each service's format.
 
-use std::collections::HashMap;
+use std::{
+    collections::HashMap,
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
 use axum::{
     Router,
     extract::RawQuery,
+    response::IntoResponse,
     routing::{get, post},
 };
+use futures_util::future::join_all;
 use http::{HeaderMap, StatusCode};
+use parking_lot::Mutex;
 
 use super::Served;
 use crate::harness::*;
@@ -27,10 +34,18 @@ fn results(count: u64, query: &str, snippet_field: &str, snippet: &str) -> Value
     (1..=count).map(|n| json!({"title": query, "url": format!("https://example.org/{n}"), snippet_field: snippet})).collect()
 }
 
-async fn searxng(query: RawQuery) -> Reply {
+async fn searxng(headers: HeaderMap, query: RawQuery) -> Reply {
     let asked = parameters(query);
     assert_eq!(asked["format"], "json");
     match asked["q"].as_str() {
+        // What its limiter asks of a request.
+        _ if !headers.contains_key("accept-language")
+            || headers["accept"] != "*/*"
+            || !headers["accept-encoding"].to_str().unwrap().contains("gzip") =>
+        {
+            reply(429, Value::Null)
+        }
+        "hurry" => reply(429, Value::Null),
         "forbidden" => reply(403, Value::Null),
         "nothing" => reply(200, json!({"results": [], "unresponsive_engines": []})),
         "outage" => {
@@ -47,6 +62,11 @@ async fn brave(headers: HeaderMap, query: RawQuery) -> Reply {
     match asked["q"].as_str() {
         _ if headers["x-subscription-token"] != "good" => error(422, "SUBSCRIPTION_TOKEN_INVALID"),
         "hurry" => error(429, "RATE_LIMITED"),
+        "quota" => error(429, "QUOTA_LIMITED"),
+        "unpaid" => error(402, "USAGE_LIMIT_EXCEEDED"),
+        long if long.chars().count() > 400 || long.split(' ').count() > 50 => {
+            error(422, "VALIDATION")
+        }
         "nothing" => reply(200, json!({"type": "search"})),
         query => {
             let count = asked["count"].parse().unwrap();
@@ -116,9 +136,7 @@ async fn every_backend_gives_the_same_result() {
         );
         assert_has(&text(&found), &format!("2. {query}\n   https://example.org/2\n   a & b"));
         assert_eq!(text(&search.find("nothing").await), "No results.");
-        if backend != "--searxng" {
-            assert!(refusal(&search.find("hurry").await, "WEB_RATE_LIMITED").retryable);
-        }
+        assert!(refusal(&search.find("hurry").await, "WEB_RATE_LIMITED").retryable);
     }
 }
 
@@ -149,6 +167,7 @@ async fn searxng_s_failures_are_explained_and_its_commands_stay_text() {
         "search.formats",
     );
     assert_has(&refusal(&search.find("outage").await, "WEB_SEARCH_FAILED").message, "wiki");
+    assert_has(&refusal(&search.find("hurry").await, "WEB_RATE_LIMITED").message, "pass_ip");
     let found = structured(&search.find("css !important :is != <3 !!").await);
     assert_eq!(found["results"][0]["title"], r#"css "!important" ":is" != "<3" "!!""#);
 }
@@ -158,4 +177,59 @@ async fn the_next_backend_steps_in_for_one_that_fails() {
     let search = Search::with(&["--searxng", "--tavily"], Some("good")).await;
     assert_has(&text(&search.find("forbidden").await), "1. forbidden");
     search.0.provider.logged("search.formats").await;
+}
+
+#[tokio::test]
+async fn a_spent_plan_and_too_long_a_query_are_not_retryable() {
+    let search = Search::with(&["--brave"], Some("good")).await;
+    for (query, code, part) in [
+        ("quota", "WEB_SEARCH_FAILED", "used up"),
+        ("unpaid", "WEB_SEARCH_FAILED", "used up"),
+        (&"é".repeat(401), "WEB_QUERY_TOO_LONG", "400 characters"),
+        (&"a ".repeat(51), "WEB_QUERY_TOO_LONG", "50 words"),
+    ] {
+        let error = refusal(&search.find(query).await, code);
+        assert!(error.message.contains(part) && !error.retryable, "{error:?}");
+    }
+    text(&search.find(&"é".repeat(400)).await);
+    let with_another = Search::with(&["--brave", "--tavily"], Some("good")).await;
+    text(&with_another.find("quota").await);
+}
+
+#[tokio::test]
+async fn searches_at_once_take_turns_at_one_a_second() {
+    let last: Arc<Mutex<Option<Instant>>> = Arc::default();
+    let limited = async move |query: RawQuery| {
+        let (limit, left, reset) = match parameters(query)["q"].as_str() {
+            "month" => ("1, 2000", "0, 0", "1, 1419704"),
+            "minute" => ("1, 2000", "0, 7", "30, 1419704"),
+            _ => ("1, 0", "0, 0", "1, 1419704"),
+        };
+        let mut last = last.lock();
+        let mut answer = reply(429, json!({"error": {"code": "RATE_LIMITED"}}));
+        if limit == "1, 0" && last.is_none_or(|it| it.elapsed() >= Duration::from_secs(1)) {
+            *last = Some(Instant::now());
+            answer =
+                reply(200, json!({"web": {"results": results(1, "found", "description", "")}}));
+        }
+        let headers = [
+            ("x-ratelimit-limit", limit),
+            ("x-ratelimit-remaining", left),
+            ("x-ratelimit-reset", reset),
+        ];
+        (headers, answer).into_response()
+    };
+    let site = Site::serve(Router::new().fallback(limited)).await;
+    let served = Served::start("web", &[], |command| {
+        command.args(["--brave", "--brave-url", &site.url]).env("BRAVE_API_KEY", "good");
+    });
+    let search = Search(served.await, site);
+    for found in join_all(["a", "b", "c", "d"].map(|query| search.find(query))).await {
+        assert_has(&text(&found), "1. found");
+    }
+    assert_eq!(
+        refusal(&search.find("minute").await, "WEB_RATE_LIMITED").retry_after_ms,
+        Some(30_000)
+    );
+    assert!(!refusal(&search.find("month").await, "WEB_SEARCH_FAILED").retryable);
 }

@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 
 use self::{
     picture::{Flaw, Picture},
-    store::Store,
+    store::{PutError, Store},
 };
 use super::{
     error::{About, Problem},
@@ -109,10 +109,17 @@ impl Viewer {
         let (viewer, asked) = (self.clone(), path.clone());
         let (picture, original_bytes) = self.workers.run(move || viewer.load(&asked)).await?;
         let Picture { data, format, size: (width, height), original_size } = picture;
-        let sha256 = self.store.put(data.clone()).await.map_err(|why| {
-            let message = format!("The image store failed, so the image is not shown: {why}");
-            ToolError::new("IMAGE_STORE_FAILED", message).with_retryable(true)
-        })?;
+        let sha256 =
+            self.store.put(data.clone()).await.map_err(|PutError { why, is_transient }| {
+                let advice = if is_transient {
+                    ""
+                } else {
+                    " An operator must check --image-store and its credentials."
+                };
+                let message =
+                    format!("The image store failed, so the image is not shown: {why}.{advice}");
+                ToolError::new("IMAGE_STORE_FAILED", message).with_retryable(is_transient)
+            })?;
         let ((original_width, original_height), mime_type) = (original_size, format.mime_type());
         let facts = Facts {
             path,
@@ -134,7 +141,8 @@ impl Viewer {
         };
         let flawed = |flaw: Flaw| refusal(flaw.code(), &flaw);
         let (file, metadata) =
-            match self.folder.resolve(path).and_then(|it| self.folder.open_file(&it)) {
+            match self.folder.resolve(path).and_then(|it| self.folder.open_file(&it))
+            {
                 Err(missing @ Problem::NotFound) => {
                     return Err(refusal("IMAGE_NOT_FOUND", &missing));
                 }

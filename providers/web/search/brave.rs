@@ -1,15 +1,21 @@
 //! The Brave Search API.
 
-use http::{StatusCode, header::ACCEPT};
+use std::time::Duration;
+
+use http::{HeaderMap, header::ACCEPT};
 use reqwest::{Client, RequestBuilder};
-use serde_json::Value;
 use url::Url;
 
-use super::{Backend, Failure, Hit, endpoint, hits, key_header};
+use super::{Answer, Backend, Failure, Hit, endpoint, hits, key_header};
 use crate::providers::web::page::strip_markup;
 
 const KEY: &str = "BRAVE_API_KEY";
 const PATH: &str = "/res/v1/web/search";
+const MAX_QUERY_CHARS: usize = 400;
+const MAX_QUERY_WORDS: usize = 50;
+/// Plans limit by the second and by the month.
+const RATE_WINDOW: Duration = Duration::from_secs(1);
+const QUOTA_WINDOW_ABOVE: Duration = Duration::from_secs(60);
 
 pub(super) struct Brave(String);
 
@@ -39,17 +45,44 @@ impl Backend for Brave {
             .query(&[("q", query), ("count", &count.to_string()), ("text_decorations", "false")]))
     }
 
-    fn read(&self, status: StatusCode, body: &Value) -> Result<Vec<Hit>, Failure> {
-        // A bad key gets 422, like a bad parameter; only the code tells them apart.
-        if body["error"]["code"] == "SUBSCRIPTION_TOKEN_INVALID"
-            || matches!(status.as_u16(), 401 | 403)
-        {
-            return Err(Failure::KeyRefused(KEY));
-        }
-        if !(status.is_success() && body.is_object()) {
-            return Err(Failure::of(status, &body["error"]["detail"]));
-        }
-        // With no results there is no "web" at all. Its texts are HTML.
-        Ok(hits(&body["web"]["results"], "description", strip_markup))
+    fn read(&self, query: &str, answer: &Answer) -> Result<Vec<Hit>, Failure> {
+        let Answer { status, body, headers } = answer;
+        let (error, pause) = (&body["error"], time_to_reset(headers));
+        let is_long = query.chars().count() > MAX_QUERY_CHARS
+            || query.split_whitespace().count() > MAX_QUERY_WORDS;
+        let is_spent =
+            error["code"] == "QUOTA_LIMITED" || pause.is_some_and(|it| it > QUOTA_WINDOW_ABOVE);
+        let spent = || Failure::Permanent(format!("the plan behind {KEY} is used up"));
+        Err(match status.as_u16() {
+            // With no results there is no "web" at all. Its texts are HTML.
+            200..=299 if body.is_object() => {
+                return Ok(hits(&body["web"]["results"], "description", strip_markup));
+            }
+            // A bad key gets 422, like a bad parameter; only the code tells them apart.
+            _ if error["code"] == "SUBSCRIPTION_TOKEN_INVALID" => Failure::KeyRefused(KEY),
+            401 | 403 => Failure::KeyRefused(KEY),
+            402 => spent(),
+            429 if is_spent => spent(),
+            429 => Failure::Limited {
+                pause: Some(pause.unwrap_or_default().max(RATE_WINDOW)),
+                advice: "",
+            },
+            414 | 422 if is_long => Failure::QueryTooLong("400 characters and 50 words"),
+            _ => Failure::of(answer, &error["detail"]),
+        })
     }
+}
+
+/// How long until every limit that is reached lets a search through. Each header lists a number
+/// for each of the plan's limits, and a limit of 0 is none.
+fn time_to_reset(headers: &HeaderMap) -> Option<Duration> {
+    let numbers = |name| {
+        let list = headers.get(name).and_then(|it| it.to_str().ok()).unwrap_or_default();
+        list.split(',').map(|it| it.trim().parse::<u64>().ok())
+    };
+    let limits = numbers("x-ratelimit-limit").zip(numbers("x-ratelimit-remaining"));
+    let reached = limits
+        .zip(numbers("x-ratelimit-reset"))
+        .filter(|&((limit, left), _)| limit > Some(0) && left == Some(0));
+    reached.filter_map(|(_, reset)| reset).max().map(Duration::from_secs)
 }

@@ -6,10 +6,14 @@ mod tavily;
 
 use std::{env, sync::Arc, time::Duration};
 
-use http::{HeaderValue, StatusCode};
+use http::{HeaderMap, HeaderValue, StatusCode, header::RETRY_AFTER};
 use reqwest::{Client, RequestBuilder};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
+use tokio::{
+    sync::Mutex,
+    time::{Instant, sleep, timeout_at},
+};
 use url::Url;
 
 use super::{Config, download::read_capped};
@@ -21,6 +25,12 @@ use crate::{
 const USUAL_RESULTS: usize = 8;
 /// Three in turn fit within the call's timeout.
 const BACKEND_TIMEOUT: Duration = Duration::from_secs(12);
+/// A search waits this long for its turn at a backend that limits, and then still has time to ask.
+const QUEUE_TIMEOUT: Duration = Duration::from_secs(24);
+/// The longest pause that a backend may ask for, and that we sit out rather than pass on.
+const MAX_PAUSE: Duration = Duration::from_secs(3);
+/// Others may use the same key, and take the turn that we waited for.
+const TRIES_PER_TURN: usize = 3;
 
 #[derive(Deserialize)]
 pub(super) struct Arguments {
@@ -49,15 +59,33 @@ trait Backend: Send + Sync {
         query: &str,
         count: usize,
     ) -> Result<RequestBuilder, Failure>;
-    /// `body` is null if the response is not JSON.
-    fn read(&self, status: StatusCode, body: &Value) -> Result<Vec<Hit>, Failure>;
+    fn read(&self, query: &str, answer: &Answer) -> Result<Vec<Hit>, Failure>;
+}
+
+struct Answer {
+    status: StatusCode,
+    headers: HeaderMap,
+    /// Null if it is not JSON.
+    body: Value,
+}
+
+/// A backend, and the searches that wait for its rate limit.
+struct Service {
+    backend: Box<dyn Backend>,
+    queue: Mutex<()>,
 }
 
 enum Failure {
     /// Each holds the variable to fix.
     KeyMissing(&'static str),
     KeyRefused(&'static str),
-    Limited,
+    Limited {
+        /// How long the backend asks us to wait.
+        pause: Option<Duration>,
+        advice: &'static str,
+    },
+    /// Holds the backend's limit, in words.
+    QueryTooLong(&'static str),
     /// Sending the same search again will not help.
     Permanent(String),
     Passing(String),
@@ -65,7 +93,7 @@ enum Failure {
 
 pub(super) struct Searcher {
     client: Client,
-    backends: Vec<Box<dyn Backend>>,
+    services: Vec<Service>,
 }
 
 impl Searcher {
@@ -80,11 +108,15 @@ impl Searcher {
         if config.tavily {
             backends.push(Box::new(tavily::Tavily::new(config.tavily_url.as_ref())));
         }
-        Ok(Self { client: super::client().timeout(BACKEND_TIMEOUT).build()?, backends })
+        let services = backends
+            .into_iter()
+            .map(|backend| Service { backend, queue: Mutex::new(()) })
+            .collect();
+        Ok(Self { client: super::client().timeout(BACKEND_TIMEOUT).build()?, services })
     }
 
     pub(super) fn has_backends(&self) -> bool {
-        !self.backends.is_empty()
+        !self.services.is_empty()
     }
 
     pub(super) async fn run(
@@ -92,18 +124,41 @@ impl Searcher {
         arguments: Arguments,
     ) -> Result<Structured<Hits>, ToolError> {
         let count = arguments.max_results.unwrap_or(USUAL_RESULTS);
-        let mut errors = Vec::new();
-        for backend in &self.backends {
-            match self.ask(backend.as_ref(), &arguments.query, count).await {
+        let (query, deadline) = (&arguments.query, Instant::now() + QUEUE_TIMEOUT);
+        let mut failures = Vec::new();
+        for service in &self.services {
+            match self.ask(&*service.backend, query, count).await {
                 Ok(hits) => return Ok(present(hits, count)),
-                Err(failure) => errors.push(failure.into_error(backend.name())),
+                Err(failure) => {
+                    // Or a backend that always falls through to the next would stay broken unseen.
+                    if failure.short_pause().is_none() {
+                        tracing::warn!("{}", failure.to_error(service.backend.name()));
+                    }
+                    failures.push((service, failure));
+                }
             }
-            // Or a backend that always falls through to the next would stay broken unseen.
-            errors.last().inspect(|error| tracing::warn!("{error}"));
         }
-        let all = errors.into_iter().reduce(|first, next| ToolError {
+        // Only now, since another backend's answer at once is better than a wait.
+        if let Some((service, failure)) =
+            failures.iter_mut().find(|(_, it)| it.short_pause().is_some())
+            && let Ok(_turn) = timeout_at(deadline, service.queue.lock()).await
+        {
+            for _ in 0..TRIES_PER_TURN {
+                let pause = failure.short_pause().filter(|&it| Instant::now() + it < deadline);
+                let Some(pause) = pause else { break };
+                sleep(pause).await;
+                match self.ask(&*service.backend, query, count).await {
+                    Ok(hits) => return Ok(present(hits, count)),
+                    Err(next) => *failure = next,
+                }
+            }
+        }
+        let errors =
+            failures.iter().map(|(service, failure)| failure.to_error(service.backend.name()));
+        let all = errors.reduce(|first, next| ToolError {
             message: format!("{} {}", first.message, next.message),
             retryable: first.retryable || next.retryable,
+            retry_after_ms: first.retry_after_ms.into_iter().chain(next.retry_after_ms).min(),
             ..first
         });
         Err(all.expect("the tool is offered only with a backend"))
@@ -120,24 +175,35 @@ impl Searcher {
         let mut response =
             backend.request(&self.client, query, count)?.send().await.map_err(broken)?;
         let (body, _) = read_capped(&mut response).await.map_err(broken)?;
-        backend.read(response.status(), &serde_json::from_slice(&body).unwrap_or_default())
+        let (status, headers) = (response.status(), response.headers().clone());
+        let body = serde_json::from_slice(&body).unwrap_or_default();
+        backend.read(query, &Answer { status, headers, body })
     }
 }
 
 impl Failure {
     /// For a response that the backend has no reading of its own for.
-    fn of(status: StatusCode, detail: &Value) -> Self {
+    fn of(Answer { status, headers, .. }: &Answer, detail: &Value) -> Self {
         let detail = detail.as_str().map(|text| format!(" ({})", abridge(text, 300)));
         let said = format!("it answered HTTP {status}{}", detail.unwrap_or_default());
         match status.as_u16() {
-            429 => Self::Limited,
+            429 => {
+                let seconds =
+                    headers.get(RETRY_AFTER).and_then(|it| it.to_str().ok()?.parse().ok());
+                Self::Limited { pause: seconds.map(Duration::from_secs), advice: "" }
+            }
             200..=399 => Self::Permanent(format!("{said} and no results; check its URL")),
-            500.. => Self::Passing(said),
+            408 | 500.. => Self::Passing(said),
             _ => Self::Permanent(said),
         }
     }
 
-    fn into_error(self, backend: &str) -> ToolError {
+    fn short_pause(&self) -> Option<Duration> {
+        let Self::Limited { pause, .. } = self else { return None };
+        pause.filter(|&it| it <= MAX_PAUSE)
+    }
+
+    fn to_error(&self, backend: &str) -> ToolError {
         let fix = |variable| format!("An operator sets {variable} and restarts the web provider.");
         let (code, message, retryable) = match self {
             Self::KeyMissing(variable) => {
@@ -148,15 +214,26 @@ impl Failure {
                 format!("{backend} refused its API key. {}", fix(variable)),
                 false,
             ),
-            Self::Limited => {
-                ("WEB_RATE_LIMITED", format!("{backend} is limiting searches. Try later."), true)
-            }
+            Self::Limited { advice, .. } => (
+                "WEB_RATE_LIMITED",
+                format!("{backend} is limiting searches. Try later.{advice}"),
+                true,
+            ),
+            Self::QueryTooLong(limit) => (
+                "WEB_QUERY_TOO_LONG",
+                format!("{backend} takes a query of at most {limit}. Search for fewer words."),
+                false,
+            ),
             Self::Permanent(why) => {
                 ("WEB_SEARCH_FAILED", format!("{backend} failed: {why}."), false)
             }
             Self::Passing(why) => ("WEB_SEARCH_FAILED", format!("{backend} failed: {why}."), true),
         };
-        ToolError::new(code, message).with_retryable(retryable)
+        let mut error = ToolError::new(code, message).with_retryable(retryable);
+        if let Self::Limited { pause: Some(pause), .. } = self {
+            error.retry_after_ms = pause.as_millis().try_into().ok();
+        }
+        error
     }
 }
 

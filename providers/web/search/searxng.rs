@@ -1,11 +1,10 @@
 //! SearXNG's JSON format.
 
-use http::StatusCode;
+use http::{StatusCode, header::ACCEPT_LANGUAGE};
 use reqwest::{Client, RequestBuilder};
-use serde_json::Value;
 use url::Url;
 
-use super::{Backend, Failure, Hit, endpoint, hits};
+use super::{Answer, Backend, Failure, Hit, endpoint, hits};
 use crate::{proto::text::abridge, providers::web::page::squeeze};
 
 pub(super) struct Searxng(String);
@@ -23,16 +22,24 @@ impl Backend for Searxng {
 
     /// It takes no count: a page has as many results as its engines gave.
     fn request(&self, client: &Client, query: &str, _: usize) -> Result<RequestBuilder, Failure> {
-        Ok(client.get(&self.0).query(&[("q", as_plain_text(query).as_str()), ("format", "json")]))
+        // Its limiter refuses a request without this header. A language would narrow the results.
+        let request = client.get(&self.0).header(ACCEPT_LANGUAGE, "*");
+        Ok(request.query(&[("q", as_plain_text(query).as_str()), ("format", "json")]))
     }
 
-    fn read(&self, status: StatusCode, body: &Value) -> Result<Vec<Hit>, Failure> {
-        if status == StatusCode::FORBIDDEN {
+    fn read(&self, _: &str, answer: &Answer) -> Result<Vec<Hit>, Failure> {
+        let Answer { status, body, .. } = answer;
+        if *status == StatusCode::FORBIDDEN {
             let why = "it answered HTTP 403; add json to search.formats in its settings.yml";
             return Err(Failure::Permanent(why.into()));
         }
+        if *status == StatusCode::TOO_MANY_REQUESTS {
+            let advice = " Its limiter allows 4 JSON searches an hour, unless an operator adds this \
+                          provider's address to pass_ip in its limiter.toml.";
+            return Err(Failure::Limited { pause: None, advice });
+        }
         if !(status.is_success() && body["results"].is_array()) {
-            return Err(Failure::of(status, &body["error"]));
+            return Err(Failure::of(answer, &body["error"]));
         }
         let found = hits(&body["results"], "content", squeeze);
         let down = &body["unresponsive_engines"];

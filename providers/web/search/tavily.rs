@@ -1,15 +1,16 @@
 //! The Tavily search API.
 
-use http::{StatusCode, header::AUTHORIZATION};
+use http::header::AUTHORIZATION;
 use reqwest::{Client, RequestBuilder};
-use serde_json::{Value, json};
+use serde_json::json;
 use url::Url;
 
-use super::{Backend, Failure, Hit, endpoint, hits, key_header};
+use super::{Answer, Backend, Failure, Hit, endpoint, hits, key_header};
 use crate::providers::web::page::squeeze;
 
 const KEY: &str = "TAVILY_API_KEY";
 const PATH: &str = "/search";
+const MAX_QUERY_CHARS: usize = 400;
 
 pub(super) struct Tavily(String);
 
@@ -34,12 +35,16 @@ impl Backend for Tavily {
         Ok(request.json(&json!({"query": query, "max_results": count})))
     }
 
-    fn read(&self, status: StatusCode, body: &Value) -> Result<Vec<Hit>, Failure> {
+    fn read(&self, query: &str, answer: &Answer) -> Result<Vec<Hit>, Failure> {
+        let Answer { status, body, .. } = answer;
         match status.as_u16() {
             200 if body["results"].is_array() => Ok(hits(&body["results"], "content", squeeze)),
+            400 if query.chars().count() > MAX_QUERY_CHARS => {
+                Err(Failure::QueryTooLong("400 characters"))
+            }
             401 | 403 => Err(Failure::KeyRefused(KEY)),
             432 | 433 => Err(Failure::Permanent(format!("the plan behind {KEY} is used up"))),
-            _ => Err(Failure::of(status, &body["detail"]["error"])),
+            _ => Err(Failure::of(answer, &body["detail"]["error"])),
         }
     }
 }
