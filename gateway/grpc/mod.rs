@@ -62,6 +62,20 @@ pub(super) fn caller_routes(node: &Arc<Node>, door: Arc<ToolDoor>, health: &Heal
         .merge(mount(reflection().build_v1alpha().expect(valid).max_decoding_message_size(TINY)))
 }
 
+/// Whether this is for a gRPC method, and yet is not gRPC. A web page may send `text/plain` anywhere.
+pub(super) fn has_wrong_type(request: &Request) -> bool {
+    let is_grpc = |value: &http::HeaderValue| {
+        let essence =
+            value.as_bytes().split(|&it| it == b';').next().unwrap_or_default().trim_ascii();
+        ["application/grpc", "application/grpc+proto"]
+            .iter()
+            .any(|it| essence.eq_ignore_ascii_case(it.as_bytes()))
+    };
+    let path = request.uri().path();
+    (path.starts_with("/toolgate.") || path.starts_with("/grpc."))
+        && !request.headers().get(http::header::CONTENT_TYPE).is_some_and(is_grpc)
+}
+
 pub(super) fn credential_of<T>(request: &tonic::Request<T>) -> Result<Arc<Credential>, Status> {
     let credential = request.extensions().get::<Arc<Credential>>().cloned();
     still_good(credential.ok_or_else(|| Status::internal("the request did not pass the gate"))?)

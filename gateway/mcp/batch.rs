@@ -1,5 +1,6 @@
 //! JSON-RPC batches, which only MCP 2025-03-26 has.
 
+use bytestring::ByteString;
 use futures_util::future::join_all;
 use serde::de::IgnoredAny;
 use serde_json::value::RawValue;
@@ -13,20 +14,14 @@ use crate::proto::{codes, v1::ToolError};
 const LARGEST: usize = 64;
 
 impl Door {
-    pub(super) async fn batch(&self, exchange: &Exchange<'_>, text: &str) -> Result<Reply, Fault> {
-        // Counted first: `IgnoredAny` takes no memory, however many there are.
-        let count = serde_json::from_str::<Vec<IgnoredAny>>(text).map_err(Fault::parse)?.len();
+    pub(super) async fn batch(&self, exchange: &Exchange<'_>) -> Result<Reply, Fault> {
+        let body = exchange.body.clone();
+        let messages = self.parse(body.len(), move || split(&body)).await?;
         if Version::of_headers(exchange.headers)? != Version::March2025 {
             return Err(Fault::invalid_request("Only MCP 2025-03-26 has batches."));
         }
-        if !(1..=LARGEST).contains(&count) {
-            return Err(Fault::invalid_request(format!(
-                "A batch has from 1 to {LARGEST} messages."
-            )));
-        }
         Session::of(exchange.headers)?;
-        let messages: Vec<&RawValue> = serde_json::from_str(text).map_err(Fault::parse)?;
-        let members = messages.iter().map(|message| self.member(exchange, message.get()));
+        let members = messages.iter().map(|message| self.member(exchange, message));
         let answers: Vec<Vec<u8>> =
             join_all(members.collect::<Vec<_>>()).await.into_iter().flatten().collect();
         Ok(match answers.is_empty() {
@@ -39,7 +34,8 @@ impl Door {
     /// for the others could get that provider held back, and the others with it.
     async fn member(&self, batch: &Exchange<'_>, text: &str) -> Option<Vec<u8>> {
         let tab = batch.tab.sibling();
-        let call = match self.read_message(&Exchange { tab: &tab, ..batch.clone() }, text) {
+        let step = self.read(&Exchange { tab: &tab, ..batch.clone() }, text).await;
+        let call = match step {
             Step::Run(call) => call,
             step @ (Step::Answer(_) | Step::CancelElsewhere(_)) => {
                 let answer = self.finish(step).await.into_json()?;
@@ -58,4 +54,14 @@ impl Door {
         let error = ToolError::new(codes::RESULT_TOO_LARGE, message);
         Some(render::call_result(&id, Version::March2025, &error.into()))
     }
+}
+
+fn split(batch: &ByteString) -> Result<Vec<ByteString>, Fault> {
+    // Counted first: `IgnoredAny` takes no memory, however many there are.
+    let count = serde_json::from_str::<Vec<IgnoredAny>>(batch).map_err(Fault::parse)?.len();
+    if !(1..=LARGEST).contains(&count) {
+        return Err(Fault::invalid_request(format!("A batch has from 1 to {LARGEST} messages.")));
+    }
+    let messages: Vec<&RawValue> = serde_json::from_str(batch).map_err(Fault::parse)?;
+    Ok(messages.iter().map(|message| batch.slice_ref(message.get())).collect())
 }

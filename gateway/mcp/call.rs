@@ -95,11 +95,14 @@ impl Door {
         mirror::expect_name(exchange.headers, &call.tool)?;
 
         // An unknown tool and unacceptable arguments are for the call service to answer.
-        if let Some(found) = self.node.registry.snapshot().find(&call.caller, &call.tool)
-            && !found.definition.mcp.mirrored.is_empty()
-            && let Ok(arguments) = serde_json::from_str(&call.arguments)
+        if call.arguments.len() <= self.node.settings.limits.argument_bytes
+            && let Some(found) = self.node.registry.snapshot().find(&call.caller, &call.tool)
         {
-            mirror::expect_arguments(exchange.headers, &found.definition.mcp.mirrored, arguments)?;
+            mirror::expect_arguments(
+                exchange.headers,
+                &found.definition.mcp.mirrored,
+                &call.arguments,
+            )?;
         }
         Ok(())
     }

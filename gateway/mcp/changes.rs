@@ -10,7 +10,7 @@ use super::{
     Door,
     render::{Meta, Outcome},
     reply::Reply,
-    rpc,
+    rpc::{self, Fault},
     session::Session,
     version::Version,
 };
@@ -38,13 +38,20 @@ impl Door {
         let changed = tagged(LIST_CHANGED, None);
         let mut farewell = Outcome::new(Version::July2026, json!({}));
         farewell.meta.subscription = Some(id);
+        // A result would say that the subscription is over, and the client would not renew it.
+        let lapse = Fault::invalid_request(
+            "The credential has expired or was revoked. Listen again with a valid one.",
+        );
+        let (farewell, lapse) = (rpc::response(id, &farewell), lapse.to_json(Some(id)));
+        let stopping = self.node.watches_end.clone();
+        let last = async move { if stopping.is_cancelled() { farewell } else { lapse } };
 
         // Read before the acknowledgment leaves, so that no later change is missed.
         let known = self.revision(&caller);
         let changes = self.changes_since(caller, known).filter(move |()| ready(wants_tools));
         let messages = stream::once(ready(acknowledged))
             .chain(changes.map(move |()| changed.clone()))
-            .chain(stream::once(ready(rpc::response(id, &farewell))));
+            .chain(stream::once(last));
         Reply::Events(messages.boxed())
     }
 

@@ -1,12 +1,16 @@
 //! Checks the headers that repeat parts of the body, on which proxies may have acted.
 
-use std::{borrow::Cow, collections::HashMap};
+use std::{borrow::Cow, collections::HashMap, fmt};
 
 use base64::{Engine, prelude::BASE64_STANDARD};
 use http::HeaderMap;
-use serde_json::{Value, value::RawValue};
+use serde::{
+    Deserializer,
+    de::{MapAccess, Visitor},
+};
+use serde_json::value::RawValue;
 
-use super::rpc::Fault;
+use super::rpc::{self, Fault};
 use crate::{
     gateway::{catalog::Mirrored, header},
     proto::text::quote,
@@ -38,34 +42,82 @@ pub(super) fn expect_name(headers: &HeaderMap, tool: &str) -> Result<(), Fault> 
 pub(super) fn expect_arguments(
     headers: &HeaderMap,
     mirrored: &[Mirrored],
-    arguments: &RawValue,
+    arguments: &str,
 ) -> Result<(), Fault> {
-    for Mirrored { header, path } in mirrored {
-        // The schema check will name a value of the wrong kind.
-        let Some(in_body) = &scalar_at(arguments, path) else { continue };
-        let in_header = decoded(headers, header)?;
-        let agrees = match (in_body, in_header.as_deref()) {
-            (Value::Null, text) => text.is_none(),
-            (_, None) | (Value::Array(_) | Value::Object(_), _) => false,
-            (Value::String(value), Some(text)) => value == text,
-            (Value::Bool(value), Some(text)) => text.parse() == Ok(*value),
-            (Value::Number(value), Some(text)) => text.parse().ok() == value.as_f64(),
-        };
-        if !agrees {
-            let in_body = in_body.as_str().map_or_else(|| in_body.to_string(), str::to_owned);
-            return Err(mismatch(header, in_header.as_deref(), &in_body));
-        }
+    match mirrored {
+        [] => Ok(()),
+        all => expect_fields(headers, &Vec::from_iter(all), 0, arguments),
     }
-    Ok(())
 }
 
-/// Null if nothing is there, and None if it is no scalar. Builds nothing of the rest.
-fn scalar_at(arguments: &RawValue, path: &[String]) -> Option<Value> {
-    let found = path.iter().try_fold(arguments, |object, key| {
-        serde_json::from_str::<HashMap<String, &RawValue>>(object.get()).ok()?.remove(key)
-    });
-    let text = found.map_or("null", RawValue::get);
-    if text.starts_with(['[', '{']) { None } else { serde_json::from_str(text).ok() }
+/// `object` is what lies `depth` keys along each of the paths. It is read once for all of them.
+fn expect_fields(
+    headers: &HeaderMap,
+    mirrored: &[&Mirrored],
+    depth: usize,
+    object: &str,
+) -> Result<(), Fault> {
+    let mut by_key: HashMap<&str, Vec<&Mirrored>> = HashMap::new();
+    for &mirror in mirrored {
+        match mirror.path.get(depth) {
+            Some(key) => by_key.entry(key).or_default().push(mirror),
+            None => expect_value(headers, &mirror.header, object)?,
+        }
+    }
+    if by_key.is_empty() {
+        return Ok(());
+    }
+    let wanted = Fields(by_key.keys().map(|&key| (key, "null")).collect());
+    // What is no object has no fields. What is no JSON is for the schema check to refuse.
+    let found = serde_json::Deserializer::from_str(object).deserialize_map(wanted);
+    let found = found.unwrap_or_default();
+    by_key.iter().try_for_each(|(key, mirrored)| {
+        expect_fields(headers, mirrored, depth + 1, found.get(key).unwrap_or(&"null"))
+    })
+}
+
+/// Takes the text of these fields from an object, and keeps nothing of the rest.
+struct Fields<'a>(HashMap<&'a str, &'a str>);
+
+impl<'a> Visitor<'a> for Fields<'a> {
+    type Value = HashMap<&'a str, &'a str>;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("an object")
+    }
+
+    fn visit_map<A: MapAccess<'a>>(mut self, mut fields: A) -> Result<Self::Value, A::Error> {
+        while let Some((key, value)) = fields.next_entry::<&RawValue, &RawValue>()? {
+            if let Some(wanted) = rpc::string(key).and_then(|key| self.0.get_mut(&*key)) {
+                *wanted = value.get();
+            }
+        }
+        Ok(self.0)
+    }
+}
+
+fn expect_value(headers: &HeaderMap, header: &str, json: &str) -> Result<(), Fault> {
+    // The schema check will name a value of the wrong kind.
+    if json.starts_with(['[', '{']) {
+        return Ok(());
+    }
+    let string = serde_json::from_str::<String>(json).ok();
+    let in_header = decoded(headers, header)?;
+    let agrees = match (&string, in_header.as_deref()) {
+        (_, None) => json == "null",
+        (Some(string), Some(text)) => string == text,
+        (None, Some(text)) => json != "null" && (json == text || is_same_integer(json, text)),
+    };
+    match agrees {
+        true => Ok(()),
+        false => Err(mismatch(header, in_header.as_deref(), string.as_deref().unwrap_or(json))),
+    }
+}
+
+/// 42.0 is 42. Beyond 2^53 a float would make different integers equal, so there the texts must be.
+fn is_same_integer(a: &str, b: &str) -> bool {
+    let exact = |text: &str| text.parse::<f64>().ok().filter(|it| it.abs() < (1u64 << 53) as f64);
+    exact(a).is_some_and(|a| exact(b) == Some(a))
 }
 
 /// A header's value, out of its `=?base64?…?=` wrapping if it has one.

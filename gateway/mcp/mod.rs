@@ -3,6 +3,7 @@
 mod batch;
 mod call;
 mod changes;
+mod large;
 mod lift;
 mod methods;
 mod mirror;
@@ -28,6 +29,7 @@ use http::{
     header::{ALLOW, CONTENT_ENCODING, CONTENT_TYPE},
 };
 use serde_json::json;
+use tokio::sync::Semaphore;
 
 pub(super) use self::session::UnderWay;
 use self::{
@@ -50,9 +52,12 @@ pub(super) fn refusal(status: StatusCode, message: &str) -> Response {
     Fault::invalid_request(message).with_status(status).into_response()
 }
 
+#[derive(Clone)]
 pub(super) struct Door {
     node: Arc<Node>,
     calls: Arc<Calls>,
+    /// The threads that read large requests.
+    parsers: Arc<Semaphore>,
 }
 
 /// What the messages of one HTTP request share.
@@ -108,7 +113,7 @@ async fn on_get(
 
 impl Door {
     pub(super) fn new(node: Arc<Node>, calls: Arc<Calls>) -> Arc<Self> {
-        Arc::new(Self { node, calls })
+        Arc::new(Self { node, calls, parsers: Semaphore::new(large::MAX_THREADS).into() })
     }
 
     pub(super) fn routes(self: &Arc<Self>) -> Router {
@@ -164,9 +169,10 @@ impl Door {
             is_batch,
         };
         if is_batch {
-            return Box::pin(self.batch(&exchange, &text)).await;
+            return Box::pin(self.batch(&exchange)).await;
         }
-        Ok(self.finish(self.read_message(&exchange, &text)).await)
+        let step = self.read(&exchange, &text).await;
+        Ok(self.finish(step).await)
     }
 
     async fn finish(&self, step: Step) -> Reply {

@@ -116,7 +116,7 @@ pub(super) fn tool_list(id: &RawValue, version: Version, listing: &Listing<'_>) 
 
 fn tool(definition: &Definition, version: Version) -> Tool<'_> {
     let Definition { tool, mcp, .. } = definition;
-    let annotations = tool.hints.map(|hints| {
+    let mut annotations: Option<Value> = tool.hints.map(|hints| {
         let all = [
             ("readOnlyHint", hints.read_only),
             ("idempotentHint", hints.idempotent),
@@ -125,6 +125,10 @@ fn tool(definition: &Definition, version: Version) -> Tool<'_> {
         ];
         all.into_iter().filter_map(|(key, hint)| Some((key, hint?))).collect()
     });
+    // That version has no other place for it.
+    if version == Version::March2025 && !tool.title.is_empty() {
+        annotations.get_or_insert(json!({}))["title"] = tool.title.as_str().into();
+    }
     let mut meta = json!({"toolgate/digest": tool.digest});
     if !tool.required_model_inputs.is_empty() {
         meta["toolgate/requiredModelInputs"] = json!(tool.required_model_inputs);
@@ -178,12 +182,13 @@ pub(super) fn call_result(id: &RawValue, version: Version, result: &ToolResult) 
         ToolError::new(codes::INVALID_RESULT, format!("The call ran, but {problem}."))
     }));
 
-    // The 2025 versions take only objects. What has no other place goes to the model as text.
+    // The 2025 versions take only objects, and clients of the first know nothing of the field. What
+    // has no other place goes to the model as text.
     let carried =
         structured.filter(|json| error.is_none() && (version.is_modern() || rpc::is_object(json)));
     if let Some(json) = structured
-        && (content.is_empty() || error.is_none() && carried.is_none())
-        && !content.iter().any(|it| matches!(it, Block::Text(text) if text == json.get()))
+        && (content.is_empty() || carried.is_none() || version == Version::March2025)
+        && !content.iter().any(|it| matches!(it, Block::Text(text) if spells(text, json)))
     {
         content.push(Block::Text(json.get().into()));
     }
@@ -195,6 +200,14 @@ pub(super) fn call_result(id: &RawValue, version: Version, result: &ToolResult) 
     rest.meta.error = error;
     write_result(id, &content, &rest, result.encoded_len())
         .unwrap_or_else(|error| rpc::Fault::internal(error).to_json(Some(id)).into())
+}
+
+/// Whether `text` is that JSON, however each is indented.
+fn spells(text: &str, json: &RawValue) -> bool {
+    fn unspaced(text: &str) -> impl Iterator<Item = u8> {
+        text.bytes().filter(|it| !it.is_ascii_whitespace())
+    }
+    unspaced(text).eq(unspaced(json.get()))
 }
 
 /// Text and base64 are most of what passes, and serde would escape them a byte at a time.

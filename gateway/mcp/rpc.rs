@@ -67,8 +67,9 @@ impl Fault {
     }
 
     pub(super) fn to_json(&self, id: Option<&RawValue>) -> String {
-        let id = id.map_or("null", RawValue::get);
-        format!(r#"{{"jsonrpc":"2.0","id":{id},"error":{}}}"#, json!(self))
+        // Unlike JSON-RPC, MCP has no null id, and its clients cannot parse one.
+        let id = id.map(|id| format!(r#""id":{id},"#)).unwrap_or_default();
+        format!(r#"{{"jsonrpc":"2.0",{id}"error":{}}}"#, json!(self))
     }
 }
 

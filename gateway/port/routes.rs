@@ -6,7 +6,7 @@ use axum::{
     Router,
     body::Body,
     extract::{Request, State},
-    response::Response,
+    response::{IntoResponse, Response},
     routing::get,
 };
 use http::{HeaderMap, Method, StatusCode, header::WWW_AUTHENTICATE};
@@ -76,6 +76,12 @@ impl Routes {
             Ok(credential) => credential,
             Err(refusal) => return refusal.map(Either::Right),
         };
+        if grpc::has_wrong_type(&request) {
+            let status = StatusCode::UNSUPPORTED_MEDIA_TYPE;
+            return (status, "Send Content-Type: application/grpc.\n")
+                .into_response()
+                .map(Either::Right);
+        }
         let (tab, path) = (courier.open_tab(), request.uri().path());
         // A provider's pace is judged by the silence limit alone.
         let is_followed = path != ATTACH_PATH;

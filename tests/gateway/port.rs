@@ -41,8 +41,8 @@ async fn a_foreign_origin_or_host_gets_403_on_every_route() {
         ("/readyz", 200),
         ("/mcp", 405),
         ("/nowhere", 404),
-        ("/toolgate.v1.ToolService/ListTools", 200),
-        ("/toolgate.v1.ProviderService/Attach", 200),
+        ("/toolgate.v1.ToolService/ListTools", 415),
+        ("/toolgate.v1.ProviderService/Attach", 415),
     ] {
         for (header, value, expected) in [
             ("origin", "https://evil.test", 403),
@@ -86,12 +86,36 @@ async fn a_badly_framed_call_gets_a_grpc_status() {
         assert_eq!(status.unwrap().code(), code, "{body:?}");
     }
     for url in [url.replace("ToolService/CallTool", "ProviderService/Attach"), url] {
-        let refused = client.post(url).header("grpc-encoding", "gzip").send().await.unwrap();
+        let request = client.post(url).header("content-type", "application/grpc");
+        let refused = request.header("grpc-encoding", "gzip").send().await.unwrap();
         assert_eq!(
             [&refused.headers()["grpc-status"], &refused.headers()["grpc-accept-encoding"]],
             ["12", "identity"]
         );
     }
+}
+
+#[tokio::test]
+async fn a_grpc_method_runs_only_a_grpc_request() {
+    let gateway = Gateway::start().await;
+    let mut provider = Scripted::offering(&gateway, [offer("t")]).await;
+    let client = reqwest::Client::builder().no_proxy().http2_prior_knowledge().build().unwrap();
+    let post = |method: &str, kind: Option<&str>| {
+        let call_of_t = &b"\0\0\0\0\x05\x0a\x03\x0a\x01t"[..];
+        let request = client.post(format!("{}/toolgate.v1.{method}", gateway.url)).body(call_of_t);
+        kind.into_iter().fold(request, |it, kind| it.header("content-type", kind)).send()
+    };
+    for method in ["ToolService/CallTool", "ToolService/StreamTool", "ProviderService/Attach"] {
+        for kind in
+            [None, Some("text/plain"), Some("application/grpc+json"), Some("application/grpc-web")]
+        {
+            assert_eq!(post(method, kind).await.unwrap().status(), 415, "{method} {kind:?}");
+        }
+    }
+    provider.expect_nothing().await;
+    let _answering = provider.answering("ran");
+    let answer = post("ToolService/CallTool", Some("application/grpc+proto")).await.unwrap();
+    assert!(answer.bytes().await.unwrap().ends_with(b"ran"));
 }
 
 #[tokio::test]

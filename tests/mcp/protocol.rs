@@ -7,6 +7,7 @@ use crate::harness::{
 
 async fn fault(request: reqwest::RequestBuilder) -> (u16, i64) {
     let (status, response) = answer(request).await;
+    assert_ne!(response.get("id"), Some(&Value::Null), "MCP has no null id");
     (status, response["error"]["code"].as_i64().unwrap_or_else(|| panic!("{response}")))
 }
 
@@ -73,6 +74,28 @@ async fn mirrored_arguments_are_checked_against_their_headers() {
         (json!({"region": "é"}), Some(("mcp-param-region", "=?base64?w6k=?=")), 200),
         (json!({"page": {"size": 42}}), Some(("mcp-param-size", "42.0")), 200),
         (json!({}), None, 200),
+        (
+            json!({"page": {"size": 9007199254740993u64}}),
+            Some(("mcp-param-size", "9007199254740993")),
+            200,
+        ),
+        (
+            json!({"page": {"size": 9007199254740993u64}}),
+            Some(("mcp-param-size", "9007199254740992")),
+            400,
+        ),
+        (json!({"page": 7}), Some(("mcp-param-size", "7")), 400),
+        (json!({"region": null}), Some(("mcp-param-region", "null")), 400),
+        (
+            json!({"pad": "x".repeat(2 << 20), "region": "eu"}),
+            Some(("mcp-param-region", "eu")),
+            200,
+        ),
+        (
+            json!({"pad": "x".repeat(2 << 20), "region": "eu"}),
+            Some(("mcp-param-region", "us")),
+            400,
+        ),
         (json!({"region": "eu"}), None, 400),
         (json!({"region": "eu"}), Some(("mcp-param-region", "us")), 400),
         (json!({}), Some(("mcp-param-region", "us")), 400),
@@ -82,8 +105,22 @@ async fn mirrored_arguments_are_checked_against_their_headers() {
         if let Some((name, value)) = header {
             request = request.header(name, value);
         }
-        assert_eq!(answer(request).await.0, status, "{arguments} with {header:?}");
+        assert_eq!(
+            answer(request).await.0,
+            status,
+            "{:.99} with {header:?}",
+            arguments.to_string()
+        );
     }
+    let escaped = modern.message("tools/call", json!({"name": "t", "arguments": {"region": "eu"}}));
+    let escaped = modern.post(escaped.to_string().replace("region", r"r\u0065gion"));
+    assert_eq!(
+        fault(escaped.header("mcp-method", "tools/call").header("mcp-name", "t")).await,
+        (400, -32020)
+    );
+    let over_the_limit =
+        modern.call("t", json!({"pad": "x".repeat(9 << 20), "region": "eu"})).await;
+    assert_eq!(over_the_limit["_meta"]["toolgate/error"]["code"], "INVALID_ARGS");
     assert_eq!(legacy.call("t", json!({"region": "eu"})).await["isError"], false);
 }
 
@@ -152,6 +189,11 @@ async fn only_the_version_of_march_2025_has_batches() {
     assert_eq!((status, answers.as_array().unwrap().len()), (200, 2));
     assert_eq!([&answers[0]["id"], &answers[0]["result"]["content"][0]["text"]], ["a", "hi"]);
     assert_eq!(answers[1]["error"]["code"], -32600);
+    let large = batch.to_string().replace(r#""hi"}"#, &format!(r#""hi"{}}}"#, " ".repeat(2 << 20)));
+    assert_eq!(
+        answer(Mcp::connect(&gateway, "2025-03-26").await.post(large)).await,
+        (200, answers)
+    );
     assert_eq!(fault(Mcp::connect(&gateway, "2025-06-18").await.post(&batch)).await, (400, -32600));
 }
 
@@ -171,7 +213,7 @@ async fn a_large_call_is_judged_as_a_small_one() {
         (r#""arguments": {"query": "PAD", "a": NaN}"#, "not JSON"),
         (r#""arguments": {"query": "PAD"}}"#, "not JSON: trailing characters at line 1 column END"),
     ] {
-        for pad in ["x".into(), "x".repeat(1100)] {
+        for pad in ["x".into(), "x".repeat(1100), "x".repeat(1100 << 10)] {
             let params = format!(r#"{{"name": "web_search", {}}}"#, params.replace("PAD", &pad));
             let body = format!(
                 r#"{{"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": {params}}}"#

@@ -83,7 +83,7 @@ async fn an_error_is_a_result_with_its_code_first_and_nothing_structured() {
     let mut provider = Scripted::offering(&gateway, [offer("t")]).await;
     let failed = ToolResult {
         content: vec![Content::text("details")],
-        structured_json: "{}".into(),
+        structured_json: r#"{"line":7}"#.into(),
         error: Some(ToolError::new("T_BROKE", "It broke.").with_retryable(true)),
     };
     for mcp in Mcp::both(&gateway).await {
@@ -92,6 +92,7 @@ async fn an_error_is_a_result_with_its_code_first_and_nothing_structured() {
             [&result["content"][0]["text"], &result["content"][1]["text"]],
             ["T_BROKE: It broke.", "details"]
         );
+        assert_eq!(result["content"][2]["text"], r#"{"line":7}"#);
         assert_eq!((&result["isError"], result.get("structuredContent")), (&json!(true), None));
         let expected = json!({"code": "T_BROKE", "message": "It broke.", "retryable": true});
         assert_eq!(result["_meta"]["toolgate/error"], expected);
@@ -152,5 +153,24 @@ async fn a_provider_s_broken_json_cannot_break_ours() {
             [&result["_meta"]["toolgate/error"]["code"], &result["content"][1]["text"]],
             ["INVALID_RESULT", "kept"]
         );
+    }
+}
+
+#[tokio::test]
+async fn a_client_of_march_2025_gets_titles_and_structured_results_where_it_looks() {
+    let gateway = Gateway::start().await;
+    let mut provider =
+        Scripted::offering(&gateway, [offer_with("t", |it| it.title = "T".into())]).await;
+    let mcp = Mcp::connect(&gateway, "2025-03-26").await;
+    assert_eq!(
+        mcp.result("tools/list", json!({})).await["tools"][1]["annotations"],
+        json!({"title": "T"})
+    );
+    let (json, indented) = (r#"{"sum":3}"#, "{\n  \"sum\": 3\n}");
+    for (words, expected) in [("Done.", vec!["Done.", json]), (indented, vec![indented])] {
+        let result = ToolResult { structured_json: json.into(), ..ToolResult::from_text(words) };
+        let blocks =
+            Value::from_iter(expected.iter().map(|it| json!({"type": "text", "text": it})));
+        assert_eq!(rendered(&mcp, &mut provider, result).await["content"], blocks);
     }
 }

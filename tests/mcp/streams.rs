@@ -43,7 +43,24 @@ async fn a_subscription_gets_only_what_it_asked_for() {
     assert_eq!(stream.next().await.unwrap()["params"]["notifications"], json!({}));
     let _provider = Scripted::offering(&gateway, [offer("t")]).await;
     gateway.process.signal(Signal::TERM);
-    assert_eq!(stream.next().await.unwrap()["id"], 1);
+    let last = stream.next().await.unwrap();
+    assert_eq!([&last["id"], &last["result"]["resultType"]], [&json!(1), &json!("complete")]);
+}
+
+#[tokio::test]
+async fn a_subscription_whose_token_expires_ends_in_an_error() {
+    let gateway = Gateway::start().await;
+    let [mut mcp, _] = Mcp::both(&gateway).await;
+    let lifetime = Some(prost_types::Duration { seconds: 3, nanos: 0 });
+    let minted =
+        gateway.client.mint_token(MintTokenRequest { lifetime, ..Default::default() }).await;
+    mcp.headers
+        .insert("authorization", format!("Bearer {}", minted.unwrap().token).parse().unwrap());
+    let mut stream = mcp.changes().await;
+    let last = stream.next().await.unwrap();
+    assert_eq!((&last["id"], last.get("result")), (&json!(1), None));
+    assert_has(last["error"]["message"].as_str().unwrap(), "expired");
+    assert_eq!(stream.next().await, None);
 }
 
 #[tokio::test]
