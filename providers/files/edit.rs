@@ -9,15 +9,12 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Outcome,
+    Job, Outcome,
     error::{About, Problem},
-    folder::{Folder, LARGEST_FILE},
-    text,
+    text::{self, Text},
+    update::{Scope, update},
 };
-use crate::{
-    proto::text::counted,
-    providers::sdk::{Context, Structured},
-};
+use crate::{proto::text::counted, providers::sdk::Structured};
 
 pub(super) const DESCRIPTION: &str = "Replace text in a file. old must occur exactly once, \
     unless replace_all is set. Copy it exactly, with its indentation and without line numbers. \
@@ -27,7 +24,7 @@ const LINES_NAMED: usize = 10;
 #[derive(Deserialize, JsonSchema)]
 pub(super) struct Arguments {
     /// The file, relative to the root folder.
-    path: String,
+    pub path: String,
     /// The text to replace.
     #[schemars(length(min = 1))]
     old: String,
@@ -45,17 +42,33 @@ pub(super) struct Edited {
     line: usize,
 }
 
-pub(super) fn run(folder: &Folder, arguments: Arguments, _: &Context) -> Outcome<Edited> {
-    edit(folder, &arguments).about(&arguments.path)
+pub(super) fn run(job: Job<'_>, arguments: &Arguments) -> Outcome<Edited> {
+    edit(job, arguments).about(&arguments.path)
 }
 
-fn edit(folder: &Folder, arguments: &Arguments) -> Result<Structured<Edited>, Problem> {
-    let path = folder.resolve(&arguments.path)?;
-    let _alone = folder.lock_for_writing();
-    let (whole, metadata) = folder.read_text(&path)?;
-    let Change { text, replacements, line } =
-        apply(&whole, &arguments.old, &arguments.new, arguments.replace_all == Some(true))?;
-    folder.replace(&path, &text, Some(&metadata))?;
+fn edit(job: Job<'_>, arguments: &Arguments) -> Result<Structured<Edited>, Problem> {
+    let Arguments { path, old, new, replace_all } = arguments;
+    let path = job.folder.resolve(path)?;
+    if new.contains('\0') {
+        return Err(Problem::NulInContent);
+    }
+    let Job { context, max_bytes, .. } = job;
+    let change = |bytes: Option<&[u8]>| {
+        let file = Text::decode(bytes.ok_or(Problem::NotFound)?)?;
+        let Change { text, replacements, line } =
+            apply(&file.body, old, new, *replace_all == Some(true), |length| match () {
+                () if length > max_bytes => Err(Problem::TooLarge),
+                () if context.is_cancelled() => Err(Problem::Cancelled),
+                () => Ok(()),
+            })?;
+        let bytes = file.encode(text);
+        if bytes.len() > max_bytes {
+            Err(Problem::TooLarge)
+        } else {
+            Ok((bytes, (replacements, line)))
+        }
+    };
+    let (replacements, line) = update(job, &path, Scope::Part, change)?;
     let path = path.display().to_string();
     let text =
         format!("Made {} in {path}, from line {line}.", counted(replacements, "replacement"));
@@ -69,11 +82,17 @@ struct Change {
     line: usize,
 }
 
-fn apply(whole: &str, old: &str, new: &str, all: bool) -> Result<Change, Problem> {
+/// `may_go_on` is told the new text's length after each replacement.
+fn apply(
+    body: &str,
+    old: &str,
+    new: &str,
+    all: bool,
+    may_go_on: impl Fn(usize) -> Result<(), Problem>,
+) -> Result<Change, Problem> {
     if old == new {
         return Err(Problem::NoChange);
     }
-    let (mark, body) = text::split_mark(whole);
     // A caller that writes CR means the very bytes.
     let view = if old.contains('\r') { View::exact(body) } else { View::with_lf_ends(body) };
     let first = view.text.find(old).ok_or_else(|| Problem::NoMatch(hint(&view.text, old)))?;
@@ -82,17 +101,16 @@ fn apply(whole: &str, old: &str, new: &str, all: bool) -> Result<Change, Problem
     }
 
     let (kept_before, kept_after) = common_ends(old, new);
-    let inserted = &new[kept_before..new.len() - kept_after];
-    let (mut text, mut copied, mut replacements) = (mark.to_owned(), 0, 0);
+    let mut inserted = Insertion::new(&view, &new[kept_before..new.len() - kept_after]);
+    let (mut text, mut copied, mut replacements) =
+        (String::with_capacity(body.len() + new.len()), 0, 0);
     for (at, _) in view.text.match_indices(old) {
         let (start, end) = (at + kept_before, at + old.len() - kept_after);
         text += &body[copied..view.in_file(start)];
-        text += &view.with_local_ends(inserted, start);
+        text += inserted.at(start);
         copied = view.in_file(end);
         replacements += 1;
-        if text.len() > LARGEST_FILE {
-            return Err(Problem::TooLarge(LARGEST_FILE >> 20));
-        }
+        may_go_on(text.len())?;
     }
     text += &body[copied..];
     Ok(Change { text, replacements, line: view.line_at(first) })
@@ -142,7 +160,7 @@ fn common_ends(old: &str, new: &str) -> (usize, usize) {
 struct View<'a> {
     text: Cow<'a, str>,
     /// The places in `text` of the LFs that stand for CRLF.
-    crlf: Vec<usize>,
+    crlf: Vec<u32>,
     /// Every LF stands for a CR.
     cr_only: bool,
 }
@@ -153,40 +171,66 @@ impl<'a> View<'a> {
     }
 
     fn with_lf_ends(body: &'a str) -> Self {
-        if text::ends_lines_with_cr(body.as_bytes()) {
+        if text::ends_lines_with_cr(body) {
             return Self { text: body.replace('\r', "\n").into(), crlf: Vec::new(), cr_only: true };
         }
         let crlf = body.match_indices("\r\n").enumerate().map(|(earlier, (at, _))| at - earlier);
-        Self { text: body.replace("\r\n", "\n").into(), crlf: crlf.collect(), cr_only: false }
+        match Vec::from_iter(crlf.map(|at| at as u32)) {
+            crlf if crlf.is_empty() => Self::exact(body),
+            crlf => Self { text: body.replace("\r\n", "\n").into(), crlf, cr_only: false },
+        }
     }
 
     fn in_file(&self, at: usize) -> usize {
-        at + self.crlf.partition_point(|&lf| lf < at)
+        at + self.crlf.partition_point(|&lf| (lf as usize) < at)
     }
 
     fn line_at(&self, at: usize) -> usize {
-        self.text[..at].matches('\n').count() + 1
+        text::count(&self.text[..at], b'\n') + 1
+    }
+}
+
+/// The text to insert, with the kind of line end that each place has.
+struct Insertion<'a> {
+    view: &'a View<'a>,
+    as_given: &'a str,
+    /// With the file's CRLF or CR. None if it would be the same.
+    converted: Option<String>,
+    /// Where the last place's line ends, and whether with a bare LF. Without it, each of a long
+    /// line's matches would search that line again.
+    line: Option<(usize, bool)>,
+}
+
+impl<'a> Insertion<'a> {
+    fn new(view: &'a View<'a>, as_given: &'a str) -> Self {
+        let end = if view.cr_only { "\r" } else { "\r\n" };
+        let differs = as_given.contains('\n') && (view.cr_only || !view.crlf.is_empty());
+        let converted = differs.then(|| as_given.replace("\r\n", "\n").replace('\n', end));
+        Self { view, as_given, converted, line: None }
     }
 
-    /// `inserted`, with the kind of line end that the line at `at` has, or else the one before.
-    fn with_local_ends<'t>(&self, inserted: &'t str, at: usize) -> Cow<'t, str> {
-        if !inserted.contains('\n') || self.crlf.is_empty() && !self.cr_only {
-            return inserted.into();
-        }
-        let nearest =
-            self.text[at..].find('\n').map(|lf| at + lf).or_else(|| self.text.rfind('\n'));
-        let end = match nearest.is_some_and(|lf| self.crlf.binary_search(&lf).is_ok()) {
-            true => "\r\n",
-            false if self.cr_only => "\r",
-            false => return inserted.into(),
-        };
-        inserted.replace("\r\n", "\n").replace('\n', end).into()
+    /// Places must come in order. A last line that has no end goes by the one before.
+    fn at(&mut self, place: usize) -> &str {
+        let Some(converted) = &self.converted else { return self.as_given };
+        let View { text, crlf, cr_only } = self.view;
+        let (end, is_bare) = self.line.filter(|&(end, _)| place <= end).unwrap_or_else(|| {
+            let next = text[place..].find('\n').map(|lf| place + lf);
+            let nearest = next.or_else(|| text.rfind('\n'));
+            let is_crlf = nearest.is_some_and(|lf| crlf.binary_search(&(lf as u32)).is_ok());
+            (next.unwrap_or(text.len()), !is_crlf && !cr_only)
+        });
+        self.line = Some((end, is_bare));
+        if is_bare { self.as_given } else { converted }
     }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    fn apply(body: &str, old: &str, new: &str, all: bool) -> Result<Change, Problem> {
+        super::apply(body, old, new, all, |_| Ok(()))
+    }
 
     #[test]
     fn an_edit_changes_only_what_was_asked() {

@@ -2,8 +2,9 @@
 
 use std::io;
 
+use super::limits::MAX_FILE_BYTES;
 use crate::{
-    proto::{text::quote, v1::ToolError},
+    proto::{codes, text::quote, v1::ToolError},
     providers::root::BadPath,
 };
 
@@ -19,8 +20,14 @@ pub(super) enum Problem {
     NotText(String),
     #[error("would no longer be text: what is to be written holds a NUL")]
     NulInContent,
-    #[error("is over the limit of {0} MiB. grep can still search it")]
-    TooLarge(usize),
+    #[error("is over the limit of {} MiB. grep can still search it", MAX_FILE_BYTES >> 20)]
+    TooLarge,
+    #[error("has a line of over {} MiB, which cannot be searched", MAX_FILE_BYTES >> 20)]
+    LineTooLong,
+    #[error("{0}, so it was not changed. Try again later")]
+    Busy(#[from] Busy),
+    #[error("was not changed, since the call was cancelled or ran out of time")]
+    Cancelled,
     #[error("is refused: {0}")]
     Denied(&'static str),
     #[error("{0}")]
@@ -40,6 +47,18 @@ pub(super) enum Problem {
     Io(io::Error),
 }
 
+#[derive(Debug, Clone, Copy, PartialEq, thiserror::Error)]
+pub(super) enum Busy {
+    #[error("is locked by another program")]
+    Locked,
+    #[error(
+        "is open in a program that writes to it, whose text an edit of another length could lose"
+    )]
+    OpenForWriting,
+    #[error("keeps being changed by another program")]
+    Changing,
+}
+
 impl From<io::Error> for Problem {
     fn from(error: io::Error) -> Self {
         match error.kind() {
@@ -53,7 +72,7 @@ impl From<io::Error> for Problem {
 
 /// A problem, and the path or pattern that has it, as the caller wrote that.
 #[derive(Debug)]
-pub(super) struct FsError(String, Problem);
+pub(super) struct FsError(pub String, pub Problem);
 
 pub(super) trait About<T> {
     fn about(self, subject: &str) -> Result<T, FsError>;
@@ -73,7 +92,10 @@ impl From<FsError> for ToolError {
             Problem::NotFound => "FS_NOT_FOUND",
             Problem::NotAFile(_) => "FS_NOT_A_FILE",
             Problem::NotText(_) | Problem::NulInContent => "FS_NOT_TEXT",
-            Problem::TooLarge(_) => "FS_TOO_LARGE",
+            Problem::TooLarge | Problem::LineTooLong => "FS_TOO_LARGE",
+            Problem::Busy(_) => "FS_BUSY",
+            // Only a passed deadline gets here while somebody still listens.
+            Problem::Cancelled => codes::TOOL_TIMEOUT,
             Problem::Denied(_) => "FS_PERMISSION_DENIED",
             Problem::OutOfRange(_) => "FS_OUT_OF_RANGE",
             Problem::NoMatch(_) => "FS_NO_MATCH",
@@ -82,6 +104,7 @@ impl From<FsError> for ToolError {
             Problem::BadPattern(_) => "FS_BAD_PATTERN",
             Problem::Io(_) => "FS_IO",
         };
-        Self::new(code, format!("{subject} {problem}."))
+        let did_nothing = matches!(problem, Problem::Busy(_) | Problem::Cancelled);
+        Self::new(code, format!("{subject} {problem}.")).with_retryable(did_nothing)
     }
 }

@@ -10,6 +10,7 @@ use super::{
     Outcome,
     error::{About, Problem},
     folder::Folder,
+    skipped::Skipped,
 };
 use crate::providers::{
     root::BadPath,
@@ -37,6 +38,10 @@ pub(super) struct Paths {
     paths: Vec<String>,
     /// Whether more files match.
     truncated: bool,
+    // Not in the schema, whose change would break every pin of this tool.
+    #[schemars(skip)]
+    #[serde(skip_serializing_if = "Skipped::is_empty")]
+    skipped: Skipped,
 }
 
 pub(super) fn run(folder: &Folder, arguments: Arguments, context: &Context) -> Outcome<Paths> {
@@ -46,10 +51,10 @@ pub(super) fn run(folder: &Folder, arguments: Arguments, context: &Context) -> O
         return Err(Problem::Io(std::io::ErrorKind::NotADirectory.into())).about(asked);
     }
     let matcher = compile(folder, &start, pattern).about(pattern)?;
-    let mut unreadable = 0;
+    let mut skipped = Skipped::default();
     let mut paths: Vec<String> = folder
         .files_below(&start, context)
-        .filter_map(|file| file.inspect_err(|_| unreadable += 1).ok())
+        .filter_map(|file| file.map_err(|(place, reason)| skipped.add(&place, reason)).ok())
         .filter(|file| matcher.is_match(file.strip_prefix(&start).unwrap_or(file)))
         .map(|file| file.display().to_string())
         .take(MOST_PATHS + 1)
@@ -68,12 +73,8 @@ pub(super) fn run(folder: &Folder, arguments: Arguments, context: &Context) -> O
         };
         lines.push(format!("No file matches, of those that .gitignore leaves.{advice}"));
     }
-    lines.extend(unreadable_note(unreadable));
-    Ok(Structured { text: lines.join("\n"), value: Paths { paths, truncated } })
-}
-
-pub(super) fn unreadable_note(count: usize) -> Option<String> {
-    (count > 0).then(|| format!("[Files or folders that could not be read: {count}.]"))
+    lines.extend(skipped.notes());
+    Ok(Structured { text: lines.join("\n"), value: Paths { paths, truncated, skipped } })
 }
 
 /// A matcher for paths relative to `start`.

@@ -1,22 +1,28 @@
 //! `grep`.
 
 use std::{
-    io::{self, BufRead, BufReader, Read},
+    fs::File,
+    io::{self, Cursor, Read},
     path::Path,
+    time::Duration,
 };
 
 use globset::GlobMatcher;
 use grep_matcher::{LineTerminator, Matcher};
 use grep_regex::{RegexMatcher, RegexMatcherBuilder};
-use grep_searcher::{BinaryDetection, Searcher, SearcherBuilder, Sink, SinkMatch};
+use grep_searcher::{Searcher, SearcherBuilder, Sink, SinkMatch};
+use parking_lot::Mutex;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{
     Outcome,
     error::{About, Problem},
-    folder::{Folder, LARGEST_FILE},
-    glob, text,
+    folder::{Access, Folder},
+    glob,
+    limits::{MAX_FILE_BYTES, SMALL_JOB_BYTES},
+    skipped::{Reason, Skipped},
+    text::{self, TextReader},
 };
 use crate::{
     proto::text::abridge,
@@ -30,7 +36,10 @@ pub(super) const DESCRIPTION: &str = "Find the lines that match a regular expres
 const MOST_MATCHES: usize = 200;
 const SHOWN_BYTES: usize = 400;
 const REGEX_BYTES: usize = 16 << 20;
-const FIRST_BLOCK: usize = 64 << 10;
+const CANCEL_CHECK: Duration = Duration::from_millis(20);
+
+/// A line is searched whole, so files with very long ones take turns at the memory.
+static LONG_LINES: Mutex<()> = Mutex::new(());
 
 #[derive(Deserialize, JsonSchema)]
 pub(super) struct Arguments {
@@ -49,6 +58,10 @@ pub(super) struct Matches {
     matches: Vec<Match>,
     /// Whether more lines match.
     truncated: bool,
+    // Not in the schema, whose change would break every pin of this tool.
+    #[schemars(skip)]
+    #[serde(skip_serializing_if = "Skipped::is_empty")]
+    skipped: Skipped,
 }
 
 #[derive(Serialize, JsonSchema)]
@@ -63,34 +76,33 @@ pub(super) fn run(folder: &Folder, arguments: Arguments, context: &Context) -> O
     let asked = arguments.path.as_deref().unwrap_or(".");
     let start = folder.resolve(asked).about(asked)?;
     let regex = compile(&arguments.pattern).about(&arguments.pattern)?;
-    let mut search = Search { folder, regex: &regex, context, matches: Vec::new() };
-    let mut searcher = SearcherBuilder::new()
-        .line_terminator(LineTerminator::crlf())
-        .binary_detection(BinaryDetection::quit(0))
-        .heap_limit(Some(LARGEST_FILE))
-        .build();
+    let mut search =
+        Search { folder, regex: &regex, context, matches: Vec::new(), skipped: Skipped::default() };
 
-    let (mut unreadable, mut searched) = (0, 0);
+    let mut searched = 0;
     if folder.is_folder(&start).about(asked)? {
         let include = arguments.include.as_deref().unwrap_or_default();
         let included = Include::compile(folder, &start, include).about(include)?;
         for file in folder.files_below(&start, context) {
-            let outcome = file.map_err(Problem::from).and_then(|file| {
-                let wanted = included.takes(&file, &start);
-                searched += usize::from(wanted);
-                if wanted { search.file(&mut searcher, &file) } else { Ok(()) }
-            });
-            unreadable += usize::from(!matches!(outcome, Ok(()) | Err(Problem::NotText(_))));
+            match file {
+                Ok(file) if included.takes(&file, &start) => {
+                    searched += 1;
+                    search.file_or_skip(&file);
+                }
+                Ok(_) => {}
+                Err((place, reason)) => search.skipped.add(&place, reason),
+            }
             if search.is_full() {
                 break;
             }
         }
     } else {
         searched = 1;
-        search.file(&mut searcher, &start).about(asked)?;
+        search.file(&start).about(asked)?;
     }
 
-    let (truncated, mut matches) = (search.is_full(), search.matches);
+    let truncated = search.is_full();
+    let Search { mut matches, skipped, .. } = search;
     matches.truncate(MOST_MATCHES);
     let mut lines: Vec<_> =
         matches.iter().map(|it| format!("{}:{}:{}", it.path, it.line, it.text)).collect();
@@ -102,11 +114,13 @@ pub(super) fn run(folder: &Folder, arguments: Arguments, context: &Context) -> O
         lines.push(
             "No file was searched: path and include name none that .gitignore leaves.".into(),
         );
-    } else if matches.is_empty() {
+    } else if matches.is_empty() && skipped.is_empty() {
         lines.push("No line matches.".into());
+    } else if matches.is_empty() {
+        lines.push("Nothing was found, but not everything could be searched.".into());
     }
-    lines.extend(glob::unreadable_note(unreadable));
-    Ok(Structured { text: lines.join("\n"), value: Matches { matches, truncated } })
+    lines.extend(skipped.notes());
+    Ok(Structured { text: lines.join("\n"), value: Matches { matches, truncated, skipped } })
 }
 
 /// The `include` argument, in the forms that people know from other tools.
@@ -154,6 +168,7 @@ struct Search<'a> {
     regex: &'a RegexMatcher,
     context: &'a Context,
     matches: Vec<Match>,
+    skipped: Skipped,
 }
 
 impl Search<'_> {
@@ -161,43 +176,85 @@ impl Search<'_> {
         self.matches.len() > MOST_MATCHES
     }
 
-    fn file(&mut self, searcher: &mut Searcher, path: &Path) -> Result<(), Problem> {
-        let (file, _) = self.folder.open_file(&self.folder.resolve(path)?)?;
-        let mut file = BufReader::with_capacity(FIRST_BLOCK, file);
-        let cr_only = text::ends_lines_with_cr(file.fill_buf()?);
-        let source = Source { file, cr_only, context: self.context };
-        let (regex, earlier) = (self.regex, self.matches.len());
-        let mut sink = FileSink { search: self, path, is_binary: false };
-        searcher.search_reader(regex, source, &mut sink)?;
-        if sink.is_binary {
-            self.matches.truncate(earlier);
-            return Err(text::holds_nul());
+    fn file_or_skip(&mut self, path: &Path) {
+        let reason = match self.file(path) {
+            // It has been deleted since it was listed.
+            Ok(()) | Err(Problem::NotFound) => return,
+            Err(Problem::NotText(_)) => Reason::Binary,
+            Err(Problem::LineTooLong) => Reason::LineTooLong,
+            Err(_) => Reason::Unreadable,
+        };
+        self.skipped.add(path, reason);
+    }
+
+    fn file(&mut self, path: &Path) -> Result<(), Problem> {
+        let earlier = self.matches.len();
+        match self.lines(path, SMALL_JOB_BYTES) {
+            Err(Problem::LineTooLong) => self.matches.truncate(earlier),
+            outcome => return outcome,
+        }
+        while !self.context.is_cancelled() {
+            if let Some(_turn) = LONG_LINES.try_lock_for(CANCEL_CHECK) {
+                return self.lines(path, MAX_FILE_BYTES);
+            }
+        }
+        Err(Problem::Cancelled)
+    }
+
+    fn lines(&mut self, path: &Path, max_line_bytes: usize) -> Result<(), Problem> {
+        let Self { folder, regex, context, .. } = *self;
+        let (file, _) = folder.open_file(&folder.resolve(path)?, Access::Read)?;
+        let cr_only = text::line_end_of(&file, context)? == b'\r';
+        let reader = TextReader::new(file, context);
+        let mut source = Source {
+            reader,
+            cr_only,
+            unread: Cursor::default(),
+            is_malformed: false,
+            has_failed: false,
+        };
+        let outcome = SearcherBuilder::new()
+            .line_terminator(LineTerminator::crlf())
+            .bom_sniffing(false)
+            .heap_limit(Some(max_line_bytes))
+            .build()
+            .search_reader(regex, &mut source, FileSink { search: self, path });
+        // The searcher's one error of its own is its heap limit.
+        outcome
+            .map_err(|error| if source.has_failed { error.into() } else { Problem::LineTooLong })?;
+        if source.is_malformed {
+            self.skipped.add(path, Reason::OtherEncoding);
         }
         Ok(())
     }
 }
 
-/// A file's bytes with the line ends that `read_file` sees, until the call is cancelled.
-struct Source<'a, R> {
-    file: R,
+/// A file as UTF-8, with the line ends that `read_file` sees.
+struct Source<'a> {
+    reader: TextReader<'a, File>,
     cr_only: bool,
-    context: &'a Context,
+    unread: Cursor<Vec<u8>>,
+    is_malformed: bool,
+    has_failed: bool,
 }
 
-impl<R: Read> Read for Source<'_, R> {
+impl Read for Source<'_> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        let size = if self.context.is_cancelled() { 0 } else { self.file.read(buffer)? };
-        if self.cr_only {
-            buffer[..size].iter_mut().filter(|byte| **byte == b'\r').for_each(|cr| *cr = b'\n');
+        while self.unread.position() == self.unread.get_ref().len() as u64 {
+            let next = self.reader.next_chunk().inspect_err(|_| self.has_failed = true)?;
+            let Some(chunk) = next else { return Ok(0) };
+            self.is_malformed |= chunk.is_malformed;
+            let text =
+                if self.cr_only { chunk.text.replace('\r', "\n") } else { chunk.text.into() };
+            self.unread = Cursor::new(text.into_bytes());
         }
-        Ok(size)
+        self.unread.read(buffer)
     }
 }
 
 struct FileSink<'a, 'b> {
     search: &'a mut Search<'b>,
     path: &'a Path,
-    is_binary: bool,
 }
 
 impl Sink for FileSink<'_, '_> {
@@ -208,14 +265,9 @@ impl Sink for FileSink<'_, '_> {
         self.search.matches.push(Match {
             path: self.path.display().to_string(),
             line: found.line_number().unwrap_or_default(),
-            text: excerpt(&String::from_utf8_lossy(found.bytes()), start),
+            text: excerpt(&String::from_utf8_lossy(found.bytes()), start).replace('\0', "␀"),
         });
         Ok(!self.search.is_full())
-    }
-
-    fn binary_data(&mut self, _: &Searcher, _: u64) -> io::Result<bool> {
-        self.is_binary = true;
-        Ok(false)
     }
 }
 

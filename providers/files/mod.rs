@@ -6,8 +6,13 @@ mod folder;
 mod glob;
 mod grep;
 mod images;
+mod lease;
+mod limits;
 mod read;
+mod skipped;
+mod staged;
 mod text;
+mod update;
 mod write;
 
 use std::{path::PathBuf, sync::Arc};
@@ -16,7 +21,11 @@ pub use images::ImageFormat;
 use schemars::JsonSchema;
 use serde::{Serialize, de::DeserializeOwned};
 
-use self::{error::FsError, folder::Folder};
+use self::{
+    error::FsError,
+    folder::Folder,
+    limits::{PathQueues, SizedWorkers, WORKERS},
+};
 use super::{
     SetupError,
     blocking::Workers,
@@ -24,7 +33,9 @@ use super::{
     sdk::{Context, Provider, Routing, Structured, Tool},
 };
 
-const WORKERS: usize = 8;
+const LARGE_READS: usize = 4;
+/// Each holds its file several times over.
+const LARGE_WRITES: usize = 1;
 
 /// The settings of the files provider.
 #[derive(Debug, Clone, clap::Args)]
@@ -54,16 +65,21 @@ impl Config {
 
 /// The files provider, ready to run.
 pub fn provider(config: &Config) -> Result<Provider, SetupError> {
-    let kit = Kit { folder: Arc::new(Folder::open(&config.root)?), workers: Workers::new(WORKERS) };
+    let kit = Kit { folder: Arc::new(Folder::open(&config.root)?), queues: Arc::default() };
+    let [reads, writes] = [LARGE_READS, LARGE_WRITES].map(|it| Arc::new(SizedWorkers::new(it)));
     // A write is not marked idempotent: sent again, it could undo a later one.
     let tools = [
-        kit.tool("read_file", read::DESCRIPTION, read::run).title("Read a file").read_only(),
-        kit.tool("write_file", write::DESCRIPTION, write::run)
+        kit.on_file("read_file", read::DESCRIPTION, read::run, &reads, |_| None)
+            .title("Read a file")
+            .read_only(),
+        kit.on_file("write_file", write::DESCRIPTION, write::run, &writes, |it| Some(&it.path))
             .title("Write a file")
             .destructive(true),
-        kit.tool("edit_file", edit::DESCRIPTION, edit::run).title("Edit a file").destructive(true),
-        kit.tool("glob", glob::DESCRIPTION, glob::run).title("Find files").read_only(),
-        kit.tool("grep", grep::DESCRIPTION, grep::run).title("Search in files").read_only(),
+        kit.on_file("edit_file", edit::DESCRIPTION, edit::run, &writes, |it| Some(&it.path))
+            .title("Edit a file")
+            .destructive(true),
+        kit.search("glob", glob::DESCRIPTION, glob::run).title("Find files").read_only(),
+        kit.search("grep", grep::DESCRIPTION, grep::run).title("Search in files").read_only(),
     ];
     let store = config.image_store.as_deref().filter(|it| !it.is_empty());
     let viewer = store.map(|it| images::tool(kit.folder.clone(), it, &config.refuse_image_format));
@@ -74,13 +90,21 @@ pub fn provider(config: &Config) -> Result<Provider, SetupError> {
 
 type Outcome<T> = Result<Structured<T>, FsError>;
 
+/// One try at a call on one file.
+#[derive(Clone, Copy)]
+struct Job<'a> {
+    folder: &'a Folder,
+    context: &'a Context,
+    max_bytes: usize,
+}
+
 struct Kit {
     folder: Arc<Folder>,
-    workers: Workers,
+    queues: Arc<PathQueues>,
 }
 
 impl Kit {
-    fn tool<A, T>(
+    fn search<A, T>(
         &self,
         name: &str,
         description: &str,
@@ -90,10 +114,41 @@ impl Kit {
         A: DeserializeOwned + JsonSchema + Send + 'static,
         T: Serialize + JsonSchema + Send + 'static,
     {
-        let (folder, workers) = (self.folder.clone(), self.workers.clone());
+        let (folder, workers) = (self.folder.clone(), Workers::new(WORKERS));
         let handler = move |arguments: A, context: Context| {
             let (folder, workers) = (folder.clone(), workers.clone());
             async move { Ok(workers.run(move || run(&folder, arguments, &context)).await?) }
+        };
+        Tool::new(name, description, handler).open_world(false).routing(Routing::Single)
+    }
+
+    fn on_file<A, T>(
+        &self,
+        name: &str,
+        description: &str,
+        run: fn(Job<'_>, &A) -> Outcome<T>,
+        workers: &Arc<SizedWorkers>,
+        changed_path: fn(&A) -> Option<&str>,
+    ) -> Tool
+    where
+        A: DeserializeOwned + JsonSchema + Send + Sync + 'static,
+        T: Serialize + JsonSchema + Send + 'static,
+    {
+        let shared = (self.folder.clone(), self.queues.clone(), workers.clone());
+        let handler = move |arguments: A, context: Context| {
+            let (folder, queues, workers) = shared.clone();
+            async move {
+                let turn = match changed_path(&arguments) {
+                    Some(path) => Some(queues.turn(path).await),
+                    None => None,
+                };
+                let job = move |max_bytes| {
+                    // Kept by the job, which may outlive a cancelled call.
+                    let _turn = &turn;
+                    run(Job { folder: &folder, context: &context, max_bytes }, &arguments)
+                };
+                Ok(workers.run(job).await?)
+            }
         };
         Tool::new(name, description, handler).open_world(false).routing(Routing::Single)
     }

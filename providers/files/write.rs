@@ -4,14 +4,12 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Outcome,
+    Job, Outcome,
     error::{About, Problem},
-    folder::Folder,
+    text::{self, Text},
+    update::{Scope, update},
 };
-use crate::{
-    proto::text::counted,
-    providers::sdk::{Context, Structured},
-};
+use crate::{proto::text::counted, providers::sdk::Structured};
 
 pub(super) const DESCRIPTION: &str = "Create a text file, with any missing folders, or replace \
     one whole. The content is written exactly as given. To change part of a file, use edit_file.";
@@ -19,7 +17,7 @@ pub(super) const DESCRIPTION: &str = "Create a text file, with any missing folde
 #[derive(Deserialize, JsonSchema)]
 pub(super) struct Arguments {
     /// The file, relative to the root folder.
-    path: String,
+    pub path: String,
     /// The file's whole new text.
     content: String,
 }
@@ -32,32 +30,30 @@ pub(super) struct Written {
     created: bool,
 }
 
-pub(super) fn run(folder: &Folder, arguments: Arguments, _: &Context) -> Outcome<Written> {
-    write(folder, &arguments).about(&arguments.path)
+pub(super) fn run(job: Job<'_>, arguments: &Arguments) -> Outcome<Written> {
+    write(job, arguments).about(&arguments.path)
 }
 
-fn write(folder: &Folder, arguments: &Arguments) -> Result<Structured<Written>, Problem> {
+fn write(job: Job<'_>, arguments: &Arguments) -> Result<Structured<Written>, Problem> {
     let Arguments { path, content } = arguments;
     if path.ends_with('/') {
         return Err(Problem::NotAFile("a folder's name"));
     }
-    let path = folder.resolve(path)?;
-    let _alone = folder.lock_for_writing();
-    // Read, so that a file which is not text is refused rather than lost.
-    let earlier = match folder.read_text(&path) {
-        Ok((_, metadata)) => Some(metadata),
-        Err(Problem::NotFound) => None,
-        Err(problem) => return Err(problem),
-    };
-    folder.replace(&path, content, earlier.as_ref())?;
-    let value = Written {
-        path: path.display().to_string(),
-        bytes: content.len(),
-        created: earlier.is_none(),
-    };
-    let verb = if value.created { "Created" } else { "Replaced" };
-    Ok(Structured {
-        text: format!("{verb} {} ({}).", value.path, counted(value.bytes, "byte")),
-        value,
+    let path = job.folder.resolve(path)?;
+    if content.contains('\0') {
+        return Err(Problem::NulInContent);
+    }
+    update(job, &path, Scope::Whole, |old: Option<&[u8]>| {
+        // Decoded, so that a file which is not text is refused rather than lost.
+        let earlier = old.map(Text::decode).transpose()?;
+        let (new, note) = match earlier.filter(Text::is_utf16) {
+            Some(earlier) => (earlier.encode(text::without_mark(content).into()), ", still UTF-16"),
+            None => (content.clone().into_bytes(), ""),
+        };
+        let value =
+            Written { path: path.display().to_string(), bytes: new.len(), created: old.is_none() };
+        let verb = if value.created { "Created" } else { "Replaced" };
+        let text = format!("{verb} {} ({}{note}).", value.path, counted(value.bytes, "byte"));
+        Ok((new, Structured { text, value }))
     })
 }

@@ -126,7 +126,10 @@ async fn a_file_that_is_not_text_is_refused_by_name_and_left_alone() {
     for (name, bytes) in [
         ("image.png", &b"\x89PNG\0s"[..]),
         ("latin.txt", b"s\ncaf\xe9"),
-        ("wide.txt", b"\xff\xfes\0"),
+        ("unmarked.txt", b"s\0t\0"),
+        ("half a pair.txt", b"\xff\xfes\0\x00\xd8"),
+        ("odd.txt", b"\xff\xfes\0t"),
+        ("utf-32.txt", b"\xff\xfe\0\0s\0\0\0"),
     ] {
         write(&files.root, name, bytes);
         for (tool, arguments) in on(name).into_iter().filter(|(tool, _)| *tool != "grep") {

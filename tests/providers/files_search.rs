@@ -21,7 +21,10 @@ async fn both_honour_gitignore_in_a_repository_or_not() {
     write(&files.root, "binary", "needle\n\0");
     for _ in 0..2 {
         let found = files.call("grep", json!({"pattern": "needle"})).await;
-        assert_eq!(text(&found), ".ci/run:1:needle\nkeep.log:1:needle\nsrc/lib.rs:2:a needle");
+        let found = text(&found);
+        let (lines, note) = found.rsplit_once('\n').unwrap();
+        assert_eq!(lines, ".ci/run:1:needle\nkeep.log:1:needle\nsrc/lib.rs:2:a needle");
+        assert_has(note, "\"binary\"");
         assert_eq!(
             text(&files.call("glob", json!({"pattern": "**/*.rs"})).await),
             "main.rs\nsrc/lib.rs"

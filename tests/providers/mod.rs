@@ -2,7 +2,9 @@
 
 mod code;
 mod files;
+mod files_encodings;
 mod files_search;
+mod files_sharing;
 mod folders;
 mod images;
 mod lsp;

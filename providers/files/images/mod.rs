@@ -15,7 +15,7 @@ use self::{
 };
 use super::{
     error::{About, Problem},
-    folder::Folder,
+    folder::{Access, Folder},
 };
 use crate::{
     proto::{
@@ -141,7 +141,7 @@ impl Viewer {
         };
         let flawed = |flaw: Flaw| refusal(flaw.code(), &flaw);
         let (file, metadata) =
-            match self.folder.resolve(path).and_then(|it| self.folder.open_file(&it))
+            match self.folder.resolve(path).and_then(|it| self.folder.open_file(&it, Access::Read))
             {
                 Err(missing @ Problem::NotFound) => {
                     return Err(refusal("IMAGE_NOT_FOUND", &missing));
