@@ -15,6 +15,7 @@ use serde_json::Value;
 use tokio::time::timeout;
 
 use super::{
+    numbers::rounded_integer,
     tap::Listener,
     upstream::{HttpError, Upstream, describe, http_error, is_rate_limit},
 };
@@ -51,6 +52,13 @@ impl Target {
     ) -> Result<ToolResult, ToolError> {
         if self.upstream.signs.closed.is_cancelled() {
             return Err(unsent(&context, "its connection closed"));
+        }
+        if let Some(integer) = rounded_integer(&arguments) {
+            return Err(ToolError::invalid_args(format!(
+                "The integer {} is beyond 64 bits, and would reach the server rounded. The \
+                 call did not run. Send it as a string, if the tool takes one.",
+                abridge(integer, 60)
+            )));
         }
         let arguments = serde_json::from_str(&arguments).map_err(|error| {
             ToolError::invalid_args(format!("The arguments cannot be passed on: {error}."))

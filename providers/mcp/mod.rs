@@ -6,6 +6,7 @@
 mod call;
 mod list;
 mod names;
+mod numbers;
 mod server;
 mod servers_file;
 mod stdio;

@@ -127,3 +127,22 @@ async fn a_reserved_name_and_a_refused_listing_cost_no_other_tool() {
     write(&server.folder, "tools.json", json!([listed("u")]).to_string());
     gateway.until_offered(&["u"]).await;
 }
+
+#[tokio::test]
+async fn an_integer_that_would_be_rounded_is_not_sent() {
+    let gateway = Gateway::start().await;
+    let _server = Unruly::start(&gateway, json!([listed("t")])).await;
+    let call =
+        async |value| gateway.call("s__t", format!(r#"{{"a": "\\", "n": [{value}]}}"#)).await;
+    for rounded in ["18446744073709551617", "-9223372036854775809"] {
+        assert_has(&refusal(&call(rounded).await, "INVALID_ARGS").message, rounded);
+    }
+    for kept in [
+        "18446744073709551615",
+        "100000000000000000000",
+        r#""\"18446744073709551617""#,
+        "0.18446744073709551617",
+    ] {
+        text(&call(kept).await);
+    }
+}
