@@ -7,12 +7,34 @@ use std::{collections::BTreeSet, fs, path::Path};
 
 use serde_json::{Map, Value, json};
 
-use super::{disk::Scan, languages::extension};
+use super::{disk::Scan, languages::extension, question::Operation, server::Server};
 
 const MOST_FILES: usize = 5000;
+/// The default of its `--limit-references`, a flag that older versions refuse.
+const MAX_REFERENCES: usize = 1000;
 
-/// The `workspace/didChangeConfiguration` that names a command for each such source file.
-pub(super) fn compile_commands(root: &Path, scan: &Scan) -> Value {
+impl Server {
+    pub(super) fn is_clangd(&self) -> bool {
+        self.name == "clangd"
+    }
+
+    /// What an answer that spans files may lack, with this many results.
+    pub(super) fn clangd_gap(&self, results: usize, operation: Operation) -> Option<String> {
+        if self.lacks_commands {
+            return Some(format!(
+                "Only {MOST_FILES} source files are indexed without a compile_commands.json."
+            ));
+        }
+        let is_cut = operation == Operation::References && results >= MAX_REFERENCES;
+        (self.is_clangd() && is_cut).then(|| {
+            format!("clangd stops at {MAX_REFERENCES} references, so the total may be higher.")
+        })
+    }
+}
+
+/// The `workspace/didChangeConfiguration` that names a command for each such source file, and
+/// whether there were too many for that.
+pub(super) fn compile_commands(root: &Path, scan: &Scan) -> (Value, bool) {
     let is_include = |folder: &&Path| folder.starts_with(root) && folder.ends_with("include");
     let includes: BTreeSet<&Path> =
         scan.paths().flat_map(Path::ancestors).filter(is_include).collect();
@@ -49,5 +71,6 @@ pub(super) fn compile_commands(root: &Path, scan: &Scan) -> Value {
         let folder = folder.display().to_string();
         commands.insert(file, json!({"workingDirectory": folder, "compilationCommand": command}));
     }
-    json!({"settings": {"compilationDatabaseChanges": commands}})
+    let is_full = commands.len() == MOST_FILES;
+    (json!({"settings": {"compilationDatabaseChanges": commands}}), is_full)
 }

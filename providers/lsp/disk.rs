@@ -12,6 +12,7 @@ use std::{
 
 use ignore::{DirEntry, WalkBuilder};
 
+use super::source::Source;
 use crate::providers::root::Root;
 
 const MOST_FILES: usize = 200_000;
@@ -27,7 +28,7 @@ pub(super) enum Change {
 }
 
 /// The change time is in it because a program can set the modification time back.
-type Stamp = (u64, u64, i64, i64);
+pub(super) type Stamp = (u64, u64, i64, i64);
 
 /// The project at one moment, by absolute path.
 pub(super) struct Scan {
@@ -59,6 +60,13 @@ impl Scan {
         self.own.iter().map(PathBuf::as_path)
     }
 
+    /// What it left out, if the project is too large.
+    pub(super) fn gap(&self) -> Option<String> {
+        (self.own.len() == MOST_FILES).then(|| {
+            format!("Changes are followed in only {MOST_FILES} files. Serve a smaller folder.")
+        })
+    }
+
     pub(super) fn contains(&self, path: &Path) -> bool {
         self.files.contains_key(path)
     }
@@ -77,6 +85,13 @@ impl Scan {
     }
 }
 
+/// Those of the files whose text holds `part`, in any case.
+pub(super) fn files_with(mut files: Vec<PathBuf>, part: &str) -> Vec<PathBuf> {
+    let part = part.to_lowercase();
+    files.retain(|path| Source::read(path).is_ok_and(|it| it.text.to_lowercase().contains(&part)));
+    files
+}
+
 /// Hidden entries are among them because servers keep their own caches there.
 fn is_foreign(entry: &DirEntry) -> bool {
     let name = entry.file_name().to_string_lossy();
@@ -92,7 +107,11 @@ fn libraries(root: &Path) -> Vec<Stamp> {
     let packages = pythons.flatten().flatten().map(|python| python.path().join("site-packages"));
     let folders =
         packages.chain([root.join("node_modules"), root.join("node_modules/.package-lock.json")]);
-    folders.filter_map(|folder| Some(stamp(&fs::metadata(folder).ok()?))).collect()
+    folders.filter_map(|folder| stamp_of(&folder)).collect()
+}
+
+pub(super) fn stamp_of(path: &Path) -> Option<Stamp> {
+    Some(stamp(&fs::metadata(path).ok()?))
 }
 
 fn stamped(entry: DirEntry) -> Option<(PathBuf, Stamp)> {

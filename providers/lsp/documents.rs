@@ -5,22 +5,26 @@
 //! ones are opened, which every server takes in.
 
 use std::{
-    collections::VecDeque,
+    collections::{HashSet, VecDeque},
     path::{Path, PathBuf},
     sync::Arc,
     time::Duration,
 };
 
 use serde_json::{Value, json};
-use tokio::time::{Instant, timeout, timeout_at};
+use tokio::{
+    task::spawn_blocking,
+    time::{Instant, timeout, timeout_at},
+};
 
 use super::{
-    disk::{Change, Scan},
+    disk::{self, Change, Scan},
     error::LspError,
     languages::{Language, language_id},
+    question::Subject,
     server::Server,
     source::Source,
-    status::{at_rest, uri_of},
+    status::{ProblemEnd, at_rest, uri_of},
 };
 
 const MOST_OPEN: usize = 40;
@@ -43,6 +47,10 @@ pub(super) struct Documents {
     unsettled: bool,
     /// Some source has changed since the server started.
     sources_changed: bool,
+    /// The files for which `cargo check` has been started since the last change.
+    pub checked: HashSet<PathBuf>,
+    /// Cargo's build scripts may now generate other code, or fail.
+    build_is_stale: bool,
 }
 
 struct Open {
@@ -60,6 +68,8 @@ impl Documents {
             unread: Vec::new(),
             unsettled: true,
             sources_changed: false,
+            checked: HashSet::new(),
+            build_is_stale: false,
         }
     }
 
@@ -77,13 +87,16 @@ impl Server {
         needs_index: bool,
     ) -> bool {
         let Documents { scan, unread, sources_changed, .. } = &self.documents;
-        let changed =
-            now.changes_since(scan).iter().filter(|(path, _)| language.covers(path)).count();
+        let changes = now.changes_since(scan);
+        let changed = changes.iter().filter(|(path, _)| language.covers(path)).count();
+        let has_failed =
+            self.status.borrow().problem.as_ref().is_some_and(|it| it.end == ProblemEnd::Never);
         // clangd indexes a file once in its life, and keeps what was deleted from it.
-        let index_is_stale = self.is_clangd && (*sources_changed || changed > 0);
+        let index_is_stale = self.is_clangd() && (*sources_changed || changed > 0);
         unread.len() + changed > MOST_REOPENED
             || now.has_other_libraries_than(scan)
             || needs_index && index_is_stale
+            || has_failed && !changes.is_empty()
     }
 
     /// Brings the server up to date with `now`, opens `path`, and lets it finish its work.
@@ -107,6 +120,10 @@ impl Server {
             }
             self.documents.unread.pop();
         }
+        if self.documents.build_is_stale {
+            self.run_build_scripts().await?;
+            self.documents.build_is_stale = false;
+        }
         let version = self.open(path, source);
         if self.wraps_tsserver() {
             self.check_tsserver(path).await?;
@@ -114,8 +131,10 @@ impl Server {
 
         let (mut status, closed) = (self.status.subscribe(), self.wire.closed().clone());
         let (deadline, unsettled) = (Instant::now() + INDEXING_WAIT, self.documents.unsettled);
+        let is_rust_analyzer = self.is_rust_analyzer();
         let settling = async {
-            if unsettled {
+            // rust-analyzer has said so by the barrier, if it has work to do.
+            if unsettled && !is_rust_analyzer {
                 let first_sign =
                     status.wait_for(|it| it.is_busy() || it.has_diagnosed(path, version));
                 drop(timeout(FIRST_SIGN_WAIT, first_sign).await);
@@ -153,13 +172,16 @@ impl Server {
         }
 
         while self.close_oldest() {}
+        self.documents.checked.clear();
+        self.documents.build_is_stale |=
+            changes.iter().any(|(path, _)| self.projects.may_affect_build_scripts(path));
         let events = changes
             .iter()
             .map(|&(path, change)| json!({"uri": uri_of(path), "type": change as u8}));
         self.wire
             .notify("workspace/didChangeWatchedFiles", json!({"changes": Vec::from_iter(events)}));
         self.documents.sources_changed |= changes.iter().any(|(path, _)| language.covers(path));
-        if self.is_clangd && changes.iter().any(|&(_, change)| change == Change::Created) {
+        if self.is_clangd() && changes.iter().any(|&(_, change)| change == Change::Created) {
             self.configure(root);
         }
         let sources =
@@ -170,7 +192,7 @@ impl Server {
 
     /// A request that every server refuses. Once it has, it has said all that it had to say about
     /// the files that we closed, and none of that can be mistaken for news.
-    async fn barrier(&mut self) -> Result<(), LspError> {
+    pub(super) async fn barrier(&mut self) -> Result<(), LspError> {
         let mut refusal = self.wire.request("$/toolgate/barrier", json!({}));
         match timeout(FIRST_SIGN_WAIT, refusal.answer()).await {
             Ok(Err(exited @ LspError::Exited(_))) => Err(exited),
@@ -179,7 +201,7 @@ impl Server {
     }
 
     /// Makes the server parse a file now, rather than when it gets round to it.
-    async fn read_through(&mut self, path: &Path) -> Result<(), LspError> {
+    pub(super) async fn read_through(&mut self, path: &Path) -> Result<(), LspError> {
         if !self.offers("documentSymbolProvider") {
             return Ok(());
         }
@@ -190,7 +212,16 @@ impl Server {
         }
     }
 
-    fn open(&mut self, path: &Path, source: &Arc<Source>) -> u64 {
+    /// The language's sources in the subject's folder whose text holds `part`, in any case.
+    pub(super) async fn files_with(&self, subject: Subject<'_>, part: &str) -> Vec<PathBuf> {
+        let is_wanted = |it: &&Path| it.starts_with(subject.folder) && subject.language.covers(it);
+        let files = self.documents.scan.paths().filter(is_wanted).map(Path::to_owned).collect();
+        let part = part.to_owned();
+        let searching = spawn_blocking(move || disk::files_with(files, &part)).await;
+        searching.unwrap_or_else(|failure| std::panic::resume_unwind(failure.into_panic()))
+    }
+
+    pub(super) fn open(&mut self, path: &Path, source: &Arc<Source>) -> u64 {
         let open = &mut self.documents.open;
         if let Some(known) =
             open.iter().position(|it| it.path == path).and_then(|at| open.remove(at))
@@ -204,7 +235,10 @@ impl Server {
         }
         self.documents.last_version += 1;
         let version = self.documents.last_version;
-        self.status.send_modify(|status| drop(status.diagnostics.remove(path)));
+        // rust-analyzer would not publish them again.
+        if !self.is_rust_analyzer() {
+            self.status.send_modify(|status| drop(status.diagnostics.remove(path)));
+        }
         let document = json!({
             "uri": uri_of(path),
             "languageId": language_id(path),

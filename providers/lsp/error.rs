@@ -15,6 +15,9 @@ pub(super) enum LspError {
     /// No server exists or starts for the language.
     #[error("{0}")]
     Unavailable(String),
+    /// The server has not loaded the file's project, so an empty answer would mean nothing.
+    #[error("The language server cannot analyse this. {0}")]
+    NoProject(String),
     #[error("The language server for this file lacks this operation. Use references or grep.")]
     Unsupported,
     #[error("The language server exited.{0}")]
@@ -33,6 +36,7 @@ impl From<LspError> for ToolError {
             LspError::BadFile(_) => ("LSP_BAD_FILE", false),
             LspError::BadPosition(_) => ("LSP_BAD_POSITION", false),
             LspError::Unavailable(_) => (codes::LSP_UNAVAILABLE, false),
+            LspError::NoProject(_) => ("LSP_NO_PROJECT", false),
             LspError::Unsupported => ("LSP_UNSUPPORTED", false),
             LspError::Exited(_) => ("LSP_SERVER_FAILED", true),
             LspError::Refused { .. } => ("LSP_SERVER_FAILED", false),

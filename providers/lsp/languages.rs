@@ -68,6 +68,10 @@ impl Language {
         self.extensions.contains(&extension(path))
     }
 
+    pub(super) fn has_extension(&self, extension: &str) -> bool {
+        self.extensions.iter().any(|it| it == extension)
+    }
+
     pub(super) fn name(&self) -> &str {
         &self.commands[0][0]
     }

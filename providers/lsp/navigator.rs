@@ -13,7 +13,8 @@ use super::{
     disk::Scan,
     error::LspError,
     languages::Language,
-    question::{Answer, Operation, Question},
+    projects::Projects,
+    question::{Answer, Operation, Question, Subject},
     report::Report,
     server::Server,
     source::{Encoding, Source},
@@ -71,7 +72,7 @@ impl Navigator {
             ))
         })?;
         question.check()?;
-        let (answer, encoding) = self.ask(seat, question, &path).await?;
+        let (answer, encoding) = self.ask(seat, question, &path, self.root.path()).await?;
         let mut report = Report::default();
         report.add(answer, encoding, self.root.path());
         Ok(report)
@@ -85,17 +86,15 @@ impl Navigator {
                 .paths()
                 .filter(|it| it.starts_with(folder) && seat.language.covers(it))
                 .collect();
-            // Some servers search only the open file's project, and the middle one is the likeliest
-            // to lie in the main one.
+            // Its project is loaded first, and the middle one is the likeliest to lie in the main one.
             Some((seat, PathBuf::from(sources.get(sources.len() / 2)?)))
         });
-        let asking =
-            samples.map(|(seat, sample)| async move { self.ask(seat, question, &sample).await });
+        let asking = samples
+            .map(|(seat, sample)| async move { self.ask(seat, question, &sample, folder).await });
         let (mut report, mut failures, mut answered) = (Report::default(), Vec::new(), false);
         for outcome in join_all(asking.collect::<Vec<_>>()).await {
             match outcome {
-                Ok((mut answer, encoding)) => {
-                    answer.findings.retain(|finding| finding.path.starts_with(folder));
+                Ok((answer, encoding)) => {
                     report.add(answer, encoding, self.root.path());
                     answered = true;
                 }
@@ -107,7 +106,9 @@ impl Navigator {
                 format!("{} has no files that a language server reads.", quote(&question.path));
             return Err(failures.into_iter().next().unwrap_or(LspError::Unavailable(none)));
         }
-        report.unsearched = failures.iter().map(ToString::to_string).collect();
+        report
+            .unsearched
+            .extend(failures.iter().map(|why| format!("A language was left out. {why}")));
         Ok(report)
     }
 
@@ -116,12 +117,14 @@ impl Navigator {
         seat: &Seat,
         question: &Question,
         path: &Path,
+        folder: &Path,
     ) -> Result<(Answer, Encoding), LspError> {
+        let subject = Subject { root: self.root.path(), language: &seat.language, path, folder };
         let mut server = seat.server.lock().await;
-        match self.ask_once(&seat.language, &mut server, question, path).await {
+        match self.ask_once(&mut server, question, subject).await {
             Err(exited @ LspError::Exited(_)) => {
                 warn!("restarting {}. {exited}", seat.language.name());
-                self.ask_once(&seat.language, &mut server, question, path).await
+                self.ask_once(&mut server, question, subject).await
             }
             outcome => outcome,
         }
@@ -129,28 +132,42 @@ impl Navigator {
 
     async fn ask_once(
         &self,
-        language: &Language,
         seated: &mut Option<Server>,
         question: &Question,
-        path: &Path,
+        subject: Subject<'_>,
     ) -> Result<(Answer, Encoding), LspError> {
-        let (root, scan) = (self.root.path(), self.scan().await);
+        let (Subject { root, language, path, .. }, scan) = (subject, self.scan().await);
         let source = Source::read(path).map(Arc::new).map_err(|error| {
             LspError::BadFile(format!("{} cannot be read: {error}.", quote(&question.path)))
         })?;
+        let mut projects = None;
+        if let Some(server) = seated
+            && server.projects.may_be_outdated(&scan.changes_since(server.documents.scan()), path)
+        {
+            projects = Some(Projects::find(language, root, &scan, path).await);
+        }
         let is_spent = |it: &mut Server| {
-            it.is_dead() || it.is_past_mending(&scan, language, question.spans_files())
+            it.is_dead()
+                || it.is_past_mending(&scan, language, question.operation.spans_files())
+                || projects.as_ref().is_some_and(|now| *now != it.projects)
         };
         if let Some(spent) = seated.take_if(is_spent) {
             spent.stop().await;
         }
-        let server = match seated {
-            Some(server) => server,
-            None => seated.insert(Server::start(language, root, scan.clone())?),
+        let server = match (seated, projects) {
+            (Some(server), _) => server,
+            (seated, Some(projects)) => {
+                seated.insert(Server::start(language, root, scan.clone(), projects)?)
+            }
+            (seated, None) => {
+                let projects = Projects::find(language, root, &scan, path).await;
+                seated.insert(Server::start(language, root, scan.clone(), projects)?)
+            }
         };
         server.finish_handshake(language.name(), root).await?;
         let version = server.catch_up((root, language), scan, (path, &source)).await?;
-        Ok((question.put_to(server, (path, &source), version).await?, server.encoding))
+        let outcome = question.put_to(server, subject, &source, version).await;
+        Ok((server.qualify(question.operation, subject, outcome).await?, server.encoding))
     }
 
     async fn scan(&self) -> Arc<Scan> {

@@ -1,24 +1,19 @@
 //! The seven operations, as requests to a server.
 
-use std::{path::Path, time::Duration};
+use std::path::Path;
 
 use serde::Deserialize;
-use serde_json::{Value, json};
-use tokio::time::timeout;
+use serde_json::json;
 
 use super::{
     documents::identify,
     error::LspError,
     findings::{self, Finding},
+    languages::Language,
     server::Server,
     source::Source,
-    status::at_rest,
 };
 use crate::proto::text::quote;
-
-const DIAGNOSTICS_WAIT: Duration = Duration::from_secs(10);
-/// Servers publish syntax errors first and type errors a moment later.
-const DIAGNOSTICS_PAUSE: Duration = Duration::from_millis(300);
 
 #[derive(Debug, Clone, Copy, PartialEq, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -32,6 +27,12 @@ pub(super) enum Operation {
     Diagnostics,
 }
 
+impl Operation {
+    pub(super) fn spans_files(self) -> bool {
+        !matches!(self, Self::Hover | Self::DocumentSymbols | Self::Diagnostics)
+    }
+}
+
 #[derive(Deserialize)]
 pub(super) struct Question {
     pub operation: Operation,
@@ -41,10 +42,23 @@ pub(super) struct Question {
     query: Option<String>,
 }
 
+/// What a question is about, by absolute paths.
+#[derive(Clone, Copy)]
+pub(super) struct Subject<'a> {
+    pub root: &'a Path,
+    pub language: &'a Language,
+    /// For a folder, one of its files.
+    pub path: &'a Path,
+    /// Where to search: the asked folder, or else the root.
+    pub folder: &'a Path,
+}
+
 #[derive(Default)]
 pub(super) struct Answer {
     pub findings: Vec<Finding>,
     pub indexing: bool,
+    /// Why findings may be missing however long one waits.
+    pub gaps: Vec<String>,
 }
 
 impl Question {
@@ -60,23 +74,17 @@ impl Question {
         missing.map_or(Ok(()), |it| Err(LspError::Arguments(format!("This operation needs {it}."))))
     }
 
-    pub(super) fn spans_files(&self) -> bool {
-        !matches!(
-            self.operation,
-            Operation::Hover | Operation::DocumentSymbols | Operation::Diagnostics
-        )
-    }
-
-    /// `path` is open on the server at `version`.
+    /// The subject's file has this `source`, and is open on the server at `version`.
     pub(super) async fn put_to(
         &self,
         server: &mut Server,
-        (path, source): (&Path, &Source),
+        subject: Subject<'_>,
+        source: &Source,
         version: u64,
     ) -> Result<Answer, LspError> {
         let was_busy = server.is_busy();
         let (method, capability) = match self.operation {
-            Operation::Diagnostics => return diagnostics(server, path, version).await,
+            Operation::Diagnostics => return server.diagnose(subject, version).await,
             Operation::Definition => ("textDocument/definition", "definitionProvider"),
             Operation::References => ("textDocument/references", "referencesProvider"),
             Operation::Implementation => ("textDocument/implementation", "implementationProvider"),
@@ -87,18 +95,15 @@ impl Question {
         if server.capabilities[capability] == false {
             return Err(LspError::Unsupported);
         }
+        let (path, mut answer) = (subject.path, Answer::default());
         let mut params = json!({"textDocument": identify(path)});
-        let findings = match self.operation {
+        match self.operation {
             Operation::DocumentSymbols => {
-                findings::symbols(&server.ask(method, params).await?, path)
+                answer.findings = findings::symbols(&server.ask(method, params).await?, path);
             }
             Operation::WorkspaceSymbols => {
-                let mut params = json!({"query": self.query});
-                if server.is_clangd {
-                    // Otherwise it stops at 100, and does not say so.
-                    params["limit"] = 0.into();
-                }
-                findings::symbols(&server.ask(method, params).await?, path)
+                let query = self.query.as_deref().unwrap_or_default().trim();
+                answer = server.search_symbols(subject, query).await?;
             }
             operation => {
                 let (line, character) = (self.line.unwrap_or(1), self.character.unwrap_or(1));
@@ -110,48 +115,24 @@ impl Question {
                 if operation == Operation::References {
                     params["context"] = json!({"includeDeclaration": true});
                 }
-                let result = server.ask(method, params).await?;
-                match operation {
+                let name = source.name_at(line, character);
+                let seeks_users = !name.is_empty()
+                    && matches!(operation, Operation::References | Operation::Implementation);
+                if seeks_users && server.wraps_tsserver() {
+                    server.open_typescript_projects(subject, name, &mut answer.gaps).await?;
+                }
+                let result = server.ask(method, params.clone()).await?;
+                answer.findings = match operation {
                     Operation::Hover => findings::hover(&result, path, position),
                     _ => findings::locations(&result),
+                };
+                if seeks_users && server.is_gopls() {
+                    server
+                        .ask_other_go_modules(subject, name, (method, params), &mut answer)
+                        .await?;
                 }
             }
-        };
-        Ok(Answer { findings, indexing: was_busy || server.is_busy() })
+        }
+        Ok(Answer { indexing: was_busy || server.is_busy(), ..answer })
     }
-}
-
-/// Some servers answer when asked, some publish when they are ready, and rust-analyzer does both.
-async fn diagnostics(server: &mut Server, path: &Path, version: u64) -> Result<Answer, LspError> {
-    if server.wraps_tsserver() {
-        let list = server.tsserver_diagnostics(path).await?;
-        return Ok(Answer {
-            findings: findings::diagnostics([&list].into_iter(), path),
-            indexing: false,
-        });
-    }
-    let mut pulled = None;
-    if server.offers("diagnosticProvider") {
-        let params = json!({"textDocument": identify(path)});
-        pulled = match server.ask("textDocument/diagnostic", params).await {
-            Err(LspError::Unsupported) => None,
-            answer => Some(answer?),
-        };
-    }
-    let (mut status, closed) = (server.status.subscribe(), server.wire.closed().clone());
-    let needs_publishing = pulled.is_none();
-    let published = async {
-        drop(status.wait_for(|it| !needs_publishing || it.has_diagnosed(path, version)).await);
-        at_rest(&mut status, DIAGNOSTICS_PAUSE).await;
-    };
-    let outcome = timeout(DIAGNOSTICS_WAIT, closed.run_until_cancelled(published)).await;
-    if outcome == Ok(None) {
-        return Err(LspError::Exited(String::new()));
-    }
-    let status = server.status.borrow();
-    let pushed = status.diagnostics.get(path).filter(|_| status.has_diagnosed(path, version));
-    let lists: [Option<&Value>; 2] =
-        [pulled.as_ref().map(|it| &it["items"]), pushed.map(|it| &it.list)];
-    let findings = findings::diagnostics(lists.into_iter().flatten(), path);
-    Ok(Answer { findings, indexing: outcome.is_err() })
 }

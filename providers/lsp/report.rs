@@ -20,7 +20,7 @@ pub(super) struct Report {
     results: Vec<Entry>,
     total: usize,
     indexing: bool,
-    /// Why some of a folder's languages were not searched.
+    /// Why results may be missing: a language, a project or a part of one was left out.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub unsearched: Vec<String>,
 }
@@ -46,6 +46,7 @@ impl Report {
     /// Adds one server's answer.
     pub(super) fn add(&mut self, answer: Answer, encoding: Encoding, root: &Path) {
         self.indexing |= answer.indexing;
+        self.unsearched.extend(answer.gaps);
         let mut last_read = (PathBuf::new(), Source::default());
         for finding in answer.findings {
             // An index can outlive a file.
@@ -87,6 +88,9 @@ impl Report {
         if self.results.is_empty() {
             lines.push(match operation {
                 _ if self.indexing => "Nothing yet.".into(),
+                _ if !self.unsearched.is_empty() => {
+                    "None found, but the answer is incomplete.".into()
+                }
                 Operation::Diagnostics => "No diagnostics.".into(),
                 Operation::DocumentSymbols | Operation::WorkspaceSymbols => "No symbols.".into(),
                 _ => "Nothing found. Check that line and character point at a name.".into(),
@@ -98,7 +102,7 @@ impl Report {
                 self.total
             ));
         }
-        lines.extend(self.unsearched.iter().map(|why| format!("[A language was left out. {why}]")));
+        lines.extend(self.unsearched.iter().map(|why| format!("[{why}]")));
         if self.indexing {
             lines.push(
                 "[The server is still indexing, so this may be incomplete. Ask again soon.]".into(),

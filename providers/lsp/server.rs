@@ -15,7 +15,10 @@ use super::{
     disk::Scan,
     documents::Documents,
     error::LspError,
+    gopls,
     languages::Language,
+    projects::{BuildTool, Projects, folder_of},
+    rust_analyzer,
     source::Encoding,
     status::{self, Status, uri_of},
     wire::{Pending, Wire},
@@ -37,7 +40,11 @@ pub(super) struct Server {
     handshake: Option<Pending>,
     pub capabilities: Value,
     pub encoding: Encoding,
-    pub is_clangd: bool,
+    /// As it gives it in the handshake.
+    pub name: String,
+    /// clangd has been given no compile command for some sources.
+    pub lacks_commands: bool,
+    pub projects: Projects,
     pub documents: Documents,
     /// Whether the last request went unanswered.
     timed_out: bool,
@@ -48,6 +55,7 @@ impl Server {
         language: &Language,
         root: &Path,
         scan: Arc<Scan>,
+        projects: Projects,
     ) -> Result<Self, LspError> {
         let name = language.name();
         let (program, arguments) = language.find_command().ok_or_else(|| {
@@ -61,18 +69,22 @@ impl Server {
             Signal::KILL,
         )
         .map_err(|error| LspError::Unavailable(format!("{name} cannot be started: {error}.")))?;
-        let folder_name = root.file_name().unwrap_or_default().to_string_lossy();
-        let folders = json!([{"uri": uri_of(root), "name": folder_name}]);
+        let (folders, options) = (folders(root, &projects), options(language, &projects));
         let status = watch::Sender::new(Status::new());
-        let wire = Wire::new(input, output, status::listener(status.clone(), folders.clone()));
+        let listener = status::listener(status.clone(), folders.clone(), options.clone());
+        let wire = Wire::new(input, output, listener);
         Ok(Self {
-            handshake: Some(wire.request("initialize", introduction(name, root, folders))),
+            handshake: Some(
+                wire.request("initialize", introduction(language, root, folders, options)),
+            ),
             process,
             wire,
             status,
             capabilities: Value::Null,
             encoding: Encoding::default(),
-            is_clangd: false,
+            name: String::new(),
+            lacks_commands: false,
+            projects,
             documents: Documents::new(scan),
             timed_out: false,
         })
@@ -94,7 +106,11 @@ impl Server {
             }
         };
         self.handshake = None;
-        self.is_clangd = answer["serverInfo"]["name"] == "clangd";
+        self.name = answer["serverInfo"]["name"].as_str().unwrap_or_default().into();
+        if self.is_rust_analyzer() {
+            // Its first status comes only after the next message.
+            self.status.send_modify(|status| status.loading = true);
+        }
         self.capabilities = answer.get_mut("capabilities").map(Value::take).unwrap_or_default();
         self.encoding =
             Encoding::deserialize(&self.capabilities["positionEncoding"]).unwrap_or_default();
@@ -107,10 +123,11 @@ impl Server {
     }
 
     /// Again whenever files come or go. pyright, for one, does nothing until it has heard this.
-    pub(super) fn configure(&self, root: &Path) {
-        let settings = match self.is_clangd {
+    pub(super) fn configure(&mut self, root: &Path) {
+        let settings;
+        (settings, self.lacks_commands) = match self.is_clangd() {
             true => clangd::compile_commands(root, self.documents.scan()),
-            false => json!({"settings": {}}),
+            false => (json!({"settings": {}}), false),
         };
         self.wire.notify("workspace/didChangeConfiguration", settings);
     }
@@ -121,6 +138,10 @@ impl Server {
 
     pub(super) fn is_busy(&self) -> bool {
         self.status.borrow().is_busy()
+    }
+
+    pub(super) fn is_loading(&self) -> bool {
+        self.status.borrow().loading
     }
 
     pub(super) fn offers(&self, capability: &str) -> bool {
@@ -168,15 +189,27 @@ impl Server {
     }
 }
 
-fn introduction(program: &str, root: &Path, folders: Value) -> Value {
-    let options = match program.rsplit('/').next().unwrap_or_default() {
-        // Otherwise its analyzers report a second after its type checker.
-        "gopls" => json!({"pullDiagnostics": true, "diagnosticsDelay": "0s"}),
+/// gopls loads the module of each folder that it is given.
+fn folders(root: &Path, projects: &Projects) -> Value {
+    let modules = projects.loaded.iter().filter(|_| projects.tool == Some(BuildTool::Go));
+    let nested = modules.map(|it| folder_of(it)).filter(|it| !root.starts_with(it));
+    let describe = |folder: &Path| json!({"uri": uri_of(folder), "name": folder.file_name().unwrap_or_default().to_string_lossy()});
+    [root].into_iter().chain(nested).map(describe).collect()
+}
+
+/// Rust and Go go by the language, since an operator's command may be a wrapper of any name.
+fn options(language: &Language, projects: &Projects) -> Value {
+    match language.name().rsplit('/').next().unwrap_or_default() {
+        _ if language.has_extension("rs") => rust_analyzer::options(projects),
+        _ if language.has_extension("go") => gopls::options(),
         // Otherwise it runs npm.
         "typescript-language-server" => json!({"disableAutomaticTypingAcquisition": true}),
         _ => Value::Null,
-    };
-    json!({
+    }
+}
+
+fn introduction(language: &Language, root: &Path, folders: Value, options: Value) -> Value {
+    let mut introduction = json!({
         "initializationOptions": options,
         // Servers exit when this process is gone, even if it was killed.
         "processId": std::process::id(),
@@ -206,5 +239,10 @@ fn introduction(program: &str, root: &Path, folders: Value) -> Value {
             },
             "experimental": {"serverStatusNotification": true},
         },
-    })
+    });
+    if language.has_extension("rs") {
+        // With this rust-analyzer publishes only what `cargo check` finds.
+        introduction["capabilities"]["textDocument"]["diagnostic"] = json!({});
+    }
+    introduction
 }

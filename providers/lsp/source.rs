@@ -36,7 +36,9 @@ impl Encoding {
 }
 
 /// A position as the server counts it.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(
+    Debug, Clone, Copy, Default, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize,
+)]
 pub(super) struct Position {
     pub line: usize,
     pub character: usize,
@@ -85,6 +87,28 @@ impl Source {
         self.split_line(index).map_or("", |(_, line)| line)
     }
 
+    /// The name that holds this character, or ends just before it. Both numbers count from 1.
+    pub(super) fn name_at(&self, line: usize, character: usize) -> &str {
+        let text = self.line(line.saturating_sub(1));
+        let at = text.char_indices().nth(character.saturating_sub(1)).map_or(text.len(), |it| it.0);
+        let end = text.len() - text[at..].trim_start_matches(is_in_name).len();
+        &text[text[..at].trim_end_matches(is_in_name).len()..end]
+    }
+
+    /// Where `name` stands as a whole word.
+    pub(super) fn positions_of(&self, name: &str, encoding: Encoding) -> Vec<Position> {
+        let in_line = |line: usize| {
+            let (mark, text) = self.split_line(line).unwrap_or_default();
+            text.match_indices(name).filter_map(move |(at, _)| {
+                let (before, after) = (&text[..at], &text[at + name.len()..]);
+                let units = mark.chars().chain(before.chars()).map(|it| encoding.width(it));
+                let is_whole = !before.ends_with(is_in_name) && !after.starts_with(is_in_name);
+                is_whole.then(|| Position { line, character: units.sum() })
+            })
+        };
+        (0..self.line_starts.len()).flat_map(in_line).collect()
+    }
+
     /// The error says what the file has instead.
     pub(super) fn to_server(
         &self,
@@ -123,6 +147,10 @@ impl Source {
     }
 }
 
+fn is_in_name(character: char) -> bool {
+    character.is_alphanumeric() || "_$".contains(character)
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -139,6 +167,15 @@ mod tests {
                 assert_eq!(source.to_caller(position, encoding), (line + 1, 3));
             }
         }
+    }
+
+    #[test]
+    fn a_name_is_found_from_any_of_its_characters() {
+        let source = Source::new("\n😀.$é_1(x)".into());
+        let names = [1, 3, 6, 7, 8, 99].map(|character| source.name_at(2, character));
+        assert_eq!(names, ["", "$é_1", "$é_1", "$é_1", "x", ""]);
+        assert_eq!(source.positions_of("x", Encoding::Utf16), [Position { line: 1, character: 8 }]);
+        assert_eq!(source.positions_of("é", Encoding::Utf16), []);
     }
 
     #[test]

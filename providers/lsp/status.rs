@@ -1,4 +1,5 @@
-//! What a server has told us of its own accord: whether it is at work, and its diagnostics.
+//! What a server has told us of its own accord: whether it is at work, its health, and its
+//! diagnostics.
 
 use std::{
     collections::{HashMap, HashSet},
@@ -10,18 +11,50 @@ use serde_json::{Value, json};
 use tokio::{sync::watch, time::Instant};
 use url::Url;
 
-use super::wire::Listener;
+use super::{gopls, rust_analyzer, wire::Listener};
+use crate::proto::text::abridge;
 
+/// LSP's number for the type of a message.
+const ERROR_MESSAGE: u8 = 1;
 const MOST_JOBS: usize = 1024;
 const MOST_DIAGNOSED_FILES: usize = 10_000;
 
 pub(super) struct Status {
     jobs: HashSet<String>,
     /// rust-analyzer says outright whether it is done.
-    loading: bool,
+    pub loading: bool,
+    /// How often rust-analyzer has started `cargo check`.
+    pub checks_begun: u64,
+    pub problem: Option<Problem>,
     /// When it last began or ended a job, or published diagnostics.
     pub last_news: Instant,
     pub diagnostics: HashMap<PathBuf, Published>,
+}
+
+/// What a server says is wrong with it, or with its project.
+#[derive(Clone)]
+pub(super) struct Problem {
+    pub message: String,
+    /// It may have loaded nothing.
+    pub is_fatal: bool,
+    pub end: ProblemEnd,
+}
+
+/// How we learn that a problem is over.
+#[derive(Clone, PartialEq)]
+pub(super) enum ProblemEnd {
+    NextStatus,
+    /// The job with this token ends.
+    Job(String),
+    /// Only a new server could tell.
+    Never,
+}
+
+impl Problem {
+    fn new(message: &Value, is_fatal: bool, end: ProblemEnd) -> Self {
+        let message = message.as_str().unwrap_or("It is unhealthy, and does not say why.");
+        Self { message: abridge(message.trim(), 64 << 10).into_owned(), is_fatal, end }
+    }
 }
 
 pub(super) struct Published {
@@ -35,6 +68,8 @@ impl Status {
         Self {
             jobs: HashSet::new(),
             loading: false,
+            checks_begun: 0,
+            problem: None,
             last_news: Instant::now(),
             diagnostics: HashMap::new(),
         }
@@ -50,14 +85,43 @@ impl Status {
 
     /// Returns whether it was news.
     fn hear(&mut self, method: &str, mut params: Value) -> bool {
-        match (method, params["value"]["kind"].as_str()) {
-            ("$/progress", Some("begin")) if self.jobs.len() < MOST_JOBS => {
-                self.jobs.insert(params["token"].to_string());
+        let (token, progress) = (params["token"].to_string(), &params["value"]);
+        let is_of_job = |it: &mut Problem| matches!(&it.end, ProblemEnd::Job(job) if *job == token);
+        match (method, progress["kind"].as_str()) {
+            ("$/progress", Some("begin")) if progress["title"] == gopls::LOAD_FAILURE => {
+                self.problem =
+                    Some(Problem::new(&progress["message"], false, ProblemEnd::Job(token)));
             }
-            ("$/progress", Some("end")) => drop(self.jobs.remove(&params["token"].to_string())),
-            ("experimental/serverStatus", _) => self.loading = params["quiescent"] == false,
+            ("$/progress", Some("begin")) if self.jobs.len() < MOST_JOBS => {
+                self.checks_begun += u64::from(token.contains(rust_analyzer::CHECK_TOKEN));
+                self.jobs.insert(token);
+            }
+            ("$/progress", Some("report")) => {
+                if let Some(Problem { end, .. }) = self.problem.take_if(is_of_job) {
+                    self.problem = Some(Problem::new(&progress["message"], false, end));
+                }
+                return false;
+            }
+            ("$/progress", Some("end")) => {
+                self.problem.take_if(is_of_job);
+                self.jobs.remove(&token);
+            }
+            ("experimental/serverStatus", _) => {
+                self.loading = params["quiescent"] == false;
+                let health = params["health"].as_str().filter(|&it| it != "ok");
+                let problem =
+                    |it| Problem::new(&params["message"], it == "error", ProblemEnd::NextStatus);
+                self.problem = health.map(problem);
+            }
+            ("window/showMessage", _) if params["type"] == ERROR_MESSAGE => {
+                let shown = || Problem::new(&params["message"], false, ProblemEnd::Never);
+                self.problem.get_or_insert_with(shown);
+            }
             ("textDocument/publishDiagnostics", _) => {
                 let Some(path) = path_of(&params["uri"]) else { return false };
+                if self.diagnostics.len() >= MOST_DIAGNOSED_FILES {
+                    self.diagnostics.retain(|_, it| it.list != json!([]));
+                }
                 if self.diagnostics.len() >= MOST_DIAGNOSED_FILES {
                     self.diagnostics.clear();
                 }
@@ -73,10 +137,15 @@ impl Status {
 }
 
 /// Keeps `status` current, and gives the server's requests the plainest answer that LSP allows.
-pub(super) fn listener(status: watch::Sender<Status>, folders: Value) -> Listener {
+pub(super) fn listener(status: watch::Sender<Status>, folders: Value, options: Value) -> Listener {
     Box::new(move |method, params| match method {
         "workspace/configuration" => {
-            Some(json!(vec![Value::Null; params["items"].as_array().map_or(0, Vec::len)]))
+            // These two replace the options of the handshake with the answer.
+            let answer = |item: &Value| match item["section"].as_str() {
+                Some(rust_analyzer::NAME | gopls::NAME) => options.clone(),
+                _ => Value::Null,
+            };
+            Some(params["items"].as_array().into_iter().flatten().map(answer).collect())
         }
         "workspace/workspaceFolders" => Some(folders.clone()),
         "workspace/applyEdit" => Some(json!({"applied": false})),

@@ -1,15 +1,33 @@
 //! Reaches past typescript-language-server to the tsserver behind it.
 //!
 //! The wrapper outlives a crashed tsserver and then answers everything with nothing. It also
-//! publishes a file's diagnostics in parts, with no sign of which is the last.
+//! publishes a file's diagnostics in parts, with no sign of which is the last. And tsserver
+//! searches only the projects of the files that are open.
 
-use std::path::Path;
+use std::{
+    collections::HashSet,
+    path::{Path, PathBuf},
+    sync::Arc,
+    time::Duration,
+};
 
 use serde_json::{Value, json};
 
-use super::{error::LspError, server::Server, status::uri_of};
+use tokio::time::Instant;
+
+use super::{
+    error::LspError,
+    question::{Answer, Subject},
+    server::Server,
+    source::Source,
+    status::uri_of,
+};
+use crate::proto::text::counted;
 
 const COMMAND: &str = "typescript.tsserverRequest";
+/// Fewer than the files that stay open, so that none of these is closed before the question.
+const MAX_PROJECTS: usize = 32;
+const LOADING_TIMEOUT: Duration = Duration::from_secs(20);
 
 impl Server {
     pub(super) fn wraps_tsserver(&self) -> bool {
@@ -21,6 +39,56 @@ impl Server {
     pub(super) async fn check_tsserver(&mut self, path: &Path) -> Result<(), LspError> {
         let arguments = json!({"file": uri_of(path), "needFileNameList": false});
         self.ask_tsserver("projectInfo", arguments).await.map(drop)
+    }
+
+    /// Opens a file of each project that mentions `name`, and returns those files. A file that no
+    /// `tsconfig.json` or `jsconfig.json` includes makes a project with what it imports.
+    pub(super) async fn open_typescript_projects(
+        &mut self,
+        subject: Subject<'_>,
+        name: &str,
+        gaps: &mut Vec<String>,
+    ) -> Result<Vec<PathBuf>, LspError> {
+        let (mut opened, mut covered) = (Vec::new(), HashSet::new());
+        let (deadline, mut left_out) = (Instant::now() + LOADING_TIMEOUT, 0);
+        for file in [subject.path.into()].into_iter().chain(self.files_with(subject, name).await) {
+            if covered.contains(&file) {
+                continue;
+            }
+            if opened.len() == MAX_PROJECTS || Instant::now() > deadline {
+                left_out += 1;
+                continue;
+            }
+            let Ok(source) = Source::read(&file) else { continue };
+            self.open(&file, &Arc::new(source));
+            let arguments = json!({"file": uri_of(&file), "needFileNameList": true});
+            let project = self.ask_tsserver("projectInfo", arguments).await?;
+            let members = project["fileNames"].as_array().into_iter().flatten();
+            covered.extend(members.filter_map(Value::as_str).map(PathBuf::from));
+            opened.push(file);
+        }
+        if left_out > 0 {
+            gaps.push(format!(
+                "There are too many JavaScript or TypeScript projects to load, which leaves out \
+                 {} with this name. Use grep.",
+                counted(left_out, "file")
+            ));
+        }
+        Ok(opened)
+    }
+
+    pub(super) async fn search_typescript_projects(
+        &mut self,
+        subject: Subject<'_>,
+        query: &str,
+        answer: &mut Answer,
+    ) -> Result<(), LspError> {
+        for file in self.open_typescript_projects(subject, query, &mut answer.gaps).await? {
+            // The wrapper searches the project of the file that it was last asked about.
+            self.read_through(&file).await?;
+            answer.findings.extend(self.ask_for_symbols(query).await?);
+        }
+        Ok(())
     }
 
     /// A list of LSP diagnostics.

@@ -42,8 +42,12 @@ async fn an_expired_token_is_replaced_without_losing_etcd() {
         let keys = folder(&[]);
         let etcd = etcd_with_jwt(program, &keys, "2s").await;
         etcd.ctl("auth enable").await;
-        // A first node takes longer to join than two tokens last.
-        assert_undisturbed(&node_as_user(&etcd).await, "t").await;
+        let gateway = node_as_user(&etcd).await;
+        // The older one sees a token only at a write, and joining has outlasted the first token.
+        if program == "etcd-current" {
+            etcd.process.logged("invalid auth token").await;
+        }
+        assert_undisturbed(&gateway, "t").await;
     }
 }
 

@@ -36,6 +36,8 @@ while True:
             send(id=message["id"], result={"capabilities": {"positionEncoding": "utf-8"}})
         case "initialized" if "indexing" in sys.argv:
             send(method="$/progress", params={"token": 1, "value": {"kind": "begin"}})
+        case "initialized" if "unhealthy" in sys.argv:
+            send(method="window/showMessage", params={"type": 1, "message": "no compiler"})
         case "textDocument/didOpen":
             params = {"uri": message["params"]["textDocument"]["uri"], "diagnostics": []}
             send(method="textDocument/publishDiagnostics", params=params)

@@ -19,17 +19,24 @@ const C: [(&str, &str); 3] = [
 ];
 
 impl Served {
-    async fn lsp(files: &[(&str, &str)]) -> Self {
+    pub(super) async fn lsp(files: &[(&str, &str)]) -> Self {
         Self::start("lsp", files, |command| {
             let root = command.as_std().get_envs().find(|(name, _)| *name == "TOOLGATE_ROOT");
             let cache = std::path::Path::new(root.unwrap().1.unwrap()).join(".cache");
             command.env("PATH", path_with_peers()).env("XDG_CACHE_HOME", cache);
+            // Nothing is fetched, and no build waits for that of the tests.
+            command.envs([
+                ("GOPROXY", "off"),
+                ("GOTOOLCHAIN", "local"),
+                ("CARGO_NET_OFFLINE", "true"),
+            ]);
+            command.env_remove("CARGO_TARGET_DIR");
         })
         .await
     }
 
     /// The answer once the server has finished indexing, which on a busy machine takes a while.
-    async fn settled(&self, question: Value) -> String {
+    pub(super) async fn settled(&self, question: Value) -> String {
         let asking = async {
             loop {
                 let result = self.call("lsp", question.clone()).await;
@@ -38,11 +45,13 @@ impl Served {
                 }
             }
         };
-        within("the end of indexing", asking).await
+        // rust-analyzer indexes the standard library, which takes longer than other waits allow.
+        let patience = std::time::Duration::from_secs(300);
+        tokio::time::timeout(patience, asking).await.expect("the end of indexing")
     }
 
     /// `place` is `path:line:character`.
-    async fn at(&self, operation: &str, place: &str) -> String {
+    pub(super) async fn at(&self, operation: &str, place: &str) -> String {
         let [path, line, character] = place.split(':').collect::<Vec<_>>()[..] else { panic!() };
         let [line, character] = [line, character].map(|it| it.parse::<u32>().unwrap());
         self.settled(
@@ -51,12 +60,23 @@ impl Served {
         .await
     }
 
-    async fn about(&self, operation: &str, path: &str) -> String {
+    pub(super) async fn about(&self, operation: &str, path: &str) -> String {
         self.settled(json!({"operation": operation, "path": path})).await
+    }
+
+    pub(super) async fn symbols(&self, path: &str, query: &str) -> String {
+        self.settled(json!({"operation": "workspace_symbols", "path": path, "query": query})).await
+    }
+
+    /// The message of the error that a question about a file outside any project gets.
+    pub(super) async fn no_project(&self, operation: &str, path: &str) -> String {
+        let question =
+            json!({"operation": operation, "path": path, "line": 1, "character": 8, "query": "f"});
+        refusal(&self.call("lsp", question).await, "LSP_NO_PROJECT").message
     }
 }
 
-fn places(answer: &str) -> Vec<&str> {
+pub(super) fn places(answer: &str) -> Vec<&str> {
     answer.lines().map(|line| line.split(": ").next().unwrap()).collect()
 }
 
@@ -202,6 +222,27 @@ async fn typescript_reports_late_errors_and_survives_the_loss_of_its_inner_serve
         places(&lsp.at("references", "src/lib.ts:1:17").await),
         ["src/app.ts:1:10", "src/app.ts:2:1", "src/lib.ts:1:17"]
     );
+}
+
+#[tokio::test]
+async fn typescript_searches_every_project_and_the_files_outside_them() {
+    let settings = r#"{"compilerOptions": {"lib": ["es5"], "types": []}}"#;
+    let lsp = Served::lsp(&[
+        ("core/tsconfig.json", settings),
+        ("core/lib.ts", "export function greet() {}\n"),
+        ("apps/web/tsconfig.json", settings),
+        ("apps/web/app.ts", "import { greet } from '../../core/lib';\nfunction greetAll() {}\n"),
+        ("script.js", "import { greet } from './core/lib';\nfunction greetLater() {}\n"),
+    ])
+    .await;
+    assert_eq!(
+        places(&lsp.at("references", "core/lib.ts:1:17").await),
+        ["apps/web/app.ts:1:10", "core/lib.ts:1:17", "script.js:1:10"]
+    );
+    let found = lsp.symbols(".", "greet").await;
+    for name in ["greet\n", "greetAll", "greetLater"] {
+        assert_has(&found, &format!("function {name}"));
+    }
 }
 
 #[tokio::test]

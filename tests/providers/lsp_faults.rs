@@ -41,6 +41,16 @@ async fn an_answer_says_so_while_the_server_is_indexing() {
 }
 
 #[tokio::test]
+async fn an_error_that_a_server_shows_is_in_its_answers() {
+    let mut lsp = scripted("unhealthy").await;
+    let result = lsp.call("lsp", on_x("diagnostics")).await;
+    assert_has(&text(&result), "the answer is incomplete");
+    assert_eq!(structured(&result)["unsearched"][0], "The language server reports: no compiler");
+    lsp.provider.signal(Signal::TERM);
+    lsp.provider.ended().await;
+}
+
+#[tokio::test]
 async fn a_server_that_keeps_crashing_is_reported_with_its_last_words() {
     let mut lsp = scripted("crash").await;
     assert_has(

@@ -9,6 +9,8 @@ mod folders;
 mod images;
 mod lsp;
 mod lsp_faults;
+mod lsp_go;
+mod lsp_rust;
 mod terminal;
 mod terminal_lifetime;
 mod web_fetch;
