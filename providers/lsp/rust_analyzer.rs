@@ -117,3 +117,19 @@ impl Server {
         ))
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_missing_library_source_matters_to_all_but_the_compiler() {
+        let source = "Workspace `/a` has sysroot errors: can't load standard library\nfrom sysroot";
+        let offline = "Failed to read Cargo metadata with dependencies for sysroot of `/a`: none";
+        let scripts = "Failed to run build scripts of some packages.";
+        let report = [scripts, source, offline].join("\n\n\n");
+        assert_eq!(relevant_part(&report, false), format!("{scripts}\n{source}"));
+        assert_eq!(relevant_part(&report, true), scripts);
+        assert_eq!(relevant_part(offline, false), "");
+    }
+}
