@@ -10,7 +10,10 @@ use serde_json::{Value, json};
 use toolgate::{
     client::{Call, Client, GatewayUrl, Identity},
     gateway::{Family, Gateway, Secret, Settings},
-    proto::v1::{AppendMessagesRequest, ChatMessage},
+    proto::{
+        codes,
+        v1::{AppendMessagesRequest, ChatMessage},
+    },
     providers::{chats, sdk::Options},
 };
 
@@ -60,7 +63,10 @@ async fn main() -> Result<()> {
     let (mut random, began, chats) =
         (Rng::with_seed(7400), Instant::now(), events / EVENTS_PER_CHAT);
     fill(&client, &mut random, chats).await?;
-    println!("Appended {events} events in {:.0?}.\n", began.elapsed());
+    // A search that finds nothing is refused until the index has caught up.
+    let absent = || client.call(Call::new("chat_search", json!({"query": "absent"})));
+    while absent().await?.code() == Some(codes::CHAT_RECORD_BEHIND) {}
+    println!("Appended and indexed {events} events in {:.0?}.\n", began.elapsed());
     println!("| Query | With hits | Median | 95th percentile |\n| --- | --- | --- | --- |");
     for (kind, count, ranks, in_one_chat) in [
         ("One of the 100 commonest words", 1, (1.0, 100.0), false),

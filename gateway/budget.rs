@@ -14,7 +14,7 @@ use std::{
 
 use parking_lot::Mutex;
 use tokio::{
-    sync::{OwnedSemaphorePermit, Semaphore},
+    sync::{OwnedSemaphorePermit, Semaphore, oneshot},
     time::{Instant, sleep},
 };
 
@@ -147,17 +147,35 @@ struct Entries {
     opened: Instant,
     /// The connection's, and notes against providers.
     charges: Mutex<(Charge, Vec<Charge>)>,
+    /// Told if the response is sent whole.
+    listeners: Mutex<Vec<oneshot::Sender<()>>>,
 }
 
 impl Tab {
     pub(super) fn open(connection: &Arc<Account>) -> Self {
         let charges = Mutex::new((connection.charge(0), Vec::new()));
-        Self(Arc::new(Entries { opened: Instant::now(), charges }))
+        Self(Arc::new(Entries { opened: Instant::now(), charges, listeners: Mutex::default() }))
     }
 
     /// Another on the same connection, which is settled on its own.
     pub(super) fn sibling(&self) -> Self {
         Self::open(&self.0.charges.lock().0.account)
+    }
+
+    /// Fails if the tab is settled without the whole response having been sent.
+    pub(super) fn delivered(&self) -> oneshot::Receiver<()> {
+        let (listener, delivered) = oneshot::channel();
+        self.0.listeners.lock().push(listener);
+        delivered
+    }
+
+    pub(super) fn note_delivery(&self) {
+        self.0.listeners.lock().drain(..).for_each(|listener| _ = listener.send(()));
+    }
+
+    /// For a response that becomes part of another.
+    pub(super) fn deliver_with(self, outer: &Self) {
+        outer.0.listeners.lock().append(&mut self.0.listeners.lock());
     }
 
     /// When the request's headers came.

@@ -32,6 +32,7 @@ mod revisions;
 mod schema;
 mod settings;
 mod stop;
+mod storage;
 mod store;
 mod team;
 
@@ -98,6 +99,9 @@ impl Gateway {
         let is_tls = settings.tls.cert.is_some();
         if !settings.listen.is_loopback() && !is_tls {
             warn!("there is no TLS, so credentials cross the network readable; see [tls]");
+        }
+        if settings.cluster_secret.is_none() {
+            settings.cluster_secret = access::token_secret(settings.data_folder().as_deref())?;
         }
         let database = match settings.needs_database() {
             true => Some(Database::open(&settings).await.map_err(StartError::Database)?.into()),

@@ -1,22 +1,15 @@
 //! What all parts of one gateway share.
 
-use std::{collections::HashSet, net::SocketAddr, sync::Arc, time::Duration};
+use std::{collections::HashSet, net::SocketAddr, sync::Arc};
 
-use tokio::time::sleep;
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
-use tracing::warn;
 
 use super::{
     Family, Settings, SettingsError, access::Authority, budget::Budget, chats::Chats,
-    cluster::Cluster, mcp::UnderWay, observatory::Observatory, registry::Registry, store::Database,
-    team::Teams,
+    cluster::Cluster, mcp::UnderWay, observatory::Observatory, registry::Registry,
+    storage::Storage, store::Database, team::Teams,
 };
-use crate::proto::{
-    text::counted,
-    v1::{AttachedProvider, OfferedDefinition},
-};
-
-const LAST_CALLS: Duration = Duration::from_millis(50);
+use crate::proto::v1::{AttachedProvider, OfferedDefinition};
 
 pub(super) struct Node {
     pub id: String,
@@ -25,7 +18,7 @@ pub(super) struct Node {
     pub authority: Authority,
     pub registry: Arc<Registry>,
     pub cluster: Option<Arc<Cluster>>,
-    database: Option<Arc<Database>>,
+    pub storage: Option<Storage>,
     pub chats: Option<Arc<Chats>>,
     pub teams: Option<Arc<Teams>>,
     pub observatory: Observatory,
@@ -60,10 +53,9 @@ impl Node {
         registry.repin(settings.load_pins()?.0);
         let if_on = |family| database.clone().filter(|_| settings.enable.contains(&family));
         Ok(Self {
-            chats: if_on(Family::Chats)
-                .map(|it| Chats::new(it, settings.chats.backlog_bytes).into()),
+            chats: if_on(Family::Chats).map(|it| Chats::new(it, &settings).into()),
             teams: if_on(Family::Team).map(|it| Teams::new(it).into()),
-            database,
+            storage: database.map(|it| Storage::new(it, &aborted)),
             observatory: Observatory::new(&settings)?,
             authority: Authority::new(&settings)?,
             registry,
@@ -82,30 +74,6 @@ impl Node {
             closing,
             aborted,
         })
-    }
-
-    pub(super) fn start_storing(&self) {
-        if let Some(chats) = self.chats.clone() {
-            let closing = self.closing.clone();
-            self.tasks.spawn(async move {
-                // The calls that the closing cuts off are recorded too.
-                let last_flush = async {
-                    closing.cancelled().await;
-                    sleep(LAST_CALLS).await;
-                    chats.recorder.flush().await
-                };
-                tokio::select! {
-                    () = chats.keep_recording() => {}
-                    lost = last_flush => if lost > 0 { warn!("{} went unrecorded", counted(lost, "call")) },
-                }
-            });
-        }
-        if let Some((database, retention)) =
-            self.database.clone().zip(self.settings.chats.retention)
-        {
-            let sweeping = async move { database.sweep(retention).await };
-            self.tasks.spawn(self.closing.clone().run_until_cancelled_owned(sweeping));
-        }
     }
 
     pub(super) fn scheme(&self) -> &'static str {

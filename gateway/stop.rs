@@ -52,6 +52,9 @@ pub(super) async fn stop(node: &Node, health: &Health) {
     node.closing.cancel();
     node.tasks.close();
     let _ = timeout_at(end_of_grace.max(Instant::now() + FLUSH_LIMIT), node.tasks.wait()).await;
+    if let Some(storage) = &node.storage {
+        storage.close().await;
+    }
     node.observatory.flush().await;
 }
 

@@ -69,6 +69,8 @@ codes! {
     CHAT_NOT_FOUND,
     /// The chat has no event with that seq.
     CHAT_EVENT_NOT_FOUND,
+    /// Nothing was found, but the record or its index lacks the latest events.
+    CHAT_RECORD_BEHIND,
     /// A team tool was called without a chat.
     TEAM_CHAT_REQUIRED,
     /// A team is at one of its caps.

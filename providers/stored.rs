@@ -3,7 +3,10 @@
 use prost::Message;
 
 use super::sdk::{Context, ToolError};
-use crate::{client::Error, proto::headers};
+use crate::{
+    client::Error,
+    proto::{codes, headers},
+};
 
 /// Asks as the call's caller. `failure` is the code for a store that does not answer.
 pub(super) async fn ask<Q, A>(
@@ -23,7 +26,8 @@ where
         if let Error::Refused(status) = &error
             && let Some(Ok(code)) = status.metadata().get(headers::CODE).map(|it| it.to_str())
         {
-            return ToolError::new(code, status.message());
+            let is_passing = code == codes::CHAT_RECORD_BEHIND;
+            return ToolError::new(code, status.message()).with_retryable(is_passing);
         }
         let cause = if let Error::Lost(cause) = error { cause } else { error.to_string() };
         ToolError::new(failure, format!("The store did not answer ({cause}). If this call changes something, it may or may not have."))

@@ -25,10 +25,15 @@ pub(in crate::gateway) enum Unwelcome {
     /// It was genuine, so its holder is not guessing and must be told to get a new one.
     #[error("the credential is not valid: it has expired")]
     Expired,
+    /// Genuine too.
+    #[error("the credential is not valid: its teammate {0}")]
+    TeammateGone(&'static str),
     #[error(
         "the token cannot be checked, because its issuer's keys cannot be fetched; the gateway's log says why"
     )]
     IssuerUnreachable,
+    #[error("a teammate's token cannot be checked, because the database fails; try again")]
+    RosterUnreachable,
 }
 
 impl Unwelcome {

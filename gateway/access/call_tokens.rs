@@ -48,11 +48,13 @@ impl CallTokens {
         let call = CancellationToken::new();
         // Fixed even when empty, or the provider could name a chat or a model of its choosing.
         let (chat, model) = (Some(caller.chat.clone()), Some(caller.model().into()));
-        let (own, tool) = (caller.as_grant(), tool.into());
+        let token = format!("{PREFIX}{node}.{}", Key::random_secret());
+        let (own, tool, call_id) = (caller.as_grant(), tool.into(), call_id(&token));
         let lent = Some(match own.lent.clone() {
-            Some(outer) => Lent { tool, ..outer },
+            Some(outer) => Lent { tool, call_id, ..outer },
             None => Lent {
                 tool,
+                call_id,
                 model: caller.credential.grant.model.clone(),
                 code_mode: own.code_mode,
             },
@@ -61,7 +63,6 @@ impl CallTokens {
         let root = caller.credential.root.clone();
         let credential =
             Credential { call: Some(call.clone()), ..Credential::of_token(root, grant) };
-        let token = format!("{PREFIX}{node}.{}", Key::random_secret());
         let digest = Sha256::digest(&token).into();
         self.0.insert(digest, Arc::new(credential));
         (token, Loan { table: self.clone(), digest, _cancel: call.drop_guard() })
@@ -75,6 +76,11 @@ impl CallTokens {
         }
         Ok(credential)
     }
+}
+
+/// Names the call that a token was lent for, and grants nothing.
+pub(in crate::gateway) fn call_id(token: &str) -> String {
+    hex::encode(&Sha256::digest(token)[..16])
 }
 
 /// The id of the node that lent a request's call token, and that token.

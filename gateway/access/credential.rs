@@ -66,6 +66,8 @@ pub(super) struct Grant {
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub(super) struct Lent {
     pub tool: String,
+    #[serde(default)]
+    pub call_id: String,
     pub model: Option<String>,
     pub code_mode: Option<bool>,
 }
@@ -80,17 +82,30 @@ pub(in crate::gateway) struct Credential {
     pub(super) call: Option<CancellationToken>,
     /// For another node's call token: the task that learns of its end.
     pub(super) _watcher: Option<AbortOnDropHandle<()>>,
+    /// For a teammate's token: cancelled when the teammate ends.
+    pub(super) teammate_ended: Option<Arc<dyn EndSignal>>,
+}
+
+pub(in crate::gateway) trait EndSignal: std::fmt::Debug + Send + Sync {
+    fn ended(&self) -> &CancellationToken;
 }
 
 impl Credential {
     pub(super) fn of_root(root: Arc<Root>) -> Self {
         let grant = Grant { subject: root.name.clone(), ..Grant::default() };
-        Self { role: root.role, root, grant, is_minted: false, call: None, _watcher: None }
+        Self { role: root.role, ..Self::of_token(root, grant) }
     }
 
     /// A token is only ever a caller, whatever its root is.
     pub(super) fn of_token(root: Arc<Root>, grant: Grant) -> Self {
-        Self { root, role: Role::Caller, grant, is_minted: false, call: None, _watcher: None }
+        let (call, _watcher, teammate_ended) = (None, None, None);
+        Self { root, role: Role::Caller, grant, is_minted: false, call, _watcher, teammate_ended }
+    }
+
+    /// The same delegated token, which also lapses on this signal.
+    pub fn ending_with(&self, signal: Arc<dyn EndSignal>) -> Self {
+        let same = Self::of_token(self.root.clone(), self.grant.clone());
+        Self { is_minted: true, teammate_ended: Some(signal), ..same }
     }
 
     pub fn subject(&self) -> &str {
@@ -123,6 +138,11 @@ impl Credential {
         Some(&self.grant.lent.as_ref()?.tool)
     }
 
+    /// Of the call that it was lent for. Empty: it is no call token.
+    pub fn call_id(&self) -> &str {
+        self.grant.lent.as_ref().map_or("", |it| &it.call_id)
+    }
+
     /// The scope that its key names, for a holder that names none.
     pub fn scope(&self) -> Option<&Scope> {
         self.root.scope.as_ref()
@@ -130,7 +150,7 @@ impl Credential {
 
     pub fn has_lapsed(&self) -> bool {
         self.root.revoked.is_cancelled()
-            || self.call.as_ref().is_some_and(CancellationToken::is_cancelled)
+            || self.own_end().is_some_and(CancellationToken::is_cancelled)
             || self.grant.expires.is_some_and(|at| at <= since_1970().as_secs())
     }
 
@@ -153,12 +173,17 @@ impl Credential {
                 tokio::time::sleep(left.min(CLOCK_CHECK)).await;
             }
         };
-        let call = self.call.as_ref().unwrap_or(&self.root.revoked);
+        let own_end = self.own_end().unwrap_or(&self.root.revoked);
         tokio::select! {
             () = self.root.revoked.cancelled() => {}
-            () = call.cancelled() => {}
+            () = own_end.cancelled() => {}
             () = expiry => {}
         }
+    }
+
+    /// The end of its call, or of its teammate.
+    fn own_end(&self) -> Option<&CancellationToken> {
+        self.call.as_ref().or_else(|| Some(self.teammate_ended.as_ref()?.ended()))
     }
 
     /// Counts a call. The error is how long until one would be let through.

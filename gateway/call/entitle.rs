@@ -41,10 +41,11 @@ impl Pass {
     }
 }
 
-/// A plain call was let in whole, and is not cut off halfway. A stream is.
+/// A plain call was let in whole, and is not cut off halfway. A stream is, and so is a
+/// teammate's call, which may have outlived the connection of its process.
 pub(super) async fn lapse(call: &Call) -> ToolResult {
     let credential = &call.caller.credential;
-    if call.progress.is_none() && !credential.is_call_token() {
+    if call.progress.is_none() && !credential.is_call_token() && !credential.is_a_teammate_s() {
         return pending().await;
     }
     Box::pin(credential.clone().lapsed()).await;

@@ -29,7 +29,14 @@ pub(super) use trail::{Notes, Spent, Trail};
 use self::{
     arguments::Checker, at_most_once::History, entitle::Pass, observe::Watch, record::Entry,
 };
-use super::{Node, access::Caller, attach::Errand, budget::Tab, json::Tree};
+use super::{
+    Node,
+    access::Caller,
+    attach::Errand,
+    budget::Tab,
+    json::Tree,
+    team::{LateCancel, MailLease},
+};
 use crate::proto::v1::{Invoke, Progress, ToolResult};
 
 /// The one service behind both doors. Every call gets a result; a refusal is one too. So each
@@ -51,12 +58,14 @@ impl Calls {
         self: &Arc<Self>,
         mut call: Call,
     ) -> impl Future<Output = ToolResult> + Send + use<> {
-        // These two come before every refusal, so that they see those too.
+        // Before every refusal, so that it sees those too.
         let mut watch = Watch::start(self.node.clone(), &mut call);
-        let entry = Entry::start(self.node.chats.as_ref(), &call);
         // Before the look-up, so that the rate tells a hidden tool from an absent one in no way.
         // It lasts through all attempts, and a stopping node waits for it.
         let pass = Pass::issue(&self.node, &mut call);
+        let mut entry = Entry::start(self.node.chats.as_ref(), &call, pass.as_ref().err());
+        let mail = (call.takes_mail() && pass.is_ok())
+            .then(|| Box::new(MailLease::new(&self.node, &call.token, call.late_cancel.take())));
         let (calls, parsed, call) = (self.clone(), call.parsed.take(), Arc::new(call));
         async move {
             let audited = watch.reserve_audit_line().await;
@@ -68,16 +77,21 @@ impl Calls {
                     result = entitle::lapse(&call) => result,
                 },
             };
-            entry.into_iter().for_each(|entry| entry.finish(&result));
+            entry.iter_mut().for_each(|entry| entry.set_result(&result));
             if let Some(written) = watch.finish(&result) {
                 written.await;
+            }
+            if let Some(entry) = entry {
+                Box::pin(entry.commit()).await;
+            }
+            if let Some(mail) = mail.filter(|_| result.error.is_none()) {
+                mail.confirm_on_delivery(&call.tab);
             }
             result
         }
     }
 
     async fn attempt(&self, call: &Arc<Call>, mut parsed: Option<Box<Tree>>) -> ToolResult {
-        record::catch_up(&self.node, call).await;
         // Decides whether a call that missed may be tried again, and what the caller is told.
         let mut history = History::new(&call.tool);
         loop {
@@ -114,6 +128,8 @@ pub(super) struct Call {
     pub tab: Tab,
     /// Empty unless its provider may act as its caller.
     pub token: String,
+    /// For a call that takes mail, if its door can tell.
+    pub late_cancel: Option<LateCancel>,
 }
 
 impl Call {
@@ -132,7 +148,12 @@ impl Call {
             progress: None,
             tab,
             token: String::new(),
+            late_cancel: None,
         }
+    }
+
+    pub(super) fn takes_mail(&self) -> bool {
+        self.tool == "team_inbox"
     }
 
     /// How long it may take in all, with an offer that allows `offered`.

@@ -2,11 +2,14 @@
 
 use std::sync::Arc;
 
-use super::Call;
+use super::{Call, Refusal};
 use crate::{
-    gateway::{Node, chats::Chats, store::ChatKey},
+    gateway::{
+        chats::Chats,
+        store::{ChatKey, now_in_micros},
+    },
     proto::{
-        codes, families,
+        codes,
         text::abridge,
         v1::{RecordedCall, ToolResult, content::Kind},
     },
@@ -16,26 +19,30 @@ const LONGEST_NAME: usize = 128;
 const LONGEST_ARGUMENTS: usize = 16 << 10;
 const LONGEST_RESULT: usize = 64 << 10;
 
-/// The provider of a chat tool may ask another node, which knows nothing of our backlog.
-pub(super) async fn catch_up(node: &Node, call: &Call) {
-    if let Some(chats) = &node.chats
-        && !call.caller.chat.is_empty()
-        && families::CHATS.contains(&&*call.tool)
-    {
-        Box::pin(node.closing.run_until_cancelled(chats.recorder.flush())).await;
-    }
-}
-
-/// Recorded when it is dropped.
+/// If it is dropped before its commit, it is recorded without anyone waiting for that.
 pub(super) struct Entry {
     chats: Arc<Chats>,
-    chat: ChatKey,
+    /// None once it is in the backlog.
+    chat: Option<ChatKey>,
+    /// In microseconds since 1970.
+    began: i64,
     call: RecordedCall,
 }
 
 impl Entry {
-    pub(super) fn start(chats: Option<&Arc<Chats>>, call: &Call) -> Option<Box<Self>> {
+    /// `refusal` is why the call was not admitted.
+    pub(super) fn start(
+        chats: Option<&Arc<Chats>>,
+        call: &Call,
+        refusal: Option<&Refusal>,
+    ) -> Option<Box<Self>> {
         let chats = chats.filter(|_| !call.caller.chat.is_empty())?.clone();
+        // A caller over its rate must not make the database grow. Other refusals have not counted yet.
+        match refusal {
+            Some(Refusal::RateLimited(_)) => return None,
+            Some(_) => call.caller.credential.count_call().ok()?,
+            None => {}
+        }
         let recorded = RecordedCall {
             tool: abridge(&call.tool, LONGEST_NAME).into(),
             code: codes::CANCELLED.into(),
@@ -43,11 +50,20 @@ impl Entry {
             is_cut: call.arguments.len() > LONGEST_ARGUMENTS,
             ..RecordedCall::default()
         };
-        let chat = ChatKey::new(&call.caller, &call.caller.chat);
-        Some(Box::new(Self { chats, chat, call: recorded }))
+        let chat = Some(ChatKey::new(&call.caller, &call.caller.chat));
+        Some(Box::new(Self { chats, chat, began: now_in_micros(), call: recorded }))
     }
 
-    pub(super) fn finish(mut self, result: &ToolResult) {
+    /// Ends once the call is on disk, or at once while the store is not healthy.
+    pub(super) async fn commit(mut self: Box<Self>) {
+        let room = self.chats.backlog.wait_for_room(&self.call).await;
+        let Some(chat) = self.chat.take() else { return };
+        let call = std::mem::take(&mut self.call);
+        let position = self.chats.backlog.push(chat, self.began, call, room);
+        self.chats.backlog.wait_for_commit(position).await;
+    }
+
+    pub(super) fn set_result(&mut self, result: &ToolResult) {
         self.call.code = abridge(result.code().unwrap_or_default(), LONGEST_NAME).into();
         let blocks = result.content.iter().filter_map(|block| match block.kind.as_ref()? {
             Kind::Text(text) | Kind::McpJson(text) => Some(text),
@@ -70,6 +86,8 @@ impl Entry {
 
 impl Drop for Entry {
     fn drop(&mut self) {
-        self.chats.recorder.record(self.chat.clone(), std::mem::take(&mut self.call));
+        if let Some(chat) = self.chat.take() {
+            self.chats.backlog.push(chat, self.began, std::mem::take(&mut self.call), None);
+        }
     }
 }

@@ -1,13 +1,12 @@
-//! Chats themselves: creating, finding, listing, tracing and deleting them.
+//! Chats themselves: creating, finding, listing and tracing them.
 
 use std::time::{Duration, SystemTime};
 
-use sqlx::AssertSqlSafe;
 use tonic::Code;
 
 use super::{Chats, no_such_chat};
 use crate::{
-    gateway::store::{ChatKey, Fault, Write, now},
+    gateway::store::{ChatKey, Fault, Transaction, now, params},
     proto::{
         codes,
         v1::{Chat, ListChatsResponse, TraceChatResponse},
@@ -43,7 +42,7 @@ pub(in crate::gateway) fn check_id(id: &str) -> Result<(), Fault> {
     Fault::if_longer("chat_id", id, LONGEST_NAME)
 }
 
-impl Write<'_> {
+impl Transaction {
     /// Returns its row.
     pub async fn create_chat(
         &mut self,
@@ -52,17 +51,12 @@ impl Write<'_> {
         parent: Option<i64>,
     ) -> Result<i64, Fault> {
         const INSERT: &str = "INSERT INTO chats (workspace, subject, name, title, parent, updated) \
-            VALUES ($1, $2, $3, $4, $5, $6) ON CONFLICT DO NOTHING RETURNING id";
+            VALUES ($1, $2, $3, $4, (SELECT id FROM chats WHERE id = $5 AND workspace = $1), $6) \
+            ON CONFLICT DO NOTHING RETURNING id";
         Fault::if_longer("title", title, LONGEST_NAME)?;
-        let query =
-            sqlx::query_scalar(INSERT).bind(&chat.workspace).bind(&chat.subject).bind(&chat.name);
-        let row = query
-            .bind(title.replace('\0', "\u{fffd}"))
-            .bind(parent)
-            .bind(now())
-            .fetch_optional(&mut **self)
-            .await?;
-        row.ok_or_else(|| {
+        let (ChatKey { workspace, subject, name }, title) = (chat, title.replace('\0', "\u{fffd}"));
+        let values = params![workspace, subject, name, &title, parent.unwrap_or(0), now()];
+        self.optional(INSERT, values).await?.map(|(row,)| row).ok_or_else(|| {
             Fault::Refused(
                 Code::AlreadyExists,
                 codes::INVALID_ARGS,
@@ -75,42 +69,32 @@ impl Write<'_> {
 impl Chats {
     /// With its row.
     pub(super) async fn find(&self, chat: &ChatKey) -> Result<(i64, Chat), Fault> {
-        let query =
-            sqlx::query_as(AssertSqlSafe(format!("{COLUMNS} WHERE {OWNED} AND c.name = $3")));
-        let query = query.bind(&chat.workspace).bind(&chat.subject).bind(&chat.name);
-        let row: Row = query.fetch_optional(&self.database.pool).await?.ok_or_else(no_such_chat)?;
-        Ok((row.0, to_chat(row)))
-    }
-
-    pub(super) async fn delete(&self, row: i64) -> Result<(), Fault> {
-        let mut write = self.database.write().await?;
-        sqlx::query("DELETE FROM chats WHERE id = $1").bind(row).execute(&mut *write).await?;
-        Ok(write.commit().await?)
+        let query = format!("{COLUMNS} WHERE {OWNED} AND c.name = $3");
+        let row: Option<Row> = self.database.read().await?.optional(&query, &chat.params()).await?;
+        row.map(|row| (row.0, to_chat(row))).ok_or_else(no_such_chat)
     }
 
     /// `matching.name` is text to look for in ids and titles.
     pub(super) async fn list(&self, matching: &ChatKey) -> Result<ListChatsResponse, Fault> {
         let holds = if self.database.is_sqlite() { "instr" } else { "strpos" };
         let wanted = format!("{OWNED} AND {holds}(lower(c.name || ' ' || c.title), lower($3)) > 0");
-        let ChatKey { workspace, subject, name } = matching;
         let latest = format!(
             "{COLUMNS} WHERE {wanted} ORDER BY c.updated DESC, c.id DESC LIMIT {MOST_LISTED}"
         );
-        let latest = sqlx::query_as(AssertSqlSafe(latest)).bind(workspace).bind(subject).bind(name);
-        let chats =
-            Vec::from_iter(latest.fetch_all(&self.database.pool).await?.into_iter().map(to_chat));
-        let count = sqlx::query_scalar(AssertSqlSafe(format!(
-            "SELECT count(*) FROM chats c WHERE {wanted}"
-        )));
-        let total: i64 =
-            count.bind(workspace).bind(subject).bind(name).fetch_one(&self.database.pool).await?;
-        Ok(ListChatsResponse { chats, total: total.cast_unsigned() })
+        let count = format!("SELECT count(*) FROM chats c WHERE {wanted}");
+        let (mut read, values) = (self.database.read().await?, matching.params());
+        let chats = read.all(&latest, &values).await?.into_iter().map(to_chat).collect();
+        let total = read.number(&count, &values).await?.cast_unsigned();
+        Ok(ListChatsResponse { chats, total, unrecorded_calls: 0 })
     }
 
     /// A parent is always its child's owner's, and older than it.
     pub(super) async fn trace(&self, row: i64, chat: Chat) -> Result<TraceChatResponse, Fault> {
-        let mut has_more = false;
-        let mut kin = async |link: &str| {
+        let (mut read, mut has_more) = (self.database.read().await?, false);
+        let [mut ancestors, mut descendants] = [Vec::new(), Vec::new()];
+        for (kin, link) in
+            [(&mut ancestors, "n.id = kin.parent"), (&mut descendants, "n.parent = kin.id")]
+        {
             let query = format!(
                 "WITH RECURSIVE kin (id, parent, distance) AS (\
                     SELECT id, parent, 0 FROM chats WHERE id = $1 UNION ALL \
@@ -119,15 +103,11 @@ impl Chats {
                 {COLUMNS} JOIN kin ON kin.id = c.id WHERE distance > 0 \
                 ORDER BY distance, c.id LIMIT {MOST_LISTED} + 1"
             );
-            let rows = sqlx::query_as(AssertSqlSafe(query))
-                .bind(row)
-                .fetch_all(&self.database.pool)
-                .await?;
+            let rows: Vec<Row> = read.all(&query, params![row]).await?;
             has_more |= rows.len() > MOST_LISTED;
-            Ok::<_, Fault>(rows.into_iter().take(MOST_LISTED).map(to_chat).collect())
-        };
-        let (ancestors, descendants) =
-            (kin("n.id = kin.parent").await?, kin("n.parent = kin.id").await?);
-        Ok(TraceChatResponse { chat: Some(chat), ancestors, descendants, has_more })
+            kin.extend(rows.into_iter().take(MOST_LISTED).map(to_chat));
+        }
+        let chat = Some(chat);
+        Ok(TraceChatResponse { chat, ancestors, descendants, has_more, unrecorded_calls: 0 })
     }
 }

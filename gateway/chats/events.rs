@@ -3,14 +3,12 @@
 use std::time::SystemTime;
 
 use prost::Message;
-use sqlx::AssertSqlSafe;
-use tokio::task::yield_now;
 
-use super::{Chats, terms, withhold};
+use super::{Chats, no_such_chat, withhold};
 use crate::{
     gateway::{
         access::Caller,
-        store::{ChatKey, Fault, Write, decode},
+        store::{ChatKey, Fault, Param, Tail, Transaction, decode, params, placeholders},
     },
     proto::{
         codes,
@@ -30,43 +28,41 @@ pub(super) fn happening(kind: Kind) -> ChatEvent {
     ChatEvent { seq: 0, time: Some(SystemTime::now().into()), kind: Some(kind) }
 }
 
+/// Each event, whose seq is set, goes to the chat in that row.
+pub(super) async fn insert(
+    write: &mut Transaction,
+    events: &[(i64, &ChatEvent)],
+) -> sqlx::Result<()> {
+    for events in events.chunks(ROWS_PER_INSERT) {
+        let bodies = Vec::from_iter(events.iter().map(|it| it.1.encode_to_vec()));
+        let mut values = Vec::new();
+        for (&(row, event), body) in events.iter().zip(&bodies) {
+            let (place, reach) = span(event);
+            values.extend([event.seq, place, reach].map(|it| Param::from(it.cast_signed())));
+            values.extend([Param::from(row), Param::from(body)]);
+        }
+        let rows = placeholders(events.len(), 5);
+        let insert = format!("INSERT INTO events (seq, place, reach, chat, body) VALUES {rows}");
+        write.execute(&insert, &values).await?;
+    }
+    Ok(())
+}
+
 impl Chats {
-    /// Returns the first one's seq.
+    /// Commits, and returns the first one's seq.
     pub(super) async fn append(
         &self,
-        write: &mut Write<'_>,
+        mut write: Transaction,
         chat: &ChatKey,
         events: &mut [ChatEvent],
     ) -> sqlx::Result<u64> {
-        let (row, first) = write.touch(chat, events.len()).await?;
-        (first.cast_unsigned()..).zip(&mut *events).for_each(|(seq, event)| event.seq = seq);
-        let (table, [open, close]) = match self.database.is_sqlite() {
-            true => ("new_events", ["", ""]),
-            false => ("events", ["string_to_array(", ", ' ')"]),
-        };
-        for events in events.chunks(ROWS_PER_INSERT) {
-            let rows = (0..events.len()).map(|at| {
-                let [seq, place, reach, body, terms] = [2, 3, 4, 5, 6].map(|it| 5 * at + it);
-                format!("($1, ${seq}, ${place}, ${reach}, ${body}, {open}${terms}{close})")
-            });
-            let rows = Vec::from_iter(rows).join(", ");
-            let insert =
-                format!("INSERT INTO {table} (chat, seq, place, reach, body, terms) VALUES {rows}");
-            let mut insert = sqlx::query(AssertSqlSafe(insert)).bind(row);
-            for event in events {
-                let (place, reach) = span(event);
-                insert = insert
-                    .bind(event.seq.cast_signed())
-                    .bind(place.cast_signed())
-                    .bind(reach.cast_signed());
-                insert =
-                    insert.bind(event.encode_to_vec()).bind(terms::for_index(chat, row, event));
-                // Indexing a long text takes a while, and calls share this thread.
-                yield_now().await;
-            }
-            insert.execute(&mut **write).await?;
-        }
-        Ok(first.cast_unsigned())
+        let Tail { row, next_seq } = write.touch(chat, events.len()).await?;
+        (next_seq..).zip(&mut *events).for_each(|(seq, event)| event.seq = seq);
+        let events = Vec::from_iter(events.iter().map(|it| (row, it)));
+        insert(&mut write, &events).await?;
+        write.commit().await?;
+        self.appended.notify_one();
+        Ok(next_seq)
     }
 
     /// Returns the summary's seq.
@@ -82,17 +78,18 @@ impl Chats {
         }
         let (from, to) = (summary.from_seq.cast_signed(), summary.to_seq.cast_signed());
         let mut write = self.database.write().await?;
-        write.touch(chat, 0).await?;
-        let straddler = sqlx::query_as::<_, (i64, i64)>(STRADDLER).bind(row).bind(from).bind(to);
-        if let Some((start, end)) = straddler.fetch_optional(&mut *write).await? {
+        if write.touch(chat, 0).await?.row != row {
+            // It was deleted meanwhile.
+            return Err(no_such_chat());
+        }
+        let straddler = write.optional::<(i64, i64)>(STRADDLER, params![row, from, to]).await?;
+        if let Some((start, end)) = straddler {
             let message =
                 format!("A summary covers {start} to {end}. Take in all of that, or none.");
             return Err(Fault::refused(codes::INVALID_ARGS, message));
         }
-        sqlx::query(COVER).bind(row).bind(from).bind(to).execute(&mut *write).await?;
-        let seq = self.append(&mut write, chat, &mut [happening(Kind::Summary(summary))]).await?;
-        write.commit().await?;
-        Ok(seq)
+        write.execute(COVER, params![row, from, to]).await?;
+        Ok(self.append(write, chat, &mut [happening(Kind::Summary(summary))]).await?)
     }
 
     pub(super) async fn read(
@@ -112,11 +109,12 @@ impl Chats {
         let (mut page, mut bytes) =
             (ReadChatResponse { chat: Some(chat), ..Default::default() }, 0);
         let mut from = i64::try_from(range.from_seq).unwrap_or(i64::MAX);
+        let query = if range.originals { ORIGINALS } else { COMPACTED };
+        let mut read = self.database.read().await?;
         loop {
-            let query = sqlx::query_as(if range.originals { ORIGINALS } else { COMPACTED });
             let step = ROWS_PER_READ.min(count + 1 - page.events.len());
             let rows: Vec<(i64, Vec<u8>)> =
-                query.bind(row).bind(from).bind(step as i64).fetch_all(&self.database.pool).await?;
+                read.all(query, params![row, from, step as i64]).await?;
             for (place, body) in &rows {
                 let event = withhold(decode(body)?, reader);
                 bytes += event.encoded_len();

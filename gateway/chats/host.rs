@@ -2,11 +2,13 @@
 
 use std::sync::Arc;
 
-use tonic::{Request, Response, Status};
+use tonic::{Code, Request, Response, Status};
 
 use super::{
     Chats, check_id,
     events::{LONGEST_TEXT, MOST_EVENTS, happening},
+    no_such_chat,
+    reading::unless_behind,
 };
 use crate::{
     gateway::{
@@ -42,15 +44,27 @@ impl HostDoor {
         if request.extensions().get::<NoRoom>().is_some() {
             return Err(Status::resource_exhausted("the gateway holds too much data; try again"));
         }
-        self.chats.recorder.flush().await;
+        let ChatKey { workspace, subject, .. } = ChatKey::new(&host, "");
+        self.chats.backlog.unwritten_calls(&workspace, &subject).await;
         Ok((host, request.into_inner()))
+    }
+
+    /// What makes the database grow counts against the host's rate.
+    async fn admit_write<T>(&self, request: Request<T>) -> Result<(Caller, T), Status> {
+        let (host, request) = self.admit(request).await?;
+        host.credential.count_call().map_err(|wait| {
+            let message = format!("This credential is over its rate. Retry in {wait:.1?}.");
+            Fault::Refused(Code::ResourceExhausted, codes::RATE_LIMITED, message)
+        })?;
+        Ok((host, request))
     }
 }
 
 #[tonic::async_trait]
 impl ChatService for HostDoor {
     async fn create_chat(&self, request: Request<CreateChatRequest>) -> Answer<CreateChatResponse> {
-        let (host, CreateChatRequest { chat_id, parent_id, title }) = self.admit(request).await?;
+        let (host, CreateChatRequest { chat_id, parent_id, title }) =
+            self.admit_write(request).await?;
         let chat_id = if chat_id.is_empty() { uuid::Uuid::new_v4().to_string() } else { chat_id };
         in_time(async {
             check_id(&chat_id)?;
@@ -71,7 +85,7 @@ impl ChatService for HostDoor {
         &self,
         request: Request<AppendMessagesRequest>,
     ) -> Answer<AppendMessagesResponse> {
-        let (host, AppendMessagesRequest { chat_id, messages }) = self.admit(request).await?;
+        let (host, AppendMessagesRequest { chat_id, messages }) = self.admit_write(request).await?;
         in_time(async {
             check_id(&chat_id)?;
             if !(1..=MOST_EVENTS).contains(&messages.len()) {
@@ -84,10 +98,9 @@ impl ChatService for HostDoor {
                 Fault::if_longer("A text", text, LONGEST_TEXT)?;
             }
             let mut events = Vec::from_iter(messages.into_iter().map(Kind::Message).map(happening));
-            let mut write = self.chats.database.write().await?;
+            let write = self.chats.database.write().await?;
             let first_seq =
-                self.chats.append(&mut write, &ChatKey::new(&host, &chat_id), &mut events).await?;
-            write.commit().await?;
+                self.chats.append(write, &ChatKey::new(&host, &chat_id), &mut events).await?;
             Ok(AppendMessagesResponse { first_seq })
         })
         .await
@@ -96,21 +109,39 @@ impl ChatService for HostDoor {
     async fn read_chat(&self, request: Request<ReadChatRequest>) -> Answer<ReadChatResponse> {
         let (host, range) = self.admit(request).await?;
         let chat = ChatKey::new(&host, &range.chat_id);
-        in_time(async { self.chats.read(self.chats.find(&chat).await?, &range, &host).await }).await
+        let unrecorded_calls = self.node.unrecorded_calls(&host).await;
+        in_time(async {
+            let found = self.chats.find(&chat).await.map_err(unless_behind(unrecorded_calls))?;
+            Ok(ReadChatResponse {
+                unrecorded_calls,
+                ..self.chats.read(found, &range, &host).await?
+            })
+        })
+        .await
     }
 
     async fn delete_chat(&self, request: Request<DeleteChatRequest>) -> Answer<DeleteChatResponse> {
         let (host, DeleteChatRequest { chat_id }) = self.admit(request).await?;
         let chat = ChatKey::new(&host, &chat_id);
         in_time(async {
-            let (row, _) = self.chats.find(&chat).await?;
+            let row = match self.chats.find(&chat).await {
+                Ok((row, _)) => row,
+                // Its first call may still be running. The mark that keeps that out takes room.
+                Err(Fault::Refused(..))
+                    if check_id(&chat_id).is_ok() && host.credential.count_call().is_ok() =>
+                {
+                    0
+                }
+                Err(fault) => return Err(fault),
+            };
             if let Some(teams) = &self.node.teams
                 && teams.is_at_work(&self.node, &host, row).await?
             {
                 let message = "A teammate is running in this chat or under it. Interrupt it first.";
                 return Err(Fault::refused(codes::TEAM_NOT_PERMITTED, message));
             }
-            self.chats.delete(row).await.map(|()| DeleteChatResponse {})
+            let existed = self.chats.database.delete_chat(&chat).await?;
+            existed.then_some(DeleteChatResponse {}).ok_or_else(no_such_chat)
         })
         .await
     }
@@ -119,7 +150,7 @@ impl ChatService for HostDoor {
         &self,
         request: Request<CompactChatRequest>,
     ) -> Answer<CompactChatResponse> {
-        let (host, CompactChatRequest { chat_id, summary }) = self.admit(request).await?;
+        let (host, CompactChatRequest { chat_id, summary }) = self.admit_write(request).await?;
         let chat = ChatKey::new(&host, &chat_id);
         let compacting = self.chats.compact(&chat, summary.unwrap_or_default());
         in_time(async { Ok(CompactChatResponse { seq: compacting.await? }) }).await

@@ -1,21 +1,30 @@
 //! The record of chats: writing it, and reading it for hosts and for the five tools.
 
+mod backlog;
 mod directory;
 mod events;
+mod gap_file;
 mod host;
+mod index;
+mod ranking;
 mod reading;
 mod recorder;
 mod search;
 mod terms;
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 pub(super) use directory::check_id;
 pub(super) use host::HostDoor;
 pub(super) use reading::ReadingDoor;
-pub(super) use recorder::Recorder;
+use tokio::{
+    sync::{Notify, Semaphore},
+    time::timeout,
+};
 
+use self::{backlog::Backlog, gap_file::GapFile};
 use super::{
+    Settings,
     access::Caller,
     store::{Database, Fault},
 };
@@ -24,14 +33,46 @@ use crate::proto::{
     v1::{ChatEvent, RecordedCall, chat_event::Kind},
 };
 
+/// Fewer than the database has readers, so that searches leave some to the rest.
+const SEARCHES_AT_ONCE: usize = 4;
+/// How long a stop waits for the backlog.
+const LAST_FLUSH: Duration = Duration::from_secs(5);
+
 pub(super) struct Chats {
-    pub database: Arc<Database>,
-    pub recorder: Recorder,
+    database: Arc<Database>,
+    pub backlog: Backlog,
+    gap_file: Option<GapFile>,
+    /// Wakes the indexer.
+    appended: Notify,
+    searches: Semaphore,
 }
 
 impl Chats {
-    pub(super) fn new(database: Arc<Database>, backlog_bytes: usize) -> Self {
-        Self { database, recorder: Recorder::new(backlog_bytes) }
+    pub(super) fn new(database: Arc<Database>, settings: &Settings) -> Self {
+        Self {
+            backlog: Backlog::new(settings.chats.backlog_bytes),
+            gap_file: settings.data_folder().map(|it| GapFile::new(&it, &database.writer_id)),
+            database,
+            appended: Notify::new(),
+            searches: Semaphore::new(SEARCHES_AT_ONCE),
+        }
+    }
+
+    /// Records and indexes calls, until `stop` ends and the backlog is written.
+    pub(super) async fn run(&self, stop: impl Future) {
+        let working = async {
+            let gaps = async { tokio::join!(self.mark_earlier_gaps(), self.keep_gap_file()) };
+            tokio::join!(self.keep_recording(), self.keep_indexing(), gaps)
+        };
+        let stopping = async {
+            stop.await;
+            timeout(LAST_FLUSH, self.backlog.flush()).await
+        };
+        tokio::select! {
+            _ = working => {}
+            _ = stopping => {}
+        }
+        self.leave_gaps().await;
     }
 }
 
@@ -40,17 +81,21 @@ fn no_such_chat() -> Fault {
     Fault::not_found(codes::CHAT_NOT_FOUND, "There is no such chat among those that you can read.")
 }
 
+/// Whether this reader sees only the name and the code of this tool's calls.
+fn is_withheld(tool: &str, reader: &Caller) -> bool {
+    // What these hold may have come from any other tool.
+    let relays = ["run_code", "team_inbox", "team_interrupt", "team_members"].contains(&tool)
+        || families::CHATS.contains(&tool);
+    reader.is_denied(tool) || relays && reader.has_restrictions()
+}
+
 /// An event as this reader may see it.
 fn withhold(mut event: ChatEvent, reader: &Caller) -> ChatEvent {
-    if let Some(Kind::Call(call)) = &mut event.kind {
-        // What these hold may have come from any other tool.
-        let relays = ["run_code", "team_inbox", "team_interrupt", "team_members"]
-            .contains(&&*call.tool)
-            || families::CHATS.contains(&&*call.tool);
-        if reader.is_denied(&call.tool) || relays && reader.has_restrictions() {
-            let RecordedCall { tool, code, .. } = std::mem::take(call);
-            *call = RecordedCall { tool, code, is_withheld: true, ..RecordedCall::default() };
-        }
+    if let Some(Kind::Call(call)) = &mut event.kind
+        && is_withheld(&call.tool, reader)
+    {
+        let RecordedCall { tool, code, .. } = std::mem::take(call);
+        *call = RecordedCall { tool, code, is_withheld: true, ..RecordedCall::default() };
     }
     event
 }

@@ -1,146 +1,113 @@
-//! Takes calls' events off their path, and writes them in batches.
+//! Commits the backlog in batches, each exactly once.
 
-use std::{
-    collections::BTreeMap,
-    sync::atomic::{AtomicU64, Ordering::Relaxed},
-    time::Duration,
-};
+use std::{collections::BTreeMap, sync::atomic::Ordering::Relaxed, time::Duration};
 
-use parking_lot::Mutex;
-use prost::Message;
-use tokio::{
-    sync::{Notify, watch},
-    time::{sleep, timeout},
-};
+use tokio::time::{sleep, timeout};
 use tracing::{info, warn};
 
-use super::{Chats, events::happening};
+use super::{Chats, backlog::Entry, events::insert};
 use crate::{
-    gateway::store::ChatKey,
-    proto::v1::{ChatEvent, RecordGap, RecordedCall, chat_event::Kind},
+    gateway::store::{is_about_the_data, now, params},
+    proto::v1::{RecordGap, chat_event::Kind},
 };
 
-/// What an event costs in memory beyond its text.
-const OVERHEAD: usize = 512;
-/// Beyond this many chats with a gap, only the metric counts.
-const MOST_GAPS: usize = 10_000;
-const BYTES_PER_COMMIT: usize = 512 << 10;
-const GATHERING: Duration = Duration::from_millis(5);
+/// A commit that takes longer than this holds up no call any further.
+const STALL_LIMIT: Duration = Duration::from_secs(5);
 const WRITE_TIMEOUT: Duration = Duration::from_secs(30);
 const RETRY: Duration = Duration::from_millis(500);
-const FLUSH_WAIT: Duration = Duration::from_secs(2);
-
-pub(in crate::gateway) struct Recorder {
-    backlog: Mutex<Backlog>,
-    most_bytes: usize,
-    has_work: Notify,
-    /// How many calls have been written, as events or in gaps.
-    written: watch::Sender<u64>,
-    pub missed: AtomicU64,
-}
-
-#[derive(Default)]
-struct Backlog {
-    /// In order of the chats, so that two nodes lock them in the same order.
-    events: BTreeMap<ChatKey, Vec<ChatEvent>>,
-    gaps: BTreeMap<ChatKey, u64>,
-    bytes: usize,
-    /// How many calls have come, ever.
-    count: u64,
-}
-
-impl Recorder {
-    pub(super) fn new(most_bytes: usize) -> Self {
-        let (backlog, has_work, written, missed) = Default::default();
-        Self { backlog, most_bytes, has_work, written, missed }
-    }
-
-    /// Never waits.
-    pub fn record(&self, chat: ChatKey, call: RecordedCall) {
-        let mut backlog = self.backlog.lock();
-        backlog.count += 1;
-        // Once full it stays so until it is taken, so a gap comes after its chat's events.
-        if backlog.bytes < self.most_bytes {
-            backlog.bytes += call.encoded_len() + OVERHEAD;
-            backlog.events.entry(chat).or_default().push(happening(Kind::Call(call)));
-        } else {
-            self.missed.fetch_add(1, Relaxed);
-            if backlog.gaps.len() < MOST_GAPS || backlog.gaps.contains_key(&chat) {
-                *backlog.gaps.entry(chat).or_default() += 1;
-            }
-        }
-        self.has_work.notify_one();
-    }
-
-    /// Ends once the calls so far are written, or it is plain that the store is behind. Returns
-    /// how many are not.
-    pub async fn flush(&self) -> u64 {
-        let count = self.backlog.lock().count;
-        let _ = timeout(FLUSH_WAIT, self.written.subscribe().wait_for(|&it| it >= count)).await;
-        count.saturating_sub(*self.written.borrow())
-    }
-
-    fn take(&self) -> Backlog {
-        let mut backlog = self.backlog.lock();
-        let count = backlog.count;
-        std::mem::replace(&mut backlog, Backlog { count, ..Backlog::default() })
-    }
-}
 
 impl Chats {
     /// Never ends.
-    pub async fn keep_recording(&self) {
+    pub(super) async fn keep_recording(&self) {
+        let mut number = 0;
         loop {
-            self.recorder.has_work.notified().await;
-            sleep(GATHERING).await;
-            let Backlog { mut events, gaps, count, .. } = self.recorder.take();
-            for (chat, missed_calls) in gaps {
-                events
-                    .entry(chat)
-                    .or_default()
-                    .push(happening(Kind::Gap(RecordGap { missed_calls })));
-            }
-            let (mut batch, mut size) = (Vec::new(), 0);
-            for (chat, events) in &mut events {
-                let mut rest = &mut events[..];
-                while !rest.is_empty() {
-                    let fills_it = |event: &ChatEvent| {
-                        size += event.encoded_len() + OVERHEAD;
-                        size >= BYTES_PER_COMMIT
-                    };
-                    let count = rest.iter().position(fills_it).map_or(rest.len(), |last| last + 1);
-                    batch.extend(rest.split_off_mut(..count).map(|part| (chat, part)));
-                    if size >= BYTES_PER_COMMIT {
-                        self.insist(&mut std::mem::take(&mut batch)).await;
-                        size = 0;
-                    }
+            let mut parts = vec![self.backlog.take_batch().await];
+            while let Some(mut part) = parts.pop() {
+                number += 1;
+                let Err(refusal) = self.write_with_retry(number, &mut part).await else { continue };
+                // Halving finds the entries that the database refuses, and saves the others.
+                if part.len() > 1 {
+                    let second_half = part.split_off(part.len() / 2);
+                    parts.extend([second_half, part]);
+                } else if let [Entry { event, .. }] = &mut part[..]
+                    && let Some(Kind::Call(_)) = event.kind
+                {
+                    warn!("the database refuses the record of a call: {refusal}");
+                    self.backlog.missed.fetch_add(1, Relaxed);
+                    event.kind = Some(Kind::Gap(RecordGap { missed_calls: 1 }));
+                    parts.push(part);
                 }
             }
-            self.insist(&mut batch).await;
-            self.recorder.written.send_replace(count);
+            if !self.backlog.is_healthy() {
+                info!("calls are being recorded again");
+            }
+            self.backlog.finish_batch();
+            self.appended.notify_one();
         }
     }
 
-    async fn insist(&self, batch: &mut [(&ChatKey, &mut [ChatEvent])]) {
-        let mut has_failed = false;
-        while !batch.is_empty() {
-            let writing = async {
-                let mut write = self.database.write().await?;
-                for (chat, events) in &mut *batch {
-                    self.append(&mut write, chat, events).await?;
+    /// Fails only if the database refuses this very data.
+    async fn write_with_retry(&self, number: i64, batch: &mut Vec<Entry>) -> sqlx::Result<()> {
+        let retrying = async {
+            // One failure may be no more than a connection that has closed.
+            let mut has_failed = false;
+            loop {
+                let outcome = timeout(WRITE_TIMEOUT, self.write(number, batch)).await;
+                match outcome.unwrap_or(Err(sqlx::Error::PoolTimedOut)) {
+                    Err(error) if !is_about_the_data(&error) => {
+                        if std::mem::replace(&mut has_failed, true) {
+                            self.report_unhealthy(&error.to_string());
+                            sleep(RETRY).await;
+                        }
+                    }
+                    outcome => return outcome,
                 }
-                write.commit().await
-            };
-            match timeout(WRITE_TIMEOUT, writing).await.unwrap_or(Err(sqlx::Error::PoolTimedOut)) {
-                Ok(()) if has_failed => return info!("calls are being recorded again"),
-                Ok(()) => return,
-                Err(error) if !has_failed => {
-                    warn!("cannot record calls ({error}); will keep trying")
-                }
-                Err(_) => {}
             }
-            has_failed = true;
-            sleep(RETRY).await;
+        };
+        tokio::pin!(retrying);
+        if let Ok(outcome) = timeout(STALL_LIMIT, &mut retrying).await {
+            return outcome;
         }
+        self.report_unhealthy(&format!("no commit for {STALL_LIMIT:?}"));
+        retrying.await
+    }
+
+    fn report_unhealthy(&self, cause: &str) {
+        if self.backlog.is_healthy() {
+            warn!("cannot record calls ({cause}); they go on, and the gateway keeps trying");
+            self.backlog.set_unhealthy();
+        }
+    }
+
+    async fn write(&self, number: i64, batch: &mut Vec<Entry>) -> sqlx::Result<()> {
+        const CLAIM: &str = "INSERT INTO writers (id, batch, updated) VALUES ($1, $2, $3) \
+            ON CONFLICT (id) DO UPDATE SET batch = $2, updated = $3 WHERE writers.batch < $2";
+        while !batch.is_empty() {
+            let mut write = self.database.write().await?;
+            if write.execute(CLAIM, params![&self.database.writer_id, number, now()]).await? == 0 {
+                // An earlier try was committed, and its answer lost.
+                break;
+            }
+            let mut counts = BTreeMap::new();
+            batch.iter().for_each(|entry| *counts.entry(&entry.chat).or_default() += 1);
+            let mut tails = write.touch_all(&counts).await?;
+            let deleted = write.deletion_times(&Vec::from_iter(counts.into_keys())).await?;
+            let count = batch.len();
+            batch.retain(|entry| deleted.get(&entry.chat).is_none_or(|&time| entry.began > time));
+            if batch.len() < count {
+                // Rolled back, since it has just created a deleted chat again.
+                continue;
+            }
+            let mut events = Vec::new();
+            for Entry { chat, event, .. } in batch.iter_mut() {
+                let tail = tails.get_mut(chat).ok_or(sqlx::Error::RowNotFound)?;
+                event.seq = tail.next_seq;
+                tail.next_seq += 1;
+                events.push((tail.row, &*event));
+            }
+            insert(&mut write, &events).await?;
+            return write.commit().await;
+        }
+        Ok(())
     }
 }

@@ -1,38 +1,62 @@
 //! Full-text search.
 //!
-//! The index gives the events that hold every term, latest first. The latest few hundred that the
-//! reader may see are ranked here, so a common word costs no more than a rare one.
+//! The index gives the events that hold every term, latest first, and the few that it lacks yet are
+//! read whole. The latest few hundred matches are ranked, so a common word costs no more than a rare one.
 
-use std::ops::Range;
+use std::{
+    cmp::Reverse,
+    collections::{BTreeSet, HashSet},
+    time::Duration,
+};
 
-use futures_util::TryStreamExt;
+use tokio::{
+    task::yield_now,
+    time::{Instant, sleep},
+};
 
-use super::{Chats, terms, withhold};
+use super::{
+    Chats, is_withheld,
+    ranking::{Ranked, rank},
+    terms::{self, Section},
+    withhold,
+};
 use crate::{
     gateway::{
         access::Caller,
-        store::{ChatKey, Fault, decode},
+        store::{ChatKey, Fault, Param, Transaction, decode, params},
     },
-    proto::v1::{ChatEvent, SearchChatsResponse, SearchHit, chat_event::Kind},
+    proto::v1::SearchChatsResponse,
 };
 
-const MOST_HITS: usize = 20;
-const MOST_TERMS: usize = 64;
-const MOST_RANKED: usize = 300;
-const MOST_RANKED_BYTES: usize = 2 << 20;
-const SNIPPET_MARGINS: [usize; 2] = [80, 160];
-/// BM25's constants, and the length in words that counts as usual.
-const SATURATION: f64 = 1.2;
-const LENGTH_WEIGHT: f64 = 0.75;
-const USUAL_WORDS: f64 = 100.0;
+const MAX_HITS: usize = 20;
+const MAX_WORDS: usize = 64;
+/// The index is asked for the longest words. Ranking checks the others.
+const MAX_INDEXED_WORDS: usize = 8;
+const MAX_RANKED: usize = 300;
+const MAX_RANKED_BYTES: usize = 2 << 20;
+const MAX_TOOLS: usize = 10_000;
+const SECTIONS_PER_QUERY: usize = 32;
+/// Each may have a megabyte.
+const ROWS_PER_READ: usize = 16;
+/// How many events that are not indexed yet a search reads whole.
+const MAX_SCANNED: usize = 64;
+/// How long it waits for the index if there are more.
+const INDEX_WAIT: Duration = Duration::from_secs(5);
+const INDEX_POLL: Duration = Duration::from_millis(100);
 
-const IN_SQLITE: &str = "SELECT e.id, c.name, e.body FROM event_terms t \
-    CROSS JOIN events e ON e.id = t.rowid CROSS JOIN chats c ON c.id = e.chat \
-    WHERE event_terms MATCH $1 AND t.rowid < $2 AND c.workspace = $3 AND c.subject = $4 \
-    ORDER BY t.rowid DESC LIMIT $5";
-const IN_POSTGRES: &str = "SELECT e.id, c.name, e.body FROM events e JOIN chats c ON c.id = e.chat \
-    WHERE e.terms @> string_to_array($1, ' ') AND e.id < $2 AND c.workspace = $3 AND c.subject = $4 \
-    ORDER BY e.id DESC LIMIT $5";
+/// Takes the owner, and a chat's row or 0 for all.
+const OF_OWNER: &str = "c.workspace = $1 AND c.subject = $2 AND $3 IN (0, c.id)";
+
+struct Search<'a> {
+    reader: &'a Caller,
+    owner: ChatKey,
+    within: Option<i64>,
+    words: Vec<String>,
+    /// With the events' ids.
+    ranked: Vec<(i64, Ranked)>,
+    ranked_bytes: usize,
+    is_cut_short: bool,
+}
 
 impl Chats {
     /// `within` is a chat's row.
@@ -42,98 +66,167 @@ impl Chats {
         within: Option<i64>,
         reader: &Caller,
     ) -> Result<SearchChatsResponse, Fault> {
-        let asked =
-            Vec::from_iter(terms::words(query).map(|it| it.1.into_owned()).take(MOST_TERMS));
-        if asked.is_empty() {
+        let words = Vec::from_iter(terms::words(query).map(|it| it.1.into_owned()).take(MAX_WORDS));
+        // Row 0 is an asking chat that has no record yet.
+        if words.is_empty() || within == Some(0) {
             return Ok(SearchChatsResponse::default());
         }
-        let owner = ChatKey::new(reader, "");
-        let wanted = terms::owned(&owner, asked.iter().map(String::as_str))
-            .chain(within.map(terms::of_chat));
-        let (sql, quote) =
-            if self.database.is_sqlite() { (IN_SQLITE, "\"") } else { (IN_POSTGRES, "") };
-        let wanted = Vec::from_iter(wanted.map(|term| format!("{quote}{term}{quote}"))).join(" ");
-
-        // What is withheld counts towards no limit, or the limits would give it away.
-        let (mut ranked, mut bytes, mut before) = (Vec::new(), 0, i64::MAX);
-        let is_cut_short = 'pages: loop {
-            let page = sqlx::query_as::<_, (i64, String, Vec<u8>)>(sql).bind(&wanted).bind(before);
-            let page =
-                page.bind(&owner.workspace).bind(&owner.subject).bind(MOST_RANKED as i64 + 1);
-            let (mut rows, mut count) = (page.fetch(&self.database.pool), 0);
-            while let Some((id, chat_id, body)) = rows.try_next().await? {
-                (before, count) = (id, count + 1);
-                let Some(hit) = judge(&withhold(decode(&body)?, reader), chat_id, &asked) else {
-                    continue;
-                };
-                if ranked.len() == MOST_RANKED || bytes > MOST_RANKED_BYTES {
-                    break 'pages true;
-                }
-                bytes += hit.bytes;
-                ranked.push(hit);
+        let (owner, ranked) = (ChatKey::new(reader, ""), Vec::new());
+        let mut search =
+            Search { reader, owner, within, words, ranked, ranked_bytes: 0, is_cut_short: false };
+        let deadline = Instant::now() + INDEX_WAIT;
+        loop {
+            let turn = self.searches.acquire().await;
+            let mut read = self.database.read().await?;
+            // Before the index is asked, so that an event which is indexed meanwhile is not missed.
+            let (latest, others) = search.unindexed(&mut read).await?;
+            if others == 0 || Instant::now() >= deadline {
+                search.rank_events(&mut read, &latest).await?;
+                search.rank_indexed(&mut read, &HashSet::from_iter(latest)).await?;
+                return Ok(search.into_response(others));
             }
-            if count <= MOST_RANKED {
-                break false;
-            }
-        };
-        // Stable, so that of equals the later comes first.
-        ranked.sort_by(|a, b| b.score.total_cmp(&a.score));
-        let has_more = is_cut_short || ranked.len() > MOST_HITS;
-        Ok(SearchChatsResponse {
-            hits: ranked.into_iter().take(MOST_HITS).map(|it| it.hit).collect(),
-            has_more,
-        })
-    }
-}
-
-struct Ranked {
-    score: f64,
-    bytes: usize,
-    hit: SearchHit,
-}
-
-/// None unless it holds every term. Every hit has them all, so their rarity would rank nothing.
-fn judge(event: &ChatEvent, chat_id: String, asked: &[String]) -> Option<Ranked> {
-    let text = terms::text_of(event);
-    let (mut counts, mut length) = (vec![0.0; asked.len()], 0.0);
-    // The longest stretch that follows the query word for word, and the one under way.
-    let (mut best, mut run) = ((0, 0..0), (0, 0, 0));
-    for (place, term) in terms::words(&text) {
-        length += 1.0;
-        asked.iter().zip(&mut counts).filter(|it| *it.0 == term).for_each(|it| *it.1 += 1.0);
-        run = match asked.iter().position(|it| *it == term) {
-            Some(_) if run.0 > 0 && asked.get(run.1).is_some_and(|next| *next == term) => {
-                (run.0 + 1, run.1 + 1, run.2)
-            }
-            Some(at) => (1, at + 1, place.start),
-            None => (0, 0, 0),
-        };
-        if run.0 > best.0 {
-            best = (run.0, run.2..place.end);
+            drop((read, turn));
+            sleep(INDEX_POLL).await;
         }
     }
-    if counts.contains(&0.0) {
-        return None;
-    }
-    let damping = SATURATION * (1.0 - LENGTH_WEIGHT + LENGTH_WEIGHT * length / USUAL_WORDS);
-    let frequency: f64 = counts.iter().map(|count| count / (count + damping)).sum();
-    let source = match event.kind.as_ref()? {
-        Kind::Message(message) => &message.role,
-        Kind::Call(call) => &call.tool,
-        _ => "summary",
-    };
-    let hit = SearchHit {
-        chat_id,
-        seq: event.seq,
-        source: source.into(),
-        snippet: snippet(&text, best.1),
-    };
-    Some(Ranked { score: frequency + f64::from(best.0), bytes: text.len(), hit })
 }
 
-fn snippet(text: &str, found: Range<usize>) -> String {
-    let start = text.floor_char_boundary(found.start.saturating_sub(SNIPPET_MARGINS[0]));
-    let end = text.ceil_char_boundary(text.len().min(found.start + SNIPPET_MARGINS[1]));
-    let [before, after] = [start > 0, end < text.len()].map(|is_cut| if is_cut { "…" } else { "" });
-    format!("{before}{}{after}", Vec::from_iter(text[start..end].split_whitespace()).join(" "))
+impl Search<'_> {
+    fn scope(&self) -> [Param<'_>; 3] {
+        let ChatKey { workspace, subject, .. } = &self.owner;
+        [workspace.into(), subject.into(), self.within.unwrap_or(0).into()]
+    }
+
+    /// The latest events that the index lacks, and how many others it does.
+    async fn unindexed(&self, read: &mut Transaction) -> sqlx::Result<(Vec<i64>, u64)> {
+        let query = format!(
+            "SELECT u.event, count(*) OVER () FROM unindexed u CROSS JOIN chats c \
+             WHERE c.id = u.chat AND {OF_OWNER} ORDER BY u.event DESC LIMIT {MAX_SCANNED}"
+        );
+        let rows: Vec<(i64, i64)> = read.all(&query, &self.scope()).await?;
+        let others = rows.first().map_or(0, |it| it.1.cast_unsigned()) - rows.len() as u64;
+        Ok((rows.into_iter().map(|it| it.0).collect(), others))
+    }
+
+    async fn rank_indexed(
+        &mut self,
+        read: &mut Transaction,
+        seen: &HashSet<i64>,
+    ) -> Result<(), Fault> {
+        let mut longest = self.words.clone();
+        longest.sort_by_key(|it| Reverse(it.len()));
+        let hashes =
+            Vec::from_iter(longest.iter().take(MAX_INDEXED_WORDS).map(|it| terms::hash(it)));
+        let terms_in = |section: Section<'_>| {
+            let terms = section.terms(&self.owner, &hashes).chain(self.within.map(terms::of_chat));
+            Vec::from_iter(terms).join(" ")
+        };
+        let mut alternatives = vec![terms_in(Section::Open)];
+        if self.reader.has_restrictions() {
+            for tool in self.visible_tools(read).await? {
+                alternatives.push(terms_in(Section::Tool(&tool)));
+            }
+        } else {
+            alternatives.push(terms_in(Section::Calls));
+        }
+
+        let mut before = i64::MAX;
+        while !self.is_cut_short {
+            let mut found = BTreeSet::new();
+            for some in alternatives.chunks(SECTIONS_PER_QUERY) {
+                found.extend(matches(read, some, before).await?);
+            }
+            let mut page = Vec::from_iter(found.into_iter().rev().take(MAX_RANKED + 1));
+            let Some(&oldest) = page.last() else { break };
+            let is_last = page.len() <= MAX_RANKED;
+            page.retain(|id| !seen.contains(id));
+            self.rank_events(read, &page).await?;
+            if is_last {
+                break;
+            }
+            before = oldest;
+        }
+        Ok(())
+    }
+
+    /// The tools that have been called, and whose calls the reader may see whole.
+    async fn visible_tools(&self, read: &mut Transaction) -> Result<Vec<String>, Fault> {
+        let query = format!(
+            "SELECT DISTINCT t.tool FROM chats c JOIN chat_tools t ON t.chat = c.id \
+             WHERE {OF_OWNER} LIMIT {MAX_TOOLS} + 1"
+        );
+        let rows: Vec<(Vec<u8>,)> = read.all(&query, &self.scope()).await?;
+        if rows.len() > MAX_TOOLS {
+            let message =
+                format!("Over {MAX_TOOLS} tools were called there. Search another chat_id.");
+            return Err(Fault::invalid(message));
+        }
+        let names = rows.into_iter().filter_map(|(name,)| String::from_utf8(name).ok());
+        Ok(names.filter(|tool| !is_withheld(tool, self.reader)).collect())
+    }
+
+    /// `ids` has the latest first. What is withheld counts towards no limit, or the limits would give it away.
+    async fn rank_events(&mut self, read: &mut Transaction, ids: &[i64]) -> sqlx::Result<()> {
+        for ids in ids.chunks(ROWS_PER_READ) {
+            let list = Vec::from_iter((4..4 + ids.len()).map(|it| format!("${it}"))).join(", ");
+            let query = format!(
+                "SELECT e.id, c.name, e.body FROM events e CROSS JOIN chats c \
+                 WHERE e.id IN ({list}) AND c.id = e.chat AND {OF_OWNER} ORDER BY e.id DESC"
+            );
+            let mut values = self.scope().to_vec();
+            values.extend(ids.iter().map(|&id| Param::from(id)));
+            let rows: Vec<(i64, String, Vec<u8>)> = read.all(&query, &values).await?;
+            for (id, chat_id, body) in rows {
+                // Reading a long text takes a while, and calls share this thread.
+                yield_now().await;
+                let event = withhold(decode(&body)?, self.reader);
+                let Some(hit) = rank(&event, chat_id, &self.words) else { continue };
+                if self.ranked.len() == MAX_RANKED || self.ranked_bytes > MAX_RANKED_BYTES {
+                    self.is_cut_short = true;
+                    return Ok(());
+                }
+                self.ranked_bytes += hit.bytes;
+                self.ranked.push((id, hit));
+            }
+        }
+        Ok(())
+    }
+
+    fn into_response(mut self, unsearched_events: u64) -> SearchChatsResponse {
+        // Of equals the later comes first.
+        self.ranked.sort_by(|a, b| b.1.score.total_cmp(&a.1.score).then(b.0.cmp(&a.0)));
+        let has_more = self.is_cut_short || self.ranked.len() > MAX_HITS;
+        let hits = self.ranked.into_iter().take(MAX_HITS).map(|it| it.1.hit).collect();
+        SearchChatsResponse { hits, has_more, unsearched_events }
+    }
+}
+
+/// The latest events before an id that hold all terms of any one alternative.
+async fn matches(
+    read: &mut Transaction,
+    alternatives: &[String],
+    before: i64,
+) -> sqlx::Result<Vec<i64>> {
+    let rest = |id| format!("{id} < $1 ORDER BY {id} DESC LIMIT {MAX_RANKED} + 1");
+    let rows: Vec<(i64,)> = if read.is_sqlite() {
+        // Terms are digits and small letters, so none is syntax to FTS5.
+        let any = format!("({})", alternatives.join(") OR ("));
+        let query = format!(
+            "SELECT rowid FROM event_terms WHERE event_terms MATCH $2 AND {}",
+            rest("rowid")
+        );
+        read.all(&query, params![before, &any]).await?
+    } else {
+        let any =
+            (2..2 + alternatives.len()).map(|it| format!("terms @> string_to_array(${it}, ' ')"));
+        let query = format!(
+            "SELECT id FROM events WHERE ({}) AND {}",
+            Vec::from_iter(any).join(" OR "),
+            rest("id")
+        );
+        let mut values = vec![Param::from(before)];
+        values.extend(alternatives.iter().map(Param::from));
+        read.all(&query, &values).await?
+    };
+    Ok(rows.into_iter().map(|(id,)| id).collect())
 }

@@ -3,9 +3,9 @@
 //! Both databases are given finished terms, so they agree, and no query is ever syntax to either.
 //! The terms are a stored format: a change here needs a migration that indexes again.
 
-use std::{borrow::Cow, collections::BTreeSet, ops::Range};
+use std::{borrow::Cow, collections::HashSet, ops::Range};
 
-use sha2::{Digest, Sha256};
+use aws_lc_rs::digest::{SHA256, digest};
 use unicode_normalization::{UnicodeNormalization, char::is_combining_mark};
 
 use crate::{
@@ -84,29 +84,71 @@ fn unescaped(json: &str) -> String {
     plain + &rest.replace("\\n", " ").replace("\\t", " ")
 }
 
-/// Each owner has terms of its own, so a search never wades through others' matches.
-pub(super) fn owned<'a>(
-    chat: &ChatKey,
-    terms: impl Iterator<Item = &'a str>,
-) -> impl Iterator<Item = String> {
-    let owner = hex::encode(&Sha256::digest(format!("{} {}", chat.workspace, chat.subject))[..2]);
-    terms.map(move |term| format!("{owner}{term}"))
+/// A part of one owner's index. A search looks only in the parts that its reader may see, so
+/// nothing else has a bearing on how long it takes.
+#[derive(Clone, Copy)]
+pub(super) enum Section<'a> {
+    /// What is never withheld: messages, summaries, and calls' tools and codes.
+    Open,
+    /// All calls in full, for a reader without restrictions.
+    Calls,
+    /// One tool's calls in full.
+    Tool(&'a str),
 }
 
-/// No owner's term begins with this letter.
+impl Section<'_> {
+    /// The terms of these hashed words.
+    pub(super) fn terms<'w>(
+        self,
+        owner: &ChatKey,
+        words: &'w [u64],
+    ) -> impl Iterator<Item = String> + use<'w> {
+        let (kind, tool) = match self {
+            Self::Open => ("open", ""),
+            Self::Calls => ("calls", ""),
+            Self::Tool(tool) => ("tool", tool),
+        };
+        let section = hash(&[&*owner.workspace, &owner.subject, kind, tool].join("\0"));
+        words.iter().map(move |word| format!("{:x}", word ^ section))
+    }
+}
+
+/// The index holds no text: its terms are short ASCII in any database's encoding, and a deleted
+/// event's cannot be read. The rare collision is harmless, since each match is ranked by its text.
+pub(super) fn hash(word: &str) -> u64 {
+    digest(&SHA256, word.as_bytes()).as_ref().first_chunk().map_or(0, |it| u64::from_be_bytes(*it))
+}
+
+/// No other term has this letter.
 pub(super) fn of_chat(row: i64) -> String {
     format!("x{row}")
 }
 
-pub(super) fn for_index(chat: &ChatKey, row: i64, event: &ChatEvent) -> String {
-    let text = text_of(event);
-    let terms = BTreeSet::from_iter(words(&text).map(|it| it.1));
-    owned(chat, terms.iter().map(|it| &**it)).fold(of_chat(row), |all, it| all + " " + &it)
+/// With spaces between them.
+pub(super) fn for_index(owner: &ChatKey, row: i64, event: &ChatEvent) -> String {
+    let hashes = |text: &str| {
+        let distinct: HashSet<_> = words(text).map(|it| it.1).collect();
+        Vec::from_iter(distinct.iter().map(|it| hash(it)))
+    };
+    let (text, mut terms) = (text_of(event), vec![of_chat(row)]);
+    let whole = hashes(&text);
+    match &event.kind {
+        Some(Kind::Call(call)) if !text.is_empty() => {
+            terms.extend(
+                Section::Open.terms(owner, &hashes(&format!("{} {}", call.tool, call.code))),
+            );
+            terms.extend(Section::Calls.terms(owner, &whole));
+            terms.extend(Section::Tool(&call.tool).terms(owner, &whole));
+        }
+        _ => terms.extend(Section::Open.terms(owner, &whole)),
+    }
+    terms.join(" ")
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::proto::v1::RecordedCall;
 
     #[test]
     fn the_terms_of_a_text_are_fixed() {
@@ -114,5 +156,27 @@ mod tests {
             unescaped(r#"{"a": "Caf\u00e9 CAFE\u0301\nread_file ½ 東京x", "b": "cut\nshort"#);
         let terms = Vec::from_iter(words(&text).map(|it| it.1));
         assert_eq!(terms.join(" "), "a cafe cafe read file 12 東 京 x b cut short");
+    }
+
+    #[test]
+    fn the_terms_of_a_call_are_fixed() {
+        let owner = ChatKey { workspace: "w".into(), subject: "s".into(), name: "c".into() };
+        let call =
+            RecordedCall { tool: "pay".into(), result: "Ninety".into(), ..Default::default() };
+        let terms =
+            for_index(&owner, 7, &ChatEvent { kind: Some(Kind::Call(call)), ..Default::default() });
+        let mut terms = Vec::from_iter(terms.split(' '));
+        terms.sort();
+        assert_eq!(
+            terms,
+            [
+                "277fa71276c34567",
+                "7b3124a720bac45b",
+                "ad94c56adec4e40c",
+                "ba7dd72e84129c9d",
+                "e633549bd26b1da1",
+                "x7"
+            ]
+        );
     }
 }

@@ -81,6 +81,18 @@ impl NodeService for NodeDoor {
         Ok(Response::new(CancelRequestResponse {}))
     }
 
+    async fn count_unrecorded(
+        &self,
+        request: Request<CountUnrecordedRequest>,
+    ) -> Answer<CountUnrecordedResponse> {
+        let CountUnrecordedRequest { workspace, subject } = request.into_inner();
+        let calls = match &self.node.chats {
+            Some(chats) => chats.backlog.unwritten_calls(&workspace, &subject).await,
+            None => 0,
+        };
+        Ok(Response::new(CountUnrecordedResponse { calls }))
+    }
+
     async fn get_activity(&self, _: Request<GetActivityRequest>) -> Answer<GetActivityResponse> {
         Ok(Response::new(GetActivityResponse { json: self.node.activity().to_string() }))
     }

@@ -60,6 +60,13 @@ impl Neighbour {
             .json)
     }
 
+    pub async fn unrecorded_calls(
+        &self,
+        owner: wire::CountUnrecordedRequest,
+    ) -> Result<u64, Status> {
+        Ok(client(&self.connection).count_unrecorded(owner).await?.into_inner().calls)
+    }
+
     pub async fn cancel_request(&self, request: wire::CancelRequestRequest) -> Result<(), Status> {
         client(&self.connection).cancel_request(request).await.map(drop)
     }

@@ -32,7 +32,10 @@ pub(super) fn routes(node: &Arc<Node>) -> Router {
         Some(chats) => {
             let host =
                 ChatServiceServer::new(HostDoor { node: node.clone(), chats: chats.clone() });
-            let reading = ChatReadingServiceServer::new(ReadingDoor(chats.clone()));
+            let reading = ChatReadingServiceServer::new(ReadingDoor {
+                node: node.clone(),
+                chats: chats.clone(),
+            });
             mount(host.max_decoding_message_size(limits.message_bytes))
                 .layer(from_fn_with_state(node.clone(), read_within_budget))
                 .merge(mount(reading).layer(small.clone()))

@@ -45,8 +45,9 @@ impl Door {
         };
         let id = call.id().to_owned();
         let answer = self.run_call(call).await.into_json()?;
-        drop(tab);
+        tab.forgive();
         if batch.tab.try_add(answer.len()) {
+            tab.deliver_with(batch.tab);
             return Some(answer);
         }
         let message =

@@ -71,7 +71,7 @@ impl Door {
         let state = meta.tracestate.and_then(rpc::string).unwrap_or_default();
         let trace =
             meta.traceparent.and_then(rpc::string).and_then(|it| TraceContext::new(&it, &state));
-        let call = Call {
+        let mut call = Call {
             is_mcp: true,
             parsed,
             expected_digest: meta.digest.unwrap_or_default(),
@@ -82,9 +82,12 @@ impl Door {
         if version.is_modern() {
             self.check_mirrors(exchange, &call)?;
         } else if let Some(session) = Session::of(exchange.headers)? {
-            cancelled = Some(
-                self.node.mcp_requests.enter(session.request(&call.caller, id)).cancelled().boxed(),
-            );
+            let enter =
+                || self.node.mcp_requests.enter(session.request(&call.caller, id)).cancelled();
+            cancelled = Some(enter().boxed());
+            if call.takes_mail() {
+                call.late_cancel = Some(Box::pin(enter()));
+            }
         }
         let progress_token = meta.progress_token.filter(|_| exchange.may_stream());
         let progress_token = progress_token.map(RawValue::to_owned);

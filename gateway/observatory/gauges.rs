@@ -77,7 +77,7 @@ fn read(node: &Node) -> Registry {
         let workspace = scope.map_or("*".into(), ToString::to_string);
         has_backend.with_label_values(&[tool.as_str(), &workspace]).set((backends > 0).into());
     }
-    let unrecorded = node.chats.as_ref().map_or(0, |it| it.recorder.missed.load(Relaxed));
+    let unrecorded = node.chats.as_ref().map_or(0, |it| it.backlog.missed.load(Relaxed));
     counter(
         "toolgate_unrecorded_calls_total",
         "Calls that a chat's record has a gap for.",

@@ -14,7 +14,7 @@ use std::{
 
 use axum::body::Body;
 use bytes::Bytes;
-use http_body::{Frame, SizeHint};
+use http_body::{Body as _, Frame, SizeHint};
 use parking_lot::Mutex;
 
 use crate::gateway::budget::{Account, Charge, Tab};
@@ -58,7 +58,7 @@ impl Courier {
 
     /// Keeps the tab open until the response is delivered.
     pub(super) fn ship(&self, body: Body, tab: Tab) -> Delivery {
-        let cargo = Mutex::new(Some(Cargo { body, rest: Bytes::new(), _tab: tab }));
+        let cargo = Mutex::new(Some(Cargo { body, rest: Bytes::new(), has_ended: false, tab }));
         let shipment =
             Arc::new(Shipment { cargo, waiting: 0.into(), stuck: 0.into(), courier: self.clone() });
         let mut shipments = self.0.shipments.lock();
@@ -86,7 +86,8 @@ struct Shipment {
 struct Cargo {
     body: Body,
     rest: Bytes,
-    _tab: Tab,
+    has_ended: bool,
+    tab: Tab,
 }
 
 pub(super) struct Delivery(Arc<Shipment>);
@@ -99,14 +100,17 @@ impl http_body::Body for Delivery {
         self: Pin<&mut Self>,
         cx: &mut Context<'_>,
     ) -> Poll<Option<Result<Frame<Bytes>, axum::Error>>> {
-        let Some(Cargo { body, rest, .. }) = &mut *self.0.cargo.lock() else {
+        let Some(Cargo { body, rest, has_ended, .. }) = &mut *self.0.cargo.lock() else {
             return Poll::Ready(Some(Err(axum::Error::new("the caller stopped reading"))));
         };
         let is_whole_frame = rest.is_empty();
         while rest.is_empty() {
             match ready!(Pin::new(&mut *body).poll_frame(cx)) {
                 Some(Ok(frame)) if frame.is_data() => *rest = frame.into_data().unwrap_or_default(),
-                other => return Poll::Ready(other),
+                other => {
+                    *has_ended = !matches!(other, Some(Err(_)));
+                    return Poll::Ready(other);
+                }
             }
         }
         let mut bytes = rest.split_to(rest.len().min(PARCEL_BYTES));
@@ -137,7 +141,11 @@ impl http_body::Body for Delivery {
 impl Drop for Delivery {
     fn drop(&mut self) {
         let cargo = self.0.cargo.lock().take();
-        drop(cargo);
+        if let Some(Cargo { body, rest, has_ended, tab }) = cargo
+            && (has_ended || rest.is_empty() && body.is_end_stream())
+        {
+            tab.note_delivery();
+        }
     }
 }
 

@@ -159,7 +159,7 @@ impl Gate {
         // A client that has no token, or an old one, needs its 401 to go and get one.
         let (reason, wait) = match why {
             Unwelcome::Missing => (Reason::Missing, None),
-            Unwelcome::Expired => (Reason::Expired, None),
+            Unwelcome::Expired | Unwelcome::TeammateGone(_) => (Reason::Expired, None),
             Unwelcome::Invalid(_) => match self.failures.count(&network_of(transport.source)) {
                 Ok(()) => (Reason::Invalid, None),
                 Err(wait) => (Reason::Throttled, Some(wait)),
@@ -211,7 +211,13 @@ async fn identify(node: &Node, headers: &HeaderMap) -> Result<Arc<Credential>, U
     {
         return Box::pin(lender.borrow(node, token)).await;
     }
-    node.authority.identify(headers).await
+    let credential = node.authority.identify(headers).await?;
+    if credential.is_a_teammate_s() && !credential.is_call_token() {
+        let teams = node.teams.as_ref();
+        let teams = teams.ok_or(Unwelcome::Invalid("it is a teammate's, and teams are off"))?;
+        return Box::pin(teams.admit_teammate(node, credential)).await;
+    }
+    Ok(credential)
 }
 
 /// In the form that the client reads.

@@ -18,7 +18,7 @@ pub struct ChatSettings {
     /// A chat that has been idle for this long is deleted, with its team. None: never.
     #[serde(deserialize_with = "some_time")]
     pub retention: Option<Duration>,
-    /// How much may wait to be recorded before the record gets a gap.
+    /// How much may wait to be recorded. Beyond it calls wait, or while the store fails leave a gap.
     #[serde(deserialize_with = "bytes")]
     pub backlog_bytes: usize,
 }

@@ -68,7 +68,7 @@ pub struct Settings {
     pub team: TeamSettings,
     /// etcd, and this node's address.
     pub cluster: Cluster,
-    /// Authenticates nodes, and signs delegated tokens. None: a random one, so that they end with the process.
+    /// Authenticates nodes, and signs delegated tokens. None: one that is kept in the data folder.
     #[serde(skip)]
     pub cluster_secret: Option<Secret>,
     /// A key for the program's own providers. Unlike `keys`, it does not make others need one.

@@ -3,32 +3,35 @@
 //! One text of SQL serves both, but for the full-text index. Columns are whole numbers, text, and
 //! protobuf messages, which can hold the NULs that PostgreSQL's text cannot.
 
+mod deletion;
 mod fault;
+mod maintenance;
+mod migrate;
 mod open;
+mod sql;
 
-use std::{
-    ops::{Deref, DerefMut},
-    time::{Duration, SystemTime},
-};
+use std::{collections::BTreeMap, time::SystemTime};
 
 pub(super) use fault::{Fault, in_time};
 use prost::Message;
-use sqlx::{Any, AnyConnection, AnyPool, Transaction};
-use tokio::sync::{Mutex, MutexGuard};
-use tracing::warn;
+use serde::{Deserialize, Serialize};
+pub(super) use sql::{Lock, Param, Transaction, is_about_the_data, params, placeholders};
+use tokio::sync::Notify;
 
+use self::sql::Pool;
 use super::access::Caller;
 
-const LONGEST_SWEEP_PAUSE: Duration = Duration::from_secs(600);
-
 pub(super) struct Database {
-    pub pool: AnyPool,
-    /// SQLite has one writer, and would make the others poll. This lets them queue.
-    sqlite_turn: Option<Mutex<()>>,
+    /// This process's row in `writers`.
+    pub writer_id: String,
+    readers: Pool,
+    /// Apart, so that no search holds up a call. SQLite has one, for which writers queue in order.
+    writers: Pool,
+    chat_deleted: Notify,
 }
 
 /// A chat's whole name.
-#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub(super) struct ChatKey {
     pub workspace: String,
     pub subject: String,
@@ -45,78 +48,66 @@ impl ChatKey {
             name: name.replace('\0', "\u{fffd}"),
         }
     }
-}
 
-/// Dropping it rolls it back.
-pub(super) struct Write<'a> {
-    transaction: Transaction<'static, Any>,
-    _turn: Option<MutexGuard<'a, ()>>,
+    /// Its workspace, subject and name, as `$1` to `$3`.
+    pub(super) fn params(&self) -> [Param<'_>; 3] {
+        [&self.workspace, &self.subject, &self.name].map(Param::from)
+    }
 }
 
 impl Database {
     pub(super) fn is_sqlite(&self) -> bool {
-        self.sqlite_turn.is_some()
+        matches!(self.writers, Pool::Sqlite(_))
     }
 
-    pub(super) async fn write(&self) -> sqlx::Result<Write<'_>> {
-        Ok(match &self.sqlite_turn {
-            Some(turn) => {
-                let _turn = Some(turn.lock().await);
-                Write { transaction: self.pool.begin_with("BEGIN IMMEDIATE").await?, _turn }
-            }
-            None => Write { transaction: self.pool.begin().await?, _turn: None },
-        })
+    /// Hold no two at once: the pools are small.
+    pub(super) async fn read(&self) -> sqlx::Result<Transaction> {
+        self.readers.begin("BEGIN").await
     }
 
-    /// Deletes each chat that has been idle for `retention`, but no teammate's before its lead's. Never ends.
-    pub(super) async fn sweep(&self, retention: Duration) {
-        // A few at a time, so that others can write in between.
-        const OLD: &str = "DELETE FROM chats WHERE updated < $1 AND id IN \
-            (SELECT id FROM chats WHERE updated < $1 AND id NOT IN (SELECT chat FROM members) LIMIT 20)";
-        loop {
-            let cutoff = now().saturating_sub(retention.as_millis().try_into().unwrap_or(i64::MAX));
-            let deleting = async {
-                let mut write = self.write().await?;
-                let deleted = sqlx::query(OLD).bind(cutoff).execute(&mut *write).await?;
-                write.commit().await.map(|()| deleted.rows_affected())
-            };
-            let outcome =
-                deleting.await.inspect_err(|error| warn!("cannot delete old chats: {error}"));
-            if outcome.unwrap_or(0) == 0 {
-                tokio::time::sleep(LONGEST_SWEEP_PAUSE.min(retention / 2)).await;
-            }
+    pub(super) async fn write(&self) -> sqlx::Result<Transaction> {
+        self.writers.begin("BEGIN IMMEDIATE").await
+    }
+}
+
+/// Where a chat's next events go.
+#[derive(Clone, Copy)]
+pub(super) struct Tail {
+    pub row: i64,
+    pub next_seq: u64,
+}
+
+impl Transaction {
+    /// Creates the chat if need be, locks it until the commit, and reserves `count` seqs.
+    pub(super) async fn touch(&mut self, chat: &ChatKey, count: usize) -> sqlx::Result<Tail> {
+        let tails = self.touch_all(&BTreeMap::from([(chat, count)])).await?;
+        tails.into_values().next().ok_or(sqlx::Error::RowNotFound)
+    }
+
+    /// The map's order makes all nodes lock chats in the same order.
+    pub(super) async fn touch_all(
+        &mut self,
+        counts: &BTreeMap<&ChatKey, usize>,
+    ) -> sqlx::Result<BTreeMap<ChatKey, Tail>> {
+        let upsert = format!(
+            "INSERT INTO chats (workspace, subject, name, last_seq, updated) VALUES {} \
+             ON CONFLICT (workspace, subject, name) DO UPDATE \
+             SET last_seq = chats.last_seq + excluded.last_seq, updated = excluded.updated \
+             RETURNING id, workspace, subject, name, last_seq",
+            placeholders(counts.len(), 5)
+        );
+        let mut values = Vec::new();
+        for (chat, &count) in counts {
+            values.extend(chat.params());
+            values.extend([count as i64, now()].map(Param::from));
         }
-    }
-}
-
-impl Write<'_> {
-    /// Creates the chat if need be, and locks it until the commit. Returns its row, and the first of
-    /// `count` new seqs.
-    pub(super) async fn touch(&mut self, chat: &ChatKey, count: usize) -> sqlx::Result<(i64, i64)> {
-        const UPSERT: &str = "INSERT INTO chats (workspace, subject, name, last_seq, updated) \
-            VALUES ($1, $2, $3, $4, $5) ON CONFLICT (workspace, subject, name) DO UPDATE \
-            SET last_seq = chats.last_seq + $4, updated = $5 RETURNING id, last_seq - $4 + 1";
-        let query =
-            sqlx::query_as(UPSERT).bind(&chat.workspace).bind(&chat.subject).bind(&chat.name);
-        query.bind(count as i64).bind(now()).fetch_one(&mut **self).await
-    }
-
-    pub(super) async fn commit(self) -> sqlx::Result<()> {
-        self.transaction.commit().await
-    }
-}
-
-impl Deref for Write<'_> {
-    type Target = AnyConnection;
-
-    fn deref(&self) -> &AnyConnection {
-        &self.transaction
-    }
-}
-
-impl DerefMut for Write<'_> {
-    fn deref_mut(&mut self) -> &mut AnyConnection {
-        &mut self.transaction
+        let rows: Vec<(i64, String, String, String, i64)> = self.all(&upsert, &values).await?;
+        let tails = rows.into_iter().map(|(row, workspace, subject, name, last_seq)| {
+            let chat = ChatKey { workspace, subject, name };
+            let count = *counts.get(&chat).ok_or(sqlx::Error::RowNotFound)?;
+            Ok((chat, Tail { row, next_seq: last_seq.cast_unsigned() + 1 - count as u64 }))
+        });
+        tails.collect()
     }
 }
 
@@ -126,5 +117,9 @@ pub(super) fn decode<M: Message + Default>(body: &[u8]) -> sqlx::Result<M> {
 
 /// Milliseconds since 1970.
 pub(super) fn now() -> i64 {
-    SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_millis() as i64
+    now_in_micros() / 1000
+}
+
+pub(super) fn now_in_micros() -> i64 {
+    SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_micros() as i64
 }

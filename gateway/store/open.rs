@@ -1,77 +1,117 @@
-//! Connects to the database, and brings its tables up to date.
+//! Connects to the database, and closes it.
 
 use std::{
     error::Error,
     fs::{DirBuilder, File},
     os::unix::fs::{DirBuilderExt, OpenOptionsExt},
-    path,
+    path::{self, Path},
     time::Duration,
 };
 
 use sqlx::{
-    AnyConnection, ConnectOptions, Connection, Executor, SqlSafeStr,
-    any::{AnyConnectOptions, AnyPoolOptions, install_default_drivers},
-    migrate::{MigrateError, Migration, MigrationType, Migrator},
-    sqlite::SqliteConnectOptions,
+    ConnectOptions, Connection,
+    postgres::{PgConnectOptions, PgPoolOptions},
+    sqlite::{SqliteConnectOptions, SqliteJournalMode, SqlitePoolOptions, SqliteSynchronous},
 };
 use tokio::time::timeout;
+use tracing::warn;
 
-use super::Database;
+use super::{Database, sql::Pool};
 use crate::gateway::Settings;
 
-/// For SQLite, then for PostgreSQL. A released one is never edited: its checksum is in users' tables.
-const MIGRATIONS: [[&str; 2]; 1] =
-    [[include_str!("migrations/0001.sqlite.sql"), include_str!("migrations/0001.postgres.sql")]];
+pub(super) type OpenError = Box<dyn Error + Send + Sync>;
 
 const FILE: &str = "toolgate.db";
-/// With FULL, a commit survives the loss of power too.
-const SQLITE_SET_UP: &str = "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL";
-/// The best plan for a search depends on how common its words are.
-const POSTGRES_SET_UP: &str = "SET plan_cache_mode = force_custom_plan; SET jit = off";
-const CONNECTIONS: u32 = 8;
+const READERS: u32 = 8;
+const POSTGRES_WRITERS: u32 = 4;
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
+/// How long a writer queues for SQLite's one connection.
+const TURN_TIMEOUT: Duration = Duration::from_secs(30);
+/// How long SQLite waits for another program's lock. Calls wait as long.
+const BUSY_TIMEOUT: Duration = Duration::from_secs(2);
 
 impl Database {
     /// Its errors do not repeat the URL, which may hold a password.
     pub async fn open(settings: &Settings) -> Result<Self, String> {
-        install_default_drivers();
-        let Some(url) = &settings.database else {
-            let folder = settings.data_folder().ok_or("name a folder for it with --data-dir")?;
-            let opening = async {
-                DirBuilder::new().recursive(true).mode(0o700).create(&folder)?;
-                // Its journal takes this mode too.
-                File::options().create(true).append(true).mode(0o600).open(folder.join(FILE))?;
-                let file = SqliteConnectOptions::new().filename(path::absolute(folder.join(FILE))?);
-                Self::connect(file.to_url_lossy().as_str(), true).await
-            };
-            return opening
-                .await
-                .map_err(|error| format!("{}: {error}", folder.join(FILE).display()));
-        };
-        Self::connect(&url.0, false).await.map_err(|error| error.to_string())
+        if let Some(url) = &settings.database {
+            return Self::open_postgres(&url.0).await.map_err(|error| error.to_string());
+        }
+        let folder = settings.data_folder().ok_or("name a folder for it with --data-dir")?;
+        let opened = Self::open_sqlite(&folder).await;
+        opened.map_err(|error| format!("{}: {error}", folder.join(FILE).display()))
     }
 
-    async fn connect(url: &str, is_sqlite: bool) -> Result<Self, Box<dyn Error + Send + Sync>> {
-        let options = url.parse::<AnyConnectOptions>()?.disable_statement_logging();
+    async fn open_sqlite(folder: &Path) -> Result<Self, OpenError> {
+        DirBuilder::new().recursive(true).mode(0o700).create(folder)?;
+        let file = path::absolute(folder.join(FILE))?;
+        // Its journal takes this mode too.
+        File::options().create(true).append(true).mode(0o600).open(&file)?;
+        let options = SqliteConnectOptions::new()
+            .filename(file)
+            .journal_mode(SqliteJournalMode::Wal)
+            // With FULL, a commit survives the loss of power too.
+            .synchronous(SqliteSynchronous::Full)
+            .pragma("secure_delete", "ON")
+            .busy_timeout(BUSY_TIMEOUT)
+            .disable_statement_logging();
+        let pool = |size| {
+            let pool = SqlitePoolOptions::new().max_connections(size).test_before_acquire(false);
+            pool.acquire_timeout(TURN_TIMEOUT)
+        };
+        let writer = pool(1).connect_with(options.clone()).await?;
+        let readers = pool(READERS).connect_lazy_with(options);
+        Self::start(Pool::Sqlite(readers), Pool::Sqlite(writer)).await
+    }
+
+    async fn open_postgres(url: &str) -> Result<Self, OpenError> {
+        // PgBouncer refuses the first, and named statements would outlive its transactions.
+        let options = url.parse::<PgConnectOptions>()?.extra_float_digits(None);
+        let options = options.statement_cache_capacity(0).disable_statement_logging();
         // Not through the pool, which would retry, and then say only that it timed out.
-        let first = timeout(CONNECT_TIMEOUT, AnyConnection::connect_with(&options)).await;
+        let first = timeout(CONNECT_TIMEOUT, options.connect()).await;
         first.map_err(|_| "it does not answer")??.close().await?;
-        let set_up = if is_sqlite { SQLITE_SET_UP } else { POSTGRES_SET_UP };
-        let pool = AnyPoolOptions::new()
-            .max_connections(CONNECTIONS)
-            .acquire_timeout(CONNECT_TIMEOUT)
-            .after_connect(move |it, _| Box::pin(async move { it.execute(set_up).await.map(drop) }))
-            .connect_lazy_with(options);
-        let migrations = (1..).zip(MIGRATIONS).map(|(version, texts)| {
-            let sql = texts[usize::from(!is_sqlite)].into_sql_str();
-            Migration::new(version, "toolgate".into(), MigrationType::Simple, sql, false)
+        let [readers, writers] = [READERS, POSTGRES_WRITERS].map(|size| {
+            let pool = PgPoolOptions::new().max_connections(size).acquire_timeout(CONNECT_TIMEOUT);
+            // The pool's own check has no time limit, and a server that has gone silent would fill it.
+            let pool = pool.after_release(|connection, _| {
+                Box::pin(async {
+                    let answer = timeout(CONNECT_TIMEOUT, connection.ping()).await;
+                    answer.unwrap_or(Err(sqlx::Error::PoolTimedOut)).map(|()| true)
+                })
+            });
+            Pool::Postgres(pool.connect_lazy_with(options.clone()))
         });
-        match Migrator::with_migrations(migrations.collect()).run(&pool).await {
-            Ok(()) => Ok(Self { pool, sqlite_turn: is_sqlite.then(Default::default) }),
-            Err(MigrateError::VersionMissing(version)) => {
-                Err(format!("a later Toolgate has brought it to version {version}").into())
-            }
-            Err(error) => Err(error.into()),
+        let database = Self::start(readers, writers).await?;
+        let encoding = database.read().await?.optional("SHOW server_encoding", &[]).await?;
+        if let Some((encoding,)) = encoding.filter(|(it,): &(String,)| it != "UTF8") {
+            warn!("the database is in {encoding}, not UTF8, so it may refuse some chats' ids");
         }
+        Ok(database)
+    }
+
+    async fn start(readers: Pool, writers: Pool) -> Result<Self, OpenError> {
+        let writer_id = uuid::Uuid::new_v4().simple().to_string();
+        let database = Self { writer_id, readers, writers, chat_deleted: Default::default() };
+        database.migrate().await?;
+        database.renew_writer().await?;
+        Ok(database)
+    }
+
+    /// Afterwards SQLite's main file holds everything.
+    pub async fn close(&self) {
+        self.readers.close().await;
+        match self.checkpoint().await {
+            Ok(true) => {}
+            Ok(false) => warn!("another program is using {FILE}, so {FILE}-wal still holds data"),
+            Err(error) => warn!("{FILE}-wal still holds data: {error}"),
+        }
+        self.writers.close().await;
+    }
+
+    /// Moves SQLite's write-ahead log into its main file, and empties it. False if a reader is in the way.
+    pub(super) async fn checkpoint(&self) -> sqlx::Result<bool> {
+        let Pool::Sqlite(writer) = &self.writers else { return Ok(true) };
+        let query = sqlx::query_scalar("PRAGMA wal_checkpoint(TRUNCATE)");
+        query.fetch_one(writer).await.map(|is_busy: bool| !is_busy)
     }
 }

@@ -1,13 +1,12 @@
 //! A team's tasks. The rules are `Board`'s, and need no I/O.
 
 use prost::Message;
-use sqlx::{Any, Executor};
 
-use super::{LEAD, Teams, no_such_member, roster::members};
+use super::{LEAD, Teams, no_such_member, roster::members, seat};
 use crate::{
     gateway::{
         access::Caller,
-        store::{Fault, decode},
+        store::{Fault, Transaction, decode, params},
     },
     proto::{
         codes,
@@ -29,15 +28,17 @@ pub(super) struct Board {
     names: Vec<String>,
 }
 
-async fn tasks(database: impl Executor<'_, Database = Any>, team: i64) -> Result<Vec<Task>, Fault> {
-    let query = sqlx::query_scalar("SELECT body FROM tasks WHERE team = $1 ORDER BY id");
-    let bodies: Vec<Vec<u8>> = query.bind(team).fetch_all(database).await?;
-    Ok(bodies.iter().map(|body| decode(body)).collect::<Result<_, _>>()?)
+async fn tasks(transaction: &mut Transaction, team: i64) -> sqlx::Result<Vec<Task>> {
+    const ALL: &str = "SELECT body FROM tasks WHERE team = $1 ORDER BY id";
+    let rows: Vec<(Vec<u8>,)> = transaction.all(ALL, params![team]).await?;
+    rows.iter().map(|(body,)| decode(body)).collect()
 }
 
 impl Teams {
     pub(super) async fn list_tasks(&self, asker: &Caller) -> Result<Vec<Task>, Fault> {
-        let tasks = tasks(&self.database.pool, self.seat(asker).await?.team).await?;
+        let mut read = self.database.read().await?;
+        let seat = seat(&mut read, asker).await?;
+        let tasks = tasks(&mut read, seat.team).await?;
         let board = Board { tasks, names: Vec::new() };
         Ok(board.tasks.iter().map(|task| board.with_blockers(task.clone())).collect())
     }
@@ -51,12 +52,13 @@ impl Teams {
         const UPSERT: &str = "INSERT INTO tasks (team, id, body) VALUES ($1, $2, $3) \
             ON CONFLICT (team, id) DO UPDATE SET body = $3";
         let (seat, mut write) = self.change(asker).await?;
-        let names = members(&mut *write, seat.team).await?.into_iter().map(|it| it.name);
+        let names = members(&mut write, seat.team).await?.into_iter().map(|it| it.name);
         let names = names.chain([LEAD.into()]).collect();
-        let board = Board { tasks: tasks(&mut *write, seat.team).await?, names };
+        let board = Board { tasks: tasks(&mut write, seat.team).await?, names };
         let task = decide(&board, &seat.name)?;
-        let upsert = sqlx::query(UPSERT).bind(seat.team).bind(i64::from(task.id));
-        upsert.bind(task.encode_to_vec()).execute(&mut *write).await?;
+        write
+            .execute(UPSERT, params![seat.team, i64::from(task.id), &task.encode_to_vec()])
+            .await?;
         write.commit().await?;
         Ok(board.with_blockers(task))
     }

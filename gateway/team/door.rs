@@ -54,15 +54,11 @@ impl TeamService for TeamDoor {
 
     async fn take_mail(&self, request: Request<TakeMailRequest>) -> Answer<TakeMailResponse> {
         let (asker, TakeMailRequest { wait, again }) = admit(request, &["team_inbox"])?;
-        let until =
-            Instant::now() + duration_from_wire(wait).filter(|_| !again).unwrap_or_default();
-        let is_over = || self.node.stopping.is_cancelled() || asker.credential.has_lapsed();
-        self.teams.await_mail(&asker, until, is_over).await?;
-        // Mail that was taken for a call which is over would reach nobody.
-        if asker.credential.has_lapsed() {
-            return Err(Status::cancelled("the call is over"));
+        let until = Instant::now() + duration_from_wire(wait).unwrap_or_default();
+        match again {
+            true => in_time(self.teams.mail_taken(&asker)).await,
+            false => self.teams.take_mail(&self.node, &asker, until).await,
         }
-        in_time(self.teams.take_mail(&asker, again)).await
     }
 
     async fn create_task(&self, request: Request<CreateTaskRequest>) -> Answer<CreateTaskResponse> {

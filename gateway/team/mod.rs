@@ -5,17 +5,20 @@
 
 mod board;
 mod door;
+mod inbox;
 mod mail;
 mod roster;
+mod tokens;
 
 use std::sync::Arc;
 
 pub(super) use door::TeamDoor;
+pub(super) use inbox::{LateCancel, MailLease};
 use tokio::sync::broadcast;
 
 use super::{
     access::Caller,
-    store::{ChatKey, Database, Fault, Write, decode},
+    store::{ChatKey, Database, Fault, Transaction, decode},
 };
 use crate::proto::{codes, text::quote, v1::Member};
 
@@ -27,6 +30,7 @@ pub(super) struct Teams {
     database: Arc<Database>,
     /// The teams that get mail through this node.
     mail_came: broadcast::Sender<i64>,
+    tokens: tokens::TokensInUse,
 }
 
 /// A chat's place in its team.
@@ -42,40 +46,37 @@ struct Seat {
 
 impl Teams {
     pub(super) fn new(database: Arc<Database>) -> Self {
-        Self { database, mail_came: broadcast::Sender::new(ANNOUNCEMENTS) }
-    }
-
-    async fn seat(&self, asker: &Caller) -> Result<Seat, Fault> {
-        const FIND: &str = "SELECT c.id, COALESCE(l.id, c.id), COALESCE(l.name, c.name), m.body FROM chats c \
-            LEFT JOIN members m ON m.chat = c.id LEFT JOIN chats l ON l.id = m.team \
-            WHERE c.workspace = $1 AND c.subject = $2 AND c.name = $3";
-        let chat = ChatKey::new(asker, &asker.chat);
-        let query = sqlx::query_as(FIND).bind(&chat.workspace).bind(&chat.subject).bind(&chat.name);
-        let found: Option<(i64, i64, String, Option<Vec<u8>>)> =
-            query.fetch_optional(&self.database.pool).await?;
-        let (row, team, lead, member) = found.unwrap_or((0, 0, chat.name.clone(), None));
-        let member = member.map(|body| decode::<Member>(&body)).transpose()?;
-        if member.as_ref().map_or(asker.credential.is_a_teammate_s(), |it| it.state == INTERRUPTED)
-        {
-            return Err(Fault::refused(
-                codes::TEAM_NOT_PERMITTED,
-                "You were interrupted, or your team is gone. Stop working.",
-            ));
-        }
-        let (name, depth) = member.map_or((LEAD.into(), 0), |it| (it.name, it.depth));
-        Ok(Seat { lead: ChatKey::new(asker, &lead), row, team, name, depth })
+        let mail_came = broadcast::Sender::new(ANNOUNCEMENTS);
+        Self { database, mail_came, tokens: Default::default() }
     }
 
     /// Locks the asker's team, which is created if need be.
-    async fn change(&self, asker: &Caller) -> Result<(Seat, Write<'_>), Fault> {
-        let mut seat = self.seat(asker).await?;
+    async fn change(&self, asker: &Caller) -> Result<(Seat, Transaction), Fault> {
         let mut write = self.database.write().await?;
-        seat.team = write.touch(&seat.lead, 0).await?.0;
-        if seat.depth == 0 {
-            seat.row = seat.team;
-        }
-        Ok((seat, write))
+        let lead = seat(&mut write, asker).await?.lead;
+        write.touch(&lead, 0).await?;
+        // Again, since the asker may have been interrupted while it waited for the lock.
+        Ok((seat(&mut write, asker).await?, write))
     }
+}
+
+async fn seat(transaction: &mut Transaction, asker: &Caller) -> Result<Seat, Fault> {
+    const FIND: &str = "SELECT c.id, COALESCE(l.id, c.id), COALESCE(l.name, c.name), m.body FROM chats c \
+        LEFT JOIN members m ON m.chat = c.id LEFT JOIN chats l ON l.id = m.team \
+        WHERE c.workspace = $1 AND c.subject = $2 AND c.name = $3";
+    let chat = ChatKey::new(asker, &asker.chat);
+    let found: Option<(i64, i64, String, Option<Vec<u8>>)> =
+        transaction.optional(FIND, &chat.params()).await?;
+    let (row, team, lead, member) = found.unwrap_or((0, 0, chat.name.clone(), None));
+    let member = member.map(|body| decode::<Member>(&body)).transpose()?;
+    if member.as_ref().map_or(asker.credential.is_a_teammate_s(), |it| it.state == INTERRUPTED) {
+        return Err(Fault::refused(
+            codes::TEAM_NOT_PERMITTED,
+            "You were interrupted, or your team is gone. Stop working.",
+        ));
+    }
+    let (name, depth) = member.map_or((LEAD.into(), 0), |it| (it.name, it.depth));
+    Ok(Seat { lead: ChatKey::new(asker, &lead), row, team, name, depth })
 }
 
 fn no_such_member(name: &str) -> Fault {

@@ -2,14 +2,13 @@
 
 use prost::Message;
 use sha2::{Digest, Sha256};
-use sqlx::{Any, Executor};
 
-use super::{INTERRUPTED, LEAD, Teams, mail};
+use super::{INTERRUPTED, LEAD, Teams, mail, seat};
 use crate::{
     gateway::{
         Key, Node,
         access::Caller,
-        store::{ChatKey, Fault, decode},
+        store::{ChatKey, Fault, Transaction, decode, params},
     },
     proto::{
         codes,
@@ -27,24 +26,28 @@ const LONGEST_NAME: usize = 64;
 const TASK_START: usize = 200;
 const LAST_OUTPUT: usize = 2000;
 
-pub(super) async fn members(
-    database: impl Executor<'_, Database = Any>,
-    team: i64,
-) -> Result<Vec<Member>, Fault> {
-    let query = sqlx::query_scalar("SELECT body FROM members WHERE team = $1 ORDER BY chat");
-    let bodies: Vec<Vec<u8>> = query.bind(team).fetch_all(database).await?;
-    Ok(bodies.iter().map(|body| decode(body)).collect::<Result<_, _>>()?)
+pub(super) async fn members(transaction: &mut Transaction, team: i64) -> sqlx::Result<Vec<Member>> {
+    const ALL: &str = "SELECT body FROM members WHERE team = $1 ORDER BY chat";
+    let rows: Vec<(Vec<u8>,)> = transaction.all(ALL, params![team]).await?;
+    rows.iter().map(|(body,)| decode(body)).collect()
 }
 
 /// A provider's runners end with it, and a killed one reports nothing.
 fn note_losses(members: &mut [Member], node: &Node, asker: &Caller) {
-    let providers = node.registry.snapshot().offered(asker, "team_spawn");
     for member in members.iter_mut().filter(|it| it.state == RUNNING) {
-        let mut routes = providers.iter().flat_map(|it| it.routes());
-        if !routes.any(|it| *it.source.replica.instance == member.instance_id) {
+        if !is_attached(&member.instance_id, node, asker) {
             member.state = LOST.into();
         }
     }
+}
+
+/// Whether this instance of the team provider serves the asker's workspace.
+pub(super) fn is_attached(instance_id: &str, node: &Node, asker: &Caller) -> bool {
+    let providers = node.registry.snapshot().offered(asker, "team_spawn");
+    providers
+        .iter()
+        .flat_map(|it| it.routes())
+        .any(|it| *it.source.replica.instance == *instance_id)
 }
 
 impl Teams {
@@ -53,8 +56,9 @@ impl Teams {
         node: &Node,
         asker: &Caller,
     ) -> Result<ListMembersResponse, Fault> {
-        let seat = self.seat(asker).await?;
-        let mut members = members(&self.database.pool, seat.team).await?;
+        let mut read = self.database.read().await?;
+        let seat = seat(&mut read, asker).await?;
+        let mut members = members(&mut read, seat.team).await?;
         note_losses(&mut members, node, asker);
         // A wider member's output may hold what the asker may not see.
         let mut own = vec![seat.name.clone()];
@@ -69,10 +73,10 @@ impl Teams {
 
     /// Whether this chat leads a running teammate, or is one.
     pub async fn is_at_work(&self, node: &Node, asker: &Caller, chat: i64) -> Result<bool, Fault> {
-        let query = sqlx::query_scalar("SELECT body FROM members WHERE team = $1 OR chat = $1");
-        let bodies: Vec<Vec<u8>> = query.bind(chat).fetch_all(&self.database.pool).await?;
+        const ITS: &str = "SELECT body FROM members WHERE team = $1 OR chat = $1";
+        let rows: Vec<(Vec<u8>,)> = self.database.read().await?.all(ITS, params![chat]).await?;
         let mut members: Vec<Member> =
-            bodies.iter().map(|it| decode(it)).collect::<Result<_, _>>()?;
+            rows.iter().map(|(body,)| decode(body)).collect::<Result<_, _>>()?;
         note_losses(&mut members, node, asker);
         Ok(members.iter().any(|it| it.state == RUNNING))
     }
@@ -86,7 +90,7 @@ impl Teams {
         const INSERT: &str =
             "INSERT INTO members (chat, team, report_digest, body) VALUES ($1, $2, $3, $4)";
         let (caps, (seat, mut write)) = (&node.settings.team, self.change(asker).await?);
-        let mut members = members(&mut *write, seat.team).await?;
+        let mut members = members(&mut write, seat.team).await?;
         note_losses(&mut members, node, asker);
         let limit = |message: String| Err(Fault::refused(codes::TEAM_LIMIT, message));
         if seat.depth >= caps.max_depth {
@@ -122,36 +126,35 @@ impl Teams {
             ..Member::default()
         };
         let report_key = Key::random_secret();
-        let insert = sqlx::query(INSERT)
-            .bind(row)
-            .bind(seat.team)
-            .bind(hex::encode(Sha256::digest(&report_key)));
-        insert.bind(member.encode_to_vec()).execute(&mut *write).await?;
+        let digest = hex::encode(Sha256::digest(&report_key));
+        write.execute(INSERT, params![row, seat.team, &digest, &member.encode_to_vec()]).await?;
         write.commit().await?;
         Ok(AddMemberResponse { member: Some(member), token, report_key })
     }
 
     /// Whoever spawned a member is told if it fails or ends without a word, and so waits for it no longer.
     pub(super) async fn report_end(&self, report: ReportEndRequest) -> Result<(), Fault> {
-        // An update, for the sake of its lock.
-        const FIND: &str = "UPDATE members SET team = team WHERE report_digest = $1 RETURNING chat, team, has_mailed, body";
+        const LOCK_TEAM: &str = "UPDATE chats SET updated = updated \
+            WHERE id = (SELECT team FROM members WHERE report_digest = $1)";
+        const FIND: &str =
+            "SELECT chat, team, has_mailed, body FROM members WHERE report_digest = $1";
+        const UPDATE: &str = "UPDATE members SET body = $1 WHERE chat = $2";
         if !ENDS.contains(&&*report.state) {
             return Err(Fault::invalid("state must be exited, interrupted or lost."));
         }
         let mut write = self.database.write().await?;
-        let find = sqlx::query_as::<_, (i64, i64, i64, Vec<u8>)>(FIND)
-            .bind(hex::encode(Sha256::digest(&report.report_key)));
-        let Some((chat, team, has_mailed, body)) = find.fetch_optional(&mut *write).await? else {
-            return Ok(());
-        };
+        let digest = hex::encode(Sha256::digest(&report.report_key));
+        write.execute(LOCK_TEAM, params![&digest]).await?;
+        let found: Option<(i64, i64, i64, Vec<u8>)> =
+            write.optional(FIND, params![&digest]).await?;
+        let Some((chat, team, has_mailed, body)) = found else { return Ok(()) };
         let mut member: Member = decode(&body)?;
         if member.state != RUNNING {
             return Ok(());
         }
         (member.state, member.exit_code) = (report.state, report.exit_code);
         member.last_output = abridge(&report.last_output, LAST_OUTPUT).into();
-        let update = sqlx::query("UPDATE members SET body = $1 WHERE chat = $2");
-        update.bind(member.encode_to_vec()).bind(chat).execute(&mut *write).await?;
+        write.execute(UPDATE, params![&member.encode_to_vec(), chat]).await?;
         if let Some(code) =
             member.exit_code.filter(|&it| (it != 0 || has_mailed == 0) && member.state == ENDS[0])
         {
@@ -159,6 +162,7 @@ impl Teams {
             mail::deliver(&mut write, team, &member.name, &member.spawned_by, &text).await?;
         }
         write.commit().await?;
+        self.tokens.member_ended.notify_one();
         let _ = self.mail_came.send(team);
         Ok(())
     }

@@ -11,7 +11,7 @@ use super::{
     sdk::{Context, Provider, Structured, Tool, ToolError},
     stored,
 };
-use crate::proto::v1;
+use crate::proto::{text::counted, v1};
 
 const USUAL_EVENTS: u32 = 100;
 const PAGE_BYTES: usize = 50_000;
@@ -56,6 +56,19 @@ fn lines(items: &[impl ToString], if_none: &str, note: Option<String>) -> String
     Vec::from_iter(items.chain(note.map(|it| format!("[{it}]")))).join("\n")
 }
 
+/// Says that an answer may lack the latest events. The note is also the result's field `behind`, which
+/// the output schemas allow without naming it, since operators have pinned their digests.
+fn note_lag(text: &mut String, events: u64) -> Option<String> {
+    let note = (events > 0).then(|| {
+        format!(
+            "The record is {} behind, so this may be incomplete. Try again shortly.",
+            counted(events, "event")
+        )
+    })?;
+    *text += &format!("\n[{note}]");
+    Some(note)
+}
+
 #[derive(Deserialize, JsonSchema)]
 struct List {
     /// Only chats whose id or title holds this text.
@@ -67,19 +80,23 @@ struct List {
 struct Listed {
     chats: Vec<Chat>,
     total: u64,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(skip)]
+    behind: Option<String>,
 }
 
 async fn list(List { matching }: List, context: Context) -> Answer<Listed> {
     let request = v1::ListChatsRequest { matching: matching.unwrap_or_default() };
-    let v1::ListChatsResponse { chats, total } =
+    let v1::ListChatsResponse { chats, total, unrecorded_calls } =
         ask(&context, "/toolgate.v1.ChatReadingService/ListChats", request).await?;
     let chats = Vec::from_iter(chats.into_iter().map(Chat::from));
     let note = format!(
         "The latest {} of {total}. Narrow it with matching, or use chat_search.",
         chats.len()
     );
-    let text = lines(&chats, "No chats.", (total > chats.len() as u64).then_some(note));
-    Ok(Structured { text, value: Listed { chats, total } })
+    let mut text = lines(&chats, "No chats.", (total > chats.len() as u64).then_some(note));
+    let behind = note_lag(&mut text, unrecorded_calls);
+    Ok(Structured { text, value: Listed { chats, total, behind } })
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -106,11 +123,14 @@ struct Found {
     /// The best first.
     hits: Vec<Hit>,
     has_more: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(skip)]
+    behind: Option<String>,
 }
 
 async fn search(Search { query, chat_id }: Search, context: Context) -> Answer<Found> {
     let request = v1::SearchChatsRequest { query, chat_id: chat_id.unwrap_or_default() };
-    let v1::SearchChatsResponse { hits, has_more } =
+    let v1::SearchChatsResponse { hits, has_more, unsearched_events } =
         ask(&context, "/toolgate.v1.ChatReadingService/SearchChats", request).await?;
     let shown = Vec::from_iter(
         hits.iter().map(|it| format!("{:?} #{} {}: {}", it.chat_id, it.seq, it.source, it.snippet)),
@@ -122,10 +142,9 @@ async fn search(Search { query, chat_id }: Search, context: Context) -> Answer<F
         source,
         snippet,
     });
-    Ok(Structured {
-        text: lines(&shown, "No event holds all of those words.", note),
-        value: Found { hits: hits.collect(), has_more },
-    })
+    let mut text = lines(&shown, "No event holds all of those words.", note);
+    let behind = note_lag(&mut text, unsearched_events);
+    Ok(Structured { text, value: Found { hits: hits.collect(), has_more, behind } })
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -148,6 +167,9 @@ struct Passage {
     chat: Chat,
     events: Vec<Event>,
     has_more: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(skip)]
+    behind: Option<String>,
 }
 
 async fn read(arguments: Read, context: Context) -> Answer<Passage> {
@@ -157,7 +179,7 @@ async fn read(arguments: Read, context: Context) -> Answer<Passage> {
         (arguments.chat_id.unwrap_or_default(), arguments.from_seq.unwrap_or(1));
     let (mut events, mut bytes) = (Vec::new(), 0);
     // The gateway's pages hold whole texts, so ours may need several.
-    let chat = 'pages: loop {
+    let (chat, unrecorded_calls) = 'pages: loop {
         let range = Some(v1::ReadChatRequest {
             chat_id: chat_id.clone(),
             from_seq,
@@ -176,12 +198,12 @@ async fn read(arguments: Read, context: Context) -> Answer<Passage> {
             bytes += event.to_string().len();
             if bytes > PAGE_BYTES {
                 from_seq = event.place(originals);
-                break 'pages page.chat;
+                break 'pages (page.chat, page.unrecorded_calls);
             }
             events.push(event);
         }
         if from_seq == 0 || events.len() >= count as usize {
-            break page.chat;
+            break (page.chat, page.unrecorded_calls);
         }
     };
     let (chat, has_more) = (Chat::from(chat.unwrap_or_default()), from_seq > 0);
@@ -192,7 +214,7 @@ async fn read(arguments: Read, context: Context) -> Answer<Passage> {
         .any(|it| it.is_cut)
         .then(|| "chat_event has more of a text that is cut.".into());
     let note = more.into_iter().chain(cut).reduce(|a, b| a + " " + &b);
-    let text = format!(
+    let mut text = format!(
         "Chat {chat}\n{}",
         lines(
             &events,
@@ -200,7 +222,8 @@ async fn read(arguments: Read, context: Context) -> Answer<Passage> {
             note
         )
     );
-    Ok(Structured { text, value: Passage { chat, events, has_more } })
+    let behind = note_lag(&mut text, unrecorded_calls);
+    Ok(Structured { text, value: Passage { chat, events, has_more, behind } })
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -244,6 +267,9 @@ struct Family {
     ancestors: Vec<Chat>,
     descendants: Vec<Chat>,
     has_more: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(skip)]
+    behind: Option<String>,
 }
 
 async fn trace(Trace { chat_id }: Trace, context: Context) -> Answer<Family> {
@@ -254,10 +280,11 @@ async fn trace(Trace { chat_id }: Trace, context: Context) -> Answer<Family> {
         .map(|it| Vec::from_iter(it.into_iter().map(Chat::from)));
     let (chat, has_more) = (Chat::from(found.chat.unwrap_or_default()), found.has_more);
     let note = has_more.then(|| "There are more. Trace one of these to go further.".into());
-    let text = format!(
+    let mut text = format!(
         "Chat {chat}\nAncestors:\n{}\nDescendants:\n{}",
         lines(&ancestors, "None.", None),
         lines(&descendants, "None.", note)
     );
-    Ok(Structured { text, value: Family { chat, ancestors, descendants, has_more } })
+    let behind = note_lag(&mut text, found.unrecorded_calls);
+    Ok(Structured { text, value: Family { chat, ancestors, descendants, has_more, behind } })
 }

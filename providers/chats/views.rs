@@ -91,7 +91,7 @@ impl Event {
             },
             Some(Kind::Gap(it)) => {
                 let text = format!(
-                    "{} went unrecorded: the store could not keep up.",
+                    "{} went unrecorded: the store was failing.",
                     counted(it.missed_calls, "call")
                 );
                 Self { kind: "gap", text: Some(text), ..base }

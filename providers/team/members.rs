@@ -155,25 +155,27 @@ struct Interrupt {
     name: String,
 }
 
+/// Whether `elder` started it, or any of those who did.
+fn is_under(members: &[Member], member: &Member, elder: &str) -> bool {
+    let spawner = |member: &&Member| members.iter().find(|it| it.name == member.spawned_by);
+    let line = std::iter::successors(Some(member), spawner);
+    line.take(members.len()).any(|it| it.spawned_by == elder)
+}
+
 async fn interrupt(
     runners: Arc<Runners>,
     Interrupt { name }: Interrupt,
     context: Context,
 ) -> Answer<Member> {
     let Roster { you, members, .. } = roster(&context).await?;
-    let find = |name: &str| members.iter().find(|it| it.name == name);
     let missing = || {
         ToolError::new(
             codes::TEAM_NO_SUCH_MEMBER,
             format!("The team has no teammate {}. team_members lists them.", quote(&name)),
         )
     };
-    let member = find(&name).ok_or_else(missing)?;
-    let is_under = |member, elder: &str| {
-        let line = std::iter::successors(Some(member), |it: &&Member| find(&it.spawned_by));
-        line.take(members.len()).any(|it| it.spawned_by == elder)
-    };
-    if !is_under(member, &you) {
+    let member = members.iter().find(|it| it.name == name).ok_or_else(missing)?;
+    if !is_under(&members, member, &you) {
         return Err(ToolError::new(
             codes::TEAM_NOT_PERMITTED,
             format!("Only the lead, and those who started {name}, can stop it."),
@@ -188,17 +190,22 @@ async fn interrupt(
         if still_runs {
             return Err(ToolError::new(
                 "TEAM_RUNNER_FAILED",
-                format!("{name} runs under another provider, so it cannot be stopped from here."),
+                format!(
+                    "{name} runs under another provider, or its end cannot be stored yet. Try again."
+                ),
             ));
         }
     }
-    let started_by_it = members.iter().filter(|it| is_under(it, &name));
-    join_all(started_by_it.map(|it| runners.interrupt(&it.chat_id))).await;
-    let value = roster(&context)
-        .await?
-        .members
-        .into_iter()
-        .find(|it| it.name == name)
-        .ok_or_else(missing)?;
+    // Until none is left, since each may have started another just before its end.
+    let members = loop {
+        let members = roster(&context).await?.members;
+        let running = members.iter().filter(|it| it.state == "running");
+        let started_by_it = running.filter(|it| is_under(&members, it, &name));
+        let ended = join_all(started_by_it.map(|it| runners.interrupt(&it.chat_id))).await;
+        if !ended.contains(&true) {
+            break members;
+        }
+    };
+    let value = members.into_iter().find(|it| it.name == name).ok_or_else(missing)?;
     Ok(Structured { text: value.to_string(), value })
 }

@@ -146,12 +146,13 @@ impl Runners {
         outcome
     }
 
-    /// False if it is not running here.
+    /// False if it is not running here, or has ended already.
     pub(super) async fn interrupt(&self, chat_id: &str) -> bool {
         let Some(handle) = self.running.lock().get(chat_id).cloned() else { return false };
+        let was_running = !handle.ended.is_cancelled();
         handle.interrupt.cancel();
         handle.ended.cancelled().await;
-        true
+        was_running
     }
 
     async fn attend(

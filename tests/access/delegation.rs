@@ -108,3 +108,30 @@ async fn a_call_token_is_the_caller_until_its_call_ends() {
     tools.expect_cancel(&inner).await;
     turned_away(lent.list_tools().await, Code::Unauthenticated);
 }
+
+#[tokio::test]
+async fn a_token_outlives_a_restart_with_the_same_data_folder() {
+    let (kept, other) = (folder(&[]), folder(&[("file", "")]));
+    let serve = |data: &std::path::Path| {
+        let mut command = toolgate(["serve", "--listen=127.0.0.1:0", "--data-dir"]);
+        command.arg(data);
+        command
+    };
+    let mint = async |gateway: &Gateway| {
+        gateway.client.mint_token(MintTokenRequest::default()).await.unwrap().token
+    };
+    let token = mint(&Gateway::from_command(&mut serve(kept.path())).await).await;
+    for (data, is_taken) in [(&kept, true), (&other, false)] {
+        let gateway = Gateway::from_command(&mut serve(data.path())).await;
+        let holder = gateway.client_as(|it| it.token = Some(token.clone()));
+        assert_eq!(holder.list_tools().await.is_ok(), is_taken);
+    }
+    let secret = std::fs::metadata(kept.path().join("token-secret")).unwrap();
+    assert_eq!(std::os::unix::fs::MetadataExt::mode(&secret) & 0o777, 0o600);
+
+    write(&kept, "token-secret", "");
+    assert_has(&Process::start(&mut serve(kept.path())).ended().await.err, "it is damaged");
+    let unwritable = Gateway::from_command(&mut serve(&other.path().join("file/data"))).await;
+    assert_has(&unwritable.process.log(), "tokens will end with this process");
+    mint(&unwritable).await;
+}

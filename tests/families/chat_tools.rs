@@ -7,13 +7,10 @@ use super::*;
 on_both_databases!(
     chats_authorise_their_readers,
     a_restriction_leaves_only_the_name_and_the_code,
+    a_search_never_reads_an_event_for_a_withheld_word,
     search_ranks_and_takes_any_text_as_text,
     long_answers_say_how_to_narrow_and_have_no_cursor,
 );
-
-async fn hits(agent: &Agent, query: &str) -> Value {
-    column(&agent.get("chat_search", json!({"query": query})).await["hits"], "seq")
-}
 
 async fn chats_authorise_their_readers(rig: Rig) {
     rig.agent("").say("old", &["a secret plan"]).await;
@@ -84,6 +81,7 @@ async fn a_restriction_leaves_only_the_name_and_the_code(rig: Rig) {
         "the five are not indexed"
     );
 
+    rig.until_indexed().await;
     let narrow = rig.agent_as("c", |it| it.deny = Some("pay*".into()));
     for query in ["ninety", "alice", "payroll alice"] {
         assert_eq!(
@@ -103,6 +101,26 @@ async fn a_restriction_leaves_only_the_name_and_the_code(rig: Rig) {
     assert!(!format!("{page:?}").contains("ninety") && !format!("{page:?}").contains("alice"));
 }
 
+/// So its time cannot tell whether one holds the word. A damaged event shows whether it is read.
+async fn a_search_never_reads_an_event_for_a_withheld_word(rig: Rig) {
+    let wide = rig.agent("c");
+    wide.call("payroll", json!({"who": "alice"})).await;
+    // More tools than one query to the index takes.
+    for number in 0..40 {
+        wide.call(&format!("open{number}"), json!({"who": "bob", "number": number})).await;
+    }
+    wide.say("c", &["alice asks"]).await;
+    rig.until_indexed().await;
+    let damage = if rig.postgres.is_some() { r"'\xff'" } else { "x'ff'" };
+    rig.database().await.run(&format!("UPDATE events SET body = {damage} WHERE seq = 1")).await;
+
+    refusal(&wide.call("chat_search", json!({"query": "alice"})).await, "CHAT_STORE_FAILED");
+    let narrow = rig.agent_as("c", |it| it.deny = Some("pay*".into()));
+    assert_eq!(hits(&narrow, "alice").await, json!([42]));
+    assert_eq!(hits(&narrow, "bob").await, json!(Vec::from_iter((22..=41).rev())));
+    assert_eq!(hits(&narrow, "bob 0").await, json!([2]));
+}
+
 async fn search_ranks_and_takes_any_text_as_text(rig: Rig) {
     let (host, ann) = (rig.agent(""), rig.agent("asker"));
     let padded = format!("{} the key to the deploy {}", "é ".repeat(500), "more ".repeat(500));
@@ -112,6 +130,8 @@ async fn search_ranks_and_takes_any_text_as_text(rig: Rig) {
     )
     .await;
     assert_eq!(hits(&ann, "deploy key").await, json!([1, 4, 2]));
+    rig.until_indexed().await;
+    assert_eq!(hits(&ann, "deploy key").await, json!([1, 4, 2]), "the same from the index");
     let snippet =
         ann.get("chat_search", json!({"query": "key to"})).await["hits"][0]["snippet"].take();
     assert!(

@@ -2,12 +2,20 @@
 
 mod board;
 mod chat_tools;
+mod deletion;
+mod durability;
+mod mail;
 mod record;
 mod store;
+mod teammate_tokens;
 mod teammates;
 
-use std::ops::Deref;
+use std::{
+    ops::Deref,
+    path::{Path, PathBuf},
+};
 
+use sqlx::{AnyConnection, AssertSqlSafe, Connection, Executor};
 use tempfile::TempDir;
 use toolgate::client::{Client, Identity};
 
@@ -45,16 +53,22 @@ struct Rig {
 impl Rig {
     async fn start(is_postgres: bool, settings: &str) -> Self {
         let mut postgres = None;
+        let mut settings = settings.to_owned();
+        if is_postgres {
+            let server = Postgres::start().await;
+            let wire = Wire::to([server.address.clone()]).await;
+            settings.insert_str(0, &format!("database = '{}'\n", Postgres::url(&wire.address)));
+            postgres = Some((server, wire));
+        }
+        Self { postgres, ..Self::with(&settings).await }
+    }
+
+    /// On SQLite, unless the settings name a database.
+    async fn with(settings: &str) -> Self {
         let mut all = format!(
             "listen = '{}'\nenable = ['chats', 'team']\ndata_dir = 'data'\n",
             own_address()
         );
-        if is_postgres {
-            let server = Postgres::start().await;
-            let wire = Wire::to([server.address.clone()]).await;
-            all += &format!("database = '{}'\n", Postgres::url(&wire.address));
-            postgres = Some((server, wire));
-        }
         all += &[
             settings,
             "\n",
@@ -68,7 +82,7 @@ impl Rig {
         let chats = gateway
             .provider(&mut gateway.command(&["provide", "chats", "--token", &secret("ops")]))
             .await;
-        Self { gateway, folder, postgres, _chats: chats }
+        Self { gateway, folder, postgres: None, _chats: chats }
     }
 
     async fn serve(folder: &TempDir) -> Gateway {
@@ -78,6 +92,37 @@ impl Rig {
         .await;
         gateway.client = gateway.client_as(|it| it.token = Some(secret("ops")));
         gateway
+    }
+
+    async fn stop(&mut self, signal: Signal) {
+        self.gateway.process.signal(signal);
+        self.gateway.process.ended().await;
+    }
+
+    async fn start_again(&mut self) {
+        self.gateway = Self::serve(&self.folder).await;
+        self.until_listed("chat_search").await;
+    }
+
+    async fn until_listed(&self, tool: &str) {
+        eventually(tool, async || self.offered().await.iter().any(|it| it == tool)).await;
+    }
+
+    fn file(&self, name: &str) -> PathBuf {
+        self.folder.path().join("data").join(name)
+    }
+
+    /// The test's own connection, which does not pass the wire.
+    async fn database(&self) -> Sql {
+        match &self.postgres {
+            Some((server, _)) => Sql::connect(&Postgres::url(&server.address)).await,
+            None => Sql::open(&self.file("toolgate.db")).await,
+        }
+    }
+
+    async fn until_indexed(&self) {
+        let mut database = self.database().await;
+        eventually("the index", async || database.count("unindexed").await == 0).await;
     }
 
     /// Ann, in this chat.
@@ -118,6 +163,29 @@ impl Deref for Rig {
 
     fn deref(&self) -> &Gateway {
         &self.gateway
+    }
+}
+
+struct Sql(AnyConnection);
+
+impl Sql {
+    async fn connect(url: &str) -> Self {
+        sqlx::any::install_default_drivers();
+        Self(AnyConnection::connect(url).await.unwrap())
+    }
+
+    async fn open(file: &Path) -> Self {
+        let url = reqwest::Url::from_file_path(file).unwrap();
+        Self::connect(&format!("sqlite://{}?mode=rwc", url.path())).await
+    }
+
+    async fn run(&mut self, script: &str) {
+        self.0.execute(sqlx::raw_sql(AssertSqlSafe(script))).await.unwrap();
+    }
+
+    async fn count(&mut self, rows: &str) -> i64 {
+        let query = sqlx::query_scalar(AssertSqlSafe(format!("SELECT count(*) FROM {rows}")));
+        query.fetch_one(&mut self.0).await.unwrap()
     }
 }
 
@@ -168,6 +236,11 @@ impl Agent {
             .await?;
         Ok(page.events.into_iter().flat_map(|it| it.kind).collect())
     }
+}
+
+/// The seqs of a search's hits.
+async fn hits(agent: &Agent, query: &str) -> Value {
+    column(&agent.get("chat_search", json!({"query": query})).await["hits"], "seq")
 }
 
 /// One field of each item of a list.

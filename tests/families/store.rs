@@ -1,87 +1,181 @@
-//! The database: its durability, its failures and its versions.
+//! The database: where it can be, its versions, and its backups.
 
-use chat_event::Kind;
-use sqlx::{AnyConnection, Connection, Executor};
+use std::fs;
+
+use prost::Message;
 
 use super::*;
 
 on_both_databases!(
-    an_acknowledged_append_survives_a_kill,
-    a_database_of_a_later_release_is_left_alone
+    a_database_of_a_later_release_is_left_alone,
+    a_database_of_version_1_opens_whole,
+    another_program_s_migrations_are_left_alone,
+    a_backup_of_a_running_gateway_restores,
 );
 
-async fn an_acknowledged_append_survives_a_kill(mut rig: Rig) {
-    let host = rig.agent("");
-    let mut seqs =
-        futures_util::future::join_all((0..40).map(|_| host.say("c", &["a", "b"]))).await;
-    rig.gateway.process.kill().await;
-    seqs.sort();
-    assert_eq!(seqs, Vec::from_iter((1..80).step_by(2)));
-    rig.gateway = Rig::serve(&rig.folder).await;
-    assert_eq!(rig.agent("").record_of("c").await.unwrap().len(), 80);
+/// Its columns, as sqlx makes it.
+const SQLX_TABLE: &str = "CREATE TABLE _sqlx_migrations (version BIGINT PRIMARY KEY, \
+    description TEXT NOT NULL, installed_on TIMESTAMP, success BOOLEAN NOT NULL, checksum BYTEA, \
+    execution_time BIGINT);";
 
-    rig.agent("last").call("unknown", json!({})).await;
-    rig.gateway.process.signal(Signal::TERM);
-    rig.gateway.process.ended().await;
-    rig.gateway = Rig::serve(&rig.folder).await;
-    assert_eq!(
-        rig.agent("").record_of("last").await.unwrap().len(),
-        1,
-        "a stop writes the backlog"
-    );
+impl Rig {
+    /// Stops the gateway, and leaves it a database with nothing in it.
+    async fn wipe(&mut self) -> Sql {
+        self.stop(Signal::KILL).await;
+        fs::remove_dir_all(self.file("")).unwrap();
+        fs::create_dir(self.file("")).unwrap();
+        let mut database = self.database().await;
+        if self.postgres.is_some() {
+            database.run("DROP SCHEMA public CASCADE; CREATE SCHEMA public").await;
+        }
+        database
+    }
+
+    async fn refusal_to_start(&self) -> String {
+        let mut command = toolgate(["serve", "--config"]);
+        Process::start(command.arg(self.folder.path().join("t.toml"))).ended().await.err
+    }
 }
 
 async fn a_database_of_a_later_release_is_left_alone(mut rig: Rig) {
-    rig.gateway.process.kill().await;
-    let file = format!("sqlite://{}", rig.folder.path().join("data/toolgate.db").display());
-    let url =
-        rig.postgres.as_ref().map_or(file.replace(' ', "%20"), |it| Postgres::url(&it.0.address));
-    sqlx::any::install_default_drivers();
-    let mut database = AnyConnection::connect(&url).await.unwrap();
-    database.execute("UPDATE _sqlx_migrations SET version = 99").await.unwrap();
-    let mut serve =
-        Process::start(toolgate(["serve", "--config"]).arg(rig.folder.path().join("t.toml")));
-    assert_has(&serve.ended().await.err, "a later Toolgate has brought it to version 99");
+    rig.stop(Signal::KILL).await;
+    rig.database().await.run("UPDATE toolgate_version SET version = 99").await;
+    assert_has(&rig.refusal_to_start().await, "a later Toolgate has brought it to version 99");
 }
 
-#[tokio::test]
-async fn an_idle_chat_is_deleted_after_its_retention() {
-    for is_postgres in [false, true] {
-        let rig = Rig::start(is_postgres, "chats.retention = '2s'").await;
-        let host = rig.agent("");
-        host.say("idle", &["a"]).await;
-        eventually("its end", async || {
-            host.say("busy", &["a"]).await > 0 && host.record_of("idle").await.is_err()
-        })
-        .await;
-        assert!(host.record_of("busy").await.unwrap().len() > 1);
-    }
-}
-
-#[tokio::test]
-async fn a_store_that_cannot_keep_up_delays_no_call_and_leaves_a_gap() {
-    let rig = Rig::start(true, "chats.backlog_bytes = 5000").await;
-    let (ann, wire) = (rig.agent("c"), &rig.postgres.as_ref().unwrap().1);
-    wire.cut();
-    for _ in 0..100 {
-        refusal(&ann.call("unknown", json!({})).await, "UNKNOWN_TOOL");
-    }
-    refusal(&rig.agent("other").call("chat_list", json!({})).await, "CHAT_STORE_FAILED");
-    wire.mend();
-    let accounted = async || {
-        let record = ann.record_of("c").await.unwrap_or_default();
-        let missed: u64 = record
-            .iter()
-            .map(|it| if let Kind::Gap(gap) = it { gap.missed_calls } else { 0 })
-            .sum();
-        (missed, record.iter().filter(|it| matches!(it, Kind::Call(_))).count() as u64)
+async fn a_database_of_version_1_opens_whole(mut rig: Rig) {
+    let mut database = rig.wipe().await;
+    let (dialect, events, terms) = match rig.postgres {
+        Some(_) => ("postgres", "events", "'{x1,abcdforgotten}'"),
+        None => ("sqlite", "new_events", "'x1 abcdforgotten'"),
     };
-    eventually(
-        "every call",
-        async || matches!(accounted().await, (missed @ 1.., calls) if missed + calls == 100),
-    )
-    .await;
-    assert!(!rig.process.log().contains("hunter2"));
+    let bytes = |body: Vec<u8>| match dialect {
+        "sqlite" => format!("x'{}'", hex::encode(body)),
+        _ => format!(r"'\x{}'", hex::encode(body)),
+    };
+    let call = RecordedCall { tool: "t".into(), result: "a needle".into(), ..Default::default() };
+    let event = ChatEvent { seq: 1, time: None, kind: Some(chat_event::Kind::Call(call)) };
+    let mail = Mail { sender: "mate".into(), text: "unread".into(), time: None };
+    let task = Task { id: 1, title: "kept".into(), status: "open".into(), ..Default::default() };
+    let [event, mail, task] =
+        [event.encode_to_vec(), mail.encode_to_vec(), task.encode_to_vec()].map(bytes);
+    let tables = project().join(format!("gateway/store/migrations/0001.{dialect}.sql"));
+    database.run(&fs::read_to_string(tables).unwrap()).await;
+    let filling = format!(
+        "{SQLX_TABLE} INSERT INTO _sqlx_migrations (version, description, success) VALUES (1, 'toolgate', TRUE);
+         INSERT INTO chats (workspace, subject, name, last_seq, updated) VALUES ('default', 'ann', 'c', 1, 1);
+         INSERT INTO chats (workspace, subject, name, title, updated) VALUES ('default', 'ann', 'd', 'forgotten', 1);
+         DELETE FROM chats WHERE name = 'd';
+         INSERT INTO {events} (chat, seq, place, reach, body, terms) VALUES (1, 1, 1, 1, {event}, {terms});
+         INSERT INTO mail (team, recipient, body) VALUES (1, 'lead', {mail});
+         INSERT INTO tasks (team, id, body) VALUES (1, 1, {task})"
+    );
+    database.run(&filling).await;
+
+    rig.start_again().await;
+    let (_team, ann) = (rig.team(&[]).await, rig.agent("c"));
+    rig.until_indexed().await;
+    for reader in [&ann, &rig.agent_as("c", |it| it.deny = Some("other".into()))] {
+        assert_eq!(hits(reader, "needle").await, json!([1]));
+    }
+    assert_eq!(text(&ann.call("team_inbox", json!({})).await), "From mate: unread");
+    assert_eq!(ann.get("team_task_list", json!({})).await["tasks"][0]["title"], "kept");
+    assert_eq!(database.count("_sqlx_migrations").await, 0);
+    assert!(!rig.files_hold("forgotten"));
+}
+
+async fn another_program_s_migrations_are_left_alone(mut rig: Rig) {
+    let mut database = rig.wipe().await;
+    let theirs = "INSERT INTO _sqlx_migrations (version, description, success) \
+        VALUES (1, 'users', TRUE), (20240101, 'orders', FALSE); CREATE TABLE tasks (id BIGINT)";
+    database.run(&format!("{SQLX_TABLE} {theirs}")).await;
+    assert_has(&rig.refusal_to_start().await, "a database or schema of its own");
+    database.run("DROP TABLE tasks").await;
+    rig.start_again().await;
+    assert_eq!(rig.agent("").say("c", &["a"]).await, 1);
+    assert_eq!(database.count("_sqlx_migrations").await, 2);
+}
+
+/// By the commands of `docs/chats.md`.
+async fn a_backup_of_a_running_gateway_restores(mut rig: Rig) {
+    let (_team, ann) = (rig.team(&[]).await, rig.agent("c"));
+    ann.say("c", &["a needle"]).await;
+    ann.get("team_task_create", json!({"title": "kept"})).await;
+    let backup = rig.folder.path().join("backup");
+    let url = rig.postgres.as_ref().map(|it| Postgres::url(&it.0.address));
+    let run = async |program: &str, flags: &[&str]| {
+        let mut command = tokio::process::Command::new(program);
+        command.env("PATH", path_with_peers()).args(flags).arg(&backup);
+        let ended = Process::start(&mut command).ended().await;
+        assert_eq!(ended.code, Some(0), "{}", ended.err);
+    };
+    match &url {
+        Some(url) => run("pg_dump", &["--format=custom", "--dbname", url, "--file"]).await,
+        None => rig.database().await.run(&format!("VACUUM INTO '{}'", backup.display())).await,
+    }
+    ann.say("c", &["too late"]).await;
+
+    drop(rig.wipe().await);
+    match &url {
+        Some(url) => run("pg_restore", &["--dbname", url]).await,
+        None => fs::rename(&backup, rig.file("toolgate.db")).unwrap(),
+    }
+    rig.start_again().await;
+    rig.until_listed("team_task_list").await;
+    let ann = rig.agent("c");
+    assert_eq!(ann.say("c", &["after"]).await, 3);
+    rig.until_indexed().await;
+    assert_eq!(hits(&ann, "needle").await, json!([1]));
+    assert_eq!(ann.get("team_task_list", json!({})).await["tasks"][0]["title"], "kept");
+}
+
+#[tokio::test]
+async fn after_a_stop_the_one_file_holds_everything_whatever_its_folder_is_called() {
+    let root = folder(&[]);
+    let serve = async |data: &str| {
+        let mut command =
+            toolgate(["serve", "--listen=127.0.0.1:0", "--enable=chats", "--data-dir", data]);
+        Gateway::from_command(command.current_dir(root.path())).await
+    };
+    for (name, copy) in [("a%20b", "file:c?mode=ro#"), (r"a\b%", "..%2f")] {
+        let mut gateway = serve(name).await;
+        Agent(gateway.client.clone()).say("c", &["kept"]).await;
+        gateway.process.signal(Signal::TERM);
+        gateway.process.ended().await;
+        assert!(!root.path().join(name).join("toolgate.db-wal").exists());
+        write(
+            &root,
+            &format!("{copy}/toolgate.db"),
+            fs::read(root.path().join(name).join("toolgate.db")).unwrap(),
+        );
+        let gateway = serve(copy).await;
+        assert_eq!(Agent(gateway.client.clone()).record_of("c").await.unwrap().len(), 1);
+    }
+}
+
+#[tokio::test]
+async fn postgres_works_behind_pgbouncer_in_transaction_mode() {
+    let postgres = Postgres::start().await;
+    let pgbouncer = PgBouncer::start(&postgres).await;
+    let settings = format!("database = '{}'", Postgres::url(&pgbouncer.address));
+    let (rig, other) = tokio::join!(Rig::with(&settings), Rig::with(&settings));
+    let (_team, _other_team) = tokio::join!(rig.team(&[]), other.team(&[]));
+    let chats = (0..8).map(async |number| {
+        let (chat, word) = (format!("c{number}"), format!("word{number}"));
+        let ann = [&rig, &other][number % 2].agent(&chat);
+        ann.say(&chat, &[&word]).await;
+        for _ in 0..5 {
+            ann.get("team_send", json!({"to": "lead", "text": "hello"})).await;
+            assert_eq!(text(&ann.call("team_inbox", json!({})).await), "From lead: hello");
+            assert_eq!(hits(&ann, &word).await, json!([1]));
+        }
+        assert_eq!(ann.record_of(&chat).await.unwrap().len(), 16);
+        ann.0.delete_chat(DeleteChatRequest { chat_id: chat }).await.unwrap();
+    });
+    futures_util::future::join_all(chats).await;
+    for log in [rig.process.log(), other.process.log()] {
+        assert!(!log.contains("WARN"), "{log}");
+    }
 }
 
 #[tokio::test]

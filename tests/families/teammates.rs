@@ -79,7 +79,6 @@ async fn a_teammate_is_no_wider_than_its_lead_and_teams_are_capped(rig: Rig) {
     assert_eq!(lead.get("team_interrupt", json!({"name": "first"})).await["state"], "interrupted");
     assert!(!is_running(daemon));
     assert_eq!(states(&lead).await[1], "interrupted", "with its own teammate");
-    refusal(&spawn(&first, "late").await, "TEAM_NOT_PERMITTED");
     let deleting = lead.0.delete_chat(DeleteChatRequest { chat_id: "c".into() }).await;
     assert_has(&deleting.unwrap_err().to_string(), "Interrupt it first");
     lead.get("team_spawn", json!({"name": "failing", "task": "fail"})).await;
@@ -127,7 +126,7 @@ async fn roster_mail_and_tasks_survive_their_provider(rig: Rig) {
     );
     refusal(&rig.agent("").call("team_inbox", json!({})).await, "TEAM_CHAT_REQUIRED");
     lead.0.delete_chat(DeleteChatRequest { chat_id: "c".into() }).await.unwrap();
-    refusal(&mate.call("team_members", json!({})).await, "TEAM_NOT_PERMITTED");
+    assert_has(&mate.0.list_tools().await.unwrap_err().to_string(), "has ended");
 }
 
 #[tokio::test]

@@ -19,7 +19,7 @@ use std::{
 
 pub use etcd::Etcd;
 pub use gateway::{Gateway, PINNED, start_call};
-pub use postgres::Postgres;
+pub use postgres::{PgBouncer, Postgres};
 pub use process::{Process, children_of, is_running, signal, toolgate};
 pub use rustix::process::Signal;
 pub use scripted::{

@@ -1,4 +1,4 @@
-//! A real PostgreSQL.
+//! A real PostgreSQL, and a real PgBouncer.
 
 use std::os::unix::fs::chown;
 
@@ -6,7 +6,7 @@ use tokio::process::Command;
 
 use super::*;
 
-/// It refuses to run as root.
+/// They refuse to run as root.
 const NOBODY: u32 = 65534;
 
 pub struct Postgres {
@@ -15,21 +15,27 @@ pub struct Postgres {
     _folder: TempDir,
 }
 
+fn folder_of_nobody() -> TempDir {
+    let folder = folder(&[]);
+    if rustix::process::geteuid().is_root() {
+        chown(folder.path(), Some(NOBODY), Some(NOBODY)).unwrap();
+    }
+    folder
+}
+
+fn run_in(folder: &TempDir, program: &str, line: &str) -> Process {
+    let mut command = Command::new(program);
+    command.env_clear().env("PATH", path_with_peers()).current_dir(folder.path());
+    if rustix::process::geteuid().is_root() {
+        command.uid(NOBODY).gid(NOBODY);
+    }
+    Process::start(command.args(line.split(' ')))
+}
+
 impl Postgres {
     pub async fn start() -> Self {
-        let (address, folder) = (own_address(), folder(&[]));
-        let is_root = rustix::process::geteuid().is_root();
-        if is_root {
-            chown(folder.path(), Some(NOBODY), Some(NOBODY)).unwrap();
-        }
-        let run = |program, line: &str| {
-            let mut command = Command::new(program);
-            command.env_clear().env("PATH", path_with_peers()).current_dir(folder.path());
-            if is_root {
-                command.uid(NOBODY).gid(NOBODY);
-            }
-            Process::start(command.args(line.split(' ')))
-        };
+        let (address, folder) = (own_address(), folder_of_nobody());
+        let run = |program, line: &str| run_in(&folder, program, line);
         let made = run("initdb", "-D data -U toolgate -A trust -E UTF8 --no-sync").ended().await;
         assert_eq!(made.code, Some(0), "{}", made.err);
         let (host, port) = address.split_once(':').unwrap();
@@ -52,5 +58,29 @@ impl Drop for Postgres {
     fn drop(&mut self) {
         self.process.signal(Signal::QUIT);
         (0..1000).take_while(|_| is_running(self.process.id)).for_each(drop);
+    }
+}
+
+/// In transaction mode, with few servers, which it takes in turn.
+pub struct PgBouncer {
+    pub address: String,
+    _process: Process,
+    _folder: TempDir,
+}
+
+impl PgBouncer {
+    pub async fn start(postgres: &Postgres) -> Self {
+        let (address, folder) = (own_address(), folder_of_nobody());
+        let [(host, port), (far_host, far_port)] =
+            [&address, &postgres.address].map(|it| it.split_once(':').unwrap());
+        let settings = format!(
+            "[databases]\npostgres = host={far_host} port={far_port} user=toolgate\n\
+             [pgbouncer]\nlisten_addr = {host}\nlisten_port = {port}\nunix_socket_dir =\n\
+             auth_type = any\npool_mode = transaction\ndefault_pool_size = 3\nserver_round_robin = 1\n"
+        );
+        write(&folder, "pgbouncer.ini", settings);
+        let process = run_in(&folder, "pgbouncer", "pgbouncer.ini");
+        process.logged("process up").await;
+        Self { address, _process: process, _folder: folder }
     }
 }
