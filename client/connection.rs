@@ -118,6 +118,7 @@ impl Connection {
     }
 
     /// To a gRPC server that need not be a gateway.
+    #[cfg(feature = "gateway")]
     pub(crate) async fn to_any_server(url: &GatewayUrl, tls: &TlsFiles) -> Result<Self, String> {
         Self::handshake(url, tls).await.map_err(|failure| failure.to_string())
     }
