@@ -77,7 +77,7 @@ fn holds_nul(line: usize) -> Problem {
 }
 
 pub(super) fn count(text: &str, byte: u8) -> usize {
-    text.bytes().filter(|&it| it == byte).count()
+    text.matches(char::from(byte)).count()
 }
 
 /// Decodes a file a chunk at a time, until the call is cancelled.
