@@ -240,3 +240,47 @@ impl Queue {
         batch
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use futures_util::FutureExt;
+    use proptest::{collection::vec, option, prelude::*};
+
+    use super::*;
+    use crate::gateway::seeded;
+
+    proptest! {
+        #![proptest_config(seeded(200))]
+
+        /// A step is a call of some size in one of three chats, or else a commit.
+        #[test]
+        fn each_call_is_an_event_or_in_a_gap_at_its_own_place(
+            steps in vec(option::weighted(0.9, (0..3_usize, 0..3000_usize)), 0..300),
+        ) {
+            let backlog = Backlog::new(8000);
+            let (mut pushed, mut written) = ([0; 3], [0; 3]);
+            for step in steps.into_iter().chain([None, None]) {
+                if let Some((chat, size)) = step {
+                    let (tool, result) = (pushed[chat].to_string(), "x".repeat(size));
+                    let (workspace, subject) = Default::default();
+                    let key = ChatKey { workspace, subject, name: chat.to_string() };
+                    backlog.push(key, 0, RecordedCall { tool, result, ..Default::default() }, None);
+                    pushed[chat] += 1;
+                } else if let Some(batch) = backlog.take_batch().now_or_never() {
+                    for entry in batch {
+                        let count = &mut written[entry.chat.name.parse::<usize>().unwrap()];
+                        if let Some(Kind::Call(call)) = &entry.event.kind {
+                            prop_assert_eq!(&call.tool, &count.to_string());
+                        }
+                        *count += entry.missing().calls;
+                    }
+                    backlog.finish_batch();
+                }
+                let waiting: u64 = backlog.unwritten().values().map(|it| it.calls).sum();
+                prop_assert_eq!(waiting + written.iter().sum::<u64>(), pushed.iter().sum::<u64>());
+            }
+            prop_assert_eq!(written, pushed);
+            prop_assert_eq!(backlog.room.available_permits() + backlog.reserve.available_permits(), 8000);
+        }
+    }
+}
