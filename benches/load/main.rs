@@ -4,6 +4,7 @@
 
 mod callers;
 mod cost;
+mod isolation;
 mod providers;
 mod scale;
 mod servers;
@@ -13,8 +14,19 @@ use std::{env, process};
 
 use anyhow::{Result, ensure};
 
-const PARTS: [&str; 10] =
-    ["idle", "small", "large", "grpc", "latency", "keys", "traces", "hop", "scale", "strain"];
+const PARTS: [&str; 11] = [
+    "idle",
+    "small",
+    "large",
+    "grpc",
+    "latency",
+    "keys",
+    "traces",
+    "hop",
+    "scale",
+    "strain",
+    "isolation",
+];
 
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
@@ -40,6 +52,7 @@ async fn main() -> Result<()> {
             "hop" => cost::hop().await?,
             "scale" => scale::run().await?,
             "strain" => strain::run().await?,
+            "isolation" => isolation::run().await?,
             "soak" => strain::soak().await?,
             other => anyhow::bail!("{other:?} is not soak, or one of {}", PARTS.join(", ")),
         }
