@@ -27,6 +27,7 @@ const ALWAYS_FITS: usize = 32 << 10;
 const ARGUMENTS_WEIGHT: usize = 4;
 /// Results that wait on disk may take this many times the budget.
 const DISK_FACTOR: usize = 8;
+const SMALL_SHARE: usize = 256;
 const HOLD_BACK_STEP: Duration = Duration::from_millis(10);
 
 #[derive(Debug)]
@@ -40,6 +41,11 @@ impl Budget {
     pub(super) fn new(limit: usize) -> Arc<Self> {
         let disk_kib = Arc::new(Semaphore::new((limit >> 10) * DISK_FACTOR));
         Arc::new(Self { limit, used: AtomicUsize::new(0), disk_kib })
+    }
+
+    /// Whether this is too little, beside what is left, to be kept waiting for others' large ones.
+    pub(super) fn is_small(&self, bytes: usize) -> bool {
+        bytes <= (self.free() / SMALL_SHARE).max(ALWAYS_FITS)
     }
 
     pub(super) fn reserve_disk(&self, bytes: usize) -> Option<OwnedSemaphorePermit> {

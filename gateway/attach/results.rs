@@ -30,8 +30,6 @@ use crate::{
     proto::v1::{CallFinished, ToolResult},
 };
 
-const SMALL_BYTES: usize = 32 << 10;
-
 pub(in crate::gateway) struct Results {
     budget: Arc<Budget>,
     unread: Arc<Account>,
@@ -62,7 +60,7 @@ impl Results {
         while_waiting: impl Fn(),
     ) {
         let bytes = memory_of(&finished);
-        if bytes <= SMALL_BYTES || self.unread.has_room_for(0) {
+        if self.budget.is_small(bytes) || self.unread.has_room_for(0) {
             return deliver(entry, finished, &self.unread);
         }
         if let Some(space) = self.budget.reserve_disk(bytes) {
