@@ -4,7 +4,7 @@
 //! some time after the write, and an agent asks right after it writes.
 
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, BTreeSet},
     fs::{self, Metadata},
     os::unix::fs::MetadataExt,
     path::{Path, PathBuf},
@@ -18,6 +18,8 @@ use crate::providers::root::Root;
 const MOST_FILES: usize = 200_000;
 /// A folder that holds one of these is a Python environment or a build cache.
 const FOREIGN_MARKS: [&str; 2] = ["pyvenv.cfg", "CACHEDIR.TAG"];
+const HIDDEN_SETTINGS: [&str; 4] =
+    [".cargo/config.toml", ".cargo/config", ".clangd", ".rust-project.json"];
 
 /// LSP's numbers for them.
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -36,15 +38,16 @@ pub(super) struct Scan {
     /// code that the project uses.
     files: BTreeMap<PathBuf, Stamp>,
     own: Vec<PathBuf>,
-    /// The folders that packages are installed into.
-    libraries: Vec<Stamp>,
+    /// What a server reads only when it starts: the folders that packages are installed into, and
+    /// hidden settings.
+    environment: Vec<Stamp>,
 }
 
 impl Scan {
     pub(super) fn of(root: &Root, is_source: impl Fn(&Path) -> bool) -> Self {
         let own = root.walk(Path::new(""), is_foreign).flatten().filter_map(stamped);
         let mut files: BTreeMap<_, _> = own.take(MOST_FILES).collect();
-        let own = files.keys().cloned().collect();
+        let own = Vec::from_iter(files.keys().cloned());
         let mut all = WalkBuilder::new(root.path());
         all.standard_filters(false).filter_entry(|entry| !is_foreign(entry));
         let unseen =
@@ -52,7 +55,8 @@ impl Scan {
         let generated: Vec<_> =
             all.build().flatten().take(MOST_FILES).filter(unseen).filter_map(stamped).collect();
         files.extend(generated);
-        Self { files, own, libraries: libraries(root.path()) }
+        let environment = [libraries(root.path()), hidden_settings(&own)].concat();
+        Self { files, own, environment }
     }
 
     /// The files that `.gitignore` leaves, in order.
@@ -71,8 +75,8 @@ impl Scan {
         self.files.contains_key(path)
     }
 
-    pub(super) fn has_other_libraries_than(&self, earlier: &Self) -> bool {
-        self.libraries != earlier.libraries
+    pub(super) fn has_other_environment_than(&self, earlier: &Self) -> bool {
+        self.environment != earlier.environment
     }
 
     pub(super) fn changes_since<'a>(&'a self, earlier: &'a Self) -> Vec<(&'a Path, Change)> {
@@ -108,6 +112,14 @@ fn libraries(root: &Path) -> Vec<Stamp> {
     let folders =
         packages.chain([root.join("node_modules"), root.join("node_modules/.package-lock.json")]);
     folders.filter_map(|folder| stamp_of(&folder)).collect()
+}
+
+/// Those in any folder above one of the files.
+fn hidden_settings(files: &[PathBuf]) -> Vec<Stamp> {
+    let parents = BTreeSet::from_iter(files.iter().filter_map(|it| it.parent()));
+    let folders = BTreeSet::from_iter(parents.into_iter().flat_map(Path::ancestors));
+    let paths = folders.into_iter().flat_map(|it| HIDDEN_SETTINGS.map(|name| it.join(name)));
+    paths.filter_map(|it| stamp_of(&it)).collect()
 }
 
 pub(super) fn stamp_of(path: &Path) -> Option<Stamp> {

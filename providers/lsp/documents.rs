@@ -94,7 +94,7 @@ impl Server {
         // clangd indexes a file once in its life, and keeps what was deleted from it.
         let index_is_stale = self.is_clangd() && (*sources_changed || changed > 0);
         unread.len() + changed > MOST_REOPENED
-            || now.has_other_libraries_than(scan)
+            || now.has_other_environment_than(scan)
             || needs_index && index_is_stale
             || has_failed && !changes.is_empty()
     }

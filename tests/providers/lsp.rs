@@ -164,6 +164,14 @@ async fn clangd_sees_changed_sources_and_headers() {
 }
 
 #[tokio::test]
+async fn a_change_to_hidden_settings_is_followed() {
+    let lsp = Served::lsp(&[("src/a.c", "#ifdef OLD\n#error too old\n#endif\nint a;\n")]).await;
+    assert_eq!(lsp.about("diagnostics", "src/a.c").await, "No diagnostics.");
+    write(&lsp.root, "src/.clangd", "CompileFlags:\n  Add: [-DOLD]\n");
+    assert_has(&lsp.about("diagnostics", "src/a.c").await, "oo old");
+}
+
+#[tokio::test]
 async fn clangd_forgets_what_was_moved_or_removed() {
     let lsp = Served::lsp(&C).await;
     lsp.about("document_symbols", "src/sum.c").await;
