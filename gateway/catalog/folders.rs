@@ -34,12 +34,26 @@ fn rivals<'a>(
     })
 }
 
+/// The offers' own folder, and one that keeps it out.
+pub(super) fn first_rival<'a>(
+    held: &'a Snapshot,
+    source: &'a Source,
+    offers: &'a [Offer],
+) -> Option<(&'a Folder, &'a Folder)> {
+    offers
+        .iter()
+        .find_map(|it| Some((it.terms.folder.as_ref()?, rivals(held, source, it).next()?.1)))
+}
+
 pub(super) fn objection(held: &Snapshot, source: &Source, offers: &[Offer]) -> Option<Objection> {
-    let mut clashes =
-        offers.iter().filter_map(|it| Some((it, rivals(held, source, it).next()?.1))).peekable();
-    let (first, theirs) = *clashes.peek()?;
-    let tools = clashes.map(|(offer, _)| offer.definition.name.to_string()).collect();
-    Some(conflict(source, tools, first.terms.folder.as_ref()?, theirs))
+    let (ours, theirs) = first_rival(held, source, offers)?;
+    let kept_out = offers.iter().filter(|it| rivals(held, source, it).next().is_some());
+    Some(conflict(
+        source,
+        kept_out.map(|it| it.definition.name.to_string()).collect(),
+        ours,
+        theirs,
+    ))
 }
 
 fn conflict(source: &Source, tools: Vec<String>, ours: &Folder, theirs: &Folder) -> Objection {

@@ -19,6 +19,7 @@ mod pins;
 mod placing;
 #[cfg(test)]
 mod properties;
+mod restart_loops;
 mod sharing;
 mod snapshot;
 mod vacancies;
@@ -38,7 +39,9 @@ pub(super) use pins::Pins;
 pub(super) use sharing::{Exports, Import, Plan, Store};
 pub(super) use snapshot::{Found, Listing, Route, Served, Snapshot, scopes_of};
 
-use self::{bundle::status, drift::Drift, holdings::Holdings, sharing::Sharing};
+use self::{
+    bundle::status, drift::Drift, holdings::Holdings, restart_loops::RestartLoops, sharing::Sharing,
+};
 use crate::proto::{
     Scope, ToolName,
     v1::{BundleState, BundleStatus, RegisteredBundle},
@@ -86,6 +89,7 @@ pub(super) struct Catalog {
     waiting: BTreeSet<(u64, BundleId)>,
     holdings: Holdings,
     drifts: BTreeMap<(Scope, ToolName), Vec<Drift>>,
+    restart_loops: RestartLoops,
     /// What callers saw before the change under way.
     shown: Snapshot,
     effects: Effects,
@@ -107,6 +111,7 @@ impl Catalog {
             shown: holdings.now.clone(),
             holdings,
             drifts: BTreeMap::new(),
+            restart_loops: RestartLoops::default(),
             effects: Effects::default(),
             sharing: node.map(Sharing::new),
             most_bundles: admission.limits.bundles_per_provider,
@@ -137,7 +142,12 @@ impl Catalog {
     ) -> Effects {
         let (most, now) = (self.most_bundles, self.tick());
         if let (Some(stream), Ok(offers)) = (self.streams.get(&id), &checked) {
-            self.note_drifts(&stream.source.clone(), offers);
+            let source = stream.source.clone();
+            self.note_drifts(&source, offers);
+            if let Some((ours, served)) = folders::first_rival(&self.holdings.now, &source, offers)
+            {
+                self.restart_loops.note_rejection(&source.scope, ours, served, now);
+            }
         }
         let Some(stream) = self.streams.get_mut(&id) else { return Effects::default() };
         let permitted = checked.and_then(|offers| {
@@ -145,7 +155,9 @@ impl Catalog {
                 let why = format!("The provider has limits.bundles_per_provider ({most}) already.");
                 return Err(Objection::limit(why));
             }
-            self.holdings.lasting_clash(&stream.source, &offers).map_or(Ok(offers), Err)
+            let clash = self.holdings.lasting_clash(&stream.source, &offers);
+            let in_loop = || self.restart_loops.objection(&stream.source, &offers, now);
+            clash.or_else(in_loop).map_or(Ok(offers), Err)
         });
         // An offer of just the rest leaves the others' rejection standing, for `toolgate why`.
         let is_the_rest = |(objection, earlier): &(Objection, Vec<String>)| {
@@ -253,6 +265,7 @@ impl Catalog {
             let retired = Some(id);
             self.effects.notices.push(Notice { retired, ..Notice::to(bundle.source.stream) });
         }
+        self.restart_loops.note_departure(&bundle, self.clock);
         self.sharing.iter_mut().for_each(|it| it.fallback.note_departure(&bundle, self.clock));
         self.effects.moved = true;
         self.effects.departed.push(bundle);

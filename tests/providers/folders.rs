@@ -46,6 +46,23 @@ async fn a_files_provider_for_another_folder_exits_and_names_both() {
 }
 
 #[tokio::test]
+async fn a_provider_that_is_restarted_in_a_loop_does_not_get_in_while_the_right_one_restarts() {
+    let (gateway, a, b) = (Gateway::start().await, folder(&[("f", "first")]), folder(&[]));
+    let mut right = gateway.provide_on("files", a.path()).await;
+    let start_wrong = async || {
+        assert_refused(&mut provide(&gateway, "files", b.path(), &[]), [a.path(), b.path()]).await
+    };
+    for _ in 0..3 {
+        start_wrong().await;
+    }
+    right.kill().await;
+    gateway.until_providers(0).await;
+    assert_has(&start_wrong().await, "in case it is restarting");
+    let _again = gateway.provide_on("files", a.path()).await;
+    assert_has(&text(&gateway.call("read_file", json!({"path": "f"})).await), "first");
+}
+
+#[tokio::test]
 async fn replicas_share_a_folder_or_a_volume_and_workspaces_share_nothing() {
     let (gateway, a, b) = (Gateway::start().await, folder(&[]), folder(&[]));
     let link = b.path().join("link");
