@@ -18,9 +18,13 @@ use cap_std::{
 use rustix::fs::OFlags;
 
 use super::{error::Problem, skipped::Reason};
-use crate::providers::{SetupError, root::Root, sdk::Context};
+use crate::providers::{
+    SetupError,
+    root::{BadPath, Root},
+    sdk::Context,
+};
 
-const LEASE_TIMEOUT: Duration = Duration::from_secs(20);
+const OPEN_TIMEOUT: Duration = Duration::from_secs(20);
 const RETRY_PAUSE: Duration = Duration::from_millis(1);
 
 #[derive(Clone, Copy, PartialEq)]
@@ -68,7 +72,7 @@ impl Folder {
         let mut options = OpenOptions::new();
         options.read(true).write(access == Access::Write);
         options.custom_flags((OFlags::NONBLOCK | OFlags::NOCTTY).bits().cast_signed());
-        let deadline = Instant::now() + LEASE_TIMEOUT;
+        let deadline = Instant::now() + OPEN_TIMEOUT;
         let file = loop {
             match dir.open_with(path, &options) {
                 // Somebody has a lease on it, as a provider does while it writes.
@@ -118,7 +122,11 @@ impl Folder {
             if !kind.is_symlink() {
                 return kind.is_file().then_some(Ok(path));
             }
-            let target = self.root().join(self.resolve(&path).ok()?);
+            let target = match self.root.resolve(&path) {
+                Ok(within) => self.root().join(within),
+                Err(BadPath::Outside) => return Some(Err((path, Reason::OutsideRoot))),
+                Err(BadPath::Unusable) => return Some(Err((path, Reason::Unreadable))),
+            };
             if target.is_dir() && !target.starts_with(self.root().join(start)) {
                 return Some(Err((path, Reason::LinkedFolder)));
             }

@@ -16,6 +16,7 @@ pub(super) enum Reason {
     LineTooLong,
     Unreadable,
     LinkedFolder,
+    OutsideRoot,
     Binary,
 }
 
@@ -26,6 +27,7 @@ impl Reason {
             Self::LineTooLong => "Not searched past a line of over 128 MiB",
             Self::Unreadable => "Could not be read",
             Self::LinkedFolder => "Links to folders, not entered unless named as path",
+            Self::OutsideRoot => "Links that lead out of the root folder, not followed",
             Self::Binary => "Not searched, being binary or UTF-16 without a byte order mark",
         }
     }

@@ -104,11 +104,12 @@ impl<'a> Update<'a> {
         let lease = Lease::against_writers(&file);
         let metadata = file.metadata()?;
         self.has_other_writer |= lease == Lease::Refused;
-        // Only root could give a new file to its owner.
-        let would_change_owner = lease == Lease::Unavailable
-            && metadata.uid() != geteuid().as_raw()
+        // Without a lease, a program that appends could be left with the old file, unseen. And
+        // only root could give a new file to its owner.
+        let is_rename_unsafe = lease == Lease::Unavailable
+            && (self.scope == Scope::Part || metadata.uid() != geteuid().as_raw())
             && self.folder.open_file(self.path, Access::Write).is_ok();
-        if self.has_other_writer || metadata.nlink() > 1 || would_change_owner {
+        if self.has_other_writer || metadata.nlink() > 1 || is_rename_unsafe {
             drop(file);
             let since = *self.in_place_since.insert(Instant::now());
             return self.in_place(since, change);

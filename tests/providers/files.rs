@@ -76,8 +76,11 @@ async fn nothing_leads_outside_the_root() {
     for arguments in [json!({"pattern": "*", "path": "folder"}), json!({"pattern": "../*"})] {
         refusal(&files.call("glob", arguments).await, "FS_OUTSIDE_ROOT");
     }
-    assert_eq!(text(&files.call("glob", json!({"pattern": "**"})).await), "sub/inside");
-    assert_eq!(text(&files.call("grep", json!({"pattern": "secret"})).await), "No line matches.");
+    let listed = structured(&files.call("glob", json!({"pattern": "**"})).await);
+    assert_eq!(listed["paths"], json!(["sub/inside"]));
+    let found = structured(&files.call("grep", json!({"pattern": "secret"})).await);
+    assert_eq!(found["matches"], json!([]));
+    assert_eq!(found["skipped"]["outside_root"]["paths"], json!(["dangling", "file", "folder"]));
     assert_eq!(fs::read_dir(outside.path()).unwrap().count(), 1);
     assert_eq!(fs::read_to_string(secret).unwrap(), "secret");
 }
