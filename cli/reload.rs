@@ -99,7 +99,8 @@ fn reload(serve: &Serve, gateway: &Reloader) {
     }
 }
 
-/// What tells one state of a file from another. None: there is no such file.
+/// What tells one state of a file from another. None: it is missing or empty, as it is while a slow
+/// program's output is redirected to it.
 type Version = Option<(u64, u64, u64, i64, i64)>;
 
 /// The settings file first, if there is one, and then those that the settings name.
@@ -125,7 +126,7 @@ impl Files {
 }
 
 fn version(path: &Path) -> Version {
-    let it = fs::metadata(path).ok().filter(fs::Metadata::is_file)?;
+    let it = fs::metadata(path).ok().filter(|it| it.is_file() && it.len() > 0)?;
     Some((it.dev(), it.ino(), it.len(), it.ctime(), it.ctime_nsec()))
 }
 
@@ -135,15 +136,20 @@ async fn changed(files: Option<&Files>, has_settings_file: bool) {
     let Some(files) = files.filter(|it| !it.paths.is_empty()) else {
         return std::future::pending().await;
     };
-    let mut before = files.versions.clone();
+    let (mut before, mut has_warned) = (files.versions.clone(), false);
     loop {
         sleep(POLL_INTERVAL).await;
         let paths = files.paths.clone();
         let looking = spawn_blocking(move || Vec::from_iter(paths.iter().map(|it| version(it))));
         let Ok(now) = looking.await else { continue };
         let is_being_replaced = has_settings_file && now[0].is_none();
-        if now == before && now != files.versions && !is_being_replaced {
-            return;
+        if now == before && now != files.versions {
+            if !is_being_replaced {
+                return;
+            }
+            if !std::mem::replace(&mut has_warned, true) {
+                warn!("keeping the old settings while their file is missing or empty");
+            }
         }
         before = now;
     }

@@ -185,6 +185,9 @@ async fn swapped_settings_and_pins_are_reloaded_without_a_signal() {
     swap_in(&folder, "..2", &[("t.toml", "[[keys"), ("pins.json", &pins("a"))]);
     gateway.process.logged("keeping the old settings").await;
     assert_eq!(sees(&old).await, "a");
+    write(&folder, "t.toml", "");
+    gateway.process.logged("missing or empty").await;
+    assert_eq!(sees(&old).await, "a");
     swap_in(&folder, "..3", &[("t.toml", &settings("new")), ("pins.json", &pins("a"))]);
     gateway.process.logged("reloaded the settings").await;
     turned_away(old.list_tools().await, Code::Unauthenticated);
