@@ -4,6 +4,7 @@
 //! files. The stream is still read, so small results pass them.
 
 use std::{
+    env,
     fs::File,
     io::{self, Read, Seek, Write},
     sync::Arc,
@@ -76,8 +77,11 @@ impl Results {
     /// Gives the result back if it cannot be written.
     async fn set_aside(&self, finished: CallFinished) -> Result<File, CallFinished> {
         let bytes = finished.encode_to_vec();
-        let write =
-            move || tempfile::tempfile().and_then(|mut it| it.write_all(&bytes).map(|()| it));
+        // Not /tmp, which many systems keep in memory.
+        let folder = env::var_os("TMPDIR").filter(|it| !it.is_empty()).unwrap_or("/var/tmp".into());
+        let write = move || {
+            tempfile::tempfile_in(folder).and_then(|mut it| it.write_all(&bytes).map(|()| it))
+        };
         let written = spawn_blocking(write).await.map_err(io::Error::other).flatten();
         written
             .inspect_err(|error| warn!("cannot keep an unread result in a temporary file: {error}"))

@@ -94,7 +94,7 @@ spec:
             readOnlyRootFilesystem: true
             capabilities: { drop: [ALL] }
           volumeMounts:
-            - { name: tmp, mountPath: /tmp }
+            - { name: tmp, mountPath: /var/tmp }
             {{- range $volume, $secret := $mounted }}{{ if $secret }}
             - { name: {{ $volume }}, mountPath: /etc/toolgate/{{ $volume }}, readOnly: true }
             {{- end }}{{ end }}
