@@ -215,7 +215,8 @@ async fn unread_listings_cannot_take_the_budget() {
     let connection = gateway.connection().await;
     let mut unread = Vec::new();
     for _ in 0..40 {
-        let request = http::Request::post("/toolgate.v1.ToolService/ListTools");
+        let request = http::Request::post("/toolgate.v1.ToolService/ListTools")
+            .header("content-type", "application/grpc");
         let request = request.body(tonic::body::Body::new(axum::body::Body::from(vec![0; 5])));
         unread.push(connection.clone().oneshot(request.unwrap()).await.unwrap());
     }

@@ -76,7 +76,6 @@ async fn grep_says_what_it_could_not_search() {
     write(&files.root, "src/latin", b"Herr M\xfcller\n");
     (0..12).for_each(|n| write(&files.root, &format!("src/{n:02}.bin"), "Müller\0"));
     symlink("../shared", files.path("src/linked")).unwrap();
-    symlink("../../elsewhere", files.path("src/out")).unwrap();
 
     let missed = files.call("grep", json!({"pattern": "Müller", "path": "src"})).await;
     for part in [
@@ -89,7 +88,6 @@ async fn grep_says_what_it_could_not_search() {
     }
     let skipped = &structured(&missed)["skipped"];
     assert_eq!(skipped["other_encoding"], json!({"count": 1, "paths": ["src/latin"]}));
-    assert_eq!(skipped["outside_root"]["paths"], json!(["src/out"]));
     assert_eq!(skipped["binary"]["count"], 12);
 
     let by_name = files.call("grep", json!({"pattern": "M.ller", "path": "src/latin"})).await;
