@@ -19,7 +19,7 @@ use super::{
 use crate::gateway::{Family, Key};
 
 pub(super) const PREFIX: &str = "tgc1.";
-pub(super) const RUN_CODE: &str = "run_code";
+pub(in crate::gateway) const RUN_CODE: &str = "run_code";
 
 pub(in crate::gateway) fn receives_call_token(tool: &str) -> bool {
     express_start(tool).is_some()
@@ -49,12 +49,15 @@ impl CallTokens {
         // Fixed even when empty, or the provider could name a chat or a model of its choosing.
         let (chat, model) = (Some(caller.chat.clone()), Some(caller.model().into()));
         let token = format!("{PREFIX}{node}.{}", Key::random_secret());
-        let (own, tool, call_id) = (caller.as_grant(), tool.into(), call_id(&token));
+        let (own, call_id) = (caller.as_grant(), call_id(&token));
+        let script_id = caller.credential.script_id().or((tool == RUN_CODE).then_some(&call_id));
+        let (tool, script_id) = (tool.into(), script_id.map(String::from));
         let lent = Some(match own.lent.clone() {
-            Some(outer) => Lent { tool, call_id, ..outer },
+            Some(outer) => Lent { tool, call_id, script_id, ..outer },
             None => Lent {
                 tool,
                 call_id,
+                script_id,
                 model: caller.credential.grant.model.clone(),
                 code_mode: own.code_mode,
             },

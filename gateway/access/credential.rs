@@ -68,6 +68,8 @@ pub(super) struct Lent {
     pub tool: String,
     #[serde(default)]
     pub call_id: String,
+    /// The id of the call of `run_code` that this call is, or runs inside.
+    pub script_id: Option<String>,
     pub model: Option<String>,
     pub code_mode: Option<bool>,
 }
@@ -141,6 +143,11 @@ impl Credential {
     /// Of the call that it was lent for. Empty: it is no call token.
     pub fn call_id(&self) -> &str {
         self.grant.lent.as_ref().map_or("", |it| &it.call_id)
+    }
+
+    /// The id of the call of `run_code` that it was lent for or inside.
+    pub fn script_id(&self) -> Option<&str> {
+        self.grant.lent.as_ref()?.script_id.as_deref()
     }
 
     /// The scope that its key names, for a holder that names none.

@@ -20,7 +20,7 @@ mod token_secret;
 mod workspaces;
 
 pub(super) use authority::{Authority, Unwelcome};
-pub(super) use call_tokens::{Loan, call_id, lender_of, receives_call_token};
+pub(super) use call_tokens::{Loan, RUN_CODE, call_id, lender_of, receives_call_token};
 pub(super) use caller::{BadHeader, Caller, Hidden, workspace_objection};
 pub(super) use credential::{ANONYMOUS, Credential, EndSignal};
 pub(super) use delegation::MintError;

@@ -5,6 +5,7 @@ mod at_most_once;
 mod check;
 mod dispatch;
 mod entitle;
+mod hook;
 mod observe;
 mod record;
 mod refusal;
@@ -20,6 +21,7 @@ use std::{
 
 use bytestring::ByteString;
 pub(super) use check::check_model;
+pub(super) use hook::{Hook, HookGuard, LateCancel};
 pub(super) use refusal::Refusal;
 pub(super) use streamed::{Event, events, progress_channel, reports};
 use tokio::{sync::broadcast, time::Instant};
@@ -29,14 +31,7 @@ pub(super) use trail::{Notes, Spent, Trail};
 use self::{
     arguments::Checker, at_most_once::History, entitle::Pass, observe::Watch, record::Entry,
 };
-use super::{
-    Node,
-    access::Caller,
-    attach::Errand,
-    budget::Tab,
-    json::Tree,
-    team::{LateCancel, MailLease},
-};
+use super::{Node, access::Caller, attach::Errand, budget::Tab, json::Tree};
 use crate::proto::v1::{Invoke, Progress, ToolResult};
 
 /// The one service behind both doors. Every call gets a result; a refusal is one too. So each
@@ -44,13 +39,18 @@ use crate::proto::v1::{Invoke, Progress, ToolResult};
 pub(super) struct Calls {
     node: Arc<Node>,
     checker: Checker,
+    hooks: Vec<Box<dyn Hook>>,
     dispatched: AtomicU64,
 }
 
 impl Calls {
-    pub(super) fn new(node: &Arc<Node>) -> Arc<Self> {
+    pub(super) fn new(node: &Arc<Node>, hooks: Vec<Box<dyn Hook>>) -> Arc<Self> {
         let checker = Checker::new(&node.settings.limits);
-        Arc::new(Self { node: node.clone(), checker, dispatched: 0.into() })
+        Arc::new(Self { node: node.clone(), checker, hooks, dispatched: 0.into() })
+    }
+
+    pub(super) fn has_hook(&self, call: &Call) -> bool {
+        self.hooks.iter().any(|hook| hook.applies_to(call))
     }
 
     /// Dropping the future cancels the call.
@@ -64,8 +64,9 @@ impl Calls {
         // It lasts through all attempts, and a stopping node waits for it.
         let pass = Pass::issue(&self.node, &mut call);
         let mut entry = Entry::start(self.node.chats.as_ref(), &call, pass.as_ref().err());
-        let mail = (call.takes_mail() && pass.is_ok())
-            .then(|| Box::new(MailLease::new(&self.node, &call.token, call.late_cancel.take())));
+        let guards = Vec::from_iter(self.hooks.iter().filter_map(|hook| {
+            (pass.is_ok() && hook.applies_to(&call)).then(|| hook.start(&mut call))
+        }));
         let (calls, parsed, call) = (self.clone(), call.parsed.take(), Arc::new(call));
         async move {
             let audited = watch.reserve_audit_line().await;
@@ -84,8 +85,8 @@ impl Calls {
             if let Some(entry) = entry {
                 Box::pin(entry.commit()).await;
             }
-            if let Some(mail) = mail.filter(|_| result.error.is_none()) {
-                mail.confirm_on_delivery(&call.tab);
+            if result.error.is_none() {
+                guards.into_iter().for_each(|guard| guard.succeed(&call.tab));
             }
             result
         }
@@ -128,7 +129,7 @@ pub(super) struct Call {
     pub tab: Tab,
     /// Empty unless its provider may act as its caller.
     pub token: String,
-    /// For a call that takes mail, if its door can tell.
+    /// For a call that has a hook, if its door can tell.
     pub late_cancel: Option<LateCancel>,
 }
 
@@ -150,10 +151,6 @@ impl Call {
             token: String::new(),
             late_cancel: None,
         }
-    }
-
-    pub(super) fn takes_mail(&self) -> bool {
-        self.tool == "team_inbox"
     }
 
     /// How long it may take in all, with an offer that allows `offered`.

@@ -85,7 +85,7 @@ impl Door {
             let enter =
                 || self.node.mcp_requests.enter(session.request(&call.caller, id)).cancelled();
             cancelled = Some(enter().boxed());
-            if call.takes_mail() {
+            if self.calls.has_hook(&call) {
                 call.late_cancel = Some(Box::pin(enter()));
             }
         }

@@ -106,7 +106,7 @@ fn any_body_gets_a_well_formed_answer() {
     let anonymous = runtime.block_on(node.authority.identify(&Default::default())).unwrap();
     // So that change streams end at once.
     node.watches_end.cancel();
-    let door = super::Door::new(node.clone(), Calls::new(&node)).routes();
+    let door = super::Door::new(node.clone(), Calls::new(&node, Vec::new())).routes();
     let results = std::cell::Cell::new(0);
     let outcome = TestRunner::new(seeded(10_000)).run(&any_request(), |(headers, body)| {
         let tab = Tab::open(&node.budget.for_connection());

@@ -27,6 +27,7 @@ use crate::gateway::{
     console,
     grpc::{self, Health, ToolDoor},
     mcp, observatory,
+    team::MailHook,
 };
 
 pub(super) const ATTACH_PATH: &str = "/toolgate.v1.ProviderService/Attach";
@@ -47,7 +48,7 @@ pub(super) struct Routes {
 
 impl Routes {
     pub(super) fn new(node: &Arc<Node>, health: &Health) -> Self {
-        let calls = Calls::new(node);
+        let calls = Calls::new(node, vec![Box::new(MailHook(node.clone()))]);
         let mcp = mcp::Door::new(node.clone(), calls.clone());
         let tools = Arc::new(ToolDoor { node: node.clone(), calls });
         let metadata = get(challenge::resource_metadata).with_state(node.clone());

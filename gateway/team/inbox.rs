@@ -1,25 +1,19 @@
-//! Takes mail, so that none is lost to a caller who has gone.
-//!
-//! `TakeMail` only leases messages to its call. The node that runs the call settles the lease: the
-//! mail is taken once the answer has been sent, and is unread again if it never is. If that node
-//! dies, the lease runs out.
+//! Leases mail to the calls that ask for it, in order.
 
-use std::{pin::Pin, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
 
-use tokio::{
-    runtime::Handle,
-    sync::oneshot,
-    time::{Instant, sleep, timeout, timeout_at},
-};
+use tokio::time::{Instant, sleep, timeout_at};
 use tonic::{Response, Status};
-use tracing::warn;
 
-use super::{Seat, Teams, seat};
+use super::{
+    Seat, Teams,
+    lease::{LEASE, Lease},
+    seat,
+};
 use crate::{
     gateway::{
         Node,
-        access::{Caller, call_id},
-        budget::Tab,
+        access::Caller,
         store::{Fault, Param, decode, in_time, now, params},
     },
     proto::v1::TakeMailResponse,
@@ -27,62 +21,14 @@ use crate::{
 
 const PAGE_MESSAGES: usize = 100;
 const PAGE_BYTES: usize = 100_000;
-const LEASE: Duration = Duration::from_secs(30);
 /// How soon mail that came through another node, or whose lease ran out, is noticed.
 const POLL: Duration = Duration::from_millis(500);
 /// How long a call waits for an earlier call's lease to be settled, so that mail keeps its order.
 const SETTLE_WAIT: Duration = Duration::from_secs(2);
 const SETTLE_POLL: Duration = Duration::from_millis(10);
-/// A cancellation that comes this soon after the answer may have crossed it.
-const CROSSING: Duration = Duration::from_secs(2);
 const MAILBOX: &str = "team = $1 AND recipient = $2";
-
-/// The claim of one call of `team_inbox`. It is settled when it is dropped.
-pub(in crate::gateway) struct MailLease {
-    node: Arc<Node>,
-    id: String,
-    /// Set once the call has succeeded.
-    delivered: Option<oneshot::Receiver<()>>,
-    cancelled: Option<LateCancel>,
-}
-
-/// Ends if the client says that it has given up on a call, and so ignores the answer.
-pub(in crate::gateway) type LateCancel = Pin<Box<dyn Future<Output = ()> + Send + Sync>>;
-
-impl MailLease {
-    pub fn new(node: &Arc<Node>, call_token: &str, cancelled: Option<LateCancel>) -> Self {
-        Self { node: node.clone(), id: call_id(call_token), delivered: None, cancelled }
-    }
-
-    /// The mail is taken if the response with this tab is sent whole.
-    pub fn confirm_on_delivery(mut self, tab: &Tab) {
-        self.delivered = Some(tab.delivered());
-    }
-}
-
-impl Drop for MailLease {
-    fn drop(&mut self) {
-        let Some((teams, runtime)) = self.node.teams.clone().zip(Handle::try_current().ok()) else {
-            return;
-        };
-        let (id, closing) = (std::mem::take(&mut self.id), self.node.closing.clone());
-        let (delivered, cancelled) = (self.delivered.take(), self.cancelled.take());
-        let settling = async move {
-            if let Some(delivered) = delivered
-                && delivered.await.is_ok()
-            {
-                teams.settle(&id, true).await;
-                let Some(cancelled) = cancelled else { return };
-                if closing.run_until_cancelled(timeout(CROSSING, cancelled)).await != Some(Ok(())) {
-                    return;
-                }
-            }
-            teams.settle(&id, false).await;
-        };
-        let settling = self.node.aborted.clone().run_until_cancelled_owned(settling);
-        self.node.tasks.spawn_on(settling, &runtime);
-    }
-}
+/// Without what the holder `$4` has already, since a script may ask many times.
+const UNREAD: &str = "taken = 0 AND COALESCE(lease, '') <> $4";
 
 impl Teams {
     /// Waits `until` there is some.
@@ -104,7 +50,7 @@ impl Teams {
             if asker.credential.has_lapsed() {
                 return Err(Status::cancelled("the call is over"));
             } else if may_have_changed {
-                (free, leased) = in_time(self.count_unread(&seat)).await?.into_inner();
+                (free, leased) = in_time(self.count_unread(asker, &seat)).await?.into_inner();
             }
             held_since = (leased > 0).then(|| held_since.unwrap_or_else(Instant::now));
             if held_since.is_some_and(|it| it.elapsed() < SETTLE_WAIT) {
@@ -150,64 +96,57 @@ impl Teams {
     }
 
     /// Those that are free, and those that are leased.
-    async fn count_unread(&self, seat: &Seat) -> Result<(i64, i64), Fault> {
+    async fn count_unread(&self, asker: &Caller, seat: &Seat) -> Result<(i64, i64), Fault> {
         let query = format!(
             "SELECT count(*) FILTER (WHERE leased_until <= $3), count(*) FILTER (WHERE leased_until > $3) \
-             FROM mail WHERE {MAILBOX} AND taken = 0"
+             FROM mail WHERE {MAILBOX} AND {UNREAD}"
         );
-        let mut read = self.database.read().await?;
-        Ok(read.optional(&query, params![seat.team, &seat.name, now()]).await?.unwrap_or((0, 0)))
+        let (mut read, Lease { holder, .. }) = (self.database.read().await?, lease_of(asker));
+        Ok(read
+            .optional(&query, params![seat.team, &seat.name, now(), &holder])
+            .await?
+            .unwrap_or((0, 0)))
     }
 
     async fn lease(&self, asker: &Caller, seat: &Seat) -> Result<TakeMailResponse, Fault> {
-        let free = format!("{MAILBOX} AND taken = 0 AND leased_until <= $3");
+        let free = format!("{MAILBOX} AND {UNREAD} AND leased_until <= $3");
         let oldest =
             format!("SELECT id, body FROM mail WHERE {free} ORDER BY id LIMIT {PAGE_MESSAGES} + 1");
         let prune = format!(
             "DELETE FROM mail WHERE {MAILBOX} AND taken = 1 AND id <= (SELECT id FROM mail \
              WHERE {MAILBOX} AND taken = 1 ORDER BY id DESC LIMIT 1 OFFSET {PAGE_MESSAGES})"
         );
-        let (id, time) = (asker.credential.call_id(), now());
+        let (lease, time) = (lease_of(asker), now());
         let mut write = self.database.write().await?;
         // Not `change`, which would create the lead's chat again if it was deleted during the wait.
         write
             .execute("UPDATE chats SET updated = $2 WHERE id = $1", params![seat.team, time])
             .await?;
-        let rows = write.all(&oldest, params![seat.team, &seat.name, time]).await?;
+        let rows = write.all(&oldest, params![seat.team, &seat.name, time, &lease.holder]).await?;
         let page = page_of(&rows)?;
-        let mut values = vec![Param::from(id), Param::from(time + LEASE.as_millis() as i64)];
+        let mut values =
+            params![&lease.holder, &lease.call, time + LEASE.as_millis() as i64].to_vec();
         values.extend(rows[..page.mail.len()].iter().map(|it| Param::from(it.0)));
         if !page.mail.is_empty() {
-            let list = Vec::from_iter((3..=values.len()).map(|it| format!("${it}"))).join(", ");
-            let update =
-                format!("UPDATE mail SET lease = $1, leased_until = $2 WHERE id IN ({list})");
+            let list = Vec::from_iter((4..=values.len()).map(|it| format!("${it}"))).join(", ");
+            let update = format!(
+                "UPDATE mail SET lease = $1, fetched_by = $2, leased_until = $3 WHERE id IN ({list})"
+            );
             write.execute(&update, &values).await?;
         }
         write.execute(&prune, params![seat.team, &seat.name]).await?;
         write.commit().await?;
         // The call may have ended, and found nothing to settle, before that commit.
         if asker.credential.has_lapsed() {
-            self.settle(id, false).await;
+            self.release(&lease).await;
             return Ok(TakeMailResponse::default());
         }
         Ok(page)
     }
+}
 
-    async fn settle(&self, lease: &str, is_taken: bool) {
-        const UPDATE: &str =
-            "UPDATE mail SET taken = $2, leased_until = 0 WHERE lease = $1 RETURNING team";
-        let settling = async {
-            let mut write = self.database.write().await?;
-            let team =
-                write.optional::<(i64,)>(UPDATE, params![lease, i64::from(is_taken)]).await?;
-            write.commit().await.map(|()| team)
-        };
-        match timeout(LEASE, settling).await.unwrap_or(Err(sqlx::Error::PoolTimedOut)) {
-            Ok(Some((team,))) if !is_taken => _ = self.mail_came.send(team),
-            Ok(_) => {}
-            Err(error) => warn!("cannot settle a team_inbox ({error}); its mail will be unread"),
-        }
-    }
+fn lease_of(asker: &Caller) -> Lease {
+    Lease::new(&asker.credential, asker.credential.call_id().into())
 }
 
 /// As many of these as fit.

@@ -6,6 +6,7 @@
 mod board;
 mod door;
 mod inbox;
+mod lease;
 mod mail;
 mod roster;
 mod tokens;
@@ -13,7 +14,7 @@ mod tokens;
 use std::sync::Arc;
 
 pub(super) use door::TeamDoor;
-pub(super) use inbox::{LateCancel, MailLease};
+pub(super) use lease::MailHook;
 use tokio::sync::broadcast;
 
 use super::{

@@ -9,6 +9,7 @@ on_both_databases!(
     mail_that_was_fetched_for_a_call_which_fails_is_unread_again,
     an_mcp_client_that_has_gone_loses_no_mail,
     callers_at_once_get_each_message_once,
+    a_script_takes_mail_only_if_its_own_answer_is_sent,
 );
 
 impl Agent {
@@ -142,4 +143,53 @@ async fn callers_at_once_get_each_message_once(rig: Rig) {
     let mut got = Vec::from_iter(got.iter().map(|it| it.parse::<u32>().unwrap()));
     got.sort();
     assert_eq!(got, Vec::from_iter(0..40));
+}
+
+async fn a_script_takes_mail_only_if_its_own_answer_is_sent(rig: Rig) {
+    let (mut team, ann) = (rig.team(&[]).await, rig.agent("c"));
+    let _code =
+        rig.provider(&mut rig.command(&["provide", "code", "--token", &secret("ops")])).await;
+    let (mut slow, mut database) = (rig.scripted(&["slow"]).await, rig.database().await);
+    let coder = rig.agent_as("c", |it| it.mode = Some("code".into()));
+    let run = |code: &str| start_call(&coder.0, Call::new("run_code", json!({"code": code})));
+    let mut until = async |rows: &str, count: i64| {
+        let rows = format!("mail WHERE leased_until = 0 AND {rows}");
+        eventually(&rows, async || database.count(&rows).await == count).await;
+    };
+
+    ann.send("one").await;
+    let cancelled = run("await tools.team_inbox({}); await tools.slow({})");
+    let invoke = slow.invoke().await;
+    cancelled.abort();
+    slow.expect_cancel(&invoke).await;
+    until("taken = 0", 1).await;
+
+    let failed = run("console.log(await tools.team_inbox({})); throw 1").await.unwrap();
+    assert!(failed.error.is_some() && failed.text().contains("one"), "{failed:?}");
+    until("taken = 0", 1).await;
+
+    let thrice =
+        "const take = async () => (await tools.team_inbox({})).messages.map(it => it.text);
+        const first = await take();
+        await tools.team_send({to: 'lead', text: 'two'});
+        return [first, await take(), await take()]";
+    assert_eq!(structured(&run(thrice).await.unwrap())["value"], json!([["one"], ["two"], []]));
+    until("taken = 1", 2).await;
+
+    // The script succeeds, but the call that fetched the mail does not.
+    ann.send("three").await;
+    team.kill().await;
+    rig.until_providers(3).await;
+    let mut provider = rig.scripted(toolgate::gateway::Family::Team.tools()).await;
+    let script = run("try { await tools.team_inbox({}) } catch (error) { return error.code }");
+    let mut request = tonic::Request::new(TakeMailRequest::default());
+    let bearer = format!("Bearer {}", provider.invoke().await.call_token).parse().unwrap();
+    request.metadata_mut().insert("authorization", bearer);
+    let page = TeamServiceClient::new(rig.connection().await).take_mail(request).await.unwrap();
+    assert_eq!(page.get_ref().mail.len(), 1);
+    drop(provider);
+    assert_eq!(structured(&script.await.unwrap())["value"], "OUTCOME_UNKNOWN");
+    until("taken = 0", 1).await;
+    let _team = rig.team(&[]).await;
+    assert_eq!(ann.inbox(0).await, json!(["three"]));
 }

@@ -4,8 +4,10 @@ CREATE TABLE writers (id TEXT PRIMARY KEY, batch BIGINT NOT NULL DEFAULT 0, upda
 -- By a digest of the whole name. A call that began before this time, in microseconds, is not recorded.
 CREATE TABLE deleted_chats (digest TEXT PRIMARY KEY, deleted BIGINT NOT NULL);
 
--- A message is lent to one call of team_inbox until its answer has left, or until this time.
+-- A message is lent to one call until its answer has left, or until this time. That call is the
+-- team_inbox that fetched it, or the run_code whose script called that.
 ALTER TABLE mail ADD COLUMN lease TEXT;
+ALTER TABLE mail ADD COLUMN fetched_by TEXT;
 ALTER TABLE mail ADD COLUMN leased_until BIGINT NOT NULL DEFAULT 0;
 CREATE INDEX mail_by_lease ON mail (lease);
 
