@@ -5,16 +5,25 @@ use std::{collections::BTreeMap, sync::atomic::Ordering::Relaxed, time::Duration
 use tokio::time::{sleep, timeout};
 use tracing::{info, warn};
 
-use super::{Chats, backlog::Entry, events::insert};
+use super::{
+    Chats,
+    backlog::Entry,
+    events::{happening, insert},
+};
 use crate::{
-    gateway::store::{is_about_the_data, now, params},
-    proto::v1::{RecordGap, chat_event::Kind},
+    gateway::store::{ChatKey, may_be_about_the_data, now, params},
+    proto::{
+        text::{counted, quote},
+        v1::{RecordGap, chat_event::Kind},
+    },
 };
 
 /// A commit that takes longer than this holds up no call any further.
 const STALL_LIMIT: Duration = Duration::from_secs(5);
 const WRITE_TIMEOUT: Duration = Duration::from_secs(30);
 const RETRY: Duration = Duration::from_millis(500);
+const CLAIM: &str = "INSERT INTO writers (id, batch, updated) VALUES ($1, $2, $3) \
+    ON CONFLICT (id) DO UPDATE SET batch = $2, updated = $3 WHERE writers.batch < $2";
 
 impl Chats {
     /// Never ends.
@@ -36,6 +45,12 @@ impl Chats {
                     self.backlog.missed.fetch_add(1, Relaxed);
                     event.kind = Some(Kind::Gap(RecordGap { missed_calls: 1 }));
                     parts.push(part);
+                } else if let [gap] = &part[..] {
+                    let (calls, chat) =
+                        (counted(gap.missing().calls, "call"), quote(&gap.chat.name));
+                    warn!(
+                        "the database refuses to mark a gap of {calls} in the chat {chat}: {refusal}"
+                    );
                 }
             }
             if !self.backlog.is_healthy() {
@@ -46,21 +61,20 @@ impl Chats {
         }
     }
 
-    /// Fails only if the database refuses this very data.
+    /// Fails if the database refuses a lone entry, or may be refusing one of several.
     async fn write_with_retry(&self, number: i64, batch: &mut Vec<Entry>) -> sqlx::Result<()> {
         let retrying = async {
             // One failure may be no more than a connection that has closed.
             let mut has_failed = false;
             loop {
-                let outcome = timeout(WRITE_TIMEOUT, self.write(number, batch)).await;
+                let outcome = timeout(WRITE_TIMEOUT, self.write_or_refusal(number, batch)).await;
                 match outcome.unwrap_or(Err(sqlx::Error::PoolTimedOut)) {
-                    Err(error) if !is_about_the_data(&error) => {
-                        if std::mem::replace(&mut has_failed, true) {
-                            self.report_unhealthy(&error.to_string());
-                            sleep(RETRY).await;
-                        }
+                    Ok(refusal) => return refusal.map_or(Ok(()), Err),
+                    Err(outage) if std::mem::replace(&mut has_failed, true) => {
+                        self.report_unhealthy(&outage.to_string());
+                        sleep(RETRY).await;
                     }
-                    outcome => return outcome,
+                    Err(_) => {}
                 }
             }
         };
@@ -79,9 +93,37 @@ impl Chats {
         }
     }
 
+    /// Its own error is an outage.
+    async fn write_or_refusal(
+        &self,
+        number: i64,
+        batch: &mut Vec<Entry>,
+    ) -> sqlx::Result<Option<sqlx::Error>> {
+        let refusal = |outcome| match outcome {
+            Err(error) if may_be_about_the_data(&error) => Ok(Some(error)),
+            outcome => outcome.map(|()| None),
+        };
+        let first = refusal(self.write(number, batch).await)?;
+        if first.is_none() || batch.len() > 1 {
+            return Ok(first);
+        }
+        self.probe().await?;
+        // Again, since an outage may have ended just before the probe.
+        refusal(self.write(number, batch).await)
+    }
+
+    /// Writes as a batch does, but nothing of any user's, and rolls that back.
+    async fn probe(&self) -> sqlx::Result<()> {
+        let (workspace, subject, name) = Default::default();
+        let mut write = self.database.write().await?;
+        write.execute(CLAIM, params![&self.database.writer_id, i64::MAX, now()]).await?;
+        let tail = write.touch(&ChatKey { workspace, subject, name }, 1).await?;
+        let mut event = happening(Kind::Gap(RecordGap::default()));
+        event.seq = tail.next_seq;
+        insert(&mut write, &[(tail.row, &event)]).await
+    }
+
     async fn write(&self, number: i64, batch: &mut Vec<Entry>) -> sqlx::Result<()> {
-        const CLAIM: &str = "INSERT INTO writers (id, batch, updated) VALUES ($1, $2, $3) \
-            ON CONFLICT (id) DO UPDATE SET batch = $2, updated = $3 WHERE writers.batch < $2";
         while !batch.is_empty() {
             let mut write = self.database.write().await?;
             if write.execute(CLAIM, params![&self.database.writer_id, number, now()]).await? == 0 {

@@ -7,7 +7,10 @@ use std::collections::HashMap;
 
 use sha2::{Digest, Sha256};
 
-use super::{ChatKey, Database, Lock, Param, Transaction, now_in_micros, params, placeholders};
+use super::{
+    ChatKey, Database, Lock, Param, Transaction, checkpoint::PATIENCE, now_in_micros, params,
+    placeholders,
+};
 
 const EVENTS_PER_COMMIT: i64 = 64;
 
@@ -29,7 +32,8 @@ impl Database {
         self.chat_deleted.notify_one();
         self.purge(row).await?;
         if existed {
-            self.checkpoint().await?;
+            // Maintenance also takes over if a reader is in the way.
+            self.checkpoint(PATIENCE).await?;
         }
         Ok(existed)
     }
@@ -48,16 +52,12 @@ impl Database {
         write.commit().await.map(|()| rows.len())
     }
 
-    /// Removes every chat that has no owner. Returns whether there was any.
-    pub(super) async fn purge_all(&self) -> sqlx::Result<bool> {
+    /// Removes every chat that has no owner.
+    pub(super) async fn purge_all(&self) -> sqlx::Result<()> {
         const NEXT: &str = "SELECT id FROM chats WHERE workspace = '' LIMIT 1";
-        let mut was_any = false;
         loop {
-            let Some((row,)) = self.read().await?.optional(NEXT, &[]).await? else {
-                return Ok(was_any);
-            };
+            let Some((row,)) = self.read().await?.optional(NEXT, &[]).await? else { return Ok(()) };
             self.purge(row).await?;
-            was_any = true;
         }
     }
 
@@ -73,6 +73,7 @@ impl Database {
             }
             if deleted < EVENTS_PER_COMMIT as u64 {
                 write.execute("DELETE FROM chats WHERE id = $1", params![row]).await?;
+                self.require_checkpoint();
                 return write.commit().await;
             }
             write.commit().await?;

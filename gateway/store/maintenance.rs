@@ -9,6 +9,7 @@ use super::{Database, now, params};
 
 const INTERVAL: Duration = Duration::from_secs(600);
 const RETRY: Duration = Duration::from_secs(5);
+const CHECKPOINT_RETRY: Duration = Duration::from_secs(1);
 /// Longer than any call, or any outage that a backlog waits out.
 const MARKS_LAST: Duration = Duration::from_hours(30 * 24);
 /// Optimizing rewrites the whole index, so it rests this many times as long as it has worked.
@@ -26,14 +27,20 @@ impl Database {
                     self.sweep(retention).await?;
                     next_sweep = Instant::now() + interval;
                 }
-                if self.purge_all().await? {
-                    self.checkpoint().await?;
+                self.purge_all().await?;
+                // Before the index too, which may take long.
+                self.checkpoint(Duration::ZERO).await?;
+                let mut next = next_sweep;
+                if !self.optimize_index(&mut next_optimizing).await? {
+                    next = next.min(next_optimizing);
                 }
-                self.erase(&mut next_optimizing).await
+                if !self.checkpoint(Duration::ZERO).await? {
+                    next = next.min(Instant::now() + CHECKPOINT_RETRY);
+                }
+                Ok::<_, sqlx::Error>(next)
             };
             let next = match work.await {
-                Ok(true) => next_sweep,
-                Ok(false) => next_sweep.min(next_optimizing),
+                Ok(next) => next,
                 Err(error) => {
                     warn!("cannot maintain the database: {error}");
                     sleep(RETRY).await;
@@ -65,8 +72,8 @@ impl Database {
         write.commit().await
     }
 
-    /// Drops deleted events from SQLite's index and log. False if that has to wait until `not_before`.
-    async fn erase(&self, not_before: &mut Instant) -> sqlx::Result<bool> {
+    /// Drops deleted events from SQLite's index. False if that has to wait until `not_before`.
+    async fn optimize_index(&self, not_before: &mut Instant) -> sqlx::Result<bool> {
         if !self.is_sqlite() {
             return Ok(true);
         }
@@ -80,16 +87,11 @@ impl Database {
         while self.merge_index(pages).await? {
             pages = PAGES_PER_MERGE;
         }
-        let is_erased = self.checkpoint().await?;
         *not_before = Instant::now() + began.elapsed() * REST_FACTOR;
-        if is_erased {
-            let mut write = self.write().await?;
-            write
-                .execute("UPDATE index_deletions SET count = count - $1", params![deletions])
-                .await?;
-            write.commit().await?;
-        }
-        Ok(is_erased)
+        let mut write = self.write().await?;
+        write.execute("UPDATE index_deletions SET count = count - $1", params![deletions]).await?;
+        self.require_checkpoint();
+        write.commit().await.map(|()| true)
     }
 
     /// Returns whether there was work to do, which FTS5 tells only by its count of changes.

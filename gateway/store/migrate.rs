@@ -2,7 +2,9 @@
 
 use tracing::{info, warn};
 
-use super::{Database, Lock, Transaction, open::OpenError, params, sql::Pool};
+use super::{
+    Database, Lock, Transaction, checkpoint::PATIENCE, open::OpenError, params, sql::Pool,
+};
 
 /// For SQLite, then for PostgreSQL. A released one is never edited.
 const MIGRATIONS: [[&str; 2]; 2] = [
@@ -47,7 +49,8 @@ impl Database {
             if let Err(error) = sqlx::query("VACUUM").execute(writer).await {
                 warn!("chats that were deleted earlier are not erased ({error}); run VACUUM");
             }
-            self.checkpoint().await?;
+            self.require_checkpoint();
+            self.checkpoint(PATIENCE).await?;
         }
         Ok(())
     }

@@ -3,6 +3,7 @@
 //! One text of SQL serves both, but for the full-text index. Columns are whole numbers, text, and
 //! protobuf messages, which can hold the NULs that PostgreSQL's text cannot.
 
+mod checkpoint;
 mod deletion;
 mod fault;
 mod maintenance;
@@ -15,10 +16,10 @@ use std::{collections::BTreeMap, time::SystemTime};
 pub(super) use fault::{Fault, in_time};
 use prost::Message;
 use serde::{Deserialize, Serialize};
-pub(super) use sql::{Lock, Param, Transaction, is_about_the_data, params, placeholders};
+pub(super) use sql::{Lock, Param, Transaction, may_be_about_the_data, params, placeholders};
 use tokio::sync::Notify;
 
-use self::sql::Pool;
+use self::{checkpoint::Checkpointer, sql::Pool};
 use super::access::Caller;
 
 pub(super) struct Database {
@@ -27,6 +28,8 @@ pub(super) struct Database {
     readers: Pool,
     /// Apart, so that no search holds up a call. SQLite has one, for which writers queue in order.
     writers: Pool,
+    /// None with PostgreSQL.
+    checkpointer: Option<Checkpointer>,
     chat_deleted: Notify,
 }
 

@@ -16,7 +16,11 @@ use sqlx::{
 use tokio::time::timeout;
 use tracing::warn;
 
-use super::{Database, sql::Pool};
+use super::{
+    Database,
+    checkpoint::{Checkpointer, PATIENCE},
+    sql::Pool,
+};
 use crate::gateway::Settings;
 
 pub(super) type OpenError = Box<dyn Error + Send + Sync>;
@@ -59,8 +63,9 @@ impl Database {
             pool.acquire_timeout(TURN_TIMEOUT)
         };
         let writer = pool(1).connect_with(options.clone()).await?;
+        let checkpointer = Checkpointer::new(writer.clone(), options.clone());
         let readers = pool(READERS).connect_lazy_with(options);
-        Self::start(Pool::Sqlite(readers), Pool::Sqlite(writer)).await
+        Self::start(Pool::Sqlite(readers), Pool::Sqlite(writer), Some(checkpointer)).await
     }
 
     async fn open_postgres(url: &str) -> Result<Self, OpenError> {
@@ -81,7 +86,7 @@ impl Database {
             });
             Pool::Postgres(pool.connect_lazy_with(options.clone()))
         });
-        let database = Self::start(readers, writers).await?;
+        let database = Self::start(readers, writers, None).await?;
         let encoding = database.read().await?.optional("SHOW server_encoding", &[]).await?;
         if let Some((encoding,)) = encoding.filter(|(it,): &(String,)| it != "UTF8") {
             warn!("the database is in {encoding}, not UTF8, so it may refuse some chats' ids");
@@ -89,9 +94,14 @@ impl Database {
         Ok(database)
     }
 
-    async fn start(readers: Pool, writers: Pool) -> Result<Self, OpenError> {
+    async fn start(
+        readers: Pool,
+        writers: Pool,
+        checkpointer: Option<Checkpointer>,
+    ) -> Result<Self, OpenError> {
         let writer_id = uuid::Uuid::new_v4().simple().to_string();
-        let database = Self { writer_id, readers, writers, chat_deleted: Default::default() };
+        let database =
+            Self { writer_id, readers, writers, checkpointer, chat_deleted: Default::default() };
         database.migrate().await?;
         database.renew_writer().await?;
         Ok(database)
@@ -100,18 +110,15 @@ impl Database {
     /// Afterwards SQLite's main file holds everything.
     pub async fn close(&self) {
         self.readers.close().await;
-        match self.checkpoint().await {
+        self.require_checkpoint();
+        match self.checkpoint(PATIENCE).await {
             Ok(true) => {}
             Ok(false) => warn!("another program is using {FILE}, so {FILE}-wal still holds data"),
             Err(error) => warn!("{FILE}-wal still holds data: {error}"),
         }
+        if let Some(checkpointer) = &self.checkpointer {
+            checkpointer.close().await;
+        }
         self.writers.close().await;
-    }
-
-    /// Moves SQLite's write-ahead log into its main file, and empties it. False if a reader is in the way.
-    pub(super) async fn checkpoint(&self) -> sqlx::Result<bool> {
-        let Pool::Sqlite(writer) = &self.writers else { return Ok(true) };
-        let query = sqlx::query_scalar("PRAGMA wal_checkpoint(TRUNCATE)");
-        query.fetch_one(writer).await.map(|is_busy: bool| !is_busy)
     }
 }

@@ -170,8 +170,8 @@ pub(in crate::gateway) enum Lock {
     Index = 2,
 }
 
-/// Whether the database is well, and will never take the data that it was given.
-pub(in crate::gateway) fn is_about_the_data(error: &sqlx::Error) -> bool {
+/// Some outages have these codes too, as when PostgreSQL stops writes before a wraparound.
+pub(in crate::gateway) fn may_be_about_the_data(error: &sqlx::Error) -> bool {
     let Some(error) = error.as_database_error() else { return false };
     let code = error.code().unwrap_or_default();
     if error.try_downcast_ref::<sqlx::sqlite::SqliteError>().is_some() {

@@ -2,6 +2,8 @@
 
 use std::fs;
 
+use futures_util::{FutureExt, future::try_join_all};
+
 use super::*;
 
 on_both_databases!(a_call_that_is_running_does_not_bring_its_chat_back);
@@ -88,6 +90,30 @@ async fn nothing_of_a_deleted_chat_stays_in_sqlite_s_files() {
     .await;
     assert_eq!(database.count("terms").await, 2, "the other chat, and its word");
     assert_eq!(hits(&rig.agent("c"), "herring").await.as_array().unwrap().len(), 20);
+}
+
+#[tokio::test]
+async fn deletions_during_a_backup_stall_no_call_and_are_erased_after_it() {
+    let rig = Rig::start(false, "").await;
+    let (ann, mut backup) = (rig.agent("kept"), rig.database().await);
+    let chats = Vec::from_iter((0..8).map(|it| format!("swordfish {it}")));
+    // With no events, so that no work on the index leads to a checkpoint.
+    for chat_id in chats.clone() {
+        ann.0.create_chat(CreateChatRequest { chat_id, ..Default::default() }).await.unwrap();
+    }
+    backup.run("BEGIN; SELECT count(*) FROM chats").await;
+
+    let mut deleting = std::pin::pin!(try_join_all(chats.iter().map(|it| ann.delete(it))));
+    let (mut database, mut calls) = (rig.database().await, 0);
+    while deleting.as_mut().now_or_never().map(Result::unwrap).is_none() {
+        ann.call("unknown", json!({})).await;
+        calls += 1;
+        assert_eq!(database.count("events").await, calls, "an answered call is on disk");
+    }
+    assert!(!rig.process.log().contains("cannot record calls") && rig.files_hold("swordfish"));
+
+    backup.run("ROLLBACK").await;
+    eventually("the erasure", async || !rig.files_hold("swordfish")).await;
 }
 
 #[tokio::test]
