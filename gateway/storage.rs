@@ -6,12 +6,7 @@ use tokio::time::timeout;
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 use tracing::warn;
 
-use super::{
-    Node,
-    access::Caller,
-    cluster::wire::CountUnrecordedRequest,
-    store::{ChatKey, Database},
-};
+use super::{Node, store::Database};
 
 /// How long the calls that a stop cuts off wait for their commit. Their answers still have to leave.
 const LAST_COMMIT_WAIT: Duration = Duration::from_secs(1);
@@ -66,18 +61,5 @@ impl Node {
         let (database, retention) = (database.clone(), self.settings.chats.retention);
         let maintaining = async move { database.maintain(retention).await };
         tasks.spawn(closing.clone().run_until_cancelled_owned(maintaining));
-    }
-
-    /// How many of the calls that this reader may read still wait for the database, on any node.
-    pub(super) async fn unrecorded_calls(&self, reader: &Caller) -> u64 {
-        let Some(chats) = &self.chats else { return 0 };
-        let ChatKey { workspace, subject, .. } = ChatKey::new(reader, "");
-        let own = chats.backlog.unwritten_calls(&workspace, &subject);
-        let Some(cluster) = &self.cluster else { return own.await };
-        let owner =
-            &CountUnrecordedRequest { workspace: workspace.clone(), subject: subject.clone() };
-        let others = cluster.ask_all(|it| async move { it.unrecorded_calls(owner.clone()).await });
-        let (own, others) = tokio::join!(own, others);
-        own + others.iter().sum::<u64>()
     }
 }

@@ -1,10 +1,13 @@
 //! Keeps count, in the data folder, of the calls that a failing database lacks. If the process ends
-//! before the database is back, the next one marks them as gaps.
+//! before the database is back, another one marks them as gaps.
+//!
+//! Gateways may share the folder. Each keeps its file locked, and whoever can lock a file takes it over.
 
 use std::{
-    fs::{self, DirBuilder},
-    io,
-    os::unix::fs::DirBuilderExt,
+    collections::HashSet,
+    fs::{self, DirBuilder, File, TryLockError},
+    io::{self, Write},
+    os::unix::fs::{DirBuilderExt, MetadataExt},
     path::{Path, PathBuf},
     sync::Arc,
     time::Duration,
@@ -12,7 +15,10 @@ use std::{
 
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
-use tokio::{task::spawn_blocking, time::timeout};
+use tokio::{
+    task::spawn_blocking,
+    time::{sleep, timeout},
+};
 use tracing::warn;
 
 use super::{Chats, backlog::Missing};
@@ -24,6 +30,8 @@ use crate::{
 const FOLDER: &str = "unrecorded";
 const VERSION: u32 = 1;
 const SAVE_INTERVAL: Duration = Duration::from_millis(250);
+/// A gateway on the same folder may end at any time.
+const SCAN_INTERVAL: Duration = Duration::from_secs(2);
 
 #[derive(Serialize, Deserialize)]
 struct Contents {
@@ -36,39 +44,65 @@ struct Contents {
 #[derive(Clone)]
 pub(super) struct GapFile {
     folder: PathBuf,
-    /// Locked while it is written.
-    path: Arc<Mutex<PathBuf>>,
+    path: PathBuf,
+    /// The file at `path`, for its lock.
+    held: Arc<Mutex<Option<File>>>,
 }
 
 impl GapFile {
     pub(super) fn new(data_folder: &Path, writer_id: &str) -> Self {
         let folder = data_folder.join(FOLDER);
-        Self { path: Arc::new(folder.join(format!("{writer_id}.json")).into()), folder }
+        Self { path: folder.join(format!("{writer_id}.json")), folder, held: Arc::default() }
     }
 
     /// With nothing missing there is no file.
     fn save(&self, contents: &Contents) -> io::Result<()> {
-        let path = self.path.lock();
+        let mut held = self.held.lock();
         if contents.chats.is_empty() {
-            return if path.exists() { fs::remove_file(&*path) } else { Ok(()) };
+            if self.path.exists() {
+                fs::remove_file(&self.path)?;
+            }
+            *held = None;
+            return Ok(());
         }
         DirBuilder::new().recursive(true).mode(0o700).create(&self.folder)?;
-        let draft = path.with_extension("draft");
-        fs::write(&draft, serde_json::to_vec(contents)?)?;
-        fs::rename(draft, &*path)
+        let draft = self.path.with_extension("draft");
+        let mut file = File::create(&draft)?;
+        file.try_lock()?;
+        file.write_all(&serde_json::to_vec(contents)?)?;
+        fs::rename(draft, &self.path)?;
+        *held = Some(file);
+        Ok(())
     }
 
-    fn load_all(&self) -> Vec<(PathBuf, Contents)> {
+    fn others(&self) -> Vec<PathBuf> {
         let paths = fs::read_dir(&self.folder).into_iter().flatten().flatten().map(|it| it.path());
-        let load = |path: PathBuf| {
-            let loaded =
-                fs::read(&path).and_then(|it| Ok(serde_json::from_slice::<Contents>(&it)?));
-            let loaded =
-                loaded.inspect_err(|error| warn!("cannot read {}: {error}", path.display()));
-            Some((path, loaded.ok().filter(|it| it.version == VERSION)?))
-        };
-        paths.filter(|it| it.extension().is_some_and(|it| it == "json")).filter_map(load).collect()
+        paths
+            .filter(|it| it.extension().is_some_and(|it| it == "json") && *it != self.path)
+            .collect()
     }
+}
+
+/// With the file, which holds the lock. None if another process has it, or has dealt with it.
+fn claim(path: &Path) -> io::Result<Option<(File, Contents)>> {
+    // NFS locks only what is open for writing.
+    let file = match File::options().read(true).write(true).open(path) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
+        file => file?,
+    };
+    match file.try_lock() {
+        Err(TryLockError::WouldBlock) => return Ok(None),
+        locked => locked?,
+    }
+    // Its holder may have replaced or removed it since it was opened.
+    if file.metadata()?.nlink() == 0 {
+        return Ok(None);
+    }
+    let contents: Contents = serde_json::from_reader(io::BufReader::new(&file))?;
+    if contents.version != VERSION {
+        return Err(io::Error::other("it is of a later Toolgate"));
+    }
+    Ok(Some((file, contents)))
 }
 
 impl Chats {
@@ -93,26 +127,54 @@ impl Chats {
         }
     }
 
-    /// Marks the gaps that earlier processes left. After an error, the next start tries again.
-    pub(super) async fn mark_earlier_gaps(&self) {
-        const KNOWN: &str = "SELECT count(*) FROM writers WHERE id = $1";
-        for (path, Contents { writer_id, chats, .. }) in
-            self.gap_file.iter().flat_map(GapFile::load_all).collect::<Vec<_>>()
-        {
-            let marking = async {
-                if self.database.read().await?.number(KNOWN, params![&writer_id]).await? > 0 {
-                    for (chat, missing) in chats {
-                        self.backlog.push_gap(chat, missing);
-                    }
-                    self.backlog.flush().await;
-                    fs::remove_file(&path)?;
+    /// Marks the gaps that other processes leave. Never ends.
+    pub(super) async fn keep_marking_gaps(&self) {
+        let Some(own) = &self.gap_file else { return };
+        let mut seen = HashSet::new();
+        loop {
+            let own = own.clone();
+            let paths = spawn_blocking(move || own.others()).await.unwrap_or_default();
+            seen.retain(|it| paths.contains(it));
+            for path in paths {
+                if seen.contains(&path) {
+                    continue;
                 }
-                Ok::<_, sqlx::Error>(())
-            };
-            if let Err(error) = marking.await {
-                warn!("cannot mark the gaps that {} lists: {error}", path.display());
+                match self.mark_gaps(&path).await {
+                    Ok(false) => continue,
+                    Ok(true) => {}
+                    Err(error) => {
+                        warn!("cannot mark the gaps that {} lists: {error}", path.display())
+                    }
+                }
+                seen.insert(path);
             }
+            sleep(SCAN_INTERVAL).await;
         }
+    }
+
+    /// False if it has to be tried again: another process holds the file, or the database fails.
+    async fn mark_gaps(&self, path: &Path) -> io::Result<bool> {
+        const KNOWN: &str = "SELECT count(*) FROM writers WHERE id = $1";
+        let owned = path.to_owned();
+        let Some((_lock, contents)) = spawn_blocking(move || claim(&owned)).await?? else {
+            return Ok(false);
+        };
+        let asking =
+            async { self.database.read().await?.number(KNOWN, params![&contents.writer_id]).await };
+        match timeout(SCAN_INTERVAL, asking).await {
+            Ok(Ok(0)) => return Ok(true),
+            Ok(Ok(_)) => {}
+            _ => return Ok(false),
+        }
+        for (chat, missing) in contents.chats {
+            self.backlog.push_gap(chat, missing);
+        }
+        tokio::select! {
+            () = self.backlog.flush() => {}
+            // Now this process's own file lists them, and they must not be in two.
+            () = self.backlog.until_unhealthy() => self.save_gaps(self.backlog.unwritten()).await?,
+        }
+        fs::remove_file(path).map(|()| true)
     }
 
     /// For a process that stops.
@@ -125,6 +187,8 @@ impl Chats {
             Ok(()) => warn!("{calls} went unrecorded; the next start marks the gaps"),
             Err(error) => warn!("{calls} went unrecorded, and the gaps cannot be noted: {error}"),
         }
+        // A program that embeds the gateway may live on.
+        self.gap_file.iter().for_each(|file| *file.held.lock() = None);
     }
 
     async fn save_gaps(

@@ -8,7 +8,7 @@ use super::{
     Chats, check_id,
     events::{LONGEST_TEXT, MOST_EVENTS, happening},
     no_such_chat,
-    reading::unless_behind,
+    unrecorded::unless_behind,
 };
 use crate::{
     gateway::{

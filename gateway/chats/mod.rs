@@ -11,6 +11,7 @@ mod reading;
 mod recorder;
 mod search;
 mod terms;
+mod unrecorded;
 
 use std::{sync::Arc, time::Duration};
 
@@ -61,7 +62,7 @@ impl Chats {
     /// Records and indexes calls, until `stop` ends and the backlog is written.
     pub(super) async fn run(&self, stop: impl Future) {
         let working = async {
-            let gaps = async { tokio::join!(self.mark_earlier_gaps(), self.keep_gap_file()) };
+            let gaps = async { tokio::join!(self.keep_marking_gaps(), self.keep_gap_file()) };
             tokio::join!(self.keep_recording(), self.keep_indexing(), gaps)
         };
         let stopping = async {

@@ -3,9 +3,9 @@
 use std::sync::Arc;
 
 use futures_util::TryFutureExt;
-use tonic::{Code, Request, Response, Status};
+use tonic::{Request, Response, Status};
 
-use super::Chats;
+use super::{Chats, unrecorded::unless_behind};
 use crate::{
     gateway::{
         Node,
@@ -25,19 +25,6 @@ type Answer<T> = Result<Response<T>, Status>;
 pub(in crate::gateway) struct ReadingDoor {
     pub node: Arc<Node>,
     pub chats: Arc<Chats>,
-}
-
-/// What is not found may be among the calls that are not recorded yet.
-pub(super) fn unless_behind(unrecorded_calls: u64) -> impl Fn(Fault) -> Fault {
-    move |fault| match fault {
-        Fault::Refused(Code::NotFound, ..) if unrecorded_calls > 0 => {
-            let calls = counted(unrecorded_calls, "call");
-            let message =
-                format!("It is not in the record yet, which is {calls} behind. Try again.");
-            Fault::refused(codes::CHAT_RECORD_BEHIND, message)
-        }
-        fault => fault,
-    }
 }
 
 impl ReadingDoor {

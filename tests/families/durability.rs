@@ -25,6 +25,7 @@ on_both_databases!(
     a_reader_is_told_when_the_record_is_behind,
     a_call_that_the_database_refuses_leaves_a_gap_and_stops_no_other,
     a_caller_over_its_rate_stores_nothing,
+    an_outage_with_the_code_of_bad_data_loses_no_call,
 );
 
 impl Agent {
@@ -119,6 +120,46 @@ async fn a_failing_store_stops_no_call_and_leaves_a_gap() {
         rig.start_again().await;
         eventually("the gap", async || rig.agent("").tally(chat).await == (0, 3)).await;
     }
+}
+
+#[tokio::test]
+async fn gateways_that_share_a_data_folder_mark_each_gap_once() {
+    let mut rig = Rig::start(true, "").await;
+    let (postgres, wire) = rig.postgres.take().unwrap();
+    let (notes, url) = (rig.file("unrecorded"), Postgres::url(&postgres.address));
+    let files = || fs::read_dir(&notes).into_iter().flatten().flatten().map(|it| it.path());
+    let note_calls = async |rig: &Rig, chat: &str| {
+        wire.cut();
+        join_all((0..3).map(async |_| rig.agent(chat).call("unknown", json!({})).await)).await;
+        let is_noted = |it: String| it.contains(chat) && it.contains(r#""calls":3"#);
+        let saved = || files().filter(|it| it.extension().is_some_and(|it| it == "json"));
+        eventually("the note", async || saved().flat_map(fs::read_to_string).any(is_noted)).await;
+    };
+    note_calls(&rig, "ended").await;
+    rig.stop(Signal::KILL).await;
+    // Out of sight until there is a live gateway's file beside it.
+    let ended = files().find(|it| it.extension().is_some_and(|it| it == "json")).unwrap();
+    let aside = rig.file("aside");
+    fs::rename(&ended, &aside).unwrap();
+    wire.mend();
+    rig.start_again().await;
+    note_calls(&rig, "living").await;
+    let settings =
+        format!("database = '{url}'\nenable = ['chats']\ndata_dir = {:?}\n", rig.file(""));
+    let folders = [(); 3].map(|()| {
+        let keys = key("ann", "caller", "") + &key("ops", "admin", "");
+        folder(&[("t.toml", &format!("listen = '{}'\n{settings}{keys}", own_address()))])
+    });
+    let siblings = join_all(folders.iter().map(Rig::serve)).await;
+    fs::rename(&aside, &ended).unwrap();
+    eventually("its removal", async || !ended.exists()).await;
+    let ann = Agent(siblings[0].client_as(|it| it.token = Some(secret("ann"))));
+    assert_eq!([ann.tally("ended").await, ann.tally("living").await], [(0, 3), (0, 0)]);
+
+    rig.stop(Signal::KILL).await;
+    eventually("the gap", async || ann.tally("living").await != (0, 0)).await;
+    eventually("no note", async || files().all(|it| it.extension().unwrap() != "json")).await;
+    assert_eq!([ann.tally("ended").await, ann.tally("living").await], [(0, 3); 2]);
 }
 
 #[tokio::test]
@@ -233,6 +274,36 @@ async fn a_call_that_the_database_refuses_leaves_a_gap_and_stops_no_other(rig: R
     assert_eq!(ann.tally("c").await, (27, 3));
 }
 
+async fn an_outage_with_the_code_of_bad_data_loses_no_call(rig: Rig) {
+    let mut database = rig.database().await;
+    for table in ["writers", "chats", "events"] {
+        let (stop, resume) = match rig.postgres {
+            // The code with which PostgreSQL stops writes before a wraparound.
+            Some(_) => (
+                format!(
+                    "CREATE FUNCTION stop() RETURNS trigger LANGUAGE plpgsql AS \
+                     'BEGIN RAISE program_limit_exceeded; END'; \
+                     CREATE TRIGGER stop BEFORE INSERT ON {table} EXECUTE FUNCTION stop()"
+                ),
+                "DROP FUNCTION stop CASCADE",
+            ),
+            None => (
+                format!(
+                    "CREATE TRIGGER stop BEFORE INSERT ON {table} \
+                     BEGIN SELECT RAISE(ABORT, 'stopped'); END"
+                ),
+                "DROP TRIGGER stop",
+            ),
+        };
+        database.run(&stop).await;
+        let ann = rig.agent(table);
+        join_all((0..5).map(|_| ann.call("unknown", json!({})))).await;
+        database.run(resume).await;
+        eventually("every call", async || ann.tally(table).await == (5, 0)).await;
+    }
+    assert_eq!(database.count("chats").await, 3);
+}
+
 #[tokio::test]
 async fn a_latin1_database_records_any_text() {
     let postgres = Postgres::start().await;
@@ -249,6 +320,7 @@ async fn a_latin1_database_records_any_text() {
         200
     );
     rig.process.logged("refuses the record of a call").await;
+    rig.process.logged("refuses to mark a gap of 1 call").await;
     let ann = rig.agent("c");
     ann.call("東京", json!({"city": "Łódź"})).await;
     let mut database = Sql::connect(&format!("{url}1")).await;

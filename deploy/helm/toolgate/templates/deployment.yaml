@@ -43,6 +43,7 @@ spec:
           args:
             - serve
             - --config=/etc/toolgate/settings/toolgate.toml
+            - --data-dir=/data
             - {{ .Values.ipv6 | ternary "--listen=[::]:7400" "--listen=0.0.0.0:7400" }}
             - {{ .Values.ipv6 | ternary "--advertise=[$(POD_IP)]:7400" "--advertise=$(POD_IP):7400" }}
             - {{ join "," .Values.etcd.endpoints | print "--etcd=" | quote }}
@@ -98,8 +99,11 @@ spec:
             {{- range $volume, $secret := $mounted }}{{ if $secret }}
             - { name: {{ $volume }}, mountPath: /etc/toolgate/{{ $volume }}, readOnly: true }
             {{- end }}{{ end }}
+            - { name: data, mountPath: /data }
       volumes:
         - { name: tmp, emptyDir: {} }
         {{- range $volume, $secret := $mounted }}{{ if $secret }}
         - { name: {{ $volume }}, secret: { secretName: {{ $secret | quote }} } }
         {{- end }}{{ end }}
+        # Outlives a restart of the container, so that the calls which a failing database missed become gaps.
+        - { name: data, emptyDir: {} }
