@@ -119,6 +119,16 @@ async fn rest_of_line(mut output: watch::Receiver<String>, part: &str) -> String
 
 pub fn signal(id: u32, which: Signal) {
     kill_process(Pid::from_raw(id.cast_signed()).unwrap(), which).unwrap();
+    // On a busy machine its other threads run on until the one that got the signal is scheduled.
+    while which == Signal::STOP && has_running_thread(id) {
+        std::thread::yield_now();
+    }
+}
+
+fn has_running_thread(id: u32) -> bool {
+    let mut ps = std::process::Command::new("ps");
+    let states = ps.args(["-L", "-o", "stat=", "-p", &id.to_string()]).output().unwrap().stdout;
+    String::from_utf8_lossy(&states).split_whitespace().any(|it| !it.starts_with(['T', 'Z']))
 }
 
 /// The id, parent and command line of each process that has not exited.
