@@ -46,13 +46,38 @@ pub(super) fn first_rival<'a>(
 }
 
 pub(super) fn objection(held: &Snapshot, source: &Source, offers: &[Offer]) -> Option<Objection> {
-    let (ours, theirs) = first_rival(held, source, offers)?;
+    let Some((ours, theirs)) = first_rival(held, source, offers) else {
+        return unnamed(held, source, offers);
+    };
     let kept_out = offers.iter().filter(|it| rivals(held, source, it).next().is_some());
     Some(conflict(
         source,
         kept_out.map(|it| it.definition.name.to_string()).collect(),
         ours,
         theirs,
+    ))
+}
+
+/// Where a folder serves every call of a name, an offer that names none could be on any.
+fn unnamed(held: &Snapshot, source: &Source, offers: &[Offer]) -> Option<Objection> {
+    let whole_folder = |offer: &Offer| {
+        let served = held.served(&source.scope, offer.definition.name.as_str())?;
+        let (_, route) = served.by_replica.last().filter(|_| offer.terms.folder.is_none())?;
+        let others = route.terms.folder.as_ref().filter(|_| route.source.replica != source.replica);
+        others.filter(|it| it.extensions.is_empty())
+    };
+    let theirs = offers.iter().find_map(whole_folder)?;
+    let tools = offers.iter().filter(|it| whole_folder(it).is_some());
+    Some(Objection::about(
+        codes::FOLDER_CONFLICT,
+        tools.map(|it| it.definition.name.to_string()).collect(),
+        |tools| {
+            format!(
+                "This provider does not say which folder it works on, and the workspace {} is served \
+             {tools} from {theirs}. Upgrade it, or give it its own --workspace.",
+                source.scope
+            )
+        },
     ))
 }
 

@@ -101,6 +101,15 @@ async fn each_language_is_served_from_one_folder() {
 }
 
 #[tokio::test]
+async fn an_offer_that_names_no_folder_cannot_join_one_that_does() {
+    let gateway = Gateway::start().await;
+    let _named = Scripted::offering(&gateway, [on_folder("t", "/a")]).await;
+    let status =
+        Scripted::attach(&gateway, hello()).await.rejected("FOLDER_CONFLICT", [offer("t")]).await;
+    assert_has(&status.reason.unwrap().message, "from /a. Upgrade it");
+}
+
+#[tokio::test]
 async fn of_two_standbys_on_different_folders_only_one_is_kept() {
     let gateway = Gateway::start().await;
     let holder =
