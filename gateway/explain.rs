@@ -67,6 +67,16 @@ pub(super) fn explain(
         let message = refusal.into_result(tool).error.unwrap_or_default().message;
         findings.push(finding("model", message, "Ask again with --model to try another."));
     }
+    if node.observatory.audit.as_ref().is_some_and(|it| it.refuses_calls()) {
+        findings.push(finding(
+            "audit",
+            format!(
+                "This node cannot write its audit log, so every call gives {}.",
+                codes::AUDIT_UNAVAILABLE
+            ),
+            "The gateway's log says why. Free space for the audit log, or start its reader again.",
+        ));
+    }
     let callable = findings.is_empty() && replicas > 0;
 
     let offers = offers(providers, &caller.workspace, tool, replicas > 0);

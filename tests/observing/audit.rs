@@ -68,6 +68,8 @@ async fn a_call_that_cannot_be_audited_does_not_run() {
     // An Invoke would have come before this status.
     assert_eq!(provider.register("more", [offer("u")]).await.state(), BundleState::Active);
     assert_has(&scrape(&gateway).await, "toolgate_audit_up 0");
+    let why = gateway.client.explain_tool("t", None).await.unwrap();
+    assert_eq!((why.callable, &*why.findings[0].kind), (false, "audit"));
     gateway.process.logged("cannot write the audit log, so calls are refused").await;
 
     let lenient = auditing("/dev/full", &["--on-audit-failure=continue"]).await;

@@ -180,6 +180,10 @@ impl Audit {
         self.0.state.lock().total_missed
     }
 
+    pub fn refuses_calls(&self) -> bool {
+        self.0.is_required && !self.is_up()
+    }
+
     pub(super) fn is_up(&self) -> bool {
         !self.0.state.lock().is_failing()
     }
