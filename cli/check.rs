@@ -50,7 +50,12 @@ impl Check {
         let tls = if settings.tls.cert.is_some() { ", with TLS" } else { "" };
         let listed =
             |names: Vec<String>| if names.is_empty() { "none".into() } else { names.join(", ") };
-        let [families, models, access] = [families, models, credentials].map(listed);
+        let [families, models] = [families, models].map(listed);
+        for (line, key) in credentials.iter_mut().zip(&settings.keys) {
+            *line += &format!(" in {}", key.describe_workspaces());
+        }
+        let access =
+            if credentials.is_empty() { "none".into() } else { credentials.join("\n            ") };
         Ok(output::print(&format!(
             "{verdict}\n  listen    {listen}{tls}\n  families  {families}\n  models    {models}\n  access    {access}\n  pins      {pins}"
         ))?)

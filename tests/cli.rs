@@ -135,6 +135,16 @@ async fn check_names_the_key_and_the_line() {
 }
 
 #[tokio::test]
+async fn check_shows_where_each_key_may_be_used() {
+    let keys = crate::access::key("web", "provider", "")
+        + &crate::access::key("ci", "caller", "workspaces = ['team-*']");
+    let folder = folder(&[("t.toml", &keys)]);
+    let (_, said) = run(&["check", &folder.path().join("t.toml").display().to_string()]).await;
+    assert_has(&said, "web (provider) in the workspace default\n");
+    assert_has(&said, "ci (caller) in the workspaces default, team-*\n");
+}
+
+#[tokio::test]
 async fn a_flag_outranks_its_variable_which_outranks_the_file() {
     let folder = folder(&[("t.toml", "\u{feff}listen = 'localhost:1'\r\nenable = ['team']\r\n")]);
     let check = async |variables: &[(&str, &str)], flags: &[&str]| {

@@ -206,7 +206,7 @@ impl Credential {
             let usual = self.scope().map_or("default".into(), Scope::to_string);
             Some(format!(
                 "{} may offer only to {workspaces}; use --workspace '{usual}', or add {} to the \
-                 key's workspaces",
+                 key's workspaces. Rejected",
                 key(),
                 quote(&scope.to_string())
             ))

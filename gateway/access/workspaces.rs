@@ -94,6 +94,13 @@ impl Workspaces {
     }
 }
 
+impl Key {
+    /// Where it may call or offer, as in "the workspace default".
+    pub fn describe_workspaces(&self) -> String {
+        Workspaces::of(self).to_string()
+    }
+}
+
 impl fmt::Display for Workspaces {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {

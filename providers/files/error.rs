@@ -16,8 +16,8 @@ pub(super) enum Problem {
     NotFound,
     #[error("is {0}, not a regular file")]
     NotAFile(&'static str),
-    #[error("is not UTF-8 text ({0}), so it is left alone. Convert it to UTF-8 first")]
-    NotText(String),
+    #[error("is not UTF-8 text ({0}), so it is left alone. {1}")]
+    NotText(String, &'static str),
     #[error("would no longer be text: what is to be written holds a NUL")]
     NulInContent,
     #[error("is over the limit of {} MiB. grep can still search it", MAX_FILE_BYTES >> 20)]
@@ -91,7 +91,7 @@ impl From<FsError> for ToolError {
             Problem::Path(BadPath::Unusable) => "FS_BAD_PATH",
             Problem::NotFound => "FS_NOT_FOUND",
             Problem::NotAFile(_) => "FS_NOT_A_FILE",
-            Problem::NotText(_) | Problem::NulInContent => "FS_NOT_TEXT",
+            Problem::NotText(..) | Problem::NulInContent => "FS_NOT_TEXT",
             Problem::TooLarge | Problem::LineTooLong => "FS_TOO_LARGE",
             Problem::Busy(_) => "FS_BUSY",
             // Only a passed deadline gets here while somebody still listens.

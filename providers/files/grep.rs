@@ -180,7 +180,7 @@ impl Search<'_> {
         let reason = match self.file(path) {
             // It has been deleted since it was listed.
             Ok(()) | Err(Problem::NotFound) => return,
-            Err(Problem::NotText(_)) => Reason::Binary,
+            Err(Problem::NotText(..)) => Reason::Binary,
             Err(Problem::LineTooLong) => Reason::LineTooLong,
             Err(_) => Reason::Unreadable,
         };

@@ -68,12 +68,18 @@ impl Chunk<'_> {
             return Ok(());
         }
         let line = line(self.text.find(char::REPLACEMENT_CHARACTER).unwrap_or_default());
-        Err(Problem::NotText(format!("line {line} is in another encoding, or binary")))
+        Err(Problem::NotText(
+            format!("line {line} is in another encoding, or binary"),
+            "Convert it to UTF-8 first",
+        ))
     }
 }
 
 fn holds_nul(line: usize) -> Problem {
-    Problem::NotText(format!("line {line} has a NUL, as binary files and unmarked UTF-16 do"))
+    Problem::NotText(
+        format!("line {line} has a NUL, as binary files and unmarked UTF-16 do"),
+        "Convert UTF-16 to UTF-8 first. If it is a damaged log, grep can show its lines",
+    )
 }
 
 pub(super) fn count(text: &str, byte: u8) -> usize {
