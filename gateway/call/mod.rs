@@ -64,9 +64,10 @@ impl Calls {
         // It lasts through all attempts, and a stopping node waits for it.
         let pass = Pass::issue(&self.node, &mut call);
         let mut entry = Entry::start(self.node.chats.as_ref(), &call, pass.as_ref().err());
-        let guards = Vec::from_iter(self.hooks.iter().filter_map(|hook| {
-            (pass.is_ok() && hook.applies_to(&call)).then(|| hook.start(&mut call))
-        }));
+        let mut guards = Vec::new();
+        for hook in self.hooks.iter().filter(|_| pass.is_ok()) {
+            guards.extend(hook.applies_to(&call).then(|| hook.start(&mut call)));
+        }
         let (calls, parsed, call) = (self.clone(), call.parsed.take(), Arc::new(call));
         async move {
             let audited = watch.reserve_audit_line().await;
