@@ -98,7 +98,7 @@ async fn a_node_with_the_wrong_secret_or_address_is_never_ready() {
     Member::start(&cluster.etcd, "").await.process.logged("joined the cluster").await;
     let plain = mcp::http().post(format!("{}/toolgate.node.v1.NodeService/Flush", ours.url));
     let plain = plain.header("content-type", "application/grpc");
-    assert_eq!(plain.send().await.unwrap().status(), 404);
+    assert_eq!(plain.send().await.unwrap().headers()["grpc-status"], "12", "unimplemented");
     assert!(!cluster.etcd.ctl("get --prefix /").await.contains(SECRET));
 }
 
