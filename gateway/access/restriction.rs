@@ -18,7 +18,17 @@ const LONGEST_GLOB: usize = 128;
 /// A pattern over tool names, with `*`, `?` and `[a-z]`.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(try_from = "String", into = "String")]
-pub struct Glob(Pattern);
+pub struct Glob {
+    pattern: Pattern,
+    /// Part of every name that it matches. Looking for that rules most names out far sooner.
+    literal: String,
+}
+
+impl Glob {
+    fn matches(&self, name: &str) -> bool {
+        name.contains(&self.literal) && self.pattern.matches(name)
+    }
+}
 
 /// A glob that can match no name is refused: in a deny list it would quietly deny nothing.
 impl FromStr for Glob {
@@ -41,7 +51,9 @@ impl FromStr for Glob {
         let mut characters: Vec<char> = text.chars().collect();
         characters.dedup_by(|a, b| *a == '*' && *b == '*');
         let pattern = Pattern::new(&String::from_iter(characters));
-        pattern.map(Self).map_err(|error| refuse(&format!("is not a glob: {}", error.msg)))
+        let pattern = pattern.map_err(|error| refuse(&format!("is not a glob: {}", error.msg)))?;
+        let runs = text.split('[').next().unwrap_or_default().split(['*', '?']);
+        Ok(Self { pattern, literal: runs.max_by_key(|it| it.len()).unwrap_or_default().into() })
     }
 }
 
@@ -61,7 +73,7 @@ impl From<Glob> for String {
 
 impl fmt::Display for Glob {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.0.fmt(f)
+        self.pattern.fmt(f)
     }
 }
 
@@ -95,17 +107,17 @@ impl Restriction {
     }
 
     pub(super) fn allows(&self, tool: &str) -> bool {
-        self.allow.as_ref().is_none_or(|globs| globs.iter().any(|glob| glob.0.matches(tool)))
+        self.allow.as_ref().is_none_or(|globs| globs.iter().any(|glob| glob.matches(tool)))
     }
 
     /// Whether an allowing glob spells out `start`, rather than covering it with a wildcard.
     pub(super) fn allows_expressly(&self, tool: &str, start: &str) -> bool {
         let mut globs = self.allow.iter().flatten();
-        globs.any(|Glob(glob)| glob.as_str().starts_with(start) && glob.matches(tool))
+        globs.any(|glob| glob.pattern.as_str().starts_with(start) && glob.matches(tool))
     }
 
     pub(super) fn denial(&self, tool: &str) -> Option<&Glob> {
-        self.deny.iter().find(|glob| glob.0.matches(tool))
+        self.deny.iter().find(|glob| glob.matches(tool))
     }
 }
 
