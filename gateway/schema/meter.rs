@@ -81,6 +81,12 @@ pub(super) fn is_inline() -> bool {
     ABANDONED.with_borrow(Option::is_none)
 }
 
+pub(super) fn stop_if_abandoned() {
+    if ABANDONED.with_borrow(|it| it.as_ref().is_some_and(CancellationToken::is_cancelled)) {
+        give_up();
+    }
+}
+
 /// Unlike a panic, this prints nothing.
 pub(super) fn give_up() -> ! {
     resume_unwind(Box::new(Spent))
@@ -234,9 +240,7 @@ impl<'a> Node<'a, Metered> for Seen<'a> {
     fn as_string(&self) -> Option<Cow<'a, str>> {
         let Tree::String(text) = self.look() else { return None };
         charge_for_text(text.most_bytes());
-        if ABANDONED.with_borrow(|it| it.as_ref().is_some_and(CancellationToken::is_cancelled)) {
-            give_up();
-        }
+        stop_if_abandoned();
         Some(text.as_str().into())
     }
 

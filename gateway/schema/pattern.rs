@@ -14,6 +14,7 @@ use fancy_regex::{Regex, RegexBuilder};
 use jsonschema::{ValidationError, json::Node};
 use jsonschema_regex::{RepeatedClass, Search, is_valid_ecma_regex, search_form, to_rust_regex};
 use parking_lot::Mutex;
+use regex_automata::{Input, hybrid::dfa::DFA, nfa::thompson};
 use regex_syntax::ast::{self, Ast};
 use serde_json::Value;
 
@@ -23,10 +24,13 @@ use super::{
 };
 
 const MAX_AUTOMATON_BYTES: usize = 32 << 10;
+const MAX_TEMPORARY_BYTES: usize = 10 << 20;
 const MAX_CACHE_BYTES: usize = 128 << 10;
 /// A match within these takes well under a millisecond, and its engine keeps little memory.
 const SHORT_TEXT_BYTES: usize = 1 << 10;
 const FEW_BACKTRACKS: usize = 4096;
+/// An automaton with such a count can be in that many states at each byte.
+const LARGE_COUNT: usize = 100;
 const STEPS_PER_SHORT_MATCH: usize = 1000;
 
 /// The `pattern` keyword.
@@ -57,7 +61,8 @@ enum Pattern {
     Class(RepeatedClass),
     Regex {
         regex: Regex,
-        backtracks: bool,
+        /// Its time for each byte of a text has no small bound.
+        is_costly: bool,
         /// As it was before it got counters.
         original: String,
     },
@@ -92,31 +97,56 @@ impl Pattern {
         let counting =
             || builder(with_counters(&original).as_ref().unwrap_or(&original)).build().ok();
         let regex = small(&original).or_else(counting)?;
-        Some(Self::Regex { backtracks: may_backtrack(regex.as_str()), regex, original })
+        let is_costly = may_backtrack(regex.as_str()) || has_large_count(source);
+        Some(Self::Regex { regex, is_costly, original })
     }
 
     fn is_match(&self, text: &str) -> bool {
-        let (regex, backtracks, original) = match self {
+        let (regex, is_costly, original) = match self {
             Self::Class(class) => return class.is_match(text),
-            Self::Regex { regex, backtracks, original } => (regex, *backtracks, original),
+            Self::Regex { regex, is_costly, original } => (regex, *is_costly, original),
         };
-        if backtracks && meter::is_inline() {
+        if is_costly && meter::is_inline() {
             meter::charge(STEPS_PER_SHORT_MATCH);
         }
-        let is_bounded = !backtracks || text.len() <= SHORT_TEXT_BYTES;
+        let is_bounded = !is_costly || text.len() <= SHORT_TEXT_BYTES;
         if let Some(Ok(verdict)) = is_bounded.then(|| regex.is_match(text)) {
             return verdict;
         }
         if meter::is_inline() {
             meter::give_up();
         }
-        // Built for this match alone: first with a higher limit, then as the automaton.
-        let forms = [regex.as_str()]
-            .into_iter()
-            .chain(Some(&**original).filter(|it| *it != regex.as_str()));
-        let mut verdicts = forms.filter_map(|it| Regex::new(it).ok()?.is_match(text).ok());
-        verdicts.next().unwrap_or_else(|| meter::give_up())
+        // Each is built for this match alone. The second has a higher limit on backtracking.
+        let backtracking = || Regex::new(regex.as_str()).ok()?.is_match(text).ok();
+        run_automaton(original, text).or_else(backtracking).unwrap_or_else(|| meter::give_up())
     }
+}
+
+fn has_large_count(pattern: &str) -> bool {
+    let counts = pattern.split('{').skip(1).filter_map(|it| it.split('}').next());
+    counts
+        .flat_map(|it| it.split(','))
+        .any(|it| it.parse().is_ok_and(|it: usize| it >= LARGE_COUNT))
+}
+
+/// A byte at a time, so that it can stop with its call. None if the pattern has no automaton that fits.
+fn run_automaton(pattern: &str, text: &str) -> Option<bool> {
+    let mut builder = DFA::builder();
+    builder.configure(DFA::config().skip_cache_capacity_check(true));
+    builder.thompson(thompson::Config::new().nfa_size_limit(Some(MAX_TEMPORARY_BYTES)));
+    let automaton = builder.build(pattern).ok()?;
+    let mut cache = automaton.create_cache();
+    let mut state = automaton.start_state_forward(&mut cache, &Input::new(text)).ok()?;
+    for piece in text.as_bytes().chunks(SHORT_TEXT_BYTES) {
+        meter::stop_if_abandoned();
+        for &byte in piece {
+            state = automaton.next_state(&mut cache, state, byte).ok()?;
+            if state.is_match() || state.is_dead() {
+                return Some(state.is_match());
+            }
+        }
+    }
+    Some(automaton.next_eoi_state(&mut cache, state).ok()?.is_match())
 }
 
 fn builder(pattern: &str) -> RegexBuilder {
@@ -189,9 +219,31 @@ mod tests {
                 prop_assume!(Regex::new(&translated).is_ok());
                 let counting = Regex::new(&with_counters(&translated).unwrap()).unwrap();
                 for text in texts {
+                    let by_automaton = run_automaton(&translated, &text);
+                    prop_assert!(by_automaton.is_none_or(|it| it == reference.find(&text).is_some()), "{} on {}", source, text);
                     prop_assert_eq!(counting.is_match(text.as_str()).unwrap(), reference.find(&text).is_some(), "{} on {}", source, text);
                 }
             }
+        }
+    }
+
+    #[test]
+    fn a_long_match_stops_when_its_call_is_abandoned() {
+        let abandoned = tokio_util::sync::CancellationToken::new();
+        abandoned.cancel();
+        let unlimited = usize::MAX;
+        let allowance = meter::Allowance {
+            steps: unlimited,
+            stack_bytes: unlimited,
+            text_bytes: unlimited,
+            abandoned: Some(abandoned),
+        };
+        for source in ["^[ab]*a[ab]{200}c", "^[ab]*a[ab]{2000}c"] {
+            let pattern = Pattern::new(source).unwrap();
+            assert!(
+                allowance.spend_on(|| pattern.is_match(&"ab".repeat(5000))).is_err(),
+                "{source}"
+            );
         }
     }
 
