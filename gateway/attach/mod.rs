@@ -151,8 +151,16 @@ impl Arrival {
 
         let gone = CancellationToken::new();
         let writer = Writer::new(link.clone(), limits.ping_interval, gone.clone().drop_guard());
-        let results = Results::new(&node);
-        let reader = Reader { node: node.clone(), results, link, activity, checks, drained: false };
+        let (results, definitions) = (Results::new(&node), node.registry.admission.open_account());
+        let reader = Reader {
+            node: node.clone(),
+            results,
+            definitions,
+            link,
+            activity,
+            checks,
+            drained: false,
+        };
         node.tasks.spawn(async move {
             reader.run(inbox, gone).await;
             drop(place);

@@ -18,6 +18,7 @@ use super::{
 use crate::{
     gateway::{
         Node,
+        budget::Account,
         catalog::Objection,
         grpc::{framing::Inbox, lapse},
     },
@@ -31,6 +32,7 @@ pub(super) struct Reader {
     pub node: Arc<Node>,
     pub link: Arc<Link>,
     pub results: Results,
+    pub definitions: Arc<Account>,
     pub activity: Activity,
     pub checks: Arc<Semaphore>,
     pub drained: bool,
@@ -132,6 +134,7 @@ impl Reader {
             return Err(Status::resource_exhausted("it keeps registering and reads no status"));
         }
         let (node, link) = (self.node.clone(), self.link.clone());
+        let account = self.definitions.clone();
         // One that serves calls waits for no other's bundle, since its results would wait too.
         let is_new = link.outbox.read(|ledger| ledger.live.is_empty() && ledger.running() == 0);
         let turn = if is_new { self.checks.clone().acquire_owned().await.ok() } else { None };
@@ -141,7 +144,7 @@ impl Reader {
             let forbids =
                 |tool: &str| link.peer.credential.objection_to_offer(&link.peer.scope, tool);
             let checked = match offers {
-                Ok(offers) => node.registry.admission.check(offers, forbids),
+                Ok(offers) => node.registry.admission.check(offers, Some(&account), forbids),
                 Err(objection) => (Vec::new(), Err(objection)),
             };
             node.registry.register(&link, &bundle, checked);

@@ -13,7 +13,10 @@ use sha2::{Digest as _, Sha256};
 
 use super::{Definition, Family};
 use crate::{
-    gateway::{Limits, Settings},
+    gateway::{
+        Limits, Settings,
+        budget::{Account, Budget},
+    },
     proto::{
         Scope, ToolName, codes, duration_from_wire, pinned,
         text::{abridge, quote},
@@ -24,8 +27,6 @@ use crate::{
 /// How many names or faults a message spells out. `BundleStatus.tools` has them all.
 const SPELLED_OUT: usize = 5;
 const MAX_EXTENSIONS: usize = 256;
-/// Two bytes of schema can be a value, which takes a hundred once it is compiled.
-const SCHEMA_VALUES_PER_TOOL: usize = 500;
 
 /// One checked offer.
 #[derive(Debug, Clone)]
@@ -126,6 +127,7 @@ pub(in crate::gateway) struct Admission {
     pub(super) pinned: Arc<[Arc<Definition>]>,
     enabled: BTreeSet<Family>,
     pub(super) limits: Limits,
+    memory: Arc<Budget>,
 }
 
 impl Admission {
@@ -134,7 +136,13 @@ impl Admission {
             pinned: pinned::ALL.into_iter().map(Definition::of_pinned).map(Arc::new).collect(),
             enabled: settings.enable.clone(),
             limits: settings.limits.clone(),
+            memory: Budget::new(settings.limits.catalog_bytes),
         }
+    }
+
+    /// For one provider's definitions.
+    pub fn open_account(&self) -> Arc<Account> {
+        self.memory.for_connection()
     }
 
     /// Differs between releases that define the built-in pinned tools differently.
@@ -145,15 +153,17 @@ impl Admission {
     }
 
     /// Also returns the names that were offered. `forbids` says why the provider may not offer one.
+    /// The definitions are charged to `account` for as long as they are kept.
     pub fn check(
         &self,
         offers: Vec<v1::Offer>,
+        account: Option<&Arc<Account>>,
         forbids: impl Fn(&str) -> Option<String>,
     ) -> (Vec<String>, Result<Vec<Offer>, Objection>) {
         let names = offers.iter().take(self.limits.tools_per_bundle);
         let names: Vec<String> =
             names.map(|offer| abridge(name_of(offer), 256).into_owned()).collect();
-        let checked = self.check_all(offers, &names, forbids);
+        let checked = self.check_all(offers, &names, account, forbids);
         (names, checked)
     }
 
@@ -161,6 +171,7 @@ impl Admission {
         &self,
         offers: Vec<v1::Offer>,
         names: &[String],
+        account: Option<&Arc<Account>>,
         forbids: impl Fn(&str) -> Option<String>,
     ) -> Result<Vec<Offer>, Objection> {
         let most = self.limits.tools_per_bundle;
@@ -180,25 +191,22 @@ impl Admission {
         let mut seen = HashSet::new();
         let mut checked = Vec::new();
         let mut faults = Vec::new();
-        let most_values = (most * SCHEMA_VALUES_PER_TOOL).max(self.limits.schema_bytes);
-        let mut values = 0;
         for (name, offer) in names.iter().zip(offers) {
             let outcome = match seen.insert(name) {
                 true => self.check_offer(offer),
                 false => Err((codes::INVALID_TOOL, "it is offered twice".into())),
             };
             match outcome {
-                Ok(offer) => {
-                    values += offer.definition.schema_values;
-                    checked.push(offer);
-                }
+                Ok(offer) => checked.push(offer),
                 Err((code, problem)) => faults.push((code, name, problem)),
             }
-            if values > most_values {
-                return Err(Objection::limit(format!(
-                    "The bundle's schemas hold more than {most_values} JSON values. Split it, or \
-                     raise limits.tools_per_bundle."
-                )));
+            let fresh = checked.last().map(|it| &it.definition).filter(|it| it.pinned.is_none());
+            if account.zip(fresh).is_some_and(|(account, it)| !it.charge_to(account)) {
+                return Err(Objection::limit(
+                    "This provider's definitions would take more memory than it may have of \
+                     limits.catalog_bytes. Offer fewer or smaller schemas, or raise that limit."
+                        .into(),
+                ));
             }
         }
         let Some(&(code, ..)) = faults.first() else { return Ok(checked) };

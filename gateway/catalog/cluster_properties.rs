@@ -112,7 +112,8 @@ impl World {
                         Replica { owner: "".into(), instance: format!("{at}{stream}").into() };
                     member.catalog.attach(id, "p", Scope::Everyone, replica);
                 }
-                let checked = self.admission.check(tools.iter().map(offer).collect(), |_| None);
+                let checked =
+                    self.admission.check(tools.iter().map(offer).collect(), None, |_| None);
                 member.catalog.register(id, "main", checked);
             }
             (Step::Drop { stream }, _) => _ = member.catalog.detach(StreamId(Home::HERE, stream)),

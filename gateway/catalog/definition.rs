@@ -1,14 +1,21 @@
 //! What a tool is: the part of an offer that callers see.
 
-use std::{fmt, sync::Arc};
+use std::{
+    fmt,
+    sync::{Arc, OnceLock},
+};
 
 use jsonschema::Validator;
+use prost::Message as _;
 use serde_json::value::RawValue;
 use sha2::{Digest as _, Sha256};
 use tokio::sync::Semaphore;
 
 use crate::{
-    gateway::schema::{Metered, Mirrored, Schema},
+    gateway::{
+        budget::{Account, Charge},
+        schema::{Metered, Mirrored, Schema},
+    },
     proto::{ToolName, pinned::Pinned, v1},
 };
 
@@ -23,8 +30,9 @@ pub(in crate::gateway) struct Definition {
     pub pinned: Option<&'static Pinned>,
     pub validator: Validator<Metered>,
     pub is_hard_to_meter: bool,
-    /// How many JSON values its schemas hold, which is what its memory goes by.
-    pub schema_values: usize,
+    /// An estimate.
+    memory_bytes: usize,
+    charge: OnceLock<Charge>,
     pub slow_checks: Arc<Semaphore>,
     pub mcp: McpSchemas,
 }
@@ -60,16 +68,15 @@ impl Definition {
                 .is_some_and(|it| it.describes_objects() && it.compiles_in_ajv()),
             mirrored: input.mirrored().map_err(of_input)?,
         };
+        // Its text is kept as it came, for MCP, and in the validator.
+        let memory_bytes = 3 * tool.encoded_len() + input.compiled_bytes();
         Ok(Self {
             name,
             tool,
             pinned: None,
             is_hard_to_meter: input.is_hard_to_meter(),
-            schema_values: [&input]
-                .into_iter()
-                .chain(&output)
-                .flat_map(|it| it.tree.values())
-                .count(),
+            memory_bytes,
+            charge: OnceLock::new(),
             validator: input.validator,
             slow_checks: Arc::new(Semaphore::new(SLOW_CHECKS)),
             mcp,
@@ -80,6 +87,14 @@ impl Definition {
         let name = pinned.name.parse().expect("pinned names are legal");
         let checked = Self::check(name, pinned.tool()).expect("pinned schemas are valid");
         Self { pinned: Some(pinned), ..checked }
+    }
+
+    /// Returns whether it is paid for now.
+    pub(super) fn charge_to(&self, account: &Arc<Account>) -> bool {
+        if self.charge.get().is_none() && account.has_room_for(self.memory_bytes) {
+            self.charge.get_or_init(|| account.charge(self.memory_bytes));
+        }
+        self.charge.get().is_some()
     }
 
     pub fn digest(&self) -> &str {

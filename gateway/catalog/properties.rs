@@ -89,7 +89,8 @@ impl World {
             }
             Step::Register { stream, bundle, tools } => {
                 let Some((id, scope)) = pick(stream) else { return };
-                let checked = self.admission.check(tools.iter().map(offer).collect(), |_| None);
+                let checked =
+                    self.admission.check(tools.iter().map(offer).collect(), None, |_| None);
                 let notices = self.catalog.register(id, &bundle.to_string(), checked).notices;
                 let (answer, told) = (
                     notices.iter().find(|it| it.status.is_some()).unwrap(),

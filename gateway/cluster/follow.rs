@@ -237,7 +237,7 @@ impl Mirror<'_> {
     /// This node's own settings decide what it lists.
     async fn check(&self, id: BundleId, contents: wire::Contents) -> Option<Bundle> {
         let (register, hello, node) = (contents.register?, contents.hello?, self.node.clone());
-        let check = move || node.registry.admission.check(register.offers, |_| None).1;
+        let check = move || node.registry.admission.check(register.offers, None, |_| None).1;
         let offers = spawn_blocking(check).await.ok()?.inspect_err(|objection| {
             let (bundle, address) = (quote(&register.bundle), &self.neighbour.address);
             error!(

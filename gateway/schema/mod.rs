@@ -71,6 +71,11 @@ impl Schema {
         Ok(Self { tree, value, validator, text })
     }
 
+    /// About what its validator keeps besides text. Three bytes of schema can be an object.
+    pub(super) fn compiled_bytes(&self) -> usize {
+        self.tree.values().map(|it| if let Tree::Object(_) = it { 400 } else { 80 }).sum()
+    }
+
     pub(super) fn names_a_type(&self) -> bool {
         self.value.get("type").is_some()
     }

@@ -34,6 +34,9 @@ pub struct Limits {
     /// The requests and results that the node holds at once.
     #[serde(deserialize_with = "bytes")]
     pub bytes_in_flight: usize,
+    /// The memory of the definitions that this node's providers offer.
+    #[serde(deserialize_with = "bytes")]
+    pub catalog_bytes: usize,
     /// Tools in one bundle.
     pub tools_per_bundle: usize,
     /// Bundles on one stream.
@@ -79,6 +82,7 @@ impl Default for Limits {
             message_bytes: 32 * MIB,
             schema_bytes: 256 * KIB,
             bytes_in_flight: 512 * MIB,
+            catalog_bytes: 768 * MIB,
             tools_per_bundle: 2000,
             bundles_per_provider: 256,
             providers: 10_000,
@@ -106,6 +110,7 @@ impl Limits {
             ("result_bytes", self.result_bytes, KIB, 1024 * MIB),
             ("message_bytes", self.message_bytes, 16 * KIB, 1024 * MIB),
             ("schema_bytes", self.schema_bytes, 2, 1024 * MIB),
+            ("catalog_bytes", self.catalog_bytes, MIB, 1024 * 1024 * MIB),
             ("tools_per_bundle", self.tools_per_bundle, 1, million),
             ("bundles_per_provider", self.bundles_per_provider, 1, million),
             ("providers", self.providers, 1, million),

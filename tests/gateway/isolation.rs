@@ -37,13 +37,25 @@ async fn millions_of_empty_entries_are_refused_without_being_decoded() {
 }
 
 #[tokio::test]
-async fn schemas_of_very_many_tiny_values_are_refused() {
-    let gateway = Gateway::with("[limits]\ntools_per_bundle = 20\nschema_bytes = 10000").await;
-    let schema = json!({"examples": vec![0; 4000]}).to_string();
-    let offers =
-        (0..3).map(|n| offer_with(&format!("t{n}"), |it| it.input_schema_json = schema.clone()));
-    let status = Scripted::attach(&gateway, hello()).await.rejected("LIMIT_EXCEEDED", offers).await;
-    assert_has(&status.reason.unwrap().message, "more than 10000 JSON values");
+async fn one_provider_s_schemas_cannot_take_the_catalog_s_memory() {
+    let gateway = Gateway::with("[limits]\ncatalog_bytes = '10 MiB'").await;
+    // Each is 14 KB of text, and about a megabyte once it is compiled.
+    let schema = json!({"examples": vec![json!({"": 0}); 2000]}).to_string();
+    let heavy = |name: String| [offer_with(&name, |it| it.input_schema_json = schema.clone())];
+    let mut hog = Scripted::attach(&gateway, hello()).await;
+    for n in 0..5 {
+        assert_eq!(
+            hog.register(&n.to_string(), heavy(format!("t{n}"))).await.state(),
+            BundleState::Active
+        );
+    }
+    let status = hog.rejected("LIMIT_EXCEEDED", heavy("more".into())).await;
+    assert_has(&status.reason.unwrap().message, "limits.catalog_bytes");
+    // A replica shares the definition, and so costs nothing once it is active.
+    let mut replicas = Vec::new();
+    for _ in 0..10 {
+        replicas.push(Scripted::offering(&gateway, heavy("other".into())).await);
+    }
 }
 
 #[tokio::test]
