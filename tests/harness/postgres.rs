@@ -79,7 +79,13 @@ impl PgBouncer {
              auth_type = any\npool_mode = transaction\ndefault_pool_size = 3\nserver_round_robin = 1\n"
         );
         write(&folder, "pgbouncer.ini", settings);
-        let process = run_in(&folder, "pgbouncer", "pgbouncer.ini");
+        let mut command = Command::new("pgbouncer");
+        command.env_clear().env("PATH", path_with_peers()).current_dir(folder.path());
+        // It gives up root by itself, once it has started from a folder that may be root's alone.
+        if rustix::process::geteuid().is_root() {
+            command.arg("--user=nobody");
+        }
+        let process = Process::start(command.arg("pgbouncer.ini"));
         process.logged("process up").await;
         Self { address, _process: process, _folder: folder }
     }
