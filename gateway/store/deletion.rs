@@ -68,7 +68,7 @@ impl Database {
             let mut write = self.write().await?;
             write.lock(Lock::Index).await?;
             let deleted = write.execute(SOME, params![row, EVENTS_PER_COMMIT]).await?;
-            if deleted > 0 && self.is_sqlite() {
+            if self.is_sqlite() {
                 write.execute("UPDATE index_deletions SET count = count + 1", &[]).await?;
             }
             if deleted < EVENTS_PER_COMMIT as u64 {

@@ -72,7 +72,7 @@ impl Database {
         write.commit().await
     }
 
-    /// Drops deleted events from SQLite's index. False if that has to wait until `not_before`.
+    /// Drops deleted events from SQLite's index, and rewrites the file. False if that has to wait until `not_before`.
     async fn optimize_index(&self, not_before: &mut Instant) -> sqlx::Result<bool> {
         if !self.is_sqlite() {
             return Ok(true);
@@ -86,6 +86,11 @@ impl Database {
         let mut pages = -PAGES_PER_MERGE;
         while self.merge_index(pages).await? {
             pages = PAGES_PER_MERGE;
+        }
+        if let Some(checkpointer) = &self.checkpointer
+            && let Err(error) = checkpointer.vacuum_if_small().await
+        {
+            warn!("pieces of deleted chats may be left in the database ({error}); run VACUUM");
         }
         *not_before = Instant::now() + began.elapsed() * REST_FACTOR;
         let mut write = self.write().await?;

@@ -83,11 +83,17 @@ async fn nothing_of_a_deleted_chat_stays_in_sqlite_s_files() {
     assert!(rig.files_hold("swordfish") && database.count("terms").await > 20);
 
     ann.delete("swordfish chat").await.unwrap();
-    assert!(!rig.files_hold("swordfish") && rig.files_hold("herring"));
     eventually("a new index", async || {
         database.count("index_deletions WHERE count = 0").await == 1
     })
     .await;
+    eventually("the erasure", async || !rig.files_hold("swordfish")).await;
+    assert!(rig.files_hold("herring"));
+    assert_eq!(
+        database.count("pragma_freelist_count WHERE freelist_count = 0").await,
+        1,
+        "it was vacuumed"
+    );
     assert_eq!(database.count("terms").await, 2, "the other chat, and its word");
     assert_eq!(hits(&rig.agent("c"), "herring").await.as_array().unwrap().len(), 20);
 }
