@@ -11,6 +11,7 @@ use toolgate::client::{Call, Client};
 use crate::servers::Server;
 
 pub const SMALL: usize = 100;
+pub const LARGE: usize = 64 << 10;
 pub const CONNECTIONS: usize = 64;
 /// The shortest that wrk allows. A shared machine's speed changes from second to second.
 const ROUND: Duration = Duration::from_secs(1);
@@ -21,6 +22,7 @@ pub enum Load<'a> {
     Mcp(Mcp<'a>),
     /// Each caller on a connection of its own, or all on one.
     Grpc {
+        bytes: usize,
         is_shared: bool,
     },
 }
@@ -36,16 +38,16 @@ pub struct Mcp<'a> {
 }
 
 /// The CPU that the `servers` spend on one call to the first, in microseconds.
-async fn cost(servers: &[&Server], load: Load<'_>) -> Result<f64> {
+pub async fn cost(servers: &[&Server], load: Load<'_>) -> Result<f64> {
     let cpu = || servers.iter().map(|it| it.cpu()).sum::<Result<Duration>>();
     let before = cpu()?;
     let calls = match load {
         Load::Mcp(calls) => wrk(servers[0], CONNECTIONS, calls).await?.0,
-        Load::Grpc { is_shared } => {
+        Load::Grpc { bytes, is_shared } => {
             let shared = servers[0].client().await?;
             let caller = async |_| match is_shared {
-                true => time_small_calls(&shared, ROUND).await,
-                false => time_small_calls(&servers[0].client().await?, ROUND).await,
+                true => time_calls(&shared, bytes, ROUND).await,
+                false => time_calls(&servers[0].client().await?, bytes, ROUND).await,
             };
             try_join_all((0..CONNECTIONS).map(caller)).await?.iter().map(Vec::len).sum()
         }
@@ -53,7 +55,7 @@ async fn cost(servers: &[&Server], load: Load<'_>) -> Result<f64> {
     Ok((cpu()? - before).as_secs_f64() * 1e6 / calls as f64)
 }
 
-/// Takes turns at the two, and prints the round with the median ratio, and the quartiles.
+/// Takes turns at the two.
 pub async fn compare(
     name: &str,
     count: usize,
@@ -61,13 +63,19 @@ pub async fn compare(
 ) -> Result<()> {
     let mut rounds = Vec::new();
     for _ in 0..count {
-        let (ours, base) = (measure(0).await?, measure(1).await?);
-        rounds.push((ours / base, ours, base));
+        rounds.push((measure(0).await?, measure(1).await?));
     }
+    report(name, rounds);
+    Ok(())
+}
+
+/// Prints the round with the median ratio, and the quartiles.
+pub fn report(name: &str, rounds: Vec<(f64, f64)>) {
+    let count = rounds.len();
+    let mut rounds = Vec::from_iter(rounds.iter().map(|(ours, base)| (ours / base, ours, base)));
     rounds.sort_by(|a, b| a.0.total_cmp(&b.0));
     let [(low, ..), (ratio, ours, base), (high, ..)] = [1, 2, 3].map(|it| rounds[count * it / 4]);
     println!("{name}: {ratio:.2} ({low:.2} to {high:.2}), {ours:.1} µs against {base:.1} µs");
-    Ok(())
 }
 
 pub async fn compare_costs(name: &str, sides: [(&[&Server], Load<'_>); 2]) -> Result<()> {
@@ -88,9 +96,13 @@ pub async fn wrk(server: &Server, connections: usize, calls: Mcp<'_>) -> Result<
     Ok((calls, median))
 }
 
-/// Small calls over gRPC, one after another. Returns their times, shortest first.
 pub async fn time_small_calls(client: &Client, how_long: Duration) -> Result<Vec<Duration>> {
-    let text = "x".repeat(SMALL);
+    time_calls(client, SMALL, how_long).await
+}
+
+/// Calls over gRPC, one after another. Returns their times, shortest first.
+async fn time_calls(client: &Client, bytes: usize, how_long: Duration) -> Result<Vec<Duration>> {
+    let text = "x".repeat(bytes);
     let (arguments, end, mut times) =
         (json!({"text": text}).to_string(), Instant::now() + how_long, Vec::new());
     while Instant::now() < end {

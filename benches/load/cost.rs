@@ -7,18 +7,21 @@ use sha2::{Digest, Sha256};
 use toolgate::client::{Client, Identity};
 
 use crate::{
-    callers::{Load, Mcp, ROUNDS, SMALL, compare, compare_costs, wrk},
+    callers::{LARGE, Load, Mcp, ROUNDS, SMALL, compare, compare_costs, wrk},
     providers::{EXPORTS, ProviderTask, attach, echo, upstream},
     servers::{Server, until},
 };
 
 const SMALL_CALLS: Mcp = Mcp { unit: "x", bytes: SMALL, fields: "", headers: &[] };
 pub const PLAIN: Load = Load::Mcp(SMALL_CALLS);
+pub const LARGE_CALLS: Load = Load::Mcp(Mcp { bytes: LARGE, ..SMALL_CALLS });
+pub const LARGE_ESCAPED_CALLS: Load =
+    Load::Mcp(Mcp { unit: LINE_OF_CODE, bytes: LARGE, ..SMALL_CALLS });
 const LINE_OF_CODE: &str = r#"    let greeting = format!(\"Hello, {name}!\"); // Says hello.\n"#;
 const KEY: &str = "the benchmark's key";
 
 /// Attaches echo to `provider_node`, and waits until `entry_node` lists it.
-async fn serve_echo(
+pub async fn serve_echo(
     entry_node: &Server,
     provider_node: &Server,
     key: Option<&str>,
@@ -84,14 +87,14 @@ pub async fn small() -> Result<()> {
 }
 
 pub async fn grpc() -> Result<()> {
-    compare_with_nginx("gRPC, 100 B", Load::Grpc { is_shared: false }).await?;
-    compare_with_nginx("gRPC, 100 B, all on one connection", Load::Grpc { is_shared: true }).await
+    let load = |is_shared| Load::Grpc { bytes: SMALL, is_shared };
+    compare_with_nginx("gRPC, 100 B", load(false)).await?;
+    compare_with_nginx("gRPC, 100 B, all on one connection", load(true)).await
 }
 
 pub async fn large() -> Result<()> {
-    let load = |unit| Load::Mcp(Mcp { unit, bytes: 64 << 10, ..SMALL_CALLS });
-    compare_with_nginx("MCP, 64 KiB", load("x")).await?;
-    compare_with_nginx("MCP, 64 KiB with escapes", load(LINE_OF_CODE)).await
+    compare_with_nginx("MCP, 64 KiB", LARGE_CALLS).await?;
+    compare_with_nginx("MCP, 64 KiB with escapes", LARGE_ESCAPED_CALLS).await
 }
 
 pub async fn latency() -> Result<()> {

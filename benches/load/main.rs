@@ -1,7 +1,8 @@
 //! What a call costs beside nginx, and how the gateway bears load. `docs/performance.md` has the method.
 //!
-//! Arguments choose among its parts. With none, all but the soak run.
+//! Arguments choose among its parts. With none, all but `soak` and `baseline` run.
 
+mod baseline;
 mod callers;
 mod cost;
 mod isolation;
@@ -54,7 +55,8 @@ async fn main() -> Result<()> {
             "strain" => strain::run().await?,
             "isolation" => isolation::run().await?,
             "soak" => strain::soak().await?,
-            other => anyhow::bail!("{other:?} is not soak, or one of {}", PARTS.join(", ")),
+            "baseline" => baseline::run().await?,
+            other => anyhow::bail!("{other:?} is not one of {}, soak, baseline", PARTS.join(", ")),
         }
     }
     Ok(())

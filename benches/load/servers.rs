@@ -66,10 +66,16 @@ impl Server {
     }
 
     pub async fn toolgate(settings: &str, variables: &[(&str, &str)]) -> Result<Self> {
+        Self::gateway(env!("CARGO_BIN_EXE_toolgate"), settings, variables).await
+    }
+
+    pub async fn gateway(
+        program: &str,
+        settings: &str,
+        variables: &[(&str, &str)],
+    ) -> Result<Self> {
         let line = "serve --listen ADDRESS --config settings";
-        let server =
-            Self::start(PROXY_CORE, env!("CARGO_BIN_EXE_toolgate"), line, settings, variables)
-                .await?;
+        let server = Self::start(PROXY_CORE, program, line, settings, variables).await?;
         // It takes a provider or a caller only once it is ready.
         until("readiness", async || server.get("/readyz").await.is_ok()).await?;
         Ok(server)
