@@ -1,4 +1,5 @@
-//! The `toolgate` command.
+//! The `toolgate` command. It uses only the library's public API, so a program can do all that it
+//! does.
 
 mod call;
 mod check;

@@ -1,4 +1,6 @@
 //! The wire contract: the generated bindings, and the checked types that both sides share.
+//!
+//! It does no I/O, and knows neither side.
 
 pub mod codes;
 pub(crate) mod families;

@@ -1,4 +1,6 @@
 //! Sets up logs and traces, the same way for every process.
+//!
+//! It does not know which kind of process it is in.
 
 mod logs;
 #[cfg(feature = "otlp")]

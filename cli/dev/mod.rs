@@ -1,4 +1,7 @@
-//! `toolgate dev`.
+//! `toolgate dev`: a gateway and the built-in providers for one folder, started and stopped
+//! together.
+//!
+//! It knows a provider only as a child process.
 
 mod supervisor;
 

@@ -1,4 +1,4 @@
-//! `toolgate serve`.
+//! `toolgate serve`: reads the settings, runs a gateway, and reloads it. It knows no provider.
 
 mod reload;
 

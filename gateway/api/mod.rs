@@ -1,4 +1,6 @@
 //! What callers, providers and operators reach: it translates between the wire and the layers below.
+//!
+//! It does not know how those are built, and decides nothing about a call.
 
 pub(super) mod admin;
 mod authenticate;

@@ -64,7 +64,7 @@ impl CallTokens {
         let found = self.0.get(&<[u8; 32]>::from(Sha256::digest(token))).map(|it| it.clone());
         let credential = found.ok_or(AuthError::CALL_IS_OVER)?;
         if credential.is_invalidated() {
-            return Err(AuthError::Invalid("its caller's credential has lapsed"));
+            return Err(AuthError::Invalid("its caller's credential is no longer valid"));
         }
         Ok(credential)
     }

@@ -3,6 +3,8 @@
 //! Each connection and each provider has an account, and an account may grow only while it holds
 //! less than the node has left. So one hog stops at half the budget, n hogs leave a part in n + 1,
 //! and the first few kilobytes of any account always fit.
+//!
+//! It counts bytes, and does not know what they hold.
 
 pub(super) mod spill;
 

@@ -2,6 +2,8 @@
 //!
 //! One text of SQL serves both, but for the full-text index. Columns are whole numbers, text, and
 //! protobuf messages, which can hold the NULs that PostgreSQL's text cannot.
+//!
+//! It knows the tables, but not what a chat or a team may do.
 
 mod checkpoint;
 mod deletion;

@@ -1,4 +1,6 @@
 //! The JSON on a call's path, read and written many bytes at a step.
+//!
+//! It knows no schema and no protocol.
 
 mod number;
 mod read;

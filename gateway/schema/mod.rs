@@ -1,4 +1,6 @@
 //! A tool's JSON Schema, checked and compiled once, at registration.
+//!
+//! It knows neither who offers the tool nor who calls it.
 
 mod clients;
 mod dialect;

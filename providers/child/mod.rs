@@ -1,4 +1,6 @@
 //! The processes that providers start: their environment, and their end.
+//!
+//! It does not know what they are for, or what they say.
 
 #[cfg(any(feature = "mcp", feature = "team", feature = "terminal"))]
 mod keeper;

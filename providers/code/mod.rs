@@ -1,4 +1,7 @@
 //! `run_code`: a model's JavaScript, which calls the other tools as the same caller.
+//!
+//! It makes those calls as any client does, so it knows none of the gateway's checks and can skip
+//! none.
 
 mod confine;
 mod engine;

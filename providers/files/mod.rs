@@ -1,4 +1,6 @@
 //! `read_file`, `write_file`, `edit_file`, `glob`, `grep` and `read_image`, confined to one folder.
+//!
+//! It does not know who may call them: the gateway decides that.
 
 mod edit;
 mod error;

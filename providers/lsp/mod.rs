@@ -1,4 +1,6 @@
 //! The backend for `lsp`: real language servers, one per language, on one folder.
+//!
+//! It knows nothing of the file tools, and learns of a change only from the disk.
 
 mod disk;
 mod error;

@@ -1,5 +1,7 @@
 //! Turns async functions into tools, and keeps them offered to a gateway.
 //!
+//! It knows the gateway only by the protocol, and none of the built-in providers.
+//!
 //! ```no_run
 #![doc = include_str!("../../examples/echo.rs")]
 //! ```

@@ -1,4 +1,6 @@
 //! The terminal family: shells on real PTYs. A terminal is no sandbox.
+//!
+//! It checks no credential. It keeps shells apart by the caller that the gateway names.
 
 mod error;
 mod pty;

@@ -1,4 +1,6 @@
 //! Backends for `web_fetch` and `web_search`.
+//!
+//! They do not define those tools: the gateway does, so that the schemas outlast any backend.
 
 mod allowed_host;
 mod charset;

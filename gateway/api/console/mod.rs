@@ -1,6 +1,7 @@
 //! The console at `/`: a page that is built into the binary, and the JSON that it polls.
 //!
 //! That JSON is the page's own business, and no public API.
+//! It reads the node only through [`Admin`].
 
 mod state;
 

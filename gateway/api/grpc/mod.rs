@@ -1,4 +1,4 @@
-//! The gRPC services, and where each is mounted.
+//! The gRPC services, and where each is mounted. They know nothing of MCP.
 
 mod families;
 mod health;

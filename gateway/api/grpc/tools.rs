@@ -166,7 +166,7 @@ impl ToolService for ToolApi {
 }
 
 fn request_budget_of<T>(request: &Request<T>) -> Result<&RequestBudget, Status> {
-    request.extensions().get().ok_or_else(|| Status::internal("the request has no tab"))
+    request.extensions().get().ok_or_else(|| Status::internal("the request has no budget"))
 }
 
 fn read_call(

@@ -1,4 +1,6 @@
 //! The MCP API: Streamable HTTP at `/mcp`, for the 2025 versions and for 2026-07-28.
+//!
+//! It turns JSON-RPC into calls and listings, and knows no feature and no gRPC service.
 
 mod batch;
 mod call;
@@ -157,7 +159,7 @@ impl McpService {
         let body = self.bodies.read(request.body_mut(), 0, request_budget).await?;
         // Authentication saw only the headers, and the body may have taken minutes.
         if credential.is_invalidated() {
-            return Err(RpcError::invalid_request("The credential has lapsed.")
+            return Err(RpcError::invalid_request("The credential is no longer valid.")
                 .with_status(StatusCode::UNAUTHORIZED));
         }
         let headers = request.headers();

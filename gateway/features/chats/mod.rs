@@ -1,4 +1,6 @@
 //! The record of chats: writing it, and reading it for hosts and for the five tools.
+//!
+//! It sees a call only through its hook, and knows neither MCP nor any route.
 
 mod backlog;
 mod directory;

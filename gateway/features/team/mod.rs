@@ -2,6 +2,8 @@
 //!
 //! A team is the chat that leads it. Every change locks that chat's row first, so the changes of one
 //! team happen one after another, on any number of nodes.
+//!
+//! It starts no process: the team provider runs the teammates.
 
 mod board;
 mod inbox;

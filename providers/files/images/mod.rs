@@ -1,4 +1,7 @@
 //! `read_image`, which exists only with an image store.
+//!
+//! It opens a file only through the provider's folder, and does not know which models
+//! can see: the gateway does.
 
 mod picture;
 mod store;

@@ -1,4 +1,6 @@
 //! Reads the list of servers that a desktop client, an editor or a coding agent keeps.
+//!
+//! It yields descriptions of servers, and does not know how one is started or spoken to.
 
 mod dialect;
 mod entry;

@@ -1,4 +1,6 @@
 //! Turns a web page into the Markdown that a reader needs.
+//!
+//! It is handed the page's text, and knows nothing of the network.
 
 mod clean;
 mod code;

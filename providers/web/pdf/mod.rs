@@ -1,4 +1,4 @@
-//! PDFs as text.
+//! Turns a PDF into text. It is handed the bytes, and knows nothing of the network.
 
 mod damage;
 mod extract;

@@ -1,4 +1,6 @@
 //! `web_search`: several backends behind one schema.
+//!
+//! No backend knows of another, or of how results are shown.
 
 mod brave;
 mod searxng;
