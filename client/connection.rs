@@ -98,7 +98,15 @@ impl Connection {
             .map_err(|failure| ConnectError { url: url.clone(), failure })
     }
 
-    async fn dial(url: &GatewayUrl, tls: &TlsFiles) -> Result<Self, ConnectFailure> {
+    /// Boxed, or each crate that awaits it would compile HTTP/2 and TLS again.
+    fn dial<'a>(
+        url: &'a GatewayUrl,
+        tls: &'a TlsFiles,
+    ) -> BoxFuture<'a, Result<Self, ConnectFailure>> {
+        Box::pin(Self::dial_until_ready(url, tls))
+    }
+
+    async fn dial_until_ready(url: &GatewayUrl, tls: &TlsFiles) -> Result<Self, ConnectFailure> {
         // Behind a load balancer, the next connection may reach a node that is ready.
         let mut tries_left = READINESS_ATTEMPTS;
         loop {

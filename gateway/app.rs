@@ -6,8 +6,9 @@ mod stop;
 
 use std::{future::pending, net::SocketAddr, sync::Arc};
 
-use futures_util::FutureExt;
+use futures_util::{FutureExt, future::BoxFuture};
 use tokio::net::TcpListener;
+use tokio_util::sync::CancellationToken;
 use tracing::info;
 
 use super::{
@@ -92,11 +93,23 @@ impl App {
     }
 
     /// Each listener comes with whether it speaks TLS.
-    pub(super) async fn serve(
+    ///
+    /// An unboxed future is compiled where it is awaited. That would put the path of a call in
+    /// the program's crate, from which nothing of ours can be inlined.
+    pub(super) fn serve(
         &self,
         listeners: Vec<(TcpListener, bool)>,
         address: SocketAddr,
-        stop: impl Future,
+        stop: CancellationToken,
+    ) -> BoxFuture<'_, ()> {
+        self.run(listeners, address, stop).boxed()
+    }
+
+    async fn run(
+        &self,
+        listeners: Vec<(TcpListener, bool)>,
+        address: SocketAddr,
+        stop: CancellationToken,
     ) {
         let Self { settings, shutdown, .. } = self;
         let _abort_on_drop = shutdown[Phase::Aborted].clone().drop_guard();
@@ -130,7 +143,7 @@ impl App {
         tokio::select! {
             biased;
             () = starting.then(|()| pending()) => {}
-            _ = stop => {}
+            () = stop.cancelled() => {}
         }
         self.stop(&health).await;
     }

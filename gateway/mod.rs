@@ -48,7 +48,9 @@ pub use config::{
     AuditFailure, ChatSettings, Cluster, Family, Glob, Key, Limits, ListenAddress, Model, Oidc,
     Rate, Role, Secret, Settings, SettingsError, TeamSettings, Tls, WorkspaceGlob,
 };
+use futures_util::FutureExt;
 use tokio::net::TcpListener;
+use tokio_util::sync::CancellationToken;
 use tracing::warn;
 
 use self::{app::App, db::Database};
@@ -149,7 +151,9 @@ impl Gateway {
     /// Serves until `stop` ends. Then it stops being ready, lets running calls finish within the
     /// grace period, and returns. Dropping the future closes every connection at once.
     pub async fn serve(self, stop: impl Future) {
-        self.app.serve(self.listeners, self.address, stop).await;
+        let stopping = CancellationToken::new();
+        let serving = self.app.serve(self.listeners, self.address, stopping.clone());
+        tokio::join!(serving, stop.map(|_| stopping.cancel()));
     }
 }
 

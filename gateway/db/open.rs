@@ -8,6 +8,7 @@ use std::{
     time::Duration,
 };
 
+use futures_util::future::BoxFuture;
 use sqlx::{
     ConnectOptions, Connection,
     postgres::{PgConnectOptions, PgPoolOptions},
@@ -37,13 +38,16 @@ const BUSY_TIMEOUT: Duration = Duration::from_secs(2);
 
 impl Database {
     /// Its errors do not repeat the URL, which may hold a password.
-    pub async fn open(settings: &Settings) -> Result<Self, String> {
-        if let Some(url) = &settings.database {
-            return Self::open_postgres(&url.0).await.map_err(|error| error.to_string());
-        }
-        let folder = settings.data_folder().ok_or("name a folder for it with --data-dir")?;
-        let opened = Self::open_sqlite(&folder).await;
-        opened.map_err(|error| format!("{}: {error}", folder.join(FILE).display()))
+    /// Boxed, or the program's crate would compile both drivers again.
+    pub fn open(settings: &Settings) -> BoxFuture<'_, Result<Self, String>> {
+        Box::pin(async {
+            if let Some(url) = &settings.database {
+                return Self::open_postgres(&url.0).await.map_err(|error| error.to_string());
+            }
+            let folder = settings.data_folder().ok_or("name a folder for it with --data-dir")?;
+            let opened = Self::open_sqlite(&folder).await;
+            opened.map_err(|error| format!("{}: {error}", folder.join(FILE).display()))
+        })
     }
 
     async fn open_sqlite(folder: &Path) -> Result<Self, OpenError> {

@@ -197,6 +197,13 @@ struct RunningSession {
 }
 
 impl RunningSession {
+    fn start(config: &Arc<SessionConfig>, url: &GatewayUrl) -> Self {
+        let retire = config.stopping.child_token();
+        let (report, reached) = watch::channel(SessionProgress::default());
+        let task = tokio::spawn(session::run(config.clone(), url.clone(), retire.clone(), report));
+        Self { retire, reached, task: AbortOnDropHandle::new(task) }
+    }
+
     fn is_serving(&self) -> bool {
         !self.task.is_finished() && !self.retire.is_cancelled()
     }
@@ -213,14 +220,8 @@ async fn stay_attached(
     for url in urls.iter().cycle() {
         sessions.retain(|session| !session.task.is_finished());
         let earlier = sessions.len();
-        let retire = config.stopping.child_token();
-        let (report, mut reached) = watch::channel(SessionProgress::default());
-        let task = tokio::spawn(session::run(config.clone(), url.clone(), retire.clone(), report));
-        sessions.push(RunningSession {
-            retire,
-            reached: reached.clone(),
-            task: AbortOnDropHandle::new(task),
-        });
+        sessions.push(RunningSession::start(config, url));
+        let mut reached = sessions[earlier].reached.clone();
 
         let (old, new) = (&sessions[..earlier], &sessions[earlier]);
         if let Ok(active) = reached.wait_for(|it| it.registered).await.map(|it| it.active_bundles) {
