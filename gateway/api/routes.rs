@@ -8,17 +8,16 @@ use axum::{
     response::{IntoResponse, Response},
     routing::get,
 };
-use http::{HeaderMap, Method, StatusCode, header::WWW_AUTHENTICATE};
+use http::{HeaderMap, StatusCode};
 use http_body_util::Either;
-use tonic::Status;
-use tower::ServiceExt;
+use tower::Service as _;
 
 use super::{
     admin,
     authenticate::{self, Authenticator},
     challenge::{self, METADATA_PATH},
     console,
-    grpc::{self, GrpcServices, ToolApi},
+    grpc::{self, GrpcServices},
     mcp,
 };
 use crate::gateway::{
@@ -31,16 +30,13 @@ use crate::gateway::{
 };
 
 const ATTACH_PATH: &str = "/toolgate.v1.ProviderService/Attach";
-const CALL_PATH: &str = "/toolgate.v1.ToolService/CallTool";
 const SIGNPOST: &str = "This is a Toolgate gateway. MCP is at /mcp, gRPC is on this same port, \
                         the console is at /, and the probes are /healthz and /readyz.\n";
 
 /// All that clients reach.
 pub(in crate::gateway) struct Routes {
     authenticator: Authenticator,
-    mcp: Arc<mcp::McpService>,
-    tools: Arc<ToolApi>,
-    rest: Router,
+    router: Router,
 }
 
 impl Routes {
@@ -50,11 +46,11 @@ impl Routes {
         grpc: GrpcServices,
         attach: AttachService,
     ) -> Self {
-        let (tools, admin) = (grpc.tools.clone(), grpc.admin.clone());
+        let admin = grpc.admin.clone();
         let metadata =
             get(challenge::resource_metadata).with_state(authenticator.authority.clone());
-        let (shutdown, cluster) = (tools.shutdown.clone(), admin.cluster.clone());
-        let rest = Router::new()
+        let (shutdown, cluster) = (grpc.tools.shutdown.clone(), admin.cluster.clone());
+        let router = Router::new()
             .merge(console::routes(&admin))
             .route("/metrics", get(admin::scrape).with_state(admin))
             .route("/healthz", get("ok\n"))
@@ -65,7 +61,7 @@ impl Routes {
             .merge(grpc::routes(grpc))
             .route(ATTACH_PATH, attach.into_route())
             .fallback(not_found);
-        Self { authenticator, mcp, tools, rest }
+        Self { authenticator, router }
     }
 }
 
@@ -96,39 +92,14 @@ impl Service for Routes {
                 .into_response()
                 .map(Either::Right);
         }
-        let (request_budget, path) = (tracker.open_request_budget(), request.uri().path());
         // A provider's pace is judged by the silence limit alone.
-        let is_followed = path != ATTACH_PATH;
-        // Calls go round the router, whose layers would cost as much as all of their checks.
-        let response = match (request.method(), path, credential) {
-            (&Method::POST, "/mcp" | "/mcp/", Some(credential)) => {
-                let mut response = self.mcp.post(credential, &request_budget, &mut request).await;
-                // The credential ended while the body came.
-                if response.status() == StatusCode::UNAUTHORIZED {
-                    let challenge = challenge::challenge(
-                        &self.authenticator.authority,
-                        &request,
-                        transport,
-                        true,
-                    );
-                    response.headers_mut().insert(WWW_AUTHENTICATE, challenge);
-                }
-                response
-            }
-            (&Method::POST, CALL_PATH, Some(credential)) => self
-                .tools
-                .call(credential, &request_budget, &mut request)
-                .await
-                .unwrap_or_else(Status::into_http),
-            (_, _, credential) => {
-                let extensions = request.extensions_mut();
-                extensions.insert(transport);
-                extensions.insert(request_budget.clone());
-                credential.map(|credential| extensions.insert(credential));
-                let Ok(response) = Box::pin(self.rest.clone().oneshot(request)).await;
-                response
-            }
-        };
+        let is_followed = request.uri().path() != ATTACH_PATH;
+        let (request_budget, extensions) =
+            (tracker.open_request_budget(), request.extensions_mut());
+        extensions.insert(transport);
+        extensions.insert(request_budget.clone());
+        credential.map(|credential| extensions.insert(credential));
+        let Ok(response) = self.router.clone().call(request).await;
         response.map(|body| {
             if is_followed {
                 Either::Left(tracker.track(body, request_budget))

@@ -10,13 +10,9 @@ pub(in crate::gateway) fn credential_of<T>(
     request: &tonic::Request<T>,
 ) -> Result<Arc<Credential>, Status> {
     let credential = request.extensions().get::<Arc<Credential>>().cloned();
-    ensure_valid(credential.ok_or_else(|| Status::internal("the request was not authenticated"))?)
-}
-
-/// Authentication saw only the headers, and the body may have taken minutes.
-pub(in crate::gateway) fn ensure_valid(
-    credential: Arc<Credential>,
-) -> Result<Arc<Credential>, Status> {
+    let credential =
+        credential.ok_or_else(|| Status::internal("the request was not authenticated"))?;
+    // Authentication saw only the headers, and the body may have taken minutes.
     if credential.is_invalidated() { Err(invalid_credential()) } else { Ok(credential) }
 }
 

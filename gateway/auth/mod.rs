@@ -29,7 +29,7 @@ pub(super) use caller::{Caller, Hidden, why_not_workspace};
 pub(super) use credential::{Credential, EndSignal};
 pub(super) use delegation::MintError;
 pub(super) use error::AuthError;
-pub(super) use grpc::{caller_of, credential_of, ensure_valid, invalid_credential};
+pub(super) use grpc::{caller_of, credential_of, invalid_credential};
 pub(super) use limiter::Limiter;
 pub(super) use origin::check_origin;
 pub(super) use policy::Policy;

@@ -51,6 +51,6 @@ pub(super) async fn until_invalidated(call: &Call) -> ToolResult {
         return pending().await;
     }
     Box::pin(credential.clone().invalidated()).await;
-    let message = "The call's credential lapsed, so it was cancelled. It may have run.";
+    let message = "The call's credential is no longer valid, so it was cancelled. It may have run.";
     ToolError::new(codes::OUTCOME_UNKNOWN, message).into()
 }

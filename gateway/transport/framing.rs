@@ -1,17 +1,11 @@
-//! gRPC's framing, for the two methods that every call goes through: `CallTool` and `Attach`.
+//! gRPC's framing, for `Attach`. Every other method is tonic's.
 //!
-//! tonic copies each message into a buffer of its own, both ways. Here a message is decoded where
-//! HTTP/2 left it, and arguments are sent from where they arrived.
-
-use std::{
-    convert::Infallible,
-    pin::Pin,
-    task::{Context, Poll},
-};
+//! tonic's two buffers keep the size of a stream's largest message for as long as the stream lasts,
+//! outside any budget. A provider's stream lasts for days, and there are thousands.
 
 use axum::{body::Body, response::Response};
 use bytes::{Buf, BufMut, Bytes, BytesMut};
-use http::{HeaderMap, HeaderValue, header::CONTENT_TYPE};
+use http::{HeaderMap, header::CONTENT_TYPE};
 use http_body::Frame;
 use http_body_util::BodyExt;
 use prost::Message;
@@ -45,15 +39,6 @@ fn framed_size(mut start: &[u8]) -> Result<Option<usize>, Status> {
         (Ok(1..), _) => Err(no_compression()),
         (_, length) => Ok(length.ok().map(|length| PREFIX_BYTES + length as usize)),
     }
-}
-
-/// `framed` must be one message and no more.
-pub(in crate::gateway) fn decode<M: Message + Default>(mut framed: Bytes) -> Result<M, Status> {
-    if framed_size(&framed)? != Some(framed.len()) {
-        return Err(Status::internal("the request is not one whole message"));
-    }
-    framed.advance(PREFIX_BYTES);
-    M::decode(framed).map_err(|error| Status::internal(error.to_string()))
 }
 
 /// Reads a stream of messages.
@@ -137,39 +122,10 @@ pub(in crate::gateway) fn response(body: Body) -> Response {
     response
 }
 
-/// One message, and then the status OK.
-pub(in crate::gateway) fn answer(message: &impl Message) -> Response {
-    let mut frame = Vec::new();
-    put_message(message, &mut frame);
-    response(Body::new(Answer { frame: Some(frame.into()), is_over: false }))
-}
-
-struct Answer {
-    frame: Option<Bytes>,
-    is_over: bool,
-}
-
-impl http_body::Body for Answer {
-    type Data = Bytes;
-    type Error = Infallible;
-
-    fn poll_frame(
-        mut self: Pin<&mut Self>,
-        _: &mut Context<'_>,
-    ) -> Poll<Option<Result<Frame<Bytes>, Infallible>>> {
-        if let Some(frame) = self.frame.take() {
-            return Poll::Ready(Some(Ok(Frame::data(frame))));
-        }
-        let ok = || {
-            HeaderMap::from_iter([(Status::GRPC_STATUS, const { HeaderValue::from_static("0") })])
-        };
-        let was_over = std::mem::replace(&mut self.is_over, true);
-        Poll::Ready((!was_over).then(|| Ok(Frame::trailers(ok()))))
-    }
-}
-
 #[cfg(test)]
 mod tests {
+    use std::convert::Infallible;
+
     use futures_util::{FutureExt, stream};
     use proptest::{collection::vec, prelude::*};
 

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use axum::{Router, middleware::from_fn_with_state, routing::any};
 use tonic::Status;
 
-use super::{mount, read_small, read_within_budget};
+use super::{mount, mount_within_budget, read_small};
 use crate::{
     gateway::{
         features::{
@@ -37,8 +37,7 @@ pub(super) fn routes(
             let host =
                 ChatServiceServer::new(HostApi { teams: teams.clone(), chats: chats.clone() });
             let reading = ChatReadingServiceServer::new(ReadingApi { chats });
-            mount(host.max_decoding_message_size(limits.message_bytes))
-                .layer(from_fn_with_state(bodies.clone(), read_within_budget))
+            mount_within_budget(host.max_decoding_message_size(limits.message_bytes), bodies)
                 .merge(mount(reading).layer(small.clone()))
         }
         None => {

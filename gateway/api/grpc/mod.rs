@@ -9,23 +9,24 @@ use std::{convert::Infallible, sync::Arc, time::Duration};
 
 use axum::{
     Router,
-    body::to_bytes,
+    body::{Body, to_bytes},
     extract::{Request, State},
     middleware::{Next, from_fn_with_state},
-    response::{IntoResponse, Response},
+    response::Response,
 };
 pub(in crate::gateway) use health::Health;
 use tokio::time::timeout;
 use tonic::{Status, server::NamedService};
 pub(in crate::gateway) use tools::ToolApi;
-use tools::read_within_budget;
-use tower::Service;
+use tower::{Service, ServiceExt, service_fn};
 
 use super::admin::Admin;
 use crate::{
     gateway::{
         auth::Authority,
+        budget::RequestBudget,
         features::{chats::Chats, team::Teams},
+        transport::{BodyError, BodyReader, NoRoom, framing::PREFIX_BYTES},
     },
     proto::v1::{
         DESCRIPTORS, admin_service_server::AdminServiceServer,
@@ -36,6 +37,8 @@ use crate::{
 /// The most bytes of a request that holds globs, and of one that holds only a name.
 const SMALL: usize = 64 << 10;
 const TINY: usize = 1 << 10;
+/// The frame of a message with no fields: a compression flag and a length of zero.
+const EMPTY_MESSAGE: &[u8] = &[0; PREFIX_BYTES];
 
 /// Every service but the providers'.
 pub(in crate::gateway) struct GrpcServices {
@@ -59,8 +62,7 @@ pub(super) fn routes(services: GrpcServices) -> Router {
     };
     let at_most = |bytes| from_fn_with_state((bytes, bodies.limits.stall_limit), read_small);
     let valid = "the descriptors were compiled with the program";
-    mount(tools)
-        .layer(from_fn_with_state(bodies.clone(), read_within_budget))
+    mount_within_budget(tools, &bodies)
         .merge(mount(AdminServiceServer::from_arc(admin)).layer(at_most(SMALL)))
         .merge(mount(TokenServiceServer::new(tokens::TokenApi { authority })).layer(at_most(SMALL)))
         .merge(families::routes(chats, teams, &bodies))
@@ -97,10 +99,64 @@ async fn read_small(
     }
 }
 
-fn mount<S>(service: S) -> Router
-where
-    S: Service<Request, Error = Infallible, Response: IntoResponse, Future: Send + 'static>,
-    S: NamedService + Clone + Send + Sync + 'static,
+/// tonic would buffer a whole message before we could count it, so it is read here first.
+async fn read_within_budget(bodies: &BodyReader, request: &mut Request) -> Result<(), BodyError> {
+    let request_budget = request.extensions().get::<RequestBudget>().cloned();
+    let request_budget = request_budget.ok_or(BodyError::Broken)?;
+    *request.body_mut() = match bodies.read(request.body_mut(), PREFIX_BYTES, &request_budget).await
+    {
+        // A refused call has status OK, so the handler still has to answer it.
+        Err(BodyError::NoRoom) => {
+            request.extensions_mut().insert(NoRoom);
+            Body::from(EMPTY_MESSAGE)
+        }
+        message => Body::from(message?),
+    };
+    Ok(())
+}
+
+/// A server that tonic has generated.
+trait GrpcServer:
+    Service<Request, Response = http::Response<tonic::body::Body>, Error = Infallible, Future: Send>
+    + NamedService
+    + Clone
+    + Send
+    + Sync
+    + 'static
 {
-    Router::new().route_service(&format!("/{}/{{method}}", S::NAME), service)
+    fn route() -> String {
+        format!("/{}/{{method}}", Self::NAME)
+    }
+}
+
+impl<S> GrpcServer for S where
+    S: Service<
+            Request,
+            Response = http::Response<tonic::body::Body>,
+            Error = Infallible,
+            Future: Send,
+        > + NamedService
+        + Clone
+        + Send
+        + Sync
+        + 'static
+{
+}
+
+fn mount<S: GrpcServer>(server: S) -> Router {
+    Router::new().route_service(&S::route(), server)
+}
+
+fn mount_within_budget<S: GrpcServer>(server: S, bodies: &Arc<BodyReader>) -> Router {
+    let bodies = bodies.clone();
+    let serve = move |mut request| {
+        let (server, bodies) = (server.clone(), bodies.clone());
+        async move {
+            match read_within_budget(&bodies, &mut request).await {
+                Ok(()) => server.oneshot(request).await,
+                Err(unread) => Ok(Status::from(unread).into_http()),
+            }
+        }
+    };
+    Router::new().route_service(&S::route(), service_fn(serve))
 }

@@ -2,24 +2,18 @@
 
 use std::{sync::Arc, time::Duration};
 
-use axum::{Extension, body::Body, extract::State, middleware::Next};
 use futures_util::{StreamExt, stream, stream::BoxStream};
 use http::HeaderMap;
-
 use tokio_util::task::AbortOnDropHandle;
 use tonic::{Request, Response, Status};
 
 use crate::{
     gateway::{
-        auth::{Caller, Credential, caller_of, credential_of, ensure_valid, invalid_credential},
+        auth::{caller_of, invalid_credential},
         budget::RequestBudget,
         call::{Call, CallService, Refusal},
         shutdown::{Phase, Shutdown},
-        transport::{
-            BodyError, BodyReader, NoRoom,
-            framing::{self, PREFIX_BYTES},
-            header,
-        },
+        transport::{BodyError, BodyReader, NoRoom, header},
         upstream::{Event, Registry, events, progress_channel},
     },
     proto::v1::{
@@ -30,58 +24,11 @@ use crate::{
     telemetry::spans::TraceContext,
 };
 
-/// The frame of a message with no fields: a compression flag and a length of zero.
-const EMPTY_MESSAGE: &[u8] = &[0; PREFIX_BYTES];
-
-/// tonic would buffer a whole message before we could count it, so it is read here first.
-pub(super) async fn read_within_budget(
-    State(bodies): State<Arc<BodyReader>>,
-    Extension(request_budget): Extension<RequestBudget>,
-    request: axum::extract::Request,
-    next: Next,
-) -> axum::response::Response {
-    let (mut parts, mut body) = request.into_parts();
-    let body = match bodies.read(&mut body, PREFIX_BYTES, &request_budget).await {
-        Ok(message) => Body::from(message),
-        // A refused call has status OK, so the handler still has to answer it.
-        Err(BodyError::NoRoom) => {
-            parts.extensions.insert(NoRoom);
-            Body::from(EMPTY_MESSAGE)
-        }
-        Err(unread) => return Status::from(unread).into_http(),
-    };
-    next.run(axum::extract::Request::from_parts(parts, body)).await
-}
-
 pub(in crate::gateway) struct ToolApi {
     pub registry: Arc<Registry>,
     pub bodies: Arc<BodyReader>,
     pub shutdown: Arc<Shutdown>,
     pub calls: Arc<CallService>,
-}
-
-impl ToolApi {
-    /// `CallTool`.
-    pub async fn call(
-        &self,
-        credential: Arc<Credential>,
-        request_budget: &RequestBudget,
-        request: &mut axum::extract::Request,
-    ) -> Result<axum::response::Response, Status> {
-        framing::check_encoding(request.headers())?;
-        let result = match self.bodies.read(request.body_mut(), PREFIX_BYTES, request_budget).await
-        {
-            Err(BodyError::NoRoom) => Refusal::NodeFull.into_result(""),
-            body => {
-                let CallToolRequest { call } = framing::decode(body?)?;
-                let credential = ensure_valid(credential)?;
-                self.calls
-                    .run(read_call(call, credential, request.headers(), request_budget)?)
-                    .await
-            }
-        };
-        Ok(framing::answer(&CallToolResponse { result: Some(result) }))
-    }
 }
 
 #[tonic::async_trait]
@@ -128,12 +75,15 @@ impl ToolService for ToolApi {
         Ok(Response::new(responses.chain(stream::once(end)).boxed()))
     }
 
-    /// The port gives each POST to [`ToolApi::call`].
     async fn call_tool(
         &self,
-        _: Request<CallToolRequest>,
+        mut request: Request<CallToolRequest>,
     ) -> Result<Response<CallToolResponse>, Status> {
-        Err(Status::unimplemented("gRPC needs the method POST"))
+        let result = match read_call(request.get_mut().call.take(), &request)? {
+            Some(call) => self.calls.run(call).await,
+            None => Refusal::NodeFull.into_result(""),
+        };
+        Ok(Response::new(CallToolResponse { result: Some(result) }))
     }
 
     async fn stream_tool(
@@ -141,11 +91,7 @@ impl ToolService for ToolApi {
         mut request: Request<StreamToolRequest>,
     ) -> Result<Response<Self::StreamToolStream>, Status> {
         let (reports, progress) = progress_channel();
-        let (wire, credential) = (request.get_mut().call.take(), credential_of(&request)?);
-        let read = || {
-            read_call(wire, credential, request.metadata().as_ref(), request_budget_of(&request)?)
-        };
-        let call = request.extensions().get::<NoRoom>().is_none().then(read).transpose()?;
+        let call = read_call(request.get_mut().call.take(), &request)?;
         let running = call.map(|call| self.calls.run(Call { progress: Some(reports), ..call }));
         let task = AbortOnDropHandle::new(self.shutdown.tasks.spawn(async {
             match running {
@@ -169,20 +115,20 @@ fn request_budget_of<T>(request: &Request<T>) -> Result<&RequestBudget, Status> 
     request.extensions().get().ok_or_else(|| Status::internal("the request has no budget"))
 }
 
-fn read_call(
-    wire: Option<v1::Call>,
-    credential: Arc<Credential>,
-    headers: &HeaderMap,
-    request_budget: &RequestBudget,
-) -> Result<Call, Status> {
+/// None if there was no room to read it.
+fn read_call<T>(wire: Option<v1::Call>, request: &Request<T>) -> Result<Option<Call>, Status> {
+    if request.extensions().get::<NoRoom>().is_some() {
+        return Ok(None);
+    }
+    let (caller, headers) = (caller_of(request)?, request.metadata().as_ref());
     let wire = wire.ok_or_else(|| Status::invalid_argument("the request has no call"))?;
-    let caller = Caller::new(credential, headers)?;
-    Ok(Call {
+    let request_budget = request_budget_of(request)?.clone();
+    Ok(Some(Call {
         expected_digest: wire.expected_digest,
         timeout: deadline_header(headers)?,
         trace: TraceContext::from_headers(headers),
-        ..Call::new(caller, wire.tool, wire.arguments_json.into(), request_budget.clone())
-    })
+        ..Call::new(caller, wire.tool, wire.arguments_json.into(), request_budget)
+    }))
 }
 
 /// Reads `grpc-timeout`: digits and a unit. tonic's own reader is private.

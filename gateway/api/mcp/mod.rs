@@ -29,7 +29,7 @@ use axum::{
 use bytestring::ByteString;
 use http::{
     HeaderMap, StatusCode,
-    header::{ALLOW, CONTENT_ENCODING, CONTENT_TYPE},
+    header::{ALLOW, CONTENT_ENCODING, CONTENT_TYPE, WWW_AUTHENTICATE},
 };
 use serde_json::json;
 use tokio::sync::Semaphore;
@@ -42,13 +42,14 @@ use self::{
     session::Session,
     version::Version,
 };
+use super::challenge::challenge;
 use crate::gateway::{
     auth::{Caller, Credential},
     budget::RequestBudget,
     call::{CallService, Refusal},
     cluster::Cluster,
     shutdown::Shutdown,
-    transport::{BodyError, BodyReader},
+    transport::{BodyError, BodyReader, ConnectionInfo},
     upstream::Registry,
 };
 
@@ -89,9 +90,17 @@ async fn on_post(
     State(service): State<Arc<McpService>>,
     Extension(request_budget): Extension<RequestBudget>,
     Extension(credential): Extension<Arc<Credential>>,
+    Extension(transport): Extension<ConnectionInfo>,
     mut request: Request,
 ) -> Response {
-    service.post(credential, &request_budget, &mut request).await
+    let mut response =
+        service.reply(credential, &request_budget, &mut request).await.into_response();
+    // The credential ended while the body came.
+    if response.status() == StatusCode::UNAUTHORIZED {
+        let challenge = challenge(&service.calls.authority, &request, transport, true);
+        response.headers_mut().insert(WWW_AUTHENTICATE, challenge);
+    }
+    response
 }
 
 async fn on_get(
@@ -139,15 +148,6 @@ impl McpService {
         // DELETE gets 405, as MCP allows: a session is nothing but its id, so there is nothing to end.
         let methods = post(on_post).get(on_get).with_state(self.clone());
         Router::new().route("/mcp", methods.clone()).route("/mcp/", methods)
-    }
-
-    pub(super) async fn post(
-        &self,
-        credential: Arc<Credential>,
-        request_budget: &RequestBudget,
-        request: &mut Request,
-    ) -> Response {
-        self.reply(credential, request_budget, request).await.into_response()
     }
 
     async fn reply(
