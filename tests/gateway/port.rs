@@ -78,7 +78,7 @@ async fn a_badly_framed_call_gets_a_grpc_status() {
         (&[][..], Code::Internal),
         (&[0, 0, 0, 0, 9, 1], Code::Internal),
         (&[0, 0, 0, 0, 1, 0xff], Code::Internal),
-        (&[1, 0, 0, 0, 0], Code::Unimplemented),
+        (&[1, 0, 0, 0, 0], Code::Internal),
         (&[0, 0, 0, 0, 0], Code::InvalidArgument),
     ] {
         let request = client.post(&url).header("content-type", "application/grpc").body(body);
