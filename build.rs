@@ -5,10 +5,11 @@ use std::{env, error::Error, fs, path::PathBuf};
 use prost::Message;
 use protox::prost_reflect::prost_types::FileDescriptorSet;
 
-const FILES: [&str; 6] = [
+const FILES: [&str; 7] = [
     "toolgate/v1/admin.proto",
     "toolgate/v1/caller.proto",
     "toolgate/v1/chat.proto",
+    "toolgate/v1/context.proto",
     "toolgate/v1/provider.proto",
     "toolgate/v1/team.proto",
     "toolgate/v1/token.proto",
@@ -30,6 +31,7 @@ fn main() -> Result<(), Box<dyn Error>> {
             ".toolgate.v1.ToolError.retry_after_ms",
             "#[serde(skip_serializing_if = \"Option::is_none\")]",
         )
+        .field_attribute(".toolgate.v1.ToolError.mcp_error_json", "#[serde(skip)]")
         .type_attribute(".toolgate.v1.ClusterNode", "#[derive(serde::Serialize)]")
         .type_attribute(".toolgate.v1.Finding", "#[derive(serde::Serialize)]")
         .type_attribute(".toolgate.v1.ExplainToolResponse", "#[derive(serde::Serialize)]")

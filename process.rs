@@ -28,14 +28,14 @@ impl StopSignals {
         stop: &CancellationToken,
         work: impl Future<Output = T>,
     ) -> Option<T> {
-        let impatience = async {
+        let second_signal = async {
             self.next().await;
             stop.cancel();
             self.next().await;
         };
         tokio::select! {
             outcome = work => Some(outcome),
-            () = impatience => None,
+            () = second_signal => None,
         }
     }
 

@@ -1,20 +1,17 @@
 //! `toolgate call`.
 
-use std::{
-    io::{self, IsTerminal},
-    process::ExitCode,
-    time::Duration,
-};
+use std::{io, process::ExitCode, time::Duration};
 
 use base64::{Engine, prelude::BASE64_STANDARD};
 use serde::{Serialize, de::IgnoredAny};
 use serde_json::value::RawValue;
 use toolgate::{
     client::{self, Identity},
-    proto::v1::{Media, Progress, ToolError, ToolResult, content::Kind},
+    proto::v1::{LogLevel, Media, ToolError, ToolResult, content::Kind},
 };
 
 use crate::{
+    ask::Terminal,
     exit::{self, UsageError},
     output::{self, Format},
     remote::GatewayFlags,
@@ -32,6 +29,9 @@ pub struct Call {
     /// Give up after this long, such as 500ms or 2min
     #[arg(long, env = "TOOLGATE_TIMEOUT", value_name = "TIME", value_parser = duration)]
     timeout: Option<Duration>,
+    /// Print the tool's log messages of this level and above, such as info
+    #[arg(long, env = "TOOLGATE_LOG_LEVEL", value_name = "LEVEL", value_parser = log_level)]
+    log_level: Option<LogLevel>,
     #[command(flatten)]
     format: Format,
     #[command(flatten)]
@@ -42,12 +42,12 @@ pub struct Call {
 
 impl Call {
     pub async fn run(self) -> anyhow::Result<ExitCode> {
-        let mut call = client::Call::new(&self.tool, self.arguments()?);
+        let mut call = client::Call::new(&self.tool, read_arguments(self.arguments.as_deref())?);
         if let Some(timeout) = self.timeout {
             call = call.timeout(timeout);
         }
         let client = self.remote.connect(&self.identity).await?;
-        let result = client.call_with_progress(call, show_progress).await?;
+        let result = client.call_with(call, &Terminal::new(self.log_level)).await?;
         let printed = match self.format.json {
             true => output::print(&to_json(&result)),
             false => show(&result),
@@ -58,41 +58,39 @@ impl Call {
         printed?;
         Ok(ExitCode::SUCCESS)
     }
+}
 
-    fn arguments(&self) -> Result<String, UsageError> {
-        let text = match self.arguments.as_deref() {
-            Some("-") => io::read_to_string(io::stdin())
-                .map_err(|error| UsageError(format!("cannot read standard input: {error}")))?,
-            given => given.unwrap_or_default().to_owned(),
-        };
-        let text = text.trim_start_matches('\u{feff}');
-        if text.trim().is_empty() {
-            return Ok("{}".into());
-        }
-        serde_json::from_str::<IgnoredAny>(text).map_err(|error| {
-            let how = match self.arguments.as_deref() {
-                Some("-") => r#"such as {"name": "value"}"#,
-                _ => r#"in single quotes for the shell: '{"name": "value"}'"#,
-            };
-            UsageError(format!(
-                "INVALID_ARGS: the arguments are not JSON ({error}). Write one object, {how}"
-            ))
-        })?;
-        Ok(text.into())
+fn log_level(word: &str) -> Result<LogLevel, &'static str> {
+    LogLevel::from_word(word)
+        .ok_or("use debug, info, notice, warning, error, critical, alert or emergency")
+}
+
+pub fn read_arguments(given: Option<&str>) -> Result<String, UsageError> {
+    let text = match given {
+        Some("-") => io::read_to_string(io::stdin())
+            .map_err(|error| UsageError(format!("cannot read standard input: {error}")))?,
+        given => given.unwrap_or_default().to_owned(),
+    };
+    let text = text.trim_start_matches('\u{feff}');
+    if text.trim().is_empty() {
+        return Ok("{}".into());
     }
+    serde_json::from_str::<IgnoredAny>(text).map_err(|error| {
+        let how = match given {
+            Some("-") => r#"such as {"name": "value"}"#,
+            _ => r#"in single quotes for the shell: '{"name": "value"}'"#,
+        };
+        UsageError(format!(
+            "INVALID_ARGS: the arguments are not JSON ({error}). Write one object, {how}"
+        ))
+    })?;
+    Ok(text.into())
 }
 
 /// A bare number is seconds.
 pub fn duration(text: &str) -> Result<Duration, humantime::DurationError> {
     let seconds = text.parse().ok().and_then(|it| Duration::try_from_secs_f64(it).ok());
     seconds.map_or_else(|| humantime::parse_duration(text), Ok)
-}
-
-fn show_progress(Progress { done, total, message }: Progress) {
-    if io::stderr().is_terminal() {
-        let total = total.map(|total| format!("/{total}")).unwrap_or_default();
-        eprintln!("[{done}{total}] {}", output::escape_controls(&message));
-    }
 }
 
 fn show(result: &ToolResult) -> io::Result<()> {
@@ -120,6 +118,8 @@ struct JsonResult<'a> {
     content: Vec<JsonBlock<'a>>,
     structured: Option<Box<RawValue>>,
     error: &'a Option<ToolError>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    meta: Option<Box<RawValue>>,
 }
 
 #[derive(Serialize)]
@@ -142,5 +142,6 @@ fn to_json(result: &ToolResult) -> String {
         content: blocks.collect(),
         structured: output::embed_json(&result.structured_json),
         error: &result.error,
+        meta: output::embed_json(&result.meta_json),
     })
 }

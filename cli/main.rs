@@ -1,8 +1,10 @@
 //! The `toolgate` command. It uses only the library's public API, so a program can do all that it
 //! does.
 
+mod ask;
 mod call;
 mod check;
+mod context;
 mod dev;
 mod exit;
 mod memory;
@@ -48,6 +50,14 @@ enum Command {
     Tools(tools::Tools),
     /// Call a tool
     Call(call::Call),
+    /// List the prompts that a caller sees
+    Prompts(context::List),
+    /// Print a prompt's messages
+    Prompt(context::Prompt),
+    /// List the resources and templates that a caller sees
+    Resources(context::List),
+    /// Print a resource
+    Read(context::Read),
     /// List the attached providers and their bundles
     Providers(providers::Providers),
     /// Say why a tool is missing or refusing, and what would fix it
@@ -124,6 +134,10 @@ fn main() -> ExitCode {
 async fn run(command: Command) -> anyhow::Result<ExitCode> {
     match command {
         Command::Call(call) => return call.run().await,
+        Command::Prompt(prompt) => return prompt.run().await,
+        Command::Read(read) => return read.run().await,
+        Command::Prompts(list) => list.prompts().await?,
+        Command::Resources(list) => list.resources().await?,
         Command::Pin(pin) => return pin.run().await,
         Command::Why(why) => why.run().await?,
         Command::Token(token) => token.run().await?,

@@ -133,8 +133,10 @@ impl Pin {
                     None => "pinned",
                     Some(earlier) if earlier.digest == tool.digest => {
                         // Its spelling stays, and with it every byte of the listing.
-                        file.pin(workspace.clone(), earlier).map_err(|why| anyhow!(why))?;
-                        "unchanged"
+                        let is_same = earlier.metadata_json == tool.metadata_json;
+                        let kept = Tool { metadata_json: tool.metadata_json.clone(), ..earlier };
+                        file.pin(workspace.clone(), kept).map_err(|why| anyhow!(why))?;
+                        if is_same { "unchanged" } else { "pinned" }
                     }
                     Some(earlier) => {
                         lines.push(diff(&earlier, chosen));

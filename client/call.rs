@@ -35,6 +35,13 @@ impl Call {
         self
     }
 
+    /// Sends the provider this JSON object as MCP's `_meta`.
+    #[must_use]
+    pub fn meta(mut self, meta: impl ToString) -> Self {
+        self.wire.meta_json = meta.to_string();
+        self
+    }
+
     /// Refuses with `TOOL_CHANGED` unless the tool still has this digest.
     #[must_use]
     pub fn expect_digest(mut self, digest: impl Into<String>) -> Self {

@@ -18,10 +18,12 @@ mod address;
 mod call;
 mod chats;
 pub(crate) mod connection;
+mod context;
 mod identity;
 #[cfg(feature = "tls")]
 pub(crate) mod pem;
 pub(crate) mod socket;
+mod stream;
 mod tls;
 mod write_coalescing;
 
@@ -30,9 +32,11 @@ use std::{sync::Arc, time::Duration};
 pub use address::{GatewayUrl, InvalidUrl};
 pub use call::Call;
 pub use connection::{ConnectError, Connection};
+pub use context::ContextChanges;
 use http::HeaderMap;
 pub use identity::Identity;
 use parking_lot::Mutex;
+pub use stream::CallHandler;
 pub use tls::TlsFiles;
 use tokio::time::timeout;
 use tonic::{Extensions, Request, Status, Streaming, metadata::MetadataMap};
@@ -41,9 +45,8 @@ use self::connection::{UnaryRequest, was_never_sent};
 use crate::proto::{
     codes,
     v1::{
-        self, Progress, ToolError, ToolResult, admin_service_client::AdminServiceClient,
-        stream_tool_response::Event, token_service_client::TokenServiceClient,
-        tool_service_client::ToolServiceClient,
+        self, ToolError, ToolResult, admin_service_client::AdminServiceClient,
+        token_service_client::TokenServiceClient, tool_service_client::ToolServiceClient,
     },
 };
 
@@ -191,31 +194,6 @@ impl Client {
         self.send(exchange).await?.or_else(call::result_of_status)
     }
 
-    /// Like [`call`](Self::call), and reports the tool's progress on the way.
-    pub async fn call_with_progress(
-        &self,
-        call: Call,
-        on_progress: impl FnMut(Progress),
-    ) -> Result<ToolResult, Error> {
-        let request =
-            || self.request(v1::StreamToolRequest { call: Some(call.wire.clone()) }, call.timeout);
-        let on_progress = Mutex::new(on_progress);
-        let exchange = |connection| {
-            with_deadline_slack(call.timeout, async {
-                let mut events = tools(connection).stream_tool(request()).await?.into_inner();
-                while let Some(response) = events.message().await? {
-                    match response.event {
-                        Some(Event::Progress(progress)) => on_progress.lock()(progress),
-                        Some(Event::Result(result)) => return Ok(result),
-                        None => {}
-                    }
-                }
-                Err(Status::unavailable("the stream ended before its result"))
-            })
-        };
-        self.send(exchange).await?.or_else(call::result_of_status)
-    }
-
     /// Runs an exchange. If its connection closes before it is sent, as when a node asks its callers
     /// to move, it runs on a new one.
     async fn send<T, F>(
@@ -299,8 +277,8 @@ async fn with_deadline_slack(
     limit: Option<Duration>,
     exchange: impl Future<Output = Result<ToolResult, Status>>,
 ) -> Result<ToolResult, Status> {
-    let patience = limit.map_or(Duration::MAX, |limit| limit.saturating_add(DEADLINE_SLACK));
-    let message = "The gateway did not answer in time. The call may have run.";
+    let max_wait = limit.map_or(Duration::MAX, |limit| limit.saturating_add(DEADLINE_SLACK));
+    let message = "The deadline has passed with no result from the gateway. The call may have run.";
     let late = |_| Ok(ToolError::new(codes::TOOL_TIMEOUT, message).into());
-    timeout(patience, exchange).await.unwrap_or_else(late)
+    timeout(max_wait, exchange).await.unwrap_or_else(late)
 }

@@ -16,11 +16,11 @@ use super::{
         Authenticator, Routes,
         admin::Admin,
         grpc::{GrpcServices, Health, ToolApi},
-        mcp::{InFlightRequests, McpService},
+        mcp::McpService,
     },
     auth::Authority,
     budget::Budget,
-    call::{ArgumentChecker, CallService, Hook},
+    call::{ArgumentChecker, CallService, Hook, Questions},
     cluster::{Callbacks, Cluster},
     config::{Family, Settings, SettingsError},
     db::Database,
@@ -154,7 +154,8 @@ impl App {
         let mcp = McpService::new(calls.clone(), bodies.clone());
         let registry = self.registry.clone();
         let grpc = GrpcServices {
-            tools: Arc::new(ToolApi { calls, registry, bodies, shutdown: shutdown.clone() }),
+            tools: Arc::new(ToolApi { calls, registry, shutdown: shutdown.clone() }),
+            bodies,
             admin: self.admin(),
             authority: authority.clone(),
             chats: self.chats.clone(),
@@ -169,9 +170,16 @@ impl App {
             teams.clone(),
             shutdown.clone(),
         );
-        let callbacks = self.callbacks(mcp.mcp_requests.clone());
+        let callbacks = self.callbacks(&mcp, grpc.tools.calls.questions.clone());
         let peers = cluster.as_ref().map(|it| it.endpoint(authority.clone(), callbacks));
-        let routes = Routes::new(authenticator, mcp, grpc, self.attach_service());
+        let routes = Routes::new(
+            authenticator,
+            mcp,
+            grpc,
+            self.attach_service(),
+            shutdown.clone(),
+            cluster.clone(),
+        );
         Server::new(routes, peers, &settings.limits, budget.clone(), shutdown.clone())
     }
 
@@ -187,6 +195,7 @@ impl App {
             monitor: self.monitor.clone(),
             shutdown: self.shutdown.clone(),
             checker: ArgumentChecker::new(&self.settings.limits),
+            questions: Questions::new(&self.registry.node_id, self.cluster.clone()),
             hooks,
             dispatched: 0.into(),
         })
@@ -227,10 +236,14 @@ impl App {
         })
     }
 
-    fn callbacks(&self, mcp_requests: InFlightRequests) -> Callbacks {
-        let chats = self.chats.clone();
+    fn callbacks(&self, mcp: &Arc<McpService>, questions: Arc<Questions>) -> Callbacks {
+        let (chats, mcp) = (self.chats.clone(), mcp.clone());
+        let (mcp_requests, sessions) = (mcp.mcp_requests.clone(), mcp.sessions.clone());
         Callbacks {
             cancel_request: Box::new(move |request| _ = mcp_requests.cancel(&request.into())),
+            pass_answer: Box::new(move |request| questions.answer_here(request)),
+            resume: Box::new(move |request| mcp.resume_here(request)),
+            update_session: Box::new(move |request| sessions.update(&request).unwrap_or_default()),
             count_unrecorded: Box::new(move |owner| {
                 let chats = chats.clone();
                 Box::pin(async move {

@@ -28,7 +28,7 @@ pub(super) struct Shutdown {
     pub running_calls: TaskTracker,
     /// The connections of neither a provider nor another node.
     pub callers: TaskTracker,
-    /// Every spawned task. Each ends on `Closing` or, at the latest, on `Aborted`.
+    /// The tasks that a stop waits for. Each ends on `Closing` or, at the latest, on `Aborted`.
     pub tasks: TaskTracker,
 }
 

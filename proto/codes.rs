@@ -12,6 +12,10 @@ macro_rules! codes {
 codes! {
     /// This caller has no such tool. The call did not run.
     UNKNOWN_TOOL,
+    /// This caller has no such prompt. Nothing ran.
+    UNKNOWN_PROMPT,
+    /// This caller has no such resource, or its provider does not know it.
+    UNKNOWN_RESOURCE,
     /// The arguments do not fit the tool's schema. The call did not run.
     INVALID_ARGS,
     /// The gateway failed while it checked the arguments. The call did not run.
@@ -42,6 +46,12 @@ codes! {
     INVALID_RESULT,
     /// The provider's handler panicked.
     PROVIDER_PANIC,
+    /// The provider has a question of a kind that the caller cannot answer.
+    MCP_INPUT_REQUIRED,
+    /// The caller refused a question, or the question could not be put to it.
+    QUESTION_FAILED,
+    /// A question had no answer in time, so the call was cancelled.
+    QUESTION_TIMEOUT,
     /// The caller withdrew the call.
     CANCELLED,
     /// A bundle holds a malformed name, schema or offer.
@@ -96,6 +106,7 @@ codes! {
 /// The codes of a call that promise that it did not run.
 pub const DID_NOT_RUN: &[&str] = &[
     UNKNOWN_TOOL,
+    UNKNOWN_PROMPT,
     INVALID_ARGS,
     CHECK_FAILED,
     TOOL_CHANGED,

@@ -5,8 +5,8 @@ use std::fmt;
 use super::{
     codes,
     v1::{
-        AttachRequest, AttachResponse, BundleState, Content, Folder, Progress, ToolError,
-        ToolResult, attach_request, attach_response, content::Kind,
+        AttachRequest, AttachResponse, BundleState, Content, Folder, Log, Method, Progress,
+        ToolError, ToolResult, attach_request, attach_response, content::Kind,
     },
 };
 use crate::common::text::{abridge, quote};
@@ -98,6 +98,31 @@ impl Progress {
         const MAX_MESSAGE_BYTES: usize = 4096;
         if self.message.len() > MAX_MESSAGE_BYTES {
             self.message = abridge(&self.message, MAX_MESSAGE_BYTES - '…'.len_utf8()).into_owned();
+        }
+    }
+}
+
+impl Method {
+    /// The method of MCP that it stands for.
+    pub fn mcp_name(self) -> &'static str {
+        match self {
+            Self::Unspecified => "tools/call",
+            Self::GetPrompt => "prompts/get",
+            Self::ReadResource => "resources/read",
+            Self::CompletePrompt | Self::CompleteTemplate => "completion/complete",
+            Self::Subscribe => "resources/subscribe",
+        }
+    }
+}
+
+impl Log {
+    /// As for [`Progress`]. Data that is too long becomes the start of its text.
+    pub(crate) fn shorten(&mut self) {
+        const MAX_DATA_BYTES: usize = 32 << 10;
+        self.logger = abridge(&self.logger, 256).into_owned();
+        if self.data_json.len() > MAX_DATA_BYTES {
+            self.data_json =
+                serde_json::json!(abridge(&self.data_json, MAX_DATA_BYTES / 8)).to_string();
         }
     }
 }

@@ -3,6 +3,7 @@
 //! It does no I/O, and knows neither side.
 
 pub mod codes;
+pub(crate) mod extras;
 pub(crate) mod families;
 pub mod headers;
 mod messages;
@@ -11,6 +12,8 @@ pub(crate) mod mirrored;
 mod names;
 pub(crate) mod numbers;
 pub mod pinned;
+pub(crate) mod questions;
+pub(crate) mod uri_template;
 
 pub use names::{InvalidName, Scope, ToolName, Workspace};
 

@@ -165,7 +165,7 @@ async fn what_cannot_be_pinned_is_refused_by_the_command_and_in_the_file() {
     let entry = |workspace, name| json!({"workspace": workspace, "name": name, "input_schema": {}});
     let file = |tools| json!({"version": 1, "tools": tools});
     let mut cases = vec![
-        (json!({"version": 3, "pins": 1}), "its version is 3"),
+        (json!({"version": 4, "pins": 1}), "its version is 4"),
         (file(json!([entry("a", "t"), entry("a", "t")])), "pinned twice"),
         (file(json!([entry("a", "t"), entry("*", "t")])), "not both"),
     ];

@@ -1,7 +1,7 @@
 //! `toolgate dev`: a gateway and the built-in providers for one folder, started and stopped
 //! together.
 //!
-//! It knows a provider only as a child process.
+//! It starts providers as child processes, and calls none of their code.
 
 mod supervisor;
 

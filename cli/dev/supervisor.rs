@@ -124,9 +124,9 @@ impl Supervisor {
         let mut reload_triggers = ReloadSignal::install()?;
         let mut child = command.spawn()?;
         // Held open for as long as we live, however we die. `wait` would close it.
-        let _lifeline = child.stdin.take();
+        let _stdin_guard = child.stdin.take();
         let group = child.id().and_then(|id| Pid::from_raw(id.cast_signed())).map(KillGroupOnDrop);
-        let dismissal = async {
+        let stopping = async {
             while stop.run_until_cancelled(reload_triggers.recv(stop)).await.is_some() {
                 *trusted = self.watch_servers_file();
                 group
@@ -140,7 +140,7 @@ impl Supervisor {
         };
         tokio::select! {
             status = child.wait() => return status,
-            () = dismissal => drop(group),
+            () = stopping => drop(group),
         }
         child.wait().await
     }

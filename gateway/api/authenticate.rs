@@ -32,27 +32,32 @@ const PROBES: [&str; 2] = ["/healthz", "/readyz"];
 /// The invalid credentials that one source may send before it gets 429.
 const FAILURES: Rate = Rate { calls: NonZeroU32::new(60).unwrap(), per: Duration::from_secs(60) };
 
-enum Need {
+enum RequiredAccess {
     Nothing,
     AnyCredential,
     Role(Role),
 }
 
 /// A route that is not named here needs a credential, so none is opened by oversight.
-fn need_of(path: &str) -> Need {
+fn required_access(path: &str) -> RequiredAccess {
     match path.split(['/']).nth(1).unwrap_or_default() {
-        "healthz" | "readyz" | "grpc.health.v1.Health" | ".well-known" => Need::Nothing,
-        "mcp" | "toolgate.v1.ToolService" | "toolgate.v1.TokenService" => Need::Role(Role::Caller),
-        "toolgate.v1.ChatService"
+        "healthz" | "readyz" | "grpc.health.v1.Health" | ".well-known" => RequiredAccess::Nothing,
+        "mcp" | "toolgate.v1.ToolService" | "toolgate.v1.TokenService" => {
+            RequiredAccess::Role(Role::Caller)
+        }
+        "toolgate.v1.ContextService"
+        | "toolgate.v1.ChatService"
         | "toolgate.v1.ChatReadingService"
-        | "toolgate.v1.TeamService" => Need::Role(Role::Caller),
+        | "toolgate.v1.TeamService" => RequiredAccess::Role(Role::Caller),
         "toolgate.v1.ProviderService" | "toolgate.v1.TeamReportService" => {
-            Need::Role(Role::Provider)
+            RequiredAccess::Role(Role::Provider)
         }
         // The console's scripts hold no data, and a browser could send no key for them.
-        "assets" => Need::Nothing,
-        "" | "console" | "metrics" | "toolgate.v1.AdminService" => Need::Role(Role::Admin),
-        _ => Need::AnyCredential,
+        "assets" => RequiredAccess::Nothing,
+        "" | "console" | "metrics" | "toolgate.v1.AdminService" => {
+            RequiredAccess::Role(Role::Admin)
+        }
+        _ => RequiredAccess::AnyCredential,
     }
 }
 
@@ -113,14 +118,14 @@ impl Authenticator {
         if let Err(foreign) = origin {
             return Err((StatusCode::FORBIDDEN, format!("{foreign}\n")).into_response().into());
         }
-        let need = need_of(request.uri().path());
+        let need = required_access(request.uri().path());
         // A node that is still joining would answer as if the others' tools did not exist.
         if let Some(cluster) = self.cluster.as_ref().filter(|it| !it.opened.is_cancelled())
             && !PROBES.contains(&request.uri().path())
         {
             cluster.opened.cancelled().await;
         }
-        if matches!(need, Need::Nothing) {
+        if matches!(need, RequiredAccess::Nothing) {
             return Ok(None);
         }
         if needs_cert && !transport.has_client_cert {
@@ -139,10 +144,13 @@ impl Authenticator {
             self.monitor.note_denial(Reason::Forbidden, transport.source, subject, &why);
             return Err(refuse(request.headers(), StatusCode::FORBIDDEN, &why).into());
         }
-        let kind =
-            if matches!(need, Need::Role(Role::Provider)) { Kind::Provider } else { Kind::Caller };
+        let kind = if matches!(need, RequiredAccess::Role(Role::Provider)) {
+            Kind::Provider
+        } else {
+            Kind::Caller
+        };
         // An operator must be able to look into a full gateway.
-        if !slot.claim(kind) && !matches!(need, Need::Role(Role::Admin)) {
+        if !slot.claim(kind) && !matches!(need, RequiredAccess::Role(Role::Admin)) {
             return Err(no_slot(request).into());
         }
         // Nothing further in has a use for it, so nothing further in can leak it.
@@ -170,7 +178,7 @@ impl Authenticator {
     fn rejection(
         &self,
         credential: &Credential,
-        need: &Need,
+        need: &RequiredAccess,
         transport: ConnectionInfo,
         headers: &HeaderMap,
     ) -> Option<String> {
@@ -180,11 +188,11 @@ impl Authenticator {
             return Some("this port is for the gateway's own providers".into());
         }
         match *need {
-            Need::Role(role) if !credential.acts_as(role) => Some(format!(
+            RequiredAccess::Role(role) if !credential.acts_as(role) => Some(format!(
                 "this needs the role {role}, and the credential's is {}",
                 credential.role()
             )),
-            Need::Role(Role::Caller) => why_not_workspace(credential, headers),
+            RequiredAccess::Role(Role::Caller) => why_not_workspace(credential, headers),
             _ => None,
         }
     }

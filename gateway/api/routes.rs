@@ -30,7 +30,7 @@ use crate::gateway::{
 };
 
 const ATTACH_PATH: &str = "/toolgate.v1.ProviderService/Attach";
-const SIGNPOST: &str = "This is a Toolgate gateway. MCP is at /mcp, gRPC is on this same port, \
+const ENDPOINTS_HELP: &str = "This is a Toolgate gateway. MCP is at /mcp, gRPC is on this same port, \
                         the console is at /, and the probes are /healthz and /readyz.\n";
 
 /// All that clients reach.
@@ -45,11 +45,12 @@ impl Routes {
         mcp: Arc<mcp::McpService>,
         grpc: GrpcServices,
         attach: AttachService,
+        shutdown: Arc<Shutdown>,
+        cluster: Option<Arc<Cluster>>,
     ) -> Self {
         let admin = grpc.admin.clone();
         let metadata =
             get(challenge::resource_metadata).with_state(authenticator.authority.clone());
-        let (shutdown, cluster) = (grpc.tools.shutdown.clone(), admin.cluster.clone());
         let router = Router::new()
             .merge(console::routes(&admin))
             .route("/metrics", get(admin::scrape).with_state(admin))
@@ -93,7 +94,7 @@ impl Service for Routes {
                 .map(Either::Right);
         }
         // A provider's pace is judged by the silence limit alone.
-        let is_followed = request.uri().path() != ATTACH_PATH;
+        let is_tracked = request.uri().path() != ATTACH_PATH;
         let (request_budget, extensions) =
             (tracker.open_request_budget(), request.extensions_mut());
         extensions.insert(transport);
@@ -101,7 +102,7 @@ impl Service for Routes {
         credential.map(|credential| extensions.insert(credential));
         let Ok(response) = self.router.clone().call(request).await;
         response.map(|body| {
-            if is_followed {
+            if is_tracked {
                 Either::Left(tracker.track(body, request_budget))
             } else {
                 Either::Right(body)
@@ -114,7 +115,7 @@ fn readiness(shutdown: &Shutdown, cluster: Option<&Cluster>) -> (StatusCode, Str
     if shutdown.has_begun(Phase::NotReady) {
         (StatusCode::SERVICE_UNAVAILABLE, "stopping\n".into())
     } else if let Some(cluster) = cluster.filter(|it| !it.joined.is_cancelled()) {
-        (StatusCode::SERVICE_UNAVAILABLE, format!("not joined: {}\n", cluster.obstacle()))
+        (StatusCode::SERVICE_UNAVAILABLE, format!("not joined: {}\n", cluster.why_not_joined()))
     } else {
         (StatusCode::OK, "ready\n".into())
     }
@@ -124,6 +125,6 @@ async fn not_found(headers: HeaderMap) -> Response {
     authenticate::refuse(
         &headers,
         StatusCode::NOT_FOUND,
-        &format!("Nothing is at this path. {}", SIGNPOST.trim_end()),
+        &format!("Nothing is at this path. {}", ENDPOINTS_HELP.trim_end()),
     )
 }

@@ -10,6 +10,7 @@ use super::{
     Credential,
     credential::Grant,
     error::{BadHeader, bad},
+    extras_access::ExtrasAccess,
     restriction::Restriction,
     token_tools::RUN_CODE,
     workspaces::Workspaces,
@@ -30,6 +31,8 @@ pub(in crate::gateway) struct Caller {
     pub chat: String,
     /// As named, and empty if none is. A default is never bound into a token.
     pub(super) model: String,
+    /// Its client shows MCP Apps, and keeps the tools that are meant only for them from the model.
+    pub shows_apps: bool,
     code_mode: bool,
     /// The headers' own.
     restriction: Restriction,
@@ -74,6 +77,7 @@ impl Caller {
             workspace,
             chat: named(&grant.chat, headers::CHAT)?,
             model: named(&grant.model, headers::MODEL)?,
+            shows_apps: false,
             code_mode,
             restriction: Restriction::from_headers(map)?,
             credential,
@@ -118,7 +122,12 @@ impl Caller {
 
     /// Whether an allow or deny list keeps this tool from it, whatever its mode.
     pub fn is_denied(&self, tool: &str) -> bool {
-        self.restrictions().any(|layer| !layer.allows(tool) || layer.denial(tool).is_some())
+        self.restrictions().any(|layer| !layer.passes(tool))
+    }
+
+    /// What it may have of the extras of a bundle with these tools.
+    pub fn access_beside(&self, tools: &[String]) -> ExtrasAccess<'_> {
+        ExtrasAccess::new(self.restrictions(), tools)
     }
 
     pub fn has_restrictions(&self) -> bool {
@@ -132,7 +141,7 @@ impl Caller {
 
     /// Whether it sees just what any other such caller of its workspace does.
     pub fn is_unrestricted(&self) -> bool {
-        !self.code_mode && !self.has_restrictions()
+        !self.code_mode && !self.shows_apps && !self.has_restrictions()
     }
 
     pub fn to_wire(&self) -> v1::Caller {

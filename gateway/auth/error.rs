@@ -24,7 +24,7 @@ pub(in crate::gateway) enum AuthError {
 }
 
 impl AuthError {
-    pub const CALL_IS_OVER: Self = Self::Invalid("the call that it was lent for is over");
+    pub const CALL_IS_OVER: Self = Self::Invalid("the call that it was issued for is over");
 }
 
 #[derive(Debug, thiserror::Error)]

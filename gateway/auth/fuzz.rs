@@ -91,7 +91,7 @@ proptest! {
             forged.splice(at..forged.len().min(at + length), bytes);
         }
         let headers = bearing(&forged);
-        let _lender = issuer_of(&headers);
+        let _issuer = issuer_of(&headers);
         let is_accepted = authority.identify(&headers).now_or_never().unwrap().is_ok();
         prop_assert!(!is_accepted || forged.trim_ascii() == real);
     }

@@ -7,6 +7,7 @@ mod caller;
 mod credential;
 mod delegation;
 mod error;
+mod extras_access;
 #[cfg(test)]
 mod fuzz;
 mod grpc;

@@ -47,6 +47,15 @@ impl Restriction {
         self.allow.as_ref().is_none_or(|globs| first_match(globs, tool).is_some())
     }
 
+    pub(super) fn passes(&self, tool: &str) -> bool {
+        self.allows(tool) && self.denial(tool).is_none()
+    }
+
+    /// Whether the allow list has this very name.
+    pub(super) fn spells_out(&self, name: &str) -> bool {
+        self.allow.iter().flatten().any(|glob| glob.pattern.as_str() == name)
+    }
+
     /// Whether an allowing glob spells out `start`, rather than covering it with a wildcard.
     pub(super) fn allows_expressly(&self, tool: &str, start: &str) -> bool {
         let mut globs = self.allow.iter().flatten();

@@ -2,6 +2,7 @@
 
 use std::future::pending;
 
+use futures_util::future::{Either, select};
 use tokio_util::task::task_tracker::TaskTrackerToken;
 
 use super::{Call, CallService, Refusal};
@@ -9,6 +10,7 @@ use crate::{
     gateway::{
         auth::{TokenGuard, receives_call_token},
         shutdown::Phase,
+        upstream::QueuedCall,
     },
     proto::{
         codes,
@@ -33,7 +35,7 @@ impl CallService {
         }
         self.registry.ensure_joined().map_err(|_| Refusal::NotJoined)?;
         call.caller.credential.count_call().map_err(Refusal::RateLimited)?;
-        let _token = receives_call_token(&call.tool).then(|| {
+        let _token = (call.is_of_tool() && receives_call_token(&call.tool)).then(|| {
             let (token, guard) =
                 self.authority.call_tokens.issue(&self.registry.node_id, &call.caller, &call.tool);
             call.token = token;
@@ -41,16 +43,38 @@ impl CallService {
         });
         Ok(CallPermit { _counted, _token })
     }
-}
 
-/// A plain call was let in whole, and is not cut off halfway. A stream is, and so is a
-/// teammate's call, which may have outlived the connection of its process.
-pub(super) async fn until_invalidated(call: &Call) -> ToolResult {
-    let credential = &call.caller.credential;
-    if call.progress.is_none() && !credential.is_call_token() && !credential.is_teammate() {
-        return pending().await;
+    /// A plain call was admitted whole, and its credential's end does not cut it off halfway. A
+    /// stream is cut off, and so is a teammate's call, which may have outlived its process.
+    pub(super) async fn until_cut_off(&self, call: &Call) -> ToolResult {
+        let (credential, events) = (&call.caller.credential, call.events());
+        let is_plain = !events.is_some_and(|it| it.interests.progress)
+            && !credential.is_call_token()
+            && !credential.is_teammate();
+        match events {
+            None if is_plain => pending().await,
+            Some(events) if is_plain => events.until_asked().await,
+            _ => {}
+        }
+        let limit = self.limits.question_timeout;
+        let unanswered = async {
+            match events {
+                Some(events) => events.until_unanswered_for(limit).await,
+                None => pending().await,
+            }
+        };
+        let invalidated = Box::pin(credential.clone().invalidated());
+        let (code, why) = match select(invalidated, Box::pin(unanswered)).await {
+            Either::Left(_) => {
+                (codes::OUTCOME_UNKNOWN, "The call's credential is no longer valid".into())
+            }
+            Either::Right(_) => (
+                codes::QUESTION_TIMEOUT,
+                format!(
+                    "The call's question had no answer within {limit:?} (limits.question_timeout)"
+                ),
+            ),
+        };
+        ToolError::new(code, format!("{why}, so it was cancelled. It may have run.")).into()
     }
-    Box::pin(credential.clone().invalidated()).await;
-    let message = "The call's credential is no longer valid, so it was cancelled. It may have run.";
-    ToolError::new(codes::OUTCOME_UNKNOWN, message).into()
 }

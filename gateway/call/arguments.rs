@@ -53,16 +53,16 @@ impl RoutingArguments {
     }
 }
 
-type Verdict = Result<RoutingArguments, Refusal>;
+type Validation = Result<RoutingArguments, Refusal>;
 
-fn invalid(problem: impl Into<String>) -> Verdict {
+fn invalid(problem: impl Into<String>) -> Validation {
     Err(Refusal::InvalidArguments(problem.into()))
 }
 
 /// A panic in a check is a fault of ours, and says nothing about the arguments.
 fn catch_panic(
-    check: impl FnOnce() -> Result<Verdict, WorkExceeded>,
-) -> Result<Verdict, WorkExceeded> {
+    check: impl FnOnce() -> Result<Validation, WorkExceeded>,
+) -> Result<Validation, WorkExceeded> {
     catch_unwind(AssertUnwindSafe(check)).unwrap_or(Ok(Err(Refusal::CheckFailed)))
 }
 
@@ -90,7 +90,7 @@ impl ArgumentChecker {
         found: &ResolvedTool,
         text: &ByteString,
         parsed: Option<Box<Tree>>,
-    ) -> Option<Verdict> {
+    ) -> Option<Validation> {
         if text.len() > self.max_bytes {
             return Some(invalid(format!(
                 "they have {} bytes, and the limit is {}",
@@ -112,7 +112,7 @@ impl ArgumentChecker {
         &self,
         found: &ResolvedTool,
         text: &ByteString,
-    ) -> Verdict {
+    ) -> Validation {
         let turn = found.definition.slow_checks.clone().acquire_owned().await;
         let room =
             self.room.clone().acquire_many_owned(text.len().div_ceil(QUICK_BYTES) as u32).await;
@@ -144,7 +144,7 @@ impl ArgumentChecker {
         found: &ResolvedTool,
         text: &ByteString,
         allowance: &WorkLimit,
-    ) -> Result<Verdict, WorkExceeded> {
+    ) -> Result<Validation, WorkExceeded> {
         catch_panic(|| match json::parse(text, self.max_depth) {
             Ok(tree) => validate(found, &tree, allowance),
             Err(error) => Ok(invalid(format!("they are not acceptable JSON: {error}"))),
@@ -156,7 +156,7 @@ fn validate(
     found: &ResolvedTool,
     tree: &Tree,
     allowance: &WorkLimit,
-) -> Result<Verdict, WorkExceeded> {
+) -> Result<Validation, WorkExceeded> {
     let Tree::Object(fields) = tree else { return Ok(invalid("they must be a JSON object")) };
     let is_lenient = found.is_lenient();
     let validator = &found.definition.argument_check(is_lenient).validator;

@@ -50,7 +50,7 @@ impl CallService {
                 .into());
             };
             let allowed = call.allowance(route.terms.timeout);
-            return match self.send(call, route, call.received + allowed).await {
+            return match self.send(call, route, call.deadline(allowed)).await {
                 AttemptOutcome::Finished(result) => Ok(result),
                 AttemptOutcome::Declined(result) => {
                     Err(AttemptError::Declined(route.source.stream, result.error))
@@ -115,7 +115,7 @@ impl CallService {
         let Some(until) = next_try(&reply, route.awaits_handover, Instant::now(), deadline) else {
             return reply;
         };
-        let news = self.registry.until_gone(&call.caller, &call.tool, route.bundle);
+        let news = self.registry.until_gone(|it| call.look_up(it), route.bundle);
         let _ = timeout_at(until, self.shutdown[Phase::Closing].run_until_cancelled(news)).await;
         reply
     }

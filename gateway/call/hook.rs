@@ -1,4 +1,4 @@
-//! How a feature follows some calls, without this module knowing of it.
+//! How a feature follows some calls of tools, without this module knowing of it.
 
 use std::pin::Pin;
 
@@ -42,6 +42,7 @@ impl ActiveHooks {
         call: &mut Call,
         refusal: Option<&Refusal>,
     ) -> Self {
+        let hooks = if call.is_of_tool() { hooks } else { &[] };
         Self(hooks.iter().filter_map(|hook| hook.start(call, refusal)).collect())
     }
 

@@ -1,18 +1,21 @@
 //! The life of a call: admit, resolve, validate, dispatch. [`CallService::run`] shows all of it.
 //!
-//! It knows no protocol that callers speak, and follows a feature only through its [`Hook`].
+//! It reads and writes no protocol that callers speak, and follows a feature only through its [`Hook`].
 
 mod admit;
 mod arguments;
 mod dispatch;
 mod hook;
+mod meta;
 mod observe;
 #[cfg(test)]
 mod properties;
+mod questions;
 mod refusal;
 mod resolve;
 mod retry;
 mod route;
+mod subscriptions;
 
 use std::{
     pin::pin,
@@ -23,9 +26,13 @@ use std::{
 pub(super) use arguments::ArgumentChecker;
 use bytestring::ByteString;
 pub(super) use hook::{Hook, HookGuard, LateCancel};
+pub(super) use meta::forwarded_meta;
+use parking_lot::Mutex;
+pub(super) use questions::{Questions, check_held, owner_of};
 pub(super) use refusal::Refusal;
 pub(super) use resolve::check_model;
-use tokio::{sync::broadcast, time::Instant};
+pub(super) use subscriptions::{Change, MAX_SUBSCRIPTIONS, Subscriptions};
+use tokio::time::Instant;
 
 use self::{hook::ActiveHooks, observe::CallObserver, retry::RetryState};
 use super::{
@@ -37,10 +44,12 @@ use super::{
     json::Tree,
     metrics::Monitor,
     shutdown::Shutdown,
-    upstream::{CallTimer, QueuedCall, Registry},
+    upstream::{
+        CallEvents, CallTimer, EventReceiver, EventSender, Interests, QueuedCall, Registry,
+    },
 };
 use crate::{
-    proto::v1::{Invoke, Progress, ToolResult},
+    proto::v1::{Capabilities, Invoke, Method, ToolResult},
     telemetry::spans::TraceContext,
 };
 
@@ -54,6 +63,7 @@ pub(super) struct CallService {
     pub monitor: Arc<Monitor>,
     pub shutdown: Arc<Shutdown>,
     pub checker: ArgumentChecker,
+    pub questions: Arc<Questions>,
     pub hooks: Vec<Box<dyn Hook>>,
     pub dispatched: AtomicU64,
 }
@@ -98,7 +108,7 @@ impl CallService {
                 Ok(_) => tokio::select! {
                     biased;
                     result = attempts => result,
-                    result = admit::until_invalidated(&call) => result,
+                    result = service.until_cut_off(&call) => result,
                 },
             };
             hooks.note_result(&result);
@@ -114,7 +124,13 @@ impl CallService {
 /// One call, as an API understood it.
 pub(super) struct Call {
     pub caller: Caller,
+    pub method: Method,
+    /// With another method than a tool's call: the prompt's name, or the URI.
     pub tool: String,
+    /// With such a method: the server that the latest attempt is for.
+    pub server: Mutex<String>,
+    /// The `_meta` to pass on. Empty: none.
+    pub meta: String,
     /// JSON text, as the caller wrote it.
     pub arguments: ByteString,
     /// Their tree, if the API had to read them anyway.
@@ -129,7 +145,7 @@ pub(super) struct Call {
     pub trace: TraceContext,
     pub timer: Arc<CallTimer>,
     pub is_mcp: bool,
-    pub progress: Option<broadcast::Sender<Progress>>,
+    pub events: Option<EventSender>,
     pub request_budget: RequestBudget,
     /// Empty unless its provider may act as its caller.
     pub token: String,
@@ -146,7 +162,10 @@ impl Call {
     ) -> Self {
         Self {
             caller,
+            method: Method::Unspecified,
             tool,
+            server: Mutex::default(),
+            meta: String::new(),
             arguments: if arguments.is_empty() { ByteString::from_static("{}") } else { arguments },
             parsed: None,
             resolved: None,
@@ -156,11 +175,26 @@ impl Call {
             trace: TraceContext::default(),
             timer: Arc::default(),
             is_mcp: false,
-            progress: None,
+            events: None,
             request_budget,
             token: String::new(),
             late_cancel: None,
         }
+    }
+
+    pub(super) fn is_of_tool(&self) -> bool {
+        self.method == Method::Unspecified
+    }
+
+    pub(super) fn listen(&mut self, interests: Interests) -> EventReceiver {
+        let (sender, receiver) = CallEvents::open(interests);
+        self.events = Some(sender);
+        receiver
+    }
+
+    /// When it will have had `allowed`, besides its waits for answers so far.
+    fn deadline(&self, allowed: Duration) -> Instant {
+        self.received + allowed + self.events().map_or(Duration::ZERO, |it| it.waited())
     }
 
     /// How long it may take in all, with an offer that allows `offered`.
@@ -174,8 +208,12 @@ impl QueuedCall for Call {
         &self.arguments
     }
 
-    fn progress(&self) -> Option<&broadcast::Sender<Progress>> {
-        self.progress.as_ref()
+    fn events(&self) -> Option<&Arc<CallEvents>> {
+        self.events.as_ref().map(|it| &it.0)
+    }
+
+    fn subject(&self) -> &str {
+        self.caller.subject()
     }
 
     fn request_budget(&self) -> &RequestBudget {
@@ -188,7 +226,14 @@ impl QueuedCall for Call {
 
     fn to_invoke(&self, call_id: u64, left: Duration) -> Invoke {
         let trace = self.timer.sent().unwrap_or_else(|| self.trace.clone());
+        let interests = self.events().map(|it| it.interests).unwrap_or_default();
+        let capabilities = Capabilities { apps: self.caller.shows_apps, ..interests.capabilities };
         Invoke {
+            method: self.method.into(),
+            server: if self.is_of_tool() { String::new() } else { self.server.lock().clone() },
+            capabilities: Some(capabilities).filter(|it| *it != Capabilities::default()),
+            log_level: interests.log_level.into(),
+            meta_json: self.meta.clone(),
             call_id,
             tool: self.tool.clone(),
             arguments_json: String::new(),

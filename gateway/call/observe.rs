@@ -14,14 +14,18 @@ use super::{Call, Refusal};
 use crate::{
     common::text::abridge,
     gateway::{
-        metrics::{CallReport, Monitor, Reservation, Unavailable},
+        metrics::{AuditPermit, CallReport, Monitor, Unavailable},
         upstream::CallTimer,
     },
-    proto::{codes, v1::ToolResult},
+    proto::{
+        codes,
+        v1::{Method, ToolResult},
+    },
     telemetry::spans::{EXPORT_TARGET, note_error},
 };
 
 const MAX_NAME: usize = 64;
+const MAX_URI: usize = 512;
 const MAX_CONTENT: usize = 16 << 10;
 
 /// OpenTelemetry's own name for this opt-in.
@@ -38,19 +42,25 @@ pub(super) struct CallObserver {
     received: Instant,
     /// Shared only once it is complete.
     report: Option<Arc<CallReport>>,
-    audit: Result<Option<Reservation>, Unavailable>,
+    audit: Result<Option<AuditPermit>, Unavailable>,
 }
 
 impl CallObserver {
     pub(super) fn start(monitor: Arc<Monitor>, node_id: &str, call: &mut Call) -> Self {
-        let (tool, caller) = (abridge(&call.tool, MAX_NAME).into_owned(), &call.caller);
+        let (method, is_of_tool) = (call.method.mcp_name(), call.is_of_tool());
+        let max_bytes = if is_of_tool { MAX_NAME } else { MAX_URI };
+        let (tool, caller) = (abridge(&call.tool, max_bytes).into_owned(), &call.caller);
+        let is_prompt = matches!(call.method, Method::GetPrompt | Method::CompletePrompt);
         let span = call.trace.child_span(|| info_span!(
             target: EXPORT_TARGET, parent: None, "execute_tool",
-            otel.name = format!("execute_tool {tool}"), otel.kind = "server", otel.status_code = Empty,
-            gen_ai.operation.name = "execute_tool", gen_ai.tool.name = tool,
+            otel.name = if is_of_tool { format!("execute_tool {tool}") } else { method.into() },
+            otel.kind = "server", otel.status_code = Empty,
+            gen_ai.operation.name = is_of_tool.then_some("execute_tool"),
+            gen_ai.tool.name = is_of_tool.then_some(&tool), gen_ai.prompt.name = is_prompt.then_some(&tool),
+            mcp.resource.uri = (!is_of_tool && !is_prompt).then_some(&tool),
             gen_ai.conversation.id = Some(&caller.chat).filter(|it| !it.is_empty()),
             gen_ai.tool.call.arguments = Empty, gen_ai.tool.call.result = Empty,
-            mcp.method.name = call.is_mcp.then_some("tools/call"), "error.type" = Empty,
+            mcp.method.name = call.is_mcp.then_some(method), "error.type" = Empty,
             toolgate.workspace = caller.workspace.as_str(), toolgate.subject = caller.subject(),
             toolgate.node = node_id,
         ));
@@ -62,6 +72,7 @@ impl CallObserver {
             credential: caller.credential.clone(),
             workspace: caller.workspace.clone(),
             chat: caller.chat.clone(),
+            method: call.method,
             tool,
             code: Some(codes::CANCELLED.into()),
             trace_id: call.trace.trace_id().map(Into::into),

@@ -48,7 +48,7 @@ fn tool(routing: Routing, priorities: &[u8], is_read_only: bool) -> ResolvedTool
         let replica = Replica { owner: "o".into(), instance: number.to_string().into() };
         let stream = StreamId(NodeIndex::HERE, number);
         catalog.attach(stream, "p", Scope::Everyone, replica);
-        catalog.register(stream, "b", admission.check(vec![offer], None, |_| None));
+        catalog.register(stream, "b", admission.check(vec![offer], None, |_| None), None);
     }
     catalog.snapshot().find(&caller(""), "t").unwrap()
 }
@@ -100,7 +100,7 @@ proptest! {
                 2 | 3 => Err(AttemptError::Lost { definition: Arc::clone(&definition), is_node_stopping: false }),
                 4 => Err(Refusal::TimedOutWaiting(Duration::ZERO).into()),
                 5 => Ok(ToolResult::from(ToolError::invalid_args("no"))),
-                _ => Err(Refusal::UnknownTool.into()),
+                _ => Err(Refusal::Unknown(Default::default()).into()),
             };
             if let Some(result) = retry.judge(attempt) {
                 let error = result.error.unwrap();

@@ -7,14 +7,15 @@ use crate::{
     proto::{
         codes,
         pinned::Pinned,
-        v1::{ToolError, ToolResult},
+        v1::{Method, ToolError, ToolResult},
     },
 };
 
 /// Each of these promises that no provider worked on the call.
 #[derive(Debug, Clone)]
 pub(in crate::gateway) enum Refusal {
-    UnknownTool,
+    /// The caller has no such tool, prompt or resource.
+    Unknown(Method),
     ToolChanged,
     ModelLacksInput {
         model: String,
@@ -43,10 +44,16 @@ pub(in crate::gateway) enum Refusal {
 
 impl Refusal {
     pub fn into_result(self, tool: &str) -> ToolResult {
-        let tool = quote(tool);
+        let (name, tool) = (tool, quote(tool));
         let retry = |code, message: String| ToolError::new(code, message).with_retryable(true);
         let error = match self {
-            Self::UnknownTool => ToolError::new(
+            Self::Unknown(Method::GetPrompt | Method::CompletePrompt) => {
+                ToolError::unknown_prompt(name)
+            }
+            Self::Unknown(Method::ReadResource | Method::CompleteTemplate | Method::Subscribe) => {
+                ToolError::unknown_resource(name)
+            }
+            Self::Unknown(Method::Unspecified) => ToolError::new(
                 codes::UNKNOWN_TOOL,
                 format!("There is no tool {tool}. List the tools again to see what is available."),
             ),

@@ -6,11 +6,28 @@ use tokio::time::timeout_at;
 
 use super::{Call, CallService, Refusal, arguments::RoutingArguments, retry::Attempt};
 use crate::gateway::{
-    catalog::{Definition, ResolvedTool},
+    catalog::{Definition, ResolvedTool, Snapshot},
     config::Model,
     json::Tree,
     shutdown::Phase,
 };
+use crate::proto::v1::Method;
+
+impl Call {
+    pub(super) fn look_up(&self, snapshot: &Snapshot) -> Option<ResolvedTool> {
+        if self.is_of_tool() {
+            return snapshot.find(&self.caller, &self.tool);
+        }
+        let (extras, found) = snapshot.extras.find(&self.caller, self.method, &self.tool)?;
+        let is_prompt = matches!(self.method, Method::GetPrompt | Method::CompletePrompt);
+        // Metrics count them by server, since there can be any number of URIs.
+        let label =
+            format!("{:.53}__{}", extras.server, if is_prompt { "prompts" } else { "resources" });
+        self.timer.stats().tool = label.parse().ok();
+        *self.server.lock() = extras.server.to_string();
+        Some(found)
+    }
+}
 
 impl CallService {
     /// The call may be sent to any route of the tool. `known` is what the API has found already.
@@ -24,12 +41,14 @@ impl CallService {
             return Err(Refusal::Stopping);
         }
         let look_up = || match attempt.is_first {
-            true => self.registry.snapshot().find(&call.caller, &call.tool),
-            false => self.registry.settled_snapshot().find(&call.caller, &call.tool),
+            true => call.look_up(&self.registry.snapshot()),
+            false => call.look_up(&self.registry.settled_snapshot()),
         };
         // First, so that a hidden tool gives nothing away through the other checks.
-        let found = known.or_else(look_up).ok_or(Refusal::UnknownTool)?;
-        call.timer.stats().tool = Some(found.definition.name.clone());
+        let found = known.or_else(look_up).ok_or(Refusal::Unknown(call.method))?;
+        if call.is_of_tool() {
+            call.timer.stats().tool = Some(found.definition.name.clone());
+        }
 
         let digest = found.definition.digest();
         if !call.expected_digest.is_empty() && call.expected_digest != digest
@@ -54,7 +73,7 @@ impl CallService {
         let allowed = call.allowance(longest.unwrap_or(self.limits.call_timeout));
         let checking = self.shutdown[Phase::Closing]
             .run_until_cancelled(self.checker.validate_blocking(found, &call.arguments));
-        let checked = Box::pin(timeout_at(call.received + allowed, checking)).await;
+        let checked = Box::pin(timeout_at(call.deadline(allowed), checking)).await;
         checked.map_err(|_| Refusal::TimedOutWaiting(allowed))?.ok_or(Refusal::Stopping)?
     }
 }

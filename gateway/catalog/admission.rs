@@ -129,6 +129,9 @@ impl RegistrationError {
     }
 }
 
+/// The names that were offered, and what became of the offers.
+pub(in crate::gateway) type CheckedOffers = (Vec<String>, Result<Vec<Offer>, RegistrationError>);
+
 /// What an installation lets providers offer.
 #[derive(Debug)]
 pub(in crate::gateway) struct Admission {
@@ -160,14 +163,14 @@ impl Admission {
         hex::encode(&hash.finalize()[..16])
     }
 
-    /// Also returns the names that were offered. `forbids` says why the provider may not offer one.
+    /// `forbids` says why the provider may not offer one.
     /// The definitions are charged to `account` for as long as they are kept.
     pub fn check(
         &self,
         offers: Vec<v1::Offer>,
         account: Option<&Arc<Account>>,
         forbids: impl Fn(&str) -> Option<String>,
-    ) -> (Vec<String>, Result<Vec<Offer>, RegistrationError>) {
+    ) -> CheckedOffers {
         let names = offers.iter().take(self.limits.tools_per_bundle);
         let names: Vec<String> =
             names.map(|offer| abridge(name_of(offer), 256).into_owned()).collect();
@@ -276,21 +279,29 @@ impl Admission {
         let Some(tool) = &mut offer.tool else { return };
         let texts =
             [&tool.title, &tool.description, &tool.input_schema_json, &tool.output_schema_json];
-        let rest = bytes - texts.iter().map(|it| it.len()).sum::<usize>();
+        let rest =
+            bytes - tool.metadata_json.len() - texts.iter().map(|it| it.len()).sum::<usize>();
         schema::shorten(tool, most, most.saturating_sub(rest));
+        super::metadata::shorten(&mut tool.metadata_json, most);
     }
 
     fn check_size(&self, offer: &v1::Offer) -> Result<(), String> {
         let Some(tool) = &offer.tool else { return Ok(()) };
         let (input, output) = (tool.input_schema_json.len(), tool.output_schema_json.len());
-        let rest = offer.encoded_len() - input - output;
+        let metadata = tool.metadata_json.len();
+        let rest = offer.encoded_len() - input - output - metadata;
         let most = self.limits.schema_bytes;
-        [("input schema", input), ("output schema", output), ("description", rest)]
-            .into_iter()
-            .find(|&(_, size)| size > most)
-            .map_or(Ok(()), |(part, size)| {
-                Err(format!("its {part} has {size} bytes, and limits.schema_bytes is {most}"))
-            })
+        [
+            ("input schema", input),
+            ("output schema", output),
+            ("metadata", metadata),
+            ("description", rest),
+        ]
+        .into_iter()
+        .find(|&(_, size)| size > most)
+        .map_or(Ok(()), |(part, size)| {
+            Err(format!("its {part} has {size} bytes, and limits.schema_bytes is {most}"))
+        })
     }
 
     fn terms(&self, offer: v1::Offer) -> Result<OfferTerms, String> {

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{Claim, Offer, RegistrationError};
+use super::{Claim, Extras, Offer, RegistrationError};
 use crate::proto::{
     Scope, ToolName,
     v1::{BundleState, BundleStatus},
@@ -50,6 +50,7 @@ pub(in crate::gateway) struct Bundle {
     pub name: String,
     pub source: Arc<Source>,
     pub offers: Arc<[Offer]>,
+    pub extras: Option<Arc<Extras>>,
     /// What its provider was last told; unspecified if nothing yet.
     pub state: BundleState,
     /// Its place among those that wait. Lower is sooner.
@@ -70,6 +71,7 @@ impl Bundle {
             name,
             source,
             offers: offers.into(),
+            extras: None,
             state: BundleState::Unspecified,
             rank: 0,
             seniority: Vec::new(),

@@ -85,15 +85,15 @@ impl Claims {
     }
 
     /// Why another node's claims keep a bundle out.
-    pub(super) fn rivalry(&self, bundle: &Bundle) -> Option<RegistrationError> {
-        self.index.clash(bundle, |node| *node != *self.own_node)
+    pub(super) fn conflict(&self, bundle: &Bundle) -> Option<RegistrationError> {
+        self.index.conflict(bundle, |node| *node != *self.own_node)
     }
 
     /// Whether each of its names was last known to belong to its very definition.
-    pub(super) fn favour(&self, bundle: &Bundle) -> bool {
+    pub(super) fn match_bundle(&self, bundle: &Bundle) -> bool {
         let scope = bundle.source.scope.to_string();
         let is_claimed = |offer| self.index.has(name_and_digest(offer).0, &scope);
-        bundle.contested().all(is_claimed) && self.index.clash(bundle, |_| true).is_none()
+        bundle.contested().all(is_claimed) && self.index.conflict(bundle, |_| true).is_none()
     }
 }
 
@@ -117,7 +117,7 @@ impl Index {
     }
 
     /// Why the holders that `count` leave no room for this bundle.
-    pub(super) fn clash(
+    pub(super) fn conflict(
         &self,
         bundle: &Bundle,
         count: impl Fn(&str) -> bool,
@@ -170,7 +170,7 @@ impl Index {
 pub(super) fn exclude_each_other(a: &Bundle, b: &Bundle) -> bool {
     let mut index = Index::default();
     index.reserve(a);
-    index.clash(b, |_| true).is_some()
+    index.conflict(b, |_| true).is_some()
 }
 
 fn name_and_digest(offer: &Offer) -> (&str, &str) {

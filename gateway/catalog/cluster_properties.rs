@@ -114,7 +114,7 @@ impl World {
                 }
                 let checked =
                     self.admission.check(tools.iter().map(offer).collect(), None, |_| None);
-                member.catalog.register(id, "main", checked);
+                member.catalog.register(id, "main", checked, None);
             }
             (Step::Drop { stream }, _) => {
                 _ = member.catalog.detach(StreamId(NodeIndex::HERE, stream))
@@ -179,7 +179,7 @@ impl World {
         let gone = sent.bundles.keys().filter(|id| !now.bundles.contains_key(id));
         let gone = gone.map(|id| BundleId(*node, id.1)).collect();
         catalog.import(Import { changed: changed.collect(), gone });
-        catalog.note_informed(*node, !now.lacks_etcd);
+        catalog.set_reaches_etcd(*node, !now.lacks_etcd);
         *sent = now;
     }
 

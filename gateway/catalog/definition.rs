@@ -2,7 +2,7 @@
 
 use std::{
     fmt,
-    sync::{Arc, OnceLock},
+    sync::{Arc, LazyLock, OnceLock},
 };
 
 use jsonschema::Validator;
@@ -11,8 +11,10 @@ use serde_json::value::RawValue;
 use sha2::{Digest as _, Sha256};
 use tokio::sync::Semaphore;
 
+use super::metadata::Metadata;
 use crate::{
     gateway::{
+        auth::Caller,
         budget::{Account, Charge},
         json::Tree,
         schema::{self, Metered, Notes, Schema, Side},
@@ -41,6 +43,9 @@ pub(in crate::gateway) struct Definition {
     charge: OnceLock<Charge>,
     pub slow_checks: Arc<Semaphore>,
     pub mcp: McpSchemas,
+    pub metadata: Metadata,
+    /// Set if it has metadata, which its digest leaves out.
+    listing_digest: Option<String>,
 }
 
 pub(in crate::gateway) struct ArgumentCheck {
@@ -138,8 +143,18 @@ impl Definition {
         };
         // Its text is kept as it came, for MCP, and in the validator.
         let memory_bytes = 3 * tool.encoded_len() + input.compiled_bytes();
+        let listing_digest = (!tool.metadata_json.is_empty()).then(|| {
+            hex::encode(
+                Sha256::new()
+                    .chain_update(&tool.digest)
+                    .chain_update(&tool.metadata_json)
+                    .finalize(),
+            )
+        });
         Self {
             name,
+            metadata: Metadata::read(&tool.metadata_json),
+            listing_digest,
             tool,
             original: None,
             pinned: None,
@@ -157,6 +172,20 @@ impl Definition {
         let name = pinned.name.parse().expect("pinned names are legal");
         let checked = Self::check(name, pinned.tool()).expect("pinned schemas are valid");
         Self { pinned: Some(pinned), ..checked }
+    }
+
+    /// Stands for every prompt and resource on a call's path: it takes any object, and is safe to repeat.
+    pub(super) fn of_extras() -> Arc<Self> {
+        static SHARED: LazyLock<Arc<Definition>> = LazyLock::new(|| {
+            let tool = v1::Tool {
+                input_schema_json: r#"{"type":"object","properties":{}}"#.into(),
+                hints: Some(v1::Hints { read_only: Some(true), ..v1::Hints::default() }),
+                ..v1::Tool::default()
+            };
+            let name = "extras".parse().expect("the name is legal");
+            Arc::new(Definition::check(name, tool).expect("the schema is valid"))
+        });
+        SHARED.clone()
     }
 
     /// Returns whether it is paid for now.
@@ -191,6 +220,15 @@ impl Definition {
 
     pub fn digest(&self) -> &str {
         &self.tool.digest
+    }
+
+    /// Equal for definitions that a listing need not tell apart.
+    pub(super) fn listing_digest(&self) -> &str {
+        self.listing_digest.as_deref().unwrap_or(self.digest())
+    }
+
+    pub(super) fn is_listed_for(&self, caller: &Caller) -> bool {
+        caller.may_use(self.name.as_str()) && (caller.shows_apps || !self.metadata.is_app_only)
     }
 
     /// Whether a call that may have started can safely be sent again.

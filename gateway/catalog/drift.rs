@@ -32,7 +32,7 @@ impl Catalog {
         for (bundle, rejection) in contradicting {
             if bundle.is_here() {
                 self.note_drifts(&bundle.source, &bundle.offers);
-                self.expel(bundle.id, rejection);
+                self.reject_accepted(bundle.id, rejection);
             } else {
                 // It waits here until the two nodes' pins agree.
                 self.remove(bundle.id);
@@ -103,7 +103,7 @@ impl Catalog {
     ) {
         let Some(stream) = self.streams.get_mut(&id) else { return };
         let status = Some(status(bundle, BundleState::Rejected, Some(&rejection)));
-        if stream.rejected.len() < self.most_bundles {
+        if stream.rejected.len() < self.max_bundles {
             stream.rejected.insert(bundle.into(), (rejection, offered));
         }
         let earlier = stream.bundles.get(bundle).copied();

@@ -86,7 +86,7 @@ pub(super) struct FolderConflict<'a> {
     pub rejection: RegistrationError,
 }
 
-pub(super) fn rivalry<'a>(
+pub(super) fn folder_conflict<'a>(
     held: &'a Snapshot,
     counts: &'a FolderCounts,
     source: &'a Source,
@@ -158,7 +158,9 @@ impl Catalog {
         let kept_out = waiting.filter_map(|it| {
             Some((it.id, it.rejection.as_ref().filter(|it| is_conflict(it))?.clone()))
         });
-        Vec::from_iter(kept_out).into_iter().for_each(|(id, rejection)| self.expel(id, rejection));
+        Vec::from_iter(kept_out)
+            .into_iter()
+            .for_each(|(id, rejection)| self.reject_accepted(id, rejection));
     }
 
     /// Two nodes can each accept a folder before they hear of the other's. The older one stays.
@@ -185,6 +187,6 @@ impl Catalog {
                 }
             }
         }
-        losers.into_iter().for_each(|(id, rejection)| self.expel(id, rejection));
+        losers.into_iter().for_each(|(id, rejection)| self.reject_accepted(id, rejection));
     }
 }

@@ -6,8 +6,8 @@
 use std::{collections::HashSet, time::Duration};
 
 use super::{
-    Bundle, BundleId, Catalog, Effects, EtcdState, NodeIndex, Route, Snapshot, sharing::Handover,
-    snapshot::Routes,
+    Bundle, BundleId, Catalog, Effects, EtcdState, NodeIndex, Route, Snapshot,
+    routes::ReplicaRoutes, sharing::Handover,
 };
 use crate::proto::v1::BundleState;
 
@@ -41,7 +41,7 @@ impl Catalog {
         handovers.retain(|Handover { bundle, .. }| {
             etcd != EtcdState::Unreachable
                 && !self.owners.serves_all_of(bundle)
-                && self.owners.clash(bundle).is_none()
+                && self.owners.conflict(bundle).is_none()
                 && self.has_successor(bundle)
         });
         self.effects.moved |= handovers.len() < before;
@@ -52,13 +52,14 @@ impl Catalog {
         let mut snapshot = self.owners.now.clone();
         for Handover { bundle, .. } in self.sharing.iter().flat_map(|it| &it.handovers) {
             let scope = &bundle.source.scope;
+            snapshot.extras.keep_during_handover(bundle);
             for (offer, &seniority) in bundle.offers.iter().zip(&bundle.seniority) {
                 let definition = &offer.definition;
                 if definition.pinned.is_none()
                     && snapshot.served(scope, definition.name.as_str()).is_none()
                 {
                     let route = Route::new(bundle.id, &bundle.source, offer, seniority);
-                    let routes = Routes::default()
+                    let routes = ReplicaRoutes::default()
                         .insert(route.key(), Route { awaits_handover: true, ..route });
                     snapshot.set(scope, definition.clone(), routes);
                 }
@@ -75,7 +76,7 @@ impl Catalog {
             next.source.scope == departed.source.scope
                 && (replaces || next.names().any(|name| names.contains(name)))
                 && next.state != BundleState::Pending
-                && self.owners.clash(next).is_none()
+                && self.owners.conflict(next).is_none()
         })
     }
 }

@@ -1,6 +1,8 @@
 //! Who offers what. No I/O: providers' messages, other nodes' offers, etcd's news and the time go
 //! in, and notices for the streams come out.
 //!
+//! Only the pins file, which is an input too, is read from disk here.
+//!
 //! Each method is one whole change. The snapshot is published only between them, which is why a
 //! bundle moves together and a takeover has no gap.
 
@@ -12,8 +14,11 @@ mod claims;
 mod cluster_properties;
 mod definition;
 mod drift;
+mod extras;
+mod extras_index;
 mod folders;
 mod handover;
+mod metadata;
 mod outage;
 mod owners;
 mod pins;
@@ -24,6 +29,8 @@ mod properties;
 mod reservations;
 mod restart_loops;
 mod revisions;
+mod routes;
+mod shapes;
 mod sharing;
 mod snapshot;
 
@@ -32,18 +39,21 @@ use std::{
     sync::Arc,
 };
 
-pub(super) use admission::{Admission, Offer, OfferTerms, RegistrationError};
+pub(super) use admission::{Admission, CheckedOffers, Offer, OfferTerms, RegistrationError};
 pub(super) use bundle::{Bundle, BundleId, NodeIndex, Replica, Source, StreamId};
 pub(super) use claim::Claim;
 pub(super) use claims::ClaimNews;
 pub(super) use definition::Definition;
+pub(super) use extras::Extras;
+pub(super) use extras_index::{ExtrasIndex, ListSums};
 pub(super) use pins::Pins;
 pub use pins_file::PinsFile;
 pub(super) use reservations::RESERVED_FOR;
 pub(super) use restart_loops::GRACE as RESERVED_AGAINST_LOOPS;
 pub(super) use revisions::{Differences, Revision};
+pub(super) use routes::{ReplicaSet, ResolvedTool, Route, scopes_of};
 pub(super) use sharing::{EtcdState, Exports, Import, Plan};
-pub(super) use snapshot::{Listing, ReplicaSet, ResolvedTool, Route, Snapshot};
+pub(super) use snapshot::{Listing, Snapshot};
 
 use self::{
     bundle::status, drift::Drift, owners::NameOwners, reservations::Reservations,
@@ -103,7 +113,7 @@ pub(super) struct Catalog {
     effects: Effects,
     /// Set in a cluster.
     sharing: Option<Sharing>,
-    most_bundles: usize,
+    max_bundles: usize,
     /// Microseconds since 1970, and later than any reading that came from another node.
     clock: u64,
 }
@@ -123,7 +133,7 @@ impl Catalog {
             restart_loops: RestartLoops::default(),
             effects: Effects::default(),
             sharing: node.map(Sharing::new),
-            most_bundles: admission.limits.bundles_per_provider,
+            max_bundles: admission.limits.bundles_per_provider,
             clock: 0,
         }
     }
@@ -147,9 +157,10 @@ impl Catalog {
         &mut self,
         id: StreamId,
         name: &str,
-        (offered, checked): (Vec<String>, Result<Vec<Offer>, RegistrationError>),
+        (offered, checked): CheckedOffers,
+        extras: Option<Arc<Extras>>,
     ) -> Effects {
-        let (most, now) = (self.most_bundles, self.tick());
+        let (most, now) = (self.max_bundles, self.tick());
         if let (Some(stream), Ok(offers)) = (self.streams.get(&id), &checked) {
             self.note_drifts(&stream.source.clone(), offers);
         }
@@ -159,14 +170,14 @@ impl Catalog {
                 let why = format!("The provider has limits.bundles_per_provider ({most}) already.");
                 return Err(RegistrationError::limit(why));
             }
-            if let Some(it) = self.owners.rivalry(&stream.source, &offers) {
+            if let Some(it) = self.owners.folder_conflict(&stream.source, &offers) {
                 self.restart_loops.note_rejection(&stream.source.scope, it.ours, it.served, now);
                 return Err(it.rejection);
             }
-            let clash = self.owners.lasting_clash(&stream.source, &offers);
+            let conflict = self.owners.permanent_conflict(&stream.source, &offers);
             let in_loop = || self.restart_loops.rejection(&stream.source, &offers, now);
             let reserved = || self.reservations.rejection(&stream.source, &offers, now);
-            clash.or_else(in_loop).or_else(reserved).map_or(Ok(offers), Err)
+            conflict.or_else(in_loop).or_else(reserved).map_or(Ok(offers), Err)
         });
         // An offer of just the rest leaves the others' rejection standing, for `toolgate why`.
         let is_the_rest = |(rejection, earlier): &(RegistrationError, Vec<String>)| {
@@ -187,6 +198,7 @@ impl Catalog {
 
         let mut bundle =
             Bundle::new(BundleId(NodeIndex::HERE, now), name.into(), stream.source.clone(), offers);
+        bundle.extras = extras;
         let earlier = stream.bundles.insert(name.into(), bundle.id);
         // The replacement goes before the standbys: its provider has not left.
         let replaces_a_holder = earlier.is_some_and(|earlier| self.remove(earlier));
@@ -270,6 +282,7 @@ impl Catalog {
             return false;
         }
         bundle.names().for_each(|name| self.owners.release(&bundle, name));
+        self.owners.now.extras.remove(&bundle);
         if bundle.is_here() {
             let retired = Some(id);
             self.effects.notices.push(Notice { retired, ..Notice::to(bundle.source.stream) });
@@ -283,7 +296,7 @@ impl Catalog {
     }
 
     /// Rejects a bundle of ours that was accepted before.
-    fn expel(&mut self, id: BundleId, rejection: RegistrationError) {
+    fn reject_accepted(&mut self, id: BundleId, rejection: RegistrationError) {
         let Some(bundle) = self.bundles.get(&id).cloned() else { return };
         self.remove(id);
         let stream = bundle.source.stream;

@@ -11,7 +11,7 @@ const REMEMBERED_FOR: u64 = 10_000_000;
 #[derive(Debug, Default)]
 pub(super) struct Fallback {
     /// The nodes that do reach etcd. They can give a free name away at any time.
-    pub informed: HashSet<NodeIndex>,
+    pub nodes_with_etcd: HashSet<NodeIndex>,
     /// The digest that last held each name, and until when.
     last_holders: HashMap<(Scope, ToolName), (String, u64)>,
     swept: u64,
@@ -39,6 +39,6 @@ impl Fallback {
             let name = (bundle.source.scope.clone(), definition.name.clone());
             self.last_holders.get(&name).is_some_and(|(digest, _)| digest == definition.digest())
         };
-        self.informed.is_empty() && bundle.contested().all(was_its)
+        self.nodes_with_etcd.is_empty() && bundle.contested().all(was_its)
     }
 }

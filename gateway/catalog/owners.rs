@@ -26,29 +26,29 @@ impl NameOwners {
     }
 
     /// What no takeover would mend, besides a rival folder.
-    pub(super) fn lasting_clash(
+    pub(super) fn permanent_conflict(
         &self,
         source: &Source,
         offers: &[Offer],
     ) -> Option<RegistrationError> {
         folders::unnamed(&self.now, source, offers)
-            .or_else(|| self.name_clash(&source.scope, offers))
+            .or_else(|| self.name_conflict(&source.scope, offers))
     }
 
-    pub(super) fn rivalry<'a>(
+    pub(super) fn folder_conflict<'a>(
         &'a self,
         source: &'a Source,
         offers: &'a [Offer],
     ) -> Option<FolderConflict<'a>> {
-        folders::rivalry(&self.now, &self.folders, source, offers)
+        folders::folder_conflict(&self.now, &self.folders, source, offers)
     }
 
-    fn name_clash(&self, scope: &Scope, offers: &[Offer]) -> Option<RegistrationError> {
-        self.now.pins.rejection(scope, offers).or_else(|| self.scope_clash(scope, offers))
+    fn name_conflict(&self, scope: &Scope, offers: &[Offer]) -> Option<RegistrationError> {
+        self.now.pins.rejection(scope, offers).or_else(|| self.scope_conflict(scope, offers))
     }
 
     /// A name is offered to everyone or to single workspaces, never both.
-    fn scope_clash(&self, scope: &Scope, offers: &[Offer]) -> Option<RegistrationError> {
+    fn scope_conflict(&self, scope: &Scope, offers: &[Offer]) -> Option<RegistrationError> {
         let held_otherwise = |name: &ToolName| match scope {
             Scope::Everyone => self.workspaces.contains_key(name),
             Scope::Workspace(_) => self.now.served(&Scope::Everyone, name.as_str()).is_some(),
@@ -59,17 +59,17 @@ impl NameOwners {
     }
 
     /// Why the names' holders leave no room for this bundle.
-    pub(super) fn clash(&self, bundle: &Bundle) -> Option<RegistrationError> {
+    pub(super) fn conflict(&self, bundle: &Bundle) -> Option<RegistrationError> {
         let scope = &bundle.source.scope;
         let reshaped = Offer::names_where(&bundle.offers, |ours| {
             let held = self.now.served(scope, ours.name.as_str());
             held.is_some_and(|held| held.definition.digest() != ours.digest())
         });
-        self.rivalry(&bundle.source, &bundle.offers)
+        self.folder_conflict(&bundle.source, &bundle.offers)
             .map(|it| it.rejection)
             .or_else(|| folders::unnamed(&self.now, &bundle.source, &bundle.offers))
             .or_else(|| reshaped.map(RegistrationError::other_definition))
-            .or_else(|| self.name_clash(scope, &bundle.offers))
+            .or_else(|| self.name_conflict(scope, &bundle.offers))
     }
 
     /// Whether each of its contested names is served or pinned, with its very definition.
@@ -82,19 +82,22 @@ impl NameOwners {
 
     /// Adds a route, and returns the offer as it is listed. `before` is the state that callers last
     /// saw: an equal definition keeps the spelling that it had there.
-    pub(super) fn hold(&mut self, offer: &Offer, route: Route, before: &Snapshot) -> Offer {
+    pub(super) fn hold(&mut self, offer: &Offer, mut route: Route, before: &Snapshot) -> Offer {
         let (ours, source) = (&offer.definition, route.source.clone());
         let (name, scope) = (ours.name.as_str(), &source.scope);
         let held = self.now.served(scope, name);
         let equal = held.or(before.served(scope, name)).map(|served| &served.definition);
-        let definition = equal.filter(|it| it.digest() == ours.digest()).unwrap_or(ours).clone();
+        let definition =
+            equal.filter(|it| it.listing_digest() == ours.listing_digest()).unwrap_or(ours).clone();
+        route.definition = definition.clone();
+        let listed = held.map_or(&definition, |it| &it.definition).clone();
         let mut routes = held.map(|held| held.by_replica.clone()).unwrap_or_default();
         if routes.is_empty() && *scope != Scope::Everyone {
             *self.workspaces.entry(ours.name.clone()).or_default() += 1;
         }
         self.folders.add(&ours.name, &route);
         routes.insert_mut(route.key(), route);
-        self.now.set(scope, definition.clone(), routes);
+        self.now.set(scope, listed, routes);
         Offer { definition, terms: offer.terms.clone() }
     }
 

@@ -70,7 +70,7 @@ impl Pins {
 
     pub fn digest(&self) -> String {
         let mut hash = Sha256::new();
-        self.all().for_each(|(scope, it)| hash.update(format!("{scope} {} ", it.digest())));
+        self.all().for_each(|(scope, it)| hash.update(format!("{scope} {} ", it.listing_digest())));
         hex::encode(&hash.finalize()[..16])
     }
 

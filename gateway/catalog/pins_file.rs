@@ -23,6 +23,8 @@ use crate::{
 const ROUNDED: u64 = 1;
 /// The same, with numbers of any length. It is written only where a schema has such a number.
 const EXACT: u64 = 2;
+/// The same, with tools' metadata. It is written only where a tool has some.
+const WITH_METADATA: u64 = 3;
 /// A schema's own limit, and room for an entry around it.
 const MAX_DEPTH: usize = 130;
 
@@ -53,6 +55,8 @@ struct Entry<Schema> {
     hints: BTreeMap<Hint, bool>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     required_model_inputs: Vec<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    metadata: Option<Schema>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -85,10 +89,11 @@ impl PinsFile {
     fn parse(text: &str) -> Result<Self, String> {
         let outline: Value =
             serde_json::from_str(text).map_err(|error| format!("it is not JSON: {error}"))?;
-        if let Some(later) = outline["version"].as_u64().filter(|&it| it != ROUNDED && it != EXACT)
+        if let Some(later) =
+            outline["version"].as_u64().filter(|it| !(ROUNDED..=WITH_METADATA).contains(it))
         {
             return Err(format!(
-                "its version is {later}, and this Toolgate reads versions {ROUNDED} and {EXACT}"
+                "its version is {later}, and this Toolgate reads versions {ROUNDED} to {WITH_METADATA}"
             ));
         }
         let contents: Contents<Box<RawValue>> =
@@ -146,12 +151,18 @@ impl PinsFile {
             Vec::from_iter(self.tools().map(|(workspace, tool)| Entry::new(workspace, tool)));
         let schemas = tools.iter().flat_map(|it| it.output_schema.iter().chain([&it.input_schema]));
         let fits = schemas.flat_map(Tree::numbers).all(|it| it.unrounded().is_some());
-        pretty(&Contents { version: if fits { ROUNDED } else { EXACT }, tools })
+        let version = match tools.iter().any(|it| it.metadata.is_some()) {
+            true => WITH_METADATA,
+            false if fits => ROUNDED,
+            false => EXACT,
+        };
+        pretty(&Contents { version, tools })
     }
 
     /// One tool's text, with its keys in order, so that a diff of two shows only what matters.
     pub fn comparable(workspace: &Scope, tool: &Tool) -> String {
-        let mut entry = tree(&pretty(&Entry::new(workspace, tool))).unwrap_or(Tree::Null);
+        let mut entry = tree(&pretty(&Entry { metadata: None, ..Entry::new(workspace, tool) }))
+            .unwrap_or(Tree::Null);
         entry.canonicalize();
         pretty(&entry)
     }
@@ -185,6 +196,7 @@ impl Entry<Tree> {
             output_schema: read(&tool.output_schema_json, Side::Output),
             hints: hints.into_iter().filter_map(|(hint, value)| Some((hint, value?))).collect(),
             required_model_inputs: tool.required_model_inputs.clone(),
+            metadata: tree(&tool.metadata_json),
         }
     }
 }
@@ -203,9 +215,10 @@ impl<Schema> Entry<Schema> {
             title: self.title,
             description: self.description,
             input_schema_json: text_of(self.input_schema)?,
-            output_schema_json: self.output_schema.map(text_of).transpose()?.unwrap_or_default(),
+            output_schema_json: self.output_schema.map(&text_of).transpose()?.unwrap_or_default(),
             required_model_inputs: self.required_model_inputs,
             digest: String::new(),
+            metadata_json: self.metadata.map(text_of).transpose()?.unwrap_or_default(),
         })
     }
 }

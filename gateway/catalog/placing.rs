@@ -6,7 +6,7 @@ use super::{
 };
 use crate::proto::{codes, v1::BundleState};
 
-enum Verdict {
+enum Placement {
     Active,
     Standby(RegistrationError),
     /// etcd would have to decide, and cannot be reached.
@@ -33,49 +33,49 @@ impl Catalog {
     /// Gives a waiting bundle all of its names, or notes why it can have none.
     pub(super) fn place(&mut self, id: BundleId) {
         let Some(mut bundle) = self.bundles.remove(&id) else { return };
-        let clash = self.owners.clash(&bundle);
+        let conflict = self.owners.conflict(&bundle);
         if bundle.is_here() {
-            let verdict = match (clash, &self.sharing) {
-                (Some(rejection), _) => Verdict::Standby(rejection),
-                (None, None) => Verdict::Active,
+            let verdict = match (conflict, &self.sharing) {
+                (Some(rejection), _) => Placement::Standby(rejection),
+                (None, None) => Placement::Active,
                 (None, Some(sharing)) => self.judge_in_cluster(sharing, &bundle),
             };
             self.carry_out(verdict, &mut bundle);
-        } else if clash.is_none() && bundle.state == BundleState::Active {
+        } else if conflict.is_none() && bundle.state == BundleState::Active {
             self.hold(&mut bundle);
-        } else if let Some(sharing) = self.sharing.as_mut().filter(|_| clash.is_none())
+        } else if let Some(sharing) = self.sharing.as_mut().filter(|_| conflict.is_none())
             && bundle.state == BundleState::Standby
-            && sharing.claims.rivalry(&bundle).is_none()
+            && sharing.claims.conflict(&bundle).is_none()
         {
             sharing.ahead.reserve(&bundle);
         }
         self.bundles.insert(id, bundle);
     }
 
-    fn judge_in_cluster(&self, sharing: &Sharing, bundle: &Bundle) -> Verdict {
+    fn judge_in_cluster(&self, sharing: &Sharing, bundle: &Bundle) -> Placement {
         let Sharing { claims, ahead, etcd, fallback, .. } = sharing;
         if *etcd == EtcdState::Unreachable {
             let owns = self.owners.serves_all_of(bundle) || fallback.lets_return(bundle);
-            return if owns { Verdict::Active } else { Verdict::Pending };
+            return if owns { Placement::Active } else { Placement::Pending };
         }
         // One whose claim may be on its way already is not stopped by a later arrival.
-        let earlier = || ahead.clash(bundle, |_| !bundle.is_claiming);
-        match claims.rivalry(bundle).or_else(earlier) {
-            Some(rejection) => Verdict::Standby(rejection),
-            None if claims.hold_all_of(bundle) => Verdict::Active,
-            None => Verdict::Claiming,
+        let earlier = || ahead.conflict(bundle, |_| !bundle.is_claiming);
+        match claims.conflict(bundle).or_else(earlier) {
+            Some(rejection) => Placement::Standby(rejection),
+            None if claims.hold_all_of(bundle) => Placement::Active,
+            None => Placement::Claiming,
         }
     }
 
-    fn carry_out(&mut self, verdict: Verdict, bundle: &mut Bundle) {
-        bundle.is_claiming = matches!(verdict, Verdict::Claiming);
+    fn carry_out(&mut self, verdict: Placement, bundle: &mut Bundle) {
+        bundle.is_claiming = matches!(verdict, Placement::Claiming);
         let (state, rejection) = match verdict {
-            Verdict::Claiming => {
+            Placement::Claiming => {
                 return self.sharing.iter_mut().for_each(|it| it.ahead.reserve(bundle));
             }
-            Verdict::Active => (BundleState::Active, None),
-            Verdict::Standby(rejection) => (BundleState::Standby, Some(rejection)),
-            Verdict::Pending => (BundleState::Pending, Some(undecided(bundle))),
+            Placement::Active => (BundleState::Active, None),
+            Placement::Standby(rejection) => (BundleState::Standby, Some(rejection)),
+            Placement::Pending => (BundleState::Pending, Some(undecided(bundle))),
         };
         bundle.rejection = rejection;
         if std::mem::replace(&mut bundle.state, state) == state {
@@ -107,6 +107,7 @@ impl Catalog {
             self.owners.hold(offer, route, &self.shown)
         });
         bundle.offers = offers.collect();
+        self.owners.now.extras.add(bundle);
         self.effects.moved = true;
     }
 
@@ -120,8 +121,8 @@ impl Catalog {
             return;
         }
         let loses = |ours, theirs: &Bundle| match sharing.etcd {
-            EtcdState::Unreachable => sharing.fallback.informed.contains(&theirs.id.0),
-            _ => sharing.claims.rivalry(ours).is_some(),
+            EtcdState::Unreachable => sharing.fallback.nodes_with_etcd.contains(&theirs.id.0),
+            _ => sharing.claims.conflict(ours).is_some(),
         };
         let losers = self.bundles.values().filter(|ours| {
             ours.is_here()

@@ -90,7 +90,7 @@ impl World {
                 let Some((id, scope)) = pick(stream) else { return };
                 let checked =
                     self.admission.check(tools.iter().map(offer).collect(), None, |_| None);
-                let notices = self.catalog.register(id, &bundle.to_string(), checked).notices;
+                let notices = self.catalog.register(id, &bundle.to_string(), checked, None).notices;
                 let (answer, told) = (
                     notices.iter().find(|it| it.status.is_some()).unwrap(),
                     Told { scope, tools, registered: time, active: None },

@@ -15,10 +15,10 @@ const MAX_RESERVATIONS: usize = 1024;
 
 /// The oldest come first.
 #[derive(Debug, Default)]
-pub(super) struct Reservations(VecDeque<Reservation>);
+pub(super) struct Reservations(VecDeque<FolderReservation>);
 
 #[derive(Debug)]
-struct Reservation {
+struct FolderReservation {
     scope: Scope,
     replica: Replica,
     folder: Folder,
@@ -38,7 +38,7 @@ impl Reservations {
         }
         let (scope, replica) = (bundle.source.scope.clone(), bundle.source.replica.clone());
         let tools = bundle.names().cloned().collect();
-        self.0.push_back(Reservation { scope, replica, folder, tools, left: now });
+        self.0.push_back(FolderReservation { scope, replica, folder, tools, left: now });
     }
 
     pub(super) fn rejection(
@@ -57,7 +57,7 @@ impl Reservations {
                 || key(scope, ours) == key(scope, &it.folder);
             !is_back && serve_the_same_files(ours, &it.folder)
         });
-        others.find_map(|Reservation { folder, tools, .. }| {
+        others.find_map(|FolderReservation { folder, tools, .. }| {
             let tools = Offer::names_where(offers, |it| tools.contains(&it.name))?;
             Some(RegistrationError::about(codes::FOLDER_RESERVED, tools, |tools| {
                 format!(

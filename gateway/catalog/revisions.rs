@@ -13,7 +13,7 @@ use std::{
 use dashmap::DashMap;
 use sha2::{Digest as _, Sha256};
 
-use super::{Definition, Snapshot, snapshot::scopes_of};
+use super::{Definition, Snapshot, routes::scopes_of};
 use crate::{
     gateway::auth::Caller,
     proto::{Scope, ToolName},
@@ -24,7 +24,7 @@ struct DigestSum([Wrapping<u128>; 2]);
 
 impl DigestSum {
     fn of(definition: &Definition) -> Self {
-        let (high, low) = definition.digest().split_at(32);
+        let (high, low) = definition.listing_digest().split_at(32);
         Self([high, low].map(|it| Wrapping(u128::from_str_radix(it, 16).expect("digests are hex"))))
     }
 
@@ -41,8 +41,20 @@ impl Sum for DigestSum {
 
 /// What one scope lists in one snapshot and not in another, and the reverse, negated.
 struct Difference {
-    terms: Vec<(ToolName, DigestSum)>,
+    terms: Vec<Term>,
     unrestricted: OnceLock<DigestSum>,
+}
+
+struct Term {
+    name: ToolName,
+    is_app_only: bool,
+    sum: DigestSum,
+}
+
+impl Term {
+    fn new(definition: &Definition, sum: DigestSum) -> Self {
+        Self { name: definition.name.clone(), is_app_only: definition.metadata.is_app_only, sum }
+    }
 }
 
 impl Difference {
@@ -57,16 +69,18 @@ impl Difference {
                 (None, None) => return Self { terms, unrestricted: OnceLock::new() },
             };
             let (old, new) = (earlier.next_if(|_| order.is_le()), now.next_if(|_| order.is_ge()));
-            if old.map(|it| it.digest()) != new.map(|it| it.digest()) {
-                terms.extend(old.map(|it| (it.name.clone(), DigestSum::of(it).negated())));
-                terms.extend(new.map(|it| (it.name.clone(), DigestSum::of(it))));
+            if old.map(|it| it.listing_digest()) != new.map(|it| it.listing_digest()) {
+                terms.extend(old.map(|it| Term::new(it, DigestSum::of(it).negated())));
+                terms.extend(new.map(|it| Term::new(it, DigestSum::of(it))));
             }
         }
     }
 
     fn sum_for(&self, caller: &Caller) -> DigestSum {
-        let usable = self.terms.iter().filter(|(name, _)| caller.may_use(name.as_str()));
-        let sum = || usable.map(|&(_, term)| term).sum();
+        let usable = self.terms.iter().filter(|it| {
+            (caller.shows_apps || !it.is_app_only) && caller.may_use(it.name.as_str())
+        });
+        let sum = || usable.map(|it| it.sum).sum();
         if caller.is_unrestricted() { *self.unrestricted.get_or_init(sum) } else { sum() }
     }
 }

@@ -107,10 +107,10 @@ impl Catalog {
         self.conclude()
     }
 
-    pub fn note_informed(&mut self, node: NodeIndex, reaches_etcd: bool) -> Effects {
+    pub fn set_reaches_etcd(&mut self, node: NodeIndex, reaches_etcd: bool) -> Effects {
         self.change_sharing(|Sharing { fallback, .. }| match reaches_etcd {
-            true => _ = fallback.informed.insert(node),
-            false => _ = fallback.informed.remove(&node),
+            true => _ = fallback.nodes_with_etcd.insert(node),
+            false => _ = fallback.nodes_with_etcd.remove(&node),
         })
     }
 
@@ -120,7 +120,7 @@ impl Catalog {
         for id in Vec::from_iter(theirs.map(|(&id, _)| id)) {
             self.remove(id);
         }
-        self.sharing.as_mut().map(|sharing| sharing.fallback.informed.remove(&node));
+        self.sharing.as_mut().map(|sharing| sharing.fallback.nodes_with_etcd.remove(&node));
         self.place_all();
         // Its claims last until its lease ends, so no takeover is near enough to wait for.
         let departed = std::mem::take(&mut self.effects.departed);
@@ -162,16 +162,16 @@ impl Catalog {
         let claiming = ours.filter(|it| it.is_claiming);
 
         let (mut plan, mut planned) = (Plan::default(), HashSet::new());
-        let incumbents =
-            active.clone().filter(|it| !claims.hold_all_of(it) && claims.rivalry(it).is_none());
+        let unclaimed =
+            active.clone().filter(|it| !claims.hold_all_of(it) && claims.conflict(it).is_none());
         let due = claiming.clone().filter(|it| {
             let is_replacement = it.rank == 0;
             *etcd == EtcdState::Open
                 || is_replacement
                 || self.owners.serves_all_of(it)
-                || claims.favour(it)
+                || claims.match_bundle(it)
         });
-        let missing = incumbents.chain(due).flat_map(|it| &it.claims);
+        let missing = unclaimed.chain(due).flat_map(|it| &it.claims);
         let missing = missing.filter(|it| !claims.hold(it) && planned.insert(&it.id));
         plan.claim = missing.take(most).cloned().collect();
 

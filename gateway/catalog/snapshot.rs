@@ -3,103 +3,22 @@
 //! The maps are persistent: a copy is free, and a change costs only the names that it touches.
 
 use std::sync::{
-    Arc, OnceLock,
+    Arc,
     atomic::{AtomicU64, Ordering},
 };
 
 use prost::Message;
 use rpds::RedBlackTreeMapSync;
 
-use super::{BundleId, Definition, NodeIndex, Offer, OfferTerms, Pins, Replica, Source};
+use super::{
+    Definition, Pins, ReplicaSet, ResolvedTool,
+    extras_index::ExtrasIndex,
+    routes::{ReplicaRoutes, scopes_of},
+};
 use crate::{
     gateway::auth::Caller,
     proto::{Scope, ToolName},
 };
-
-/// One way to reach a tool.
-#[derive(Debug, Clone)]
-pub(in crate::gateway) struct Route {
-    pub bundle: BundleId,
-    pub source: Arc<Source>,
-    /// Lower is older.
-    pub seniority: u64,
-    /// The same replica offers the tool on a newer stream, which takes its calls.
-    pub superseded: bool,
-    /// Its provider has left, and the name is about to be taken over. Calls wait for that.
-    pub awaits_handover: bool,
-    pub terms: Arc<OfferTerms>,
-}
-
-impl Route {
-    pub(super) fn new(
-        bundle: BundleId,
-        source: &Arc<Source>,
-        offer: &Offer,
-        seniority: u64,
-    ) -> Self {
-        let (source, terms) = (source.clone(), offer.terms.clone());
-        Self { bundle, source, seniority, superseded: false, awaits_handover: false, terms }
-    }
-
-    pub(super) fn key(&self) -> (Replica, BundleId) {
-        (self.source.replica.clone(), self.bundle)
-    }
-
-    pub fn is_here(&self) -> bool {
-        self.source.stream.0 == NodeIndex::HERE
-    }
-
-    /// Orders routes alike on every node.
-    pub fn age(&self) -> impl Ord {
-        (self.seniority, &self.source.replica)
-    }
-}
-
-pub(super) type Routes = RedBlackTreeMapSync<(Replica, BundleId), Route>;
-
-/// A name's one definition in one scope, and those who serve it. There is at least one.
-#[derive(Debug)]
-pub(in crate::gateway) struct ReplicaSet {
-    pub definition: Arc<Definition>,
-    /// Persistent, so that a replica's coming or going costs the same however many there are.
-    pub(super) by_replica: Routes,
-    flat: OnceLock<Vec<Route>>,
-}
-
-impl ReplicaSet {
-    /// As calls read them. Only here is `superseded` set.
-    pub fn routes(&self) -> &[Route] {
-        self.flat.get_or_init(|| {
-            let mut routes = Vec::from_iter(self.by_replica.values().cloned());
-            // A replica that has reconnected may not be listening on its old stream any more.
-            for own in routes.chunk_by_mut(|a, b| a.source.replica == b.source.replica) {
-                let newest = own.iter().map(|it| it.source.attached).max();
-                own.iter_mut().for_each(|it| it.superseded = Some(it.source.attached) != newest);
-            }
-            routes
-        })
-    }
-}
-
-/// A tool as one caller finds it.
-#[derive(Debug, Clone)]
-pub(in crate::gateway) struct ResolvedTool {
-    pub definition: Arc<Definition>,
-    /// The caller's workspace's providers, then the shared ones. A pinned tool can have neither,
-    /// and a built-in one both.
-    pub tiers: [Option<Arc<ReplicaSet>>; 2],
-}
-
-impl ResolvedTool {
-    pub fn routes(&self) -> impl Iterator<Item = &Route> {
-        self.tiers.iter().flatten().flat_map(|served| served.routes())
-    }
-
-    /// Whether no provider that could get a call relies on our check of its arguments.
-    pub fn is_lenient(&self) -> bool {
-        self.definition.pinned.is_none() && self.routes().all(|it| it.terms.checks_own_arguments)
-    }
-}
 
 /// The tools that one caller may use, sorted by name.
 pub(in crate::gateway) struct Listing<'a>(pub Vec<&'a Definition>);
@@ -116,23 +35,29 @@ pub(in crate::gateway) struct Snapshot {
     pinned: Arc<[Arc<Definition>]>,
     pub pins: Arc<Pins>,
     scopes: RedBlackTreeMapSync<Scope, ScopeIndex>,
+    pub extras: ExtrasIndex,
 }
 
 #[derive(Debug, Clone, Default)]
 struct ScopeIndex {
     tools: RedBlackTreeMapSync<ToolName, Arc<ReplicaSet>>,
-    /// New whenever a name comes or goes, and never used again.
+    /// New whenever the listing changes, and never used again.
     edition: u64,
 }
 
 impl Snapshot {
     pub(super) fn new(pinned: Arc<[Arc<Definition>]>) -> Self {
-        Self { pinned, pins: Arc::default(), scopes: RedBlackTreeMapSync::new_sync() }
+        Self {
+            pinned,
+            pins: Arc::default(),
+            scopes: RedBlackTreeMapSync::new_sync(),
+            extras: ExtrasIndex::default(),
+        }
     }
 
     pub fn list(&self, caller: &Caller) -> Listing<'_> {
         let listed = scopes_of(caller).into_iter().flat_map(|scope| self.listed_in(&scope));
-        let usable = listed.chain(self.built_in()).filter(|it| caller.may_use(it.name.as_str()));
+        let usable = listed.chain(self.built_in()).filter(|it| it.is_listed_for(caller));
         let mut tools = Vec::from_iter(usable);
         tools.sort_by(|a, b| a.name.cmp(&b.name));
         Listing(tools)
@@ -161,7 +86,7 @@ impl Snapshot {
     }
 
     pub fn find(&self, caller: &Caller, name: &str) -> Option<ResolvedTool> {
-        caller.may_use(name).then(|| self.offered(caller, name))?
+        self.offered(caller, name).filter(|it| it.definition.is_listed_for(caller))
     }
 
     /// What its workspace has under this name, whether or not the caller may use it.
@@ -203,20 +128,27 @@ impl Snapshot {
     }
 
     /// Gives a name these routes. With none, the name is free.
-    pub(super) fn set(&mut self, scope: &Scope, definition: Arc<Definition>, routes: Routes) {
+    pub(super) fn set(
+        &mut self,
+        scope: &Scope,
+        definition: Arc<Definition>,
+        routes: ReplicaRoutes,
+    ) {
         let ScopeIndex { mut tools, mut edition } =
             self.scopes.get(scope).cloned().unwrap_or_default();
         let name = definition.name.clone();
-        if routes.is_empty() || !tools.contains_key(&name) {
+        // The first replica's metadata is listed, so that every node lists the same.
+        let first = routes.first().map(|(_, route)| &route.definition);
+        let other = first.filter(|it| it.listing_digest() != definition.listing_digest());
+        let definition = other.cloned().unwrap_or(definition);
+        let listed = tools.get(&name).map(|it| it.definition.listing_digest());
+        if routes.is_empty() || listed != Some(definition.listing_digest()) {
             edition = new_edition();
         }
         if routes.is_empty() {
             tools.remove_mut(&name);
         } else {
-            tools.insert_mut(
-                name,
-                Arc::new(ReplicaSet { definition, by_replica: routes, flat: OnceLock::new() }),
-            );
+            tools.insert_mut(name, Arc::new(ReplicaSet::new(definition, routes)));
         }
         self.set_index(scope, ScopeIndex { tools, edition });
     }
@@ -235,8 +167,4 @@ impl Snapshot {
 fn new_edition() -> u64 {
     static EDITIONS: AtomicU64 = AtomicU64::new(1);
     EDITIONS.fetch_add(1, Ordering::Relaxed)
-}
-
-pub(in crate::gateway) fn scopes_of(caller: &Caller) -> [Scope; 2] {
-    [Scope::Workspace(caller.workspace.clone()), Scope::Everyone]
 }

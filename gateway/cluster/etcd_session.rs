@@ -126,7 +126,7 @@ impl<'a> Session<'a> {
                 cluster.registry.change(DEMOTED, |catalog| catalog.set_etcd_state(EtcdState::Open));
             }
             changes.mark_unchanged();
-            let plan = cluster.registry.consult(|catalog| catalog.plan(*max_writes));
+            let plan = cluster.registry.with_catalog(|catalog| catalog.plan(*max_writes));
             if plan.claim.is_empty() && plan.release.is_empty() {
                 tokio::select! {
                     response = watch.message() => session.hear(response)?,

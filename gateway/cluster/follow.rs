@@ -179,8 +179,9 @@ impl PeerCatalog<'_> {
                 Some(Message::Commit(commit)) => {
                     if reaches_etcd == commit.lacks_etcd {
                         reaches_etcd = !commit.lacks_etcd;
-                        let note =
-                            |catalog: &mut Catalog| catalog.note_informed(self.node, reaches_etcd);
+                        let note = |catalog: &mut Catalog| {
+                            catalog.set_reaches_etcd(self.node, reaches_etcd)
+                        };
                         self.cluster.registry.change(DEMOTED, note);
                     }
                     let gone = commit.gone.iter().filter_map(|id| self.known.remove(id));
@@ -198,6 +199,13 @@ impl PeerCatalog<'_> {
                     self.compare_settings(commit.pins_digest);
                     if !std::mem::replace(&mut is_linked, true) {
                         self.cluster.note_link(&self.peer.address, Ok(self.peer.clone()));
+                    }
+                }
+                Some(Message::ResourceUpdate(update)) => {
+                    let updates = &self.cluster.registry.resource_updates;
+                    match update.workspace.parse() {
+                        Ok(scope) => updates.note(&(scope, update.uri)),
+                        Err(_) => updates.note_all(),
                     }
                 }
                 Some(Message::Introduction(_)) | None => {}
@@ -235,8 +243,11 @@ impl PeerCatalog<'_> {
     async fn check(&self, id: BundleId, contents: wire::Contents) -> Option<Bundle> {
         let (register, hello, registry) =
             (contents.register?, contents.hello?, self.cluster.registry.clone());
-        let check = move || registry.admission.check(register.offers, None, |_| None).1;
-        let offers = spawn_blocking(check).await.ok()?.inspect_err(|rejection| {
+        let check = move || {
+            registry.admission.check_bundle(register.offers, register.extras, None, |_| None)
+        };
+        let ((_, offers), extras) = spawn_blocking(check).await.ok()?;
+        let offers = offers.inspect_err(|rejection| {
             let (bundle, address) = (quote(&register.bundle), &self.peer.address);
             error!(
                 "bundle {bundle} of the node at {address} is left out here. {}",
@@ -250,6 +261,8 @@ impl PeerCatalog<'_> {
             replica: Replica { owner: contents.subject.into(), instance: hello.instance_id.into() },
             attached: contents.attached,
         };
-        Some(Bundle::new(id, register.bundle, source.into(), offers.ok()?))
+        let mut bundle = Bundle::new(id, register.bundle, source.into(), offers.ok()?);
+        bundle.extras = extras;
+        Some(bundle)
     }
 }

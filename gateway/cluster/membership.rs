@@ -36,7 +36,7 @@ impl Membership {
     ///
     /// Only a node that has joined can say who the others are. An etcd that lists none may have
     /// lost them, so they get the time of a lease to register again.
-    pub(super) fn obstacle(&self, own: &str) -> Option<String> {
+    pub(super) fn why_not_joined(&self, own: &str) -> Option<String> {
         let followers = || self.linked().filter(|it| self.applied.contains_key(&it.id));
         let is_alone = self.etcd == Some(Ok(())) && self.listed.is_empty();
         Some(if self.members.values().any(|member| member.link.is_none()) {

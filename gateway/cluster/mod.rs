@@ -21,6 +21,7 @@ use std::{sync::Arc, time::Duration};
 
 use dashmap::DashMap;
 use futures_util::future::join_all;
+pub(super) use peer::Peer;
 pub(super) use service::Callbacks;
 use tokio::{
     sync::watch,
@@ -29,7 +30,7 @@ use tokio::{
 use tokio_util::sync::CancellationToken;
 use tracing::{info, warn};
 
-use self::{identity::Identity, membership::Membership, peer::Peer};
+use self::{identity::Identity, membership::Membership};
 use super::{
     budget::Budget,
     catalog::NodeIndex,
@@ -117,6 +118,10 @@ impl Cluster {
         self.peers.get(&node).map(|it| it.clone())
     }
 
+    pub(super) fn peer_with_id(&self, id: &str) -> Option<Arc<Peer>> {
+        self.peers.iter().find(|it| it.id == id).map(|it| it.clone())
+    }
+
     pub(super) fn peers(&self) -> Vec<Arc<Peer>> {
         self.peers.iter().map(|it| it.clone()).collect()
     }
@@ -149,14 +154,17 @@ impl Cluster {
     }
 
     /// Why it has not joined yet.
-    pub(super) fn obstacle(&self) -> String {
-        self.membership.borrow().obstacle(self.address()).unwrap_or_else(|| "it is about to".into())
+    pub(super) fn why_not_joined(&self) -> String {
+        self.membership
+            .borrow()
+            .why_not_joined(self.address())
+            .unwrap_or_else(|| "it is about to".into())
     }
 
     async fn join(&self) {
         let joining = async {
             let mut membership = self.membership.subscribe();
-            while membership.borrow_and_update().obstacle(self.address()).is_some() {
+            while membership.borrow_and_update().why_not_joined(self.address()).is_some() {
                 let _ = timeout(JOIN_CHECK, membership.changed()).await;
             }
             self.flush().await;
@@ -166,7 +174,7 @@ impl Cluster {
         };
         let opening = self.joined.run_until_cancelled(async {
             sleep(JOIN_WAIT).await;
-            warn!("not ready: {}", self.obstacle());
+            warn!("not ready: {}", self.why_not_joined());
             self.opened.cancel();
         });
         tokio::join!(joining, opening);
@@ -178,7 +186,7 @@ async fn end_handovers(registry: &Registry) {
     let mut changes = registry.exports.subscribe();
     loop {
         changes.mark_unchanged();
-        match registry.consult(|catalog| catalog.oldest_handover()) {
+        match registry.with_catalog(|catalog| catalog.oldest_handover()) {
             Some((left, handover)) => {
                 sleep(left).await;
                 registry.change("", |catalog| catalog.end_handovers(handover));

@@ -2,12 +2,14 @@
 
 use std::{
     collections::HashMap,
+    future::ready,
     sync::{Arc, atomic::AtomicBool},
 };
 
+use futures_util::{Stream, StreamExt, TryStreamExt, stream};
 use parking_lot::Mutex;
 use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
-use tonic::Status;
+use tonic::{Response, Status};
 
 use super::wire::{self, node_service_client::NodeServiceClient};
 use crate::{
@@ -72,6 +74,34 @@ impl Peer {
 
     pub async fn cancel_request(&self, request: wire::CancelRequestRequest) -> Result<(), Status> {
         client(&self.connection).cancel_request(request).await.map(drop)
+    }
+
+    /// Returns whether the question was open.
+    pub async fn pass_answer(&self, request: wire::PassAnswerRequest) -> Result<bool, Status> {
+        let mut client = client(&self.connection);
+        let passed = self.lost.run_until_cancelled(client.pass_answer(request)).await;
+        Ok(passed
+            .ok_or_else(|| Status::unavailable("its node was lost"))??
+            .into_inner()
+            .was_awaited)
+    }
+
+    /// The stream ends early if the link breaks.
+    pub fn resume(
+        self: Arc<Self>,
+        request: wire::ResumeRequest,
+    ) -> impl Stream<Item = wire::ResumeResponse> {
+        let lost = self.lost.clone().cancelled_owned();
+        let opening =
+            async move { client(&self.connection).resume(request).await.map(Response::into_inner) };
+        stream::once(opening).try_flatten().take_until(lost).filter_map(|it| ready(it.ok()))
+    }
+
+    pub async fn update_session(
+        &self,
+        request: wire::UpdateSessionRequest,
+    ) -> Result<wire::UpdateSessionResponse, Status> {
+        client(&self.connection).update_session(request).await.map(Response::into_inner)
     }
 
     /// The credential behind one of its call tokens. It ends when the token does there.

@@ -6,11 +6,11 @@
 use std::{sync::Arc, time::Duration};
 
 use futures_util::{Stream, StreamExt, stream};
-use tokio::time::timeout;
+use tokio::{sync::broadcast::error::RecvError, time::timeout};
 
 use super::{
     Cluster,
-    wire::{self, Commit, Introduction, follow_response::Message},
+    wire::{self, Commit, Introduction, ResourceUpdate, follow_response::Message},
 };
 use crate::{
     gateway::catalog::{Bundle, Exports},
@@ -46,7 +46,18 @@ pub(super) fn changes(cluster: &Cluster) -> impl Stream<Item = Message> + Send +
             Some((stream::iter(messages), (exports, Some(now))))
         }
     });
-    rounds.flatten()
+    stream::select(rounds.flatten(), resource_updates(cluster))
+}
+
+fn resource_updates(cluster: &Cluster) -> impl Stream<Item = Message> + Send + use<> {
+    stream::unfold(cluster.registry.resource_updates.own.subscribe(), async |mut updates| {
+        let update = match updates.recv().await {
+            Ok((scope, uri)) => ResourceUpdate { workspace: scope.to_string(), uri },
+            Err(RecvError::Lagged(_)) => ResourceUpdate::default(),
+            Err(RecvError::Closed) => return None,
+        };
+        Some((Message::ResourceUpdate(update), updates))
+    })
 }
 
 fn difference(
@@ -77,10 +88,14 @@ fn difference(
     messages.map(Message::Bundle).chain([Message::Commit(commit)])
 }
 
-fn contents(Bundle { name, source, offers, .. }: &Bundle) -> wire::Contents {
+fn contents(Bundle { name, source, offers, extras, .. }: &Bundle) -> wire::Contents {
     let offers = offers.iter().map(|offer| offer.to_wire()).collect();
     wire::Contents {
-        register: Some(Register { bundle: name.clone(), offers }),
+        register: Some(Register {
+            bundle: name.clone(),
+            offers,
+            extras: extras.as_ref().map(|it| it.to_wire()),
+        }),
         hello: Some(Hello {
             provider: source.provider.to_string(),
             instance_id: source.replica.instance.to_string(),

@@ -6,7 +6,7 @@ use bytestring::ByteString;
 use futures_util::{Stream, StreamExt, stream};
 use prost::Message as _;
 use tokio::{
-    sync::{broadcast, oneshot},
+    sync::oneshot,
     task::{AbortHandle, JoinSet},
 };
 use tonic::{Status, Streaming};
@@ -25,11 +25,14 @@ use crate::{
         catalog::{BundleId, NodeIndex, StreamId},
         metrics::TimeSpent,
         shutdown::Phase,
-        upstream::{AttemptOutcome, CallTimer, QueuedCall, progress_channel, reports},
+        upstream::{
+            self, AttemptOutcome, CallEvents, CallTimer, EventReceiver, EventSender, Interests,
+            QueuedCall,
+        },
     },
     proto::{
         duration_from_wire,
-        v1::{CallFinished, Invoke, Progress, ToolError},
+        v1::{Answer, Ask, CallFinished, Invoke, ToolError},
     },
     telemetry::spans::TraceContext,
 };
@@ -43,7 +46,7 @@ pub(super) fn serve(
     inbox: Streaming<RelayRequest>,
 ) -> impl Stream<Item = Result<RelayResponse, Status>> + use<> {
     let (responses, unwritten) = PriorityQueue::open(|_| false);
-    let (vouch, vouched) = oneshot::channel();
+    let (answered_all, has_answered) = oneshot::channel();
     let relay = RelayServer {
         cluster: cluster.clone(),
         account: cluster.budget.for_connection(),
@@ -55,13 +58,13 @@ pub(super) fn serve(
         tokio::select! {
             biased;
             has_answered_all = relay.run(inbox) => {
-                let _ = vouch.send(has_answered_all);
+                let _ = answered_all.send(has_answered_all);
             }
             () = responses.small.closed() => {}
         }
     });
     // Behind the queue, so that it can pass no answer.
-    let closed = stream::once(vouched).filter(|it| ready(*it == Ok(true)));
+    let closed = stream::once(has_answered).filter(|it| ready(*it == Ok(true)));
     let closed = closed
         .map(|_| RelayResponse { event: Some(Event::Closed(true)), ..RelayResponse::default() });
     unwritten.map(|(response, _)| response).chain(closed).map(Ok)
@@ -72,7 +75,7 @@ struct RelayServer {
     account: Arc<Account>,
     responses: Responses,
     calls: JoinSet<u64>,
-    handles: HashMap<u64, AbortHandle>,
+    handles: HashMap<u64, (AbortHandle, Option<Arc<CallEvents>>)>,
 }
 
 impl RelayServer {
@@ -112,18 +115,21 @@ impl RelayServer {
 
     fn handle(&mut self, message: Option<Message>) {
         match message {
-            Some(Message::Call(call)) => {
-                let (call_id, serving) = self.start(call);
-                self.handles.insert(call_id, self.calls.spawn(serving));
-            }
+            Some(Message::Call(call)) => self.start(call),
             Some(Message::Cancel(cancel)) => {
-                self.handles.remove(&cancel.call_id).inspect(|call| call.abort());
+                self.handles.remove(&cancel.call_id).inspect(|(call, _)| call.abort());
+            }
+            Some(Message::Answer(Answer { call_id, ask_id, responses_json, error })) => {
+                if let Some((_, Some(events))) = self.handles.get(&call_id) {
+                    let responses = serde_json::from_str(&responses_json).unwrap_or_default();
+                    events.answer(ask_id, error.map_or(Ok(responses), Err));
+                }
             }
             None => {}
         }
     }
 
-    fn start(&self, call: RelayedCall) -> (u64, impl Future<Output = u64> + use<>) {
+    fn start(&mut self, call: RelayedCall) {
         let RelayedCall { stream, bundle, invoke, wants_progress } = call;
         let (mut invoke, request_budget) =
             (invoke.unwrap_or_default(), RequestBudget::open(&self.account));
@@ -141,11 +147,17 @@ impl RelayServer {
             Some(_) if !request_budget.try_add(size) => Err(AttemptOutcome::Full),
             Some(handle) => Ok(handle),
         };
-        let (progress, receiver) = wants_progress.then(progress_channel).unzip();
+        let interests = Interests {
+            progress: wants_progress,
+            log_level: invoke.log_level(),
+            capabilities: invoke.capabilities.unwrap_or_default(),
+        };
+        let (sender, receiver) = interests.is_any().then(|| CallEvents::open(interests)).unzip();
+        let events = sender.as_ref().map(|it| it.0.clone());
         let relayed = Arc::new(Relayed {
             invoke,
             arguments,
-            progress,
+            events: sender,
             request_budget: request_budget.clone(),
             timer: CallTimer::default(),
         });
@@ -179,19 +191,23 @@ impl RelayServer {
             responses.send((last, Some(request_budget)), bytes).await;
             call_id
         };
-        (call_id, Box::pin(answering))
+        self.handles.insert(call_id, (self.calls.spawn(Box::pin(answering)), events));
     }
 }
 
-async fn forward(
-    call_id: u64,
-    receiver: Option<broadcast::Receiver<Progress>>,
-    responses: &Responses,
-) {
-    let Some(receiver) = receiver else { return };
-    let mut reports = Box::pin(reports(receiver));
-    while let Some(report) = reports.next().await {
-        let event = Some(Event::Progress(report));
+async fn forward(call_id: u64, receiver: Option<EventReceiver>, responses: &Responses) {
+    let Some(mut receiver) = receiver else { return };
+    while let Some(event) = receiver.next().await {
+        let ask = |ask_id, requests_json| Event::Ask(Ask { call_id, ask_id, requests_json });
+        let event = Some(match event {
+            upstream::Event::Progress(progress) => Event::Progress(progress),
+            upstream::Event::Log(log) => Event::Log(log),
+            upstream::Event::Ask(id, requests) => {
+                ask(id, serde_json::to_string(&requests).unwrap_or_default())
+            }
+            upstream::Event::Settled(id) => ask(id, String::new()),
+        });
+        // As a small one whatever its size, so that the call's result cannot pass it.
         responses
             .send((RelayResponse { call_id, event, ..RelayResponse::default() }, None), 0)
             .await;
@@ -217,7 +233,7 @@ fn to_wire(reply: AttemptOutcome) -> Event {
 struct Relayed {
     invoke: Invoke,
     arguments: ByteString,
-    progress: Option<broadcast::Sender<Progress>>,
+    events: Option<EventSender>,
     request_budget: RequestBudget,
     timer: CallTimer,
 }
@@ -227,8 +243,12 @@ impl QueuedCall for Relayed {
         &self.arguments
     }
 
-    fn progress(&self) -> Option<&broadcast::Sender<Progress>> {
-        self.progress.as_ref()
+    fn events(&self) -> Option<&Arc<CallEvents>> {
+        self.events.as_ref().map(|it| &it.0)
+    }
+
+    fn subject(&self) -> &str {
+        self.invoke.caller.as_ref().map_or("", |it| &it.subject)
     }
 
     fn request_budget(&self) -> &RequestBudget {

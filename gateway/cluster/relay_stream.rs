@@ -83,7 +83,7 @@ impl RelayStream {
         let most = limits.max_calls_per_provider + limits.queue_per_provider;
         let queue = Arc::new(CallQueue::new(most, 0, Duration::ZERO, &cluster.budget));
         queue.edit(|calls| calls.live.insert(route.bundle));
-        let lane = Self {
+        let relay = Self {
             cluster: cluster.clone(),
             peer: peer.clone(),
             stream: route.source.stream.1,
@@ -91,7 +91,7 @@ impl RelayStream {
             queue: queue.clone(),
             results: Results::new(&cluster.budget, limits, &cluster.shutdown),
         };
-        cluster.shutdown.tasks.spawn(lane.run());
+        cluster.shutdown.tasks.spawn(relay.run());
         queue
     }
 
@@ -130,7 +130,15 @@ impl RelayStream {
                 None => continue,
                 Some(Event::Closed(_)) => return Ok(true),
                 Some(Event::Progress(progress)) => {
-                    self.queue.read(|calls| calls.forward_progress(call_id, progress));
+                    self.queue.forward_progress(call_id, progress);
+                    continue;
+                }
+                Some(Event::Log(log)) => {
+                    self.queue.forward_log(call_id, log);
+                    continue;
+                }
+                Some(Event::Ask(ask)) => {
+                    self.queue.forward_ask(ask);
                     continue;
                 }
                 Some(Event::Finished(finished)) => Ok(finished),
@@ -172,11 +180,14 @@ impl RelayStream {
                             arguments_json: String::from(&**call.arguments()),
                             ..call.to_invoke(call_id, left)
                         }),
-                        wants_progress: call.progress().is_some(),
+                        wants_progress: call.events().is_some_and(|it| it.interests.progress),
                     }))
                 }
                 Ok(NextMessage::Control(attach_response::Message::Cancel(it))) => {
                     Some(Message::Cancel(it))
+                }
+                Ok(NextMessage::Control(attach_response::Message::Answer(it))) => {
+                    Some(Message::Answer(it))
                 }
                 Ok(NextMessage::Control(_)) => None,
                 Ok(NextMessage::Idle(_)) => return Poll::Pending,

@@ -27,6 +27,9 @@ type Answer<T> = Result<Response<T>, Status>;
 /// What other nodes ask of the layers above this one.
 pub(in crate::gateway) struct Callbacks {
     pub cancel_request: Box<dyn Fn(CancelRequestRequest) + Send + Sync>,
+    pub pass_answer: Box<dyn Fn(PassAnswerRequest) -> bool + Send + Sync>,
+    pub resume: Box<dyn Fn(ResumeRequest) -> BoxStream<'static, ResumeResponse> + Send + Sync>,
+    pub update_session: Box<dyn Fn(UpdateSessionRequest) -> UpdateSessionResponse + Send + Sync>,
     pub count_unrecorded:
         Box<dyn Fn(CountUnrecordedRequest) -> BoxFuture<'static, u64> + Send + Sync>,
 }
@@ -57,6 +60,7 @@ impl NodeService for NodeApi {
     type FollowStream = BoxStream<'static, Result<FollowResponse, Status>>;
     type RelayStream = BoxStream<'static, Result<RelayResponse, Status>>;
     type BorrowStream = BoxStream<'static, Result<BorrowResponse, Status>>;
+    type ResumeStream = BoxStream<'static, Result<ResumeResponse, Status>>;
 
     async fn follow(
         &self,
@@ -92,9 +96,9 @@ impl NodeService for NodeApi {
     async fn borrow(&self, request: Request<BorrowRequest>) -> Answer<Self::BorrowStream> {
         let credential = self.authority.call_tokens.verify(&request.get_ref().call_token);
         let credential = credential.map_err(|why| Status::unauthenticated(why.to_string()))?;
-        let terms = BorrowResponse { terms_json: credential.claims() };
-        let lasting = stream::pending().take_until(credential.invalidated());
-        Ok(Response::new(stream::iter([Ok(terms)]).chain(lasting).boxed()))
+        let claims = BorrowResponse { terms_json: credential.claims() };
+        let until_invalidated = stream::pending().take_until(credential.invalidated());
+        Ok(Response::new(stream::iter([Ok(claims)]).chain(until_invalidated).boxed()))
     }
 
     async fn cancel_request(
@@ -103,6 +107,23 @@ impl NodeService for NodeApi {
     ) -> Answer<CancelRequestResponse> {
         (self.callbacks.cancel_request)(request.into_inner());
         Ok(Response::new(CancelRequestResponse {}))
+    }
+
+    async fn pass_answer(&self, request: Request<PassAnswerRequest>) -> Answer<PassAnswerResponse> {
+        Ok(Response::new(PassAnswerResponse {
+            was_awaited: (self.callbacks.pass_answer)(request.into_inner()),
+        }))
+    }
+
+    async fn resume(&self, request: Request<ResumeRequest>) -> Answer<Self::ResumeStream> {
+        Ok(Response::new((self.callbacks.resume)(request.into_inner()).map(Ok).boxed()))
+    }
+
+    async fn update_session(
+        &self,
+        request: Request<UpdateSessionRequest>,
+    ) -> Answer<UpdateSessionResponse> {
+        Ok(Response::new((self.callbacks.update_session)(request.into_inner())))
     }
 
     async fn count_unrecorded(

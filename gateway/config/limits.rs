@@ -39,6 +39,8 @@ pub struct Limits {
     pub catalog_bytes: usize,
     /// Tools in one bundle.
     pub tools_per_bundle: usize,
+    /// Prompts, resources and templates in one bundle.
+    pub items_per_bundle: usize,
     /// Bundles on one stream.
     pub bundles_per_provider: usize,
     /// Attached streams.
@@ -56,6 +58,9 @@ pub struct Limits {
     /// A call whose offer names no timeout.
     #[serde(deserialize_with = "time")]
     pub call_timeout: Duration,
+    /// How long a call waits for its caller's answer to a question.
+    #[serde(deserialize_with = "time")]
+    pub question_timeout: Duration,
     /// The time between pings to a provider.
     #[serde(deserialize_with = "time")]
     pub ping_interval: Duration,
@@ -84,6 +89,7 @@ impl Default for Limits {
             bytes_in_flight: 512 * MIB,
             catalog_bytes: 768 * MIB,
             tools_per_bundle: 2000,
+            items_per_bundle: 100_000,
             bundles_per_provider: 256,
             providers: 10_000,
             calls_per_provider: 256,
@@ -92,6 +98,7 @@ impl Default for Limits {
             connections: 20_000,
             streams_per_connection: 4096,
             call_timeout: Duration::from_secs(60),
+            question_timeout: Duration::from_secs(600),
             ping_interval: Duration::from_secs(2),
             silence_limit: Duration::from_secs(6),
             cancel_grace: Duration::from_secs(1),
@@ -112,6 +119,7 @@ impl Limits {
             ("schema_bytes", self.schema_bytes, 2, 1024 * MIB),
             ("catalog_bytes", self.catalog_bytes, MIB, 1024 * 1024 * MIB),
             ("tools_per_bundle", self.tools_per_bundle, 1, million),
+            ("items_per_bundle", self.items_per_bundle, 0, million),
             ("bundles_per_provider", self.bundles_per_provider, 1, million),
             ("providers", self.providers, 1, million),
             ("calls_per_provider", self.calls_per_provider, 1, million),
@@ -127,6 +135,7 @@ impl Limits {
         let (moment, week) = (Duration::from_millis(10), Duration::from_secs(7 * 24 * 3600));
         for (key, value, least) in [
             ("call_timeout", self.call_timeout, moment),
+            ("question_timeout", self.question_timeout, moment),
             ("ping_interval", self.ping_interval, moment),
             ("silence_limit", self.silence_limit, moment),
             ("stall_limit", self.stall_limit, moment),

@@ -274,11 +274,11 @@ fn locate(error: &toml::de::Error, text: &str) -> String {
     let message = error
         .message()
         .replace("map, expected a sequence", "a table, expected a list such as [[keys]]");
-    conceal(&format!("line {}{key}: {message}{hint}", number + 1))
+    redact(&format!("line {}{key}: {message}{hint}", number + 1))
 }
 
 /// Hides each word that is long and mixed enough to be a key pasted in the wrong place.
-fn conceal(message: &str) -> String {
+fn redact(message: &str) -> String {
     let is_edge = |c: char| c.is_whitespace() || "\"`".contains(c);
     let parts = message.split_inclusive(is_edge).map(|part| {
         let word = part.trim_end_matches(is_edge);

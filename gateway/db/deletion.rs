@@ -25,7 +25,7 @@ impl Database {
         let existed = write.optional::<(i64,)>(FIND, &chat.params()).await?.is_some();
         // Even a missing chat is locked, since another node may be recording its first call.
         let row = write.touch(chat, 0).await?.row;
-        disown(&mut write, row).await?;
+        mark_deleted(&mut write, row).await?;
         write.execute(MARK, params![&digest(chat), now_in_micros()]).await?;
         write.commit().await?;
         // Maintenance takes over if this request is cancelled.
@@ -47,7 +47,7 @@ impl Database {
         let mut write = self.write().await?;
         let rows: Vec<(i64,)> = write.all(IDLE, params![idle_since]).await?;
         for &(row,) in &rows {
-            disown(&mut write, row).await?;
+            mark_deleted(&mut write, row).await?;
         }
         write.commit().await.map(|()| rows.len())
     }
@@ -82,7 +82,7 @@ impl Database {
 }
 
 /// No workspace has an empty name, so nobody can reach the chat afterwards.
-async fn disown(write: &mut Transaction, row: i64) -> sqlx::Result<()> {
+async fn mark_deleted(write: &mut Transaction, row: i64) -> sqlx::Result<()> {
     for statement in [
         "UPDATE chats SET workspace = '', subject = '', name = CAST(id AS TEXT), title = '', \
          parent = NULL WHERE id = $1",

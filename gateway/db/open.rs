@@ -38,6 +38,7 @@ const BUSY_TIMEOUT: Duration = Duration::from_secs(2);
 
 impl Database {
     /// Its errors do not repeat the URL, which may hold a password.
+    ///
     /// Boxed, or the program's crate would compile both drivers again.
     pub fn open(settings: &Settings) -> BoxFuture<'_, Result<Self, String>> {
         Box::pin(async {

@@ -9,7 +9,7 @@ mod report;
 
 use std::{collections::VecDeque, sync::Arc, time::SystemTime};
 
-pub(super) use audit::{Reservation, Unavailable};
+pub(super) use audit::{AuditPermit, Unavailable};
 pub(super) use counters::register;
 pub(super) use denials::Reason;
 use parking_lot::Mutex;

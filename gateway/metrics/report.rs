@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 use super::{OTHER, time_text};
 use crate::{
     gateway::auth::Credential,
-    proto::{ToolName, Workspace},
+    proto::{ToolName, Workspace, v1::Method},
 };
 
 /// One call that has ended. It holds no argument and no result.
@@ -20,7 +20,8 @@ pub(in crate::gateway) struct CallReport {
     pub credential: Arc<Credential>,
     pub workspace: Workspace,
     pub chat: String,
-    /// As the caller wrote it.
+    pub method: Method,
+    /// As the caller wrote it. With another method than a tool's call: the prompt's name, or the URI.
     pub tool: String,
     /// None: it succeeded.
     pub code: Option<Cow<'static, str>>,
@@ -50,7 +51,7 @@ impl CallReport {
         let (TimeSpent { queue, hop, provider }, source) =
             (self.stats.spent, self.stats.provider.as_ref());
         let ms = |time: Duration| time.as_micros() as f64 / 1000.0;
-        json!({
+        let mut line = json!({
             "version": 1,
             "time": time_text(self.time),
             "subject": self.credential.subject(),
@@ -71,7 +72,11 @@ impl CallReport {
             },
             "trace_id": self.trace_id,
             "sampled": self.is_sampled,
-        })
+        });
+        if self.method != Method::Unspecified {
+            line["method"] = self.method.mcp_name().into();
+        }
+        line
     }
 }
 

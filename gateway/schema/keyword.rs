@@ -18,21 +18,18 @@ impl<F: Fn(MeteredValue<'_>) -> bool + Send + Sync + 'static> Check for F {
 }
 
 /// `complaint` follows the name of a field that fails, as in "is not a multiple of 2".
-pub(super) fn keyword(complaint: String, check: impl Check) -> Compiled {
-    Ok(Box::new(Custom { complaint: abridge(&complaint, 500).into_owned(), check }))
+pub(super) fn keyword(message: String, check: impl Check) -> Compiled {
+    Ok(Box::new(Custom { message: abridge(&message, 500).into_owned(), check }))
 }
 
 struct Custom<C> {
-    complaint: String,
+    message: String,
     check: C,
 }
 
 impl<'a, C: Check> Keyword<'a, Metered> for Custom<C> {
     fn validate(&self, value: MeteredValue<'a>) -> Result<(), ValidationError<'a>> {
-        self.check
-            .passes(value)
-            .then_some(())
-            .ok_or_else(|| ValidationError::custom(&self.complaint))
+        self.check.passes(value).then_some(()).ok_or_else(|| ValidationError::custom(&self.message))
     }
 
     fn is_valid(&self, value: MeteredValue<'a>) -> bool {

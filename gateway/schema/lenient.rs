@@ -194,8 +194,8 @@ pub(super) fn compile_pattern(value: &Value) -> Compiled {
 /// JavaScript counts UTF-16 units and Go bytes. Bytes are the most.
 pub(super) fn compile_min_length(value: &Value) -> Compiled {
     let least = value.as_u64().unwrap_or_default();
-    let complaint = format!("is shorter than {}", counted(least, "character"));
-    keyword(complaint, move |value: MeteredValue<'_>| {
+    let message = format!("is shorter than {}", counted(least, "character"));
+    keyword(message, move |value: MeteredValue<'_>| {
         value.as_string().is_none_or(|it| it.len() as u64 >= least)
     })
 }

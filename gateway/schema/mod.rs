@@ -1,4 +1,4 @@
-//! A tool's JSON Schema, checked and compiled once, at registration.
+//! A tool's JSON Schema, checked and compiled at registration. Its lenient form may wait for its first use.
 //!
 //! It knows neither who offers the tool nor who calls it.
 

@@ -93,8 +93,8 @@ impl Placeholders {
             false => (Ordering::Greater, "greater than", "maximum"),
         };
         let or_equal = if is_exclusive { " or equal to" } else { "" };
-        let complaint = format!("is {than}{or_equal} the {what} of {}", limit.as_str());
-        keyword(complaint, move |value: MeteredValue<'_>| {
+        let message = format!("is {than}{or_equal} the {what} of {}", limit.as_str());
+        keyword(message, move |value: MeteredValue<'_>| {
             let order = value.as_number().map(|it| it.0.cmp(MeteredValue(&limit).read()));
             order.is_none_or(|it| it != wrong_side && !(is_exclusive && it.is_eq()))
         })

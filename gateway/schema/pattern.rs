@@ -37,8 +37,8 @@ const STEPS_PER_SHORT_MATCH: usize = 1000;
 pub(super) fn compile(value: &Value) -> Compiled {
     let invalid = || ValidationError::custom(format!("{value} is not a regular expression"));
     let pattern = value.as_str().and_then(Pattern::shared).ok_or_else(invalid)?;
-    let complaint = format!("does not match \"{}\"", value.as_str().unwrap_or_default());
-    keyword(complaint, move |value: MeteredValue<'_>| {
+    let message = format!("does not match \"{}\"", value.as_str().unwrap_or_default());
+    keyword(message, move |value: MeteredValue<'_>| {
         value.as_string().is_none_or(|it| pattern.is_match(&it))
     })
 }

@@ -33,11 +33,11 @@ pub(in crate::gateway) enum BodyError {
 }
 
 impl From<BodyError> for Status {
-    fn from(unread: BodyError) -> Self {
-        match unread {
-            BodyError::TooLarge(_) => Self::out_of_range(unread.to_string()),
-            BodyError::NoRoom => Self::resource_exhausted(format!("{unread}; try again")),
-            BodyError::Stalled | BodyError::Broken => Self::cancelled(unread.to_string()),
+    fn from(error: BodyError) -> Self {
+        match error {
+            BodyError::TooLarge(_) => Self::out_of_range(error.to_string()),
+            BodyError::NoRoom => Self::resource_exhausted(format!("{error}; try again")),
+            BodyError::Stalled | BodyError::Broken => Self::cancelled(error.to_string()),
         }
     }
 }
@@ -81,8 +81,8 @@ async fn read(
     request_budget: &RequestBudget,
     limits: &Limits,
 ) -> Result<Bytes, BodyError> {
-    let most = limits.message_bytes + framing;
-    if body.size_hint().lower() > most as u64 {
+    let max_bytes = limits.message_bytes + framing;
+    if body.size_hint().lower() > max_bytes as u64 {
         return Err(BodyError::TooLarge(limits.message_bytes));
     }
     let mut whole = BytesMut::new();
@@ -91,7 +91,7 @@ async fn read(
             break;
         };
         let Ok(data) = frame.into_data() else { continue };
-        if whole.len() + data.len() > most {
+        if whole.len() + data.len() > max_bytes {
             return Err(BodyError::TooLarge(limits.message_bytes));
         }
         if !request_budget.try_add(data.len()) {

@@ -1,6 +1,7 @@
 //! The one port: its connections, their TLS, bodies and gRPC framing, and the bounds on them.
 //!
-//! It is handed a [`Service`], and knows no route, credential or tool.
+//! It is handed a [`Service`], and knows no tool. Of routes it knows only which one is a
+//! provider's, and of credentials only whether one was accepted.
 
 mod body;
 mod connection;

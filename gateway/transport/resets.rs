@@ -28,10 +28,10 @@ const RST_STREAM: u8 = 3;
 pub(super) struct ResetLimit<S> {
     socket: S,
     /// None once the peer is authenticated, or has turned out to speak HTTP/1.
-    counting: Option<Box<Counting>>,
+    counting: Option<Box<ResetCounter>>,
 }
 
-struct Counting {
+struct ResetCounter {
     authenticated: CancellationToken,
     preface_left: &'static [u8],
     received: FrameScanner,
@@ -44,7 +44,7 @@ struct Counting {
 impl<S> ResetLimit<S> {
     pub(super) fn new(socket: S, authenticated: CancellationToken) -> Self {
         let (received, sent) = Default::default();
-        let counting = Counting {
+        let counting = ResetCounter {
             authenticated,
             preface_left: PREFACE,
             received,

@@ -10,13 +10,24 @@ use tokio::{
 use tonic::Status;
 
 use super::{
-    AttemptOutcome, QueuedCall,
+    AttemptOutcome, CallEvents, QueuedCall,
     queue_state::{NextMessage, QueueEntry, QueueState},
 };
-use crate::gateway::{
-    budget::{Account, Budget},
-    catalog::BundleId,
+use crate::{
+    common::text::abridge,
+    gateway::{
+        budget::{Account, Budget},
+        catalog::BundleId,
+    },
+    proto::{
+        questions::{InputRequests, InputResponses, MAX_ASK_BYTES, question_failed},
+        v1::{Answer, Ask, Log, Progress, ToolError, attach_response::Message},
+    },
 };
+
+/// What an ask takes besides its text. So the budget bounds how many a call can leave unread.
+const ASK_BYTES: usize = 512;
+const WAITING_CHECK: Duration = Duration::from_millis(100);
 
 pub(in crate::gateway) struct CallQueue {
     /// How many calls may be out at once, and how many more may wait.
@@ -52,6 +63,7 @@ impl CallQueue {
         deadline: Instant,
     ) -> Result<PendingCall, AttemptOutcome> {
         let (reply, answer) = oneshot::channel();
+        let events = call.events().map(|it| (it.clone(), it.waited()));
         let call_id = self.edit(|calls| {
             if !calls.live.contains(&bundle) {
                 return Err(AttemptOutcome::NeverSent);
@@ -65,7 +77,71 @@ impl CallQueue {
             let _arguments = self.arguments.charge(size);
             Ok(calls.enqueue(QueueEntry { call, bundle, deadline, reply, _arguments }))
         })?;
-        Ok(PendingCall { queue: self.clone(), call_id: Some(call_id), answer })
+        Ok(PendingCall { queue: self.clone(), call_id: Some(call_id), answer, events })
+    }
+
+    pub fn forward_progress(&self, call_id: u64, progress: Progress) {
+        if let Some(events) = self.events_of(call_id) {
+            events.report(progress);
+        }
+    }
+
+    pub fn forward_log(&self, call_id: u64, log: Log) {
+        if let Some(events) = self.events_of(call_id) {
+            events.log(log);
+        }
+    }
+
+    /// Its answer is written to this queue's stream.
+    pub fn forward_ask(self: &Arc<Self>, Ask { call_id, ask_id, requests_json }: Ask) {
+        let Some(call) = self.read(|calls| calls.call(call_id).cloned()) else { return };
+        if requests_json.is_empty() {
+            return call.events().into_iter().for_each(|it| it.withdraw(Some(ask_id)));
+        }
+        let queue = Arc::downgrade(self);
+        let reply_to = move |outcome: Result<InputResponses, ToolError>| {
+            let mut answer = Answer { call_id, ask_id, ..Answer::default() };
+            match outcome {
+                Ok(responses) => {
+                    answer.responses_json = serde_json::to_string(&responses).unwrap_or_default()
+                }
+                Err(error) => answer.error = Some(error),
+            }
+            queue
+                .upgrade()
+                .inspect(|it| it.edit(|calls| calls.control.push_back(Message::Answer(answer))));
+        };
+        match (self.admit_ask(&*call, &requests_json), call.events()) {
+            (Ok(requests), Some(events)) => events.ask(ask_id, requests, Box::new(reply_to)),
+            (refusal, _) => reply_to(refusal.map(|_| InputResponses::new())),
+        }
+    }
+
+    fn admit_ask(&self, call: &dyn QueuedCall, json: &str) -> Result<InputRequests, ToolError> {
+        if json.len() > MAX_ASK_BYTES || !call.request_budget().try_add(json.len() + ASK_BYTES) {
+            return Err(question_failed("The gateway has no room for a question of this size."));
+        }
+        let requests = serde_json::from_str(json).map_err(|error| {
+            question_failed(format!(
+                "The questions are malformed: {}.",
+                abridge(&error.to_string(), 200)
+            ))
+        })?;
+        call.events().map(|it| it.interests.capabilities).unwrap_or_default().check(&requests)?;
+        // A call that waits keeps its place at the provider, and a person can take minutes.
+        let is_waiting = call.events().is_some_and(|it| it.is_waiting());
+        if !is_waiting
+            && self.read(|calls| calls.waiting_for(call.subject())) >= self.capacity.div_ceil(2)
+        {
+            return Err(question_failed(
+                "Too many of this caller's calls wait for its answers already.",
+            ));
+        }
+        Ok(requests)
+    }
+
+    fn events_of(&self, call_id: u64) -> Option<Arc<CallEvents>> {
+        self.read(|calls| calls.call(call_id)?.events().cloned())
     }
 
     /// What to write next, or how the stream ends.
@@ -120,18 +196,27 @@ pub(in crate::gateway) struct PendingCall {
     /// None once the queue has let go of the call.
     call_id: Option<u64>,
     answer: oneshot::Receiver<AttemptOutcome>,
+    /// With how long earlier attempts waited for answers.
+    events: Option<(Arc<CallEvents>, Duration)>,
 }
 
 impl PendingCall {
+    /// The deadline moves by the time that the call waits for its caller's answers.
     pub async fn reply_by(&mut self, deadline: Instant) -> AttemptOutcome {
-        match timeout_at(deadline, &mut self.answer).await {
-            Ok(reply) => {
+        let mut next_check = Some(deadline);
+        while let Some(until) = next_check {
+            if let Ok(reply) = timeout_at(until, &mut self.answer).await {
                 self.call_id = None;
-                reply.unwrap_or(AttemptOutcome::Lost)
+                return reply.unwrap_or(AttemptOutcome::Lost);
             }
-            Err(_) if self.withdraw() => AttemptOutcome::Expired,
-            Err(_) => AttemptOutcome::TimedOut,
+            next_check = self.events.as_ref().and_then(|(events, before)| {
+                let (moved, now) = (deadline + (events.waited() - *before), Instant::now());
+                let moved =
+                    if events.is_waiting() { moved.max(now + WAITING_CHECK) } else { moved };
+                (moved > now).then_some(moved)
+            });
         }
+        if self.withdraw() { AttemptOutcome::Expired } else { AttemptOutcome::TimedOut }
     }
 
     /// Takes the call back. Returns whether it is known never to have been sent.
@@ -149,5 +234,6 @@ impl PendingCall {
 impl Drop for PendingCall {
     fn drop(&mut self) {
         self.withdraw();
+        self.events.iter().for_each(|(events, _)| events.withdraw(None));
     }
 }

@@ -94,6 +94,7 @@ fn within_limits(message: Bytes, limits: &Limits) -> Result<Decoded, DecodeError
 enum Kind {
     Request,
     Register,
+    Extras,
     Offer,
     Tool,
     SuffixMatch,
@@ -116,8 +117,8 @@ struct Counts {
 
 impl Counts {
     /// None if it is malformed, or has more fields.
-    fn of(message: &[u8], most_fields: usize) -> Option<Self> {
-        let mut counts = Self { fields_left: most_fields, ..Self::default() };
+    fn of(message: &[u8], max_fields: usize) -> Option<Self> {
+        let mut counts = Self { fields_left: max_fields, ..Self::default() };
         counts.read(message, Kind::Request).map(|()| counts)
     }
 
@@ -153,11 +154,13 @@ impl Counts {
                     self.offers += 1;
                     self.read(value, Kind::Offer)?;
                 }
+                (Kind::Register, field::Register::EXTRAS) => self.read(value, Kind::Extras)?,
                 (Kind::Offer, field::Offer::TOOL) => self.read(value, Kind::Tool)?,
                 (Kind::Offer, field::Offer::ONLY_FOR) => self.read(value, Kind::SuffixMatch)?,
                 (Kind::Offer, field::Offer::FOLDER) => self.read(value, Kind::Folder)?,
                 (Kind::Tool, field::Tool::REQUIRED_MODEL_INPUTS)
                 | (Kind::SuffixMatch, field::SuffixMatch::SUFFIXES)
+                | (Kind::Extras, field::Extras::OTHER_TOOLS)
                 | (Kind::Folder, field::Folder::EXTENSIONS) => self.list_items += 1,
                 (Kind::Finished, field::CallFinished::RESULT) => self.read(value, Kind::Result)?,
                 (Kind::Result, field::ToolResult::CONTENT) => self.blocks += 1,

@@ -24,8 +24,8 @@ use crate::{
         config::Limits,
     },
     proto::v1::{
-        AttachedProvider, CallFinished, CallProgress, Drained, GoAway, Ping, Problem, Reoffer,
-        ToolError, attach_response::Message,
+        AttachedProvider, CallFinished, Drained, GoAway, Ping, Problem, Reoffer, ToolError,
+        attach_response::Message,
     },
 };
 
@@ -150,12 +150,6 @@ impl ProviderHandle {
 
     pub(super) fn is_not_reading(&self) -> bool {
         self.queue.read(|calls| calls.control.len()) > self.info.capacity + UNREAD_STATUSES
-    }
-
-    pub(super) fn progress(&self, report: CallProgress) {
-        if let Some(progress) = report.progress {
-            self.queue.read(|calls| calls.forward_progress(report.call_id, progress));
-        }
     }
 
     /// Returns the call, if somebody still waits for it. A result over the limit becomes an error.

@@ -1,21 +1,22 @@
 //! Providers: their streams, the queues of calls for them, and the registry of what they offer.
 //!
-//! It knows nothing of other nodes, nor of how a call was checked or routed.
+//! It never contacts another node, and does not know how a call was checked or routed.
 
 mod attach;
 mod call_queue;
 mod call_timer;
 mod decode;
 mod departures;
+mod events;
 mod handle;
 mod info;
-mod progress;
 mod queue_state;
 #[cfg(test)]
 mod queue_tests;
 mod queued_call;
 mod reader;
 mod registry;
+mod resource_updates;
 mod results;
 mod writer;
 
@@ -23,11 +24,12 @@ use std::sync::Arc;
 
 pub(super) use call_queue::CallQueue;
 pub(super) use call_timer::CallTimer;
+pub(super) use events::{CallEvents, Event, EventReceiver, EventSender, Interests};
 use futures_util::future::BoxFuture;
-pub(super) use progress::{Event, events, progress_channel, reports};
 pub(super) use queue_state::NextMessage;
 pub(super) use queued_call::QueuedCall;
 pub(super) use registry::Registry;
+pub(super) use resource_updates::Follower;
 pub(super) use results::Results;
 
 use super::{budget::Budget, config::Limits, metrics::Monitor, shutdown::Shutdown};

@@ -15,7 +15,7 @@ use tokio::{sync::oneshot, time::Instant};
 use super::{AttemptOutcome, QueuedCall};
 use crate::{
     gateway::{budget::Charge, catalog::BundleId},
-    proto::v1::{Cancel, Progress, attach_response::Message},
+    proto::v1::{Cancel, attach_response::Message},
 };
 
 pub(in crate::gateway) struct QueueEntry {
@@ -93,15 +93,14 @@ impl QueueState {
         NextMessage::Idle(blocker.map(|&(_, until)| until))
     }
 
-    fn call(&self, call_id: u64) -> Option<&dyn QueuedCall> {
-        self.running.get(&call_id).map(|entry| &*entry.call)
+    pub(super) fn call(&self, call_id: u64) -> Option<&Arc<dyn QueuedCall>> {
+        self.running.get(&call_id).map(|entry| &entry.call)
     }
 
-    pub fn forward_progress(&self, call_id: u64, mut progress: Progress) {
-        if let Some(listener) = self.call(call_id).and_then(QueuedCall::progress) {
-            progress.shorten();
-            let _ = listener.send(progress);
-        }
+    /// How many of a subject's calls wait for an answer from it.
+    pub(super) fn waiting_for(&self, subject: &str) -> usize {
+        let calls = self.running.values().map(|it| &it.call).filter(|it| it.subject() == subject);
+        calls.filter(|it| it.events().is_some_and(|it| it.is_waiting())).count()
     }
 
     /// Frees a call's place. Returns the call if somebody still waits for it.

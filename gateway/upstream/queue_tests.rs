@@ -5,10 +5,7 @@ use std::{collections::HashSet, sync::Arc, task::Waker, time::Duration};
 use bytestring::ByteString;
 use futures_util::FutureExt;
 use proptest::{collection::vec, prelude::*};
-use tokio::{
-    sync::broadcast,
-    time::{Instant, advance},
-};
+use tokio::time::{Instant, advance};
 use tonic::Status;
 
 use super::{
@@ -20,7 +17,7 @@ use crate::{
         catalog::{BundleId, NodeIndex},
         seeded,
     },
-    proto::v1::{Invoke, Progress, ToolResult, attach_response::Message},
+    proto::v1::{Invoke, ToolResult, attach_response::Message},
 };
 
 const CAPACITY: usize = 2;
@@ -35,8 +32,12 @@ impl QueuedCall for Call {
         &self.0
     }
 
-    fn progress(&self) -> Option<&broadcast::Sender<Progress>> {
+    fn events(&self) -> Option<&Arc<super::CallEvents>> {
         None
+    }
+
+    fn subject(&self) -> &str {
+        ""
     }
 
     fn request_budget(&self) -> &RequestBudget {

@@ -1,20 +1,18 @@
 //! What a stream needs of a call.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use bytestring::ByteString;
-use tokio::sync::broadcast;
 
-use super::CallTimer;
-use crate::{
-    gateway::budget::RequestBudget,
-    proto::v1::{Invoke, Progress},
-};
+use super::{CallEvents, CallTimer};
+use crate::{gateway::budget::RequestBudget, proto::v1::Invoke};
 
 /// A call that came in here or at another node.
 pub(in crate::gateway) trait QueuedCall: Send + Sync {
     fn arguments(&self) -> &ByteString;
-    fn progress(&self) -> Option<&broadcast::Sender<Progress>>;
+    /// None if its caller wants none.
+    fn events(&self) -> Option<&Arc<CallEvents>>;
+    fn subject(&self) -> &str;
     fn request_budget(&self) -> &RequestBudget;
     fn timer(&self) -> &CallTimer;
     /// Without the arguments, which the transport adds.

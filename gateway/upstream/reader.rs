@@ -23,7 +23,7 @@ use crate::{
         auth::invalid_credential, budget::Account, catalog::RegistrationError, shutdown::Phase,
         transport::framing::MessageReader,
     },
-    proto::v1::{Offer, Register, attach_request::Message},
+    proto::v1::{CallLog, CallProgress, Extras, Offer, Register, attach_request::Message},
 };
 
 pub(super) struct Reader {
@@ -103,12 +103,24 @@ impl Reader {
                     self.results.deliver(entry, finished, || self.activity.touch()).await;
                 }
             }
-            Message::Progress(report) => self.handle.progress(report),
+            Message::Progress(CallProgress { call_id, progress }) => {
+                progress.into_iter().for_each(|it| self.handle.queue.forward_progress(call_id, it));
+            }
+            Message::Log(CallLog { call_id, log }) => {
+                log.into_iter().for_each(|it| self.handle.queue.forward_log(call_id, it));
+            }
+            Message::Ask(_) if self.handle.is_not_reading() => {
+                return Err(Status::resource_exhausted("it keeps asking and reads no answer"));
+            }
+            Message::Ask(ask) => self.handle.queue.forward_ask(ask),
+            Message::ResourceUpdated(it) => {
+                self.service.registry.resource_updates.note_own(&self.handle.info.scope, it.uri);
+            }
             Message::Pong(_) => {}
             Message::Problem(problem) => self.handle.set_problem(&problem),
             Message::Hello(_) => return Err(out_of_order("Hello may come only once")),
-            Message::Register(Register { bundle, offers }) => {
-                self.register(bundle, Ok(offers)).await?
+            Message::Register(Register { bundle, offers, extras }) => {
+                self.register(bundle, Ok((offers, extras))).await?
             }
             Message::Unregister(it) => {
                 let handle = self.handle.clone();
@@ -138,7 +150,7 @@ impl Reader {
     async fn register(
         &self,
         bundle: String,
-        offers: Result<Vec<Offer>, RegistrationError>,
+        contents: Result<(Vec<Offer>, Option<Extras>), RegistrationError>,
     ) -> Result<(), Status> {
         if self.drained {
             return Err(out_of_order("Register may not follow Drain; open a new stream"));
@@ -157,11 +169,13 @@ impl Reader {
             let _turn = turn;
             let forbids =
                 |tool: &str| handle.info.credential.why_not_offer(&handle.info.scope, tool);
-            let checked = match offers {
-                Ok(offers) => service.registry.admission.check(offers, Some(&account), forbids),
-                Err(rejection) => (Vec::new(), Err(rejection)),
+            let (checked, extras) = match contents {
+                Ok((offers, extras)) => {
+                    service.registry.admission.check_bundle(offers, extras, Some(&account), forbids)
+                }
+                Err(rejection) => ((Vec::new(), Err(rejection)), None),
             };
-            service.registry.register(&handle, &bundle, checked);
+            service.registry.register(&handle, &bundle, checked, extras);
         })
         .await
         .map_err(|_| Status::internal("checking its bundle failed"))?;

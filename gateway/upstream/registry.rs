@@ -25,14 +25,15 @@ use tracing::{info, warn};
 use super::{
     departures::{Departure, Departures},
     handle::ProviderHandle,
+    resource_updates::ResourceUpdates,
 };
 use crate::{
     common::text::quote,
     gateway::{
         auth::Caller,
         catalog::{
-            Admission, BundleId, Catalog, Differences, Effects, Exports, Offer, Pins,
-            RegistrationError, Revision, Snapshot, StreamId,
+            Admission, BundleId, Catalog, CheckedOffers, Differences, Effects, Exports, Extras,
+            Pins, ResolvedTool, Revision, Snapshot, StreamId,
         },
         config::Settings,
     },
@@ -69,6 +70,7 @@ pub(in crate::gateway) struct Registry {
     /// In a cluster, sent after every change to the catalog, whether or not they differ.
     pub exports: watch::Sender<Exports>,
     differences: Differences,
+    pub resource_updates: ResourceUpdates,
     /// Thousands of streams can end at once, and thousands of watchers wake at once. Each kind
     /// takes turns, so that they do not fill the scheduler's queue ahead of calls.
     change_turn: AsyncMutex<()>,
@@ -94,6 +96,7 @@ impl Registry {
             changed: watch::Sender::new(()),
             exports: watch::Sender::default(),
             differences: Differences::default(),
+            resource_updates: ResourceUpdates::new(),
             change_turn: AsyncMutex::default(),
             watcher_turn: Arc::default(),
             pins_digest: Mutex::default(),
@@ -206,10 +209,19 @@ impl Registry {
         let _ = spawn_blocking(move || change(&registry)).await;
     }
 
-    /// Ends when this caller's calls of a tool are no longer routed to that bundle.
-    pub async fn until_gone(&self, caller: &Caller, tool: &str, bundle: BundleId) {
+    /// Changed after each new snapshot.
+    pub fn watch_changes(&self) -> watch::Receiver<()> {
+        self.changed.subscribe()
+    }
+
+    /// Ends when what `look_up` finds is no longer routed to that bundle.
+    pub async fn until_gone(
+        &self,
+        look_up: impl Fn(&Snapshot) -> Option<ResolvedTool>,
+        bundle: BundleId,
+    ) {
         let is_gone = |(): &()| {
-            let found = self.snapshot().offered(caller, tool);
+            let found = look_up(&self.snapshot());
             found.is_none_or(|found| found.routes().all(|route| route.bundle != bundle))
         };
         let _ = self.changed.subscribe().wait_for(is_gone).await;
@@ -245,7 +257,7 @@ impl Registry {
     /// What this node's providers offer, or were refused, under these names.
     pub fn own_definitions(&self, names: &[String]) -> Vec<OfferedDefinition> {
         let names = HashSet::<_>::from_iter(names.iter().map(String::as_str));
-        self.consult(|catalog| catalog.definitions(|name| names.contains(name)))
+        self.with_catalog(|catalog| catalog.definitions(|name| names.contains(name)))
     }
 
     pub fn attach(&self, handle: Arc<ProviderHandle>) {
@@ -254,7 +266,7 @@ impl Registry {
 
     /// Lets an attached stream register. It can wait for the catalog, which `attach` never does.
     pub fn add_to_catalog(&self, ProviderHandle { id, info, .. }: &ProviderHandle) {
-        self.consult(|catalog| {
+        self.with_catalog(|catalog| {
             // It may have been detached meanwhile.
             if self.handles.contains_key(id) {
                 catalog.attach(*id, &info.provider, info.scope.clone(), info.replica.clone());
@@ -266,9 +278,10 @@ impl Registry {
         &self,
         handle: &ProviderHandle,
         name: &str,
-        checked: (Vec<String>, Result<Vec<Offer>, RegistrationError>),
+        checked: CheckedOffers,
+        extras: Option<Arc<Extras>>,
     ) {
-        let register = |catalog: &mut Catalog| catalog.register(handle.id, name, checked);
+        let register = |catalog: &mut Catalog| catalog.register(handle.id, name, checked, extras);
         self.change("it replaced its bundle", register);
     }
 
@@ -307,7 +320,7 @@ impl Registry {
     }
 
     /// For what needs the catalog, and changes nothing that anyone else must hear of.
-    pub fn consult<T>(&self, ask: impl FnOnce(&mut Catalog) -> T) -> T {
+    pub fn with_catalog<T>(&self, ask: impl FnOnce(&mut Catalog) -> T) -> T {
         let mut catalog = self.catalog.lock();
         catalog.advance_clock(micros_since_1970());
         ask(&mut catalog)

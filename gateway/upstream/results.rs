@@ -1,7 +1,7 @@
 //! Hands the results on one stream to their calls, within the budget.
 //!
 //! While slow callers hold too many of its results, further large ones wait in unnamed temporary
-//! files. The stream is still read, so small results pass them. The wait is short, since the port
+//! files. The stream is still read, so small results pass them. The wait is short, since `transport`
 //! makes room by moving the slow callers' responses to disk.
 
 use std::{

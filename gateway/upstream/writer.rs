@@ -41,7 +41,7 @@ pub(super) struct Writer {
     /// Fires when a cancelled call stops holding up the queue.
     unblocked: Pin<Box<Sleep>>,
     /// The arguments that complete the last frame.
-    owed: Option<Bytes>,
+    pending_arguments: Option<Bytes>,
     is_over: bool,
     priority: Priority,
     /// From a call until a ping that finds none.
@@ -64,7 +64,7 @@ impl Writer {
             handle,
             pings,
             unblocked: Box::pin(sleep(Duration::ZERO)),
-            owed: None,
+            pending_arguments: None,
             is_over: false,
             priority,
             serving: None,
@@ -83,7 +83,7 @@ impl Writer {
                 if arguments.len() < BATCH_BYTES {
                     batch.extend_from_slice(arguments);
                 } else {
-                    self.owed = Some(arguments.clone());
+                    self.pending_arguments = Some(arguments.clone());
                 }
             }
             NextMessage::Idle(None) => return Ok(false),
@@ -116,8 +116,8 @@ impl Stream for Writer {
     type Item = Frame<Bytes>;
 
     fn poll_next(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Self::Item>> {
-        if self.is_over || self.owed.is_some() {
-            return Poll::Ready(self.owed.take().map(Frame::data));
+        if self.is_over || self.pending_arguments.is_some() {
+            return Poll::Ready(self.pending_arguments.take().map(Frame::data));
         }
         while self.pings.poll_tick(cx).is_ready() {
             self.handle.ping();
@@ -126,7 +126,7 @@ impl Stream for Writer {
             }
         }
         let mut batch = Vec::with_capacity(FIRST_CAPACITY);
-        while batch.len() < BATCH_BYTES && self.owed.is_none() {
+        while batch.len() < BATCH_BYTES && self.pending_arguments.is_none() {
             match self.gather(&mut batch, cx) {
                 Ok(true) => {}
                 // The end is given again at the next poll.

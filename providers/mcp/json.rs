@@ -5,8 +5,10 @@
 
 use std::collections::BTreeMap;
 
-use serde::de::DeserializeOwned;
-use serde_json::value::RawValue;
+use serde::{Serialize, de::DeserializeOwned};
+use serde_json::value::{RawValue, to_raw_value};
+
+use crate::proto::extras::is_reserved_meta;
 
 /// An object's fields. One that is null counts as absent.
 #[derive(Default)]
@@ -37,6 +39,20 @@ impl<'a> Object<'a> {
         self.get(key).and_then(Self::of).unwrap_or_default()
     }
 
+    /// The part of its `_meta` that is not of this one hop, if there is any.
+    pub(super) fn passed_meta(&self) -> Option<Box<RawValue>> {
+        let mut meta = Self::of(self.get("_meta")?)?.0;
+        meta.retain(|key, _| !is_reserved_meta(key));
+        (!meta.is_empty()).then(|| raw(&meta))
+    }
+
+    /// Written anew, with one field changed.
+    pub(super) fn with(&self, key: &str, value: &RawValue) -> Box<RawValue> {
+        let mut fields: BTreeMap<_, &RawValue> = self.0.clone();
+        fields.insert(key.into(), value);
+        raw(&fields)
+    }
+
     /// Empty if the field is absent, and `None` if it is no list.
     pub(super) fn list(&self, key: &str) -> Option<Vec<&'a RawValue>> {
         match self.get(key).filter(|it| !is_empty(it)) {
@@ -44,6 +60,10 @@ impl<'a> Object<'a> {
             None => Some(Vec::new()),
         }
     }
+}
+
+pub(super) fn raw(value: &impl Serialize) -> Box<RawValue> {
+    to_raw_value(value).unwrap_or_default()
 }
 
 pub(super) fn is_empty(value: &RawValue) -> bool {

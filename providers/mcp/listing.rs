@@ -1,12 +1,12 @@
 //! Reads a server's list of tools, page by page.
 
-use std::collections::HashSet;
+use std::collections::{BTreeMap, HashSet};
 
 use serde_json::{Value, value::RawValue};
 
 use super::{
     client::{Client, MAX_MESSAGE_BYTES, Request, RpcError},
-    json::{Object, compact, is_empty},
+    json::{Object, compact, is_empty, raw},
 };
 use crate::{common::text::abridge, proto::v1::Hints};
 
@@ -20,6 +20,9 @@ pub(super) struct ListedTool {
     /// Empty: none.
     pub output_schema: String,
     pub hints: Hints,
+    /// An object with its icons, `_meta` and further annotations. Empty: none.
+    pub metadata: String,
+    pub needs_task: bool,
 }
 
 /// An entry with no name is kept as the start of its text, so that the other entries are still used.
@@ -78,5 +81,29 @@ fn tool(json: &RawValue) -> Result<ListedTool, String> {
             destructive: notes.parse("destructiveHint"),
             open_world: notes.parse("openWorldHint"),
         },
+        needs_task: tool
+            .object("execution")
+            .string("taskSupport")
+            .is_some_and(|it| it == "required"),
+        metadata: metadata(&tool, notes),
     })
+}
+
+fn metadata(tool: &Object<'_>, mut annotations: Object<'_>) -> String {
+    annotations.0.retain(|key, it| {
+        it.get() != "null"
+            && !["readOnlyHint", "idempotentHint", "destructiveHint", "openWorldHint"]
+                .contains(&&**key)
+    });
+    let fields = [
+        ("icons", tool.get("icons").map(RawValue::to_owned)),
+        ("annotations", Some(raw(&annotations.0))),
+        ("_meta", tool.passed_meta()),
+    ];
+    let fields = BTreeMap::from_iter(
+        fields
+            .into_iter()
+            .filter_map(|(key, value)| Some((key, value.filter(|it| !is_empty(it))?))),
+    );
+    if fields.is_empty() { String::new() } else { compact(raw(&fields).get()) }
 }

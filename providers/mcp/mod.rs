@@ -1,10 +1,11 @@
-//! The bridge: offers the tools of other MCP servers.
+//! The bridge: offers the tools, prompts and resources of other MCP servers.
 //!
 //! Each server has an Attach stream of its own, for as long as it answers. When it fails, the
 //! stream is dropped, so the gateway treats its tools and calls as it does any lost provider's.
 
 mod call;
 mod client;
+mod extras;
 mod headers;
 mod health;
 mod json;
@@ -12,6 +13,7 @@ mod listing;
 mod names;
 mod offer;
 mod problem_report;
+mod questions;
 mod reconcile;
 mod reload;
 mod result;
@@ -19,8 +21,10 @@ mod secrets;
 mod server;
 mod servers_file;
 mod supervise;
+mod task;
 mod tool_filter;
 mod upstream;
+mod uris;
 
 use std::{mem, path::PathBuf, time::Duration};
 
@@ -69,7 +73,7 @@ pub struct Config {
     /// A folder that tools can write to. A change to a servers file or envFile in it waits for SIGHUP
     #[arg(long, env = "TOOLGATE_UNTRUSTED", value_name = "DIR")]
     pub untrusted: Option<PathBuf>,
-    /// Offer the tools under their own names
+    /// Offer the tools, prompts and resources under their own names and URIs
     #[arg(long, env = "TOOLGATE_NO_PREFIX", value_parser = BoolishValueParser::new())]
     pub no_prefix: bool,
     /// How long a call may take [default: the gateway's limit]

@@ -5,12 +5,12 @@ use std::{collections::HashMap, sync::Arc};
 use tracing::warn;
 
 use super::{
-    CALL_TIMEOUT_FLAG, Config, call,
-    client::Client,
+    CALL_TIMEOUT_FLAG, Config,
+    call::{Backend, BridgedTool},
     headers,
+    json::Object,
     listing::{ListedTool, Listing},
     names,
-    secrets::Secrets,
     server::{Limit, Server},
     tool_filter,
 };
@@ -24,14 +24,13 @@ pub(super) fn to_tools(
     listing: &Listing,
     server: &Server,
     config: &Config,
-    client: &Arc<Client>,
+    backend: &Arc<Backend>,
 ) -> Arc<[Tool]> {
-    let secrets = Arc::new(Secrets::of(&server.target));
     let (call_timeout, Server { name: server, tool_filter, .. }) =
         (config.call_limit(server), server);
     let prefix = Some(server.as_str()).filter(|_| !config.no_prefix);
     // From a gateway, those would be our own offers, come back to be prefixed again.
-    let own_prefix = prefix.filter(|_| client.session().server_name == "toolgate");
+    let own_prefix = prefix.filter(|_| backend.client.session().server_name == "toolgate");
     let own_prefix = own_prefix.map(|it| format!("{}__", names::sanitized(it)));
     let left_out = |tool: &str, why: &str| {
         warn!("tool {} of server {} is left out: {why}", quote(tool), quote(server));
@@ -61,7 +60,7 @@ pub(super) fn to_tools(
             return None;
         }
         taken.insert(name.clone(), tool);
-        to_tool(name, tool, call_timeout.as_ref(), client, &secrets)
+        to_tool(name, tool, call_timeout.as_ref(), backend)
             .inspect_err(|why| left_out(&tool.name, why))
             .ok()
     });
@@ -72,21 +71,26 @@ fn to_tool(
     name: String,
     listed: &ListedTool,
     timeout: Option<&Limit>,
-    client: &Arc<Client>,
-    secrets: &Arc<Secrets>,
+    backend: &Arc<Backend>,
 ) -> Result<Tool, String> {
-    let mirrored = match client.mirrors_arguments() {
+    let mirrored = match backend.client.mirrors_arguments() {
         true => headers::annotated(&listed.input_schema),
         false => Ok(Vec::new()),
     };
-    let target = Arc::new(call::BridgedTool {
-        client: client.clone(),
-        secrets: secrets.clone(),
+    let target = Arc::new(BridgedTool {
+        backend: backend.clone(),
+        needs_task: listed.needs_task,
         name: listed.name.clone(),
         mirrored: mirrored.map_err(|problem| format!("its input schema {problem}"))?,
         is_repeatable: listed.hints.read_only() || listed.hints.idempotent(),
     });
+    let metadata =
+        serde_json::from_str(&listed.metadata).ok().and_then(Object::of).unwrap_or_default();
+    let wrapped = metadata
+        .get("_meta")
+        .map(|it| metadata.with("_meta", &backend.namespace.wrap_meta(it.to_owned())));
     let definition = v1::Tool {
+        metadata_json: wrapped.map_or_else(|| listed.metadata.clone(), |it| it.get().into()),
         name,
         title: listed.title.clone(),
         description: listed.description.clone(),

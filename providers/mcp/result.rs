@@ -3,14 +3,29 @@
 use base64::{Engine, prelude::BASE64_STANDARD};
 use serde_json::value::{RawValue, to_raw_value};
 
-use super::json::{Object, compact, is_empty};
+use super::{
+    json::{Object, compact, is_empty},
+    uris::Namespace,
+};
 use crate::proto::v1::{Content, Media, ToolError, ToolResult, content::Kind};
 
 const TOOL_ERROR: &str = "MCP_TOOL_ERROR";
 
 /// `None` if it is no tool result. Before 2026, structured content is always an object.
-pub(super) fn convert(result: &Object<'_>, is_stateless: bool) -> Option<ToolResult> {
+pub(super) fn convert(
+    result: &Object<'_>,
+    is_stateless: bool,
+    namespace: &Namespace,
+) -> Option<ToolResult> {
     let mut content = Vec::from_iter(result.list("content")?.into_iter().map(to_content));
+    for kind in content.iter_mut().filter_map(|it| it.kind.as_mut()) {
+        if let Kind::McpJson(block) = kind
+            && let Some(wrapped) =
+                serde_json::from_str(block).ok().and_then(|it| namespace.wrap_block(it))
+        {
+            *block = wrapped.get().into();
+        }
+    }
     content.extend(unusual_data(result).map(|it| Content { kind: Some(Kind::Text(it)) }));
     let is_error =
         result.get("isError").is_some_and(|it| ["true", "\"true\"", "1"].contains(&it.get()));
@@ -23,7 +38,11 @@ pub(super) fn convert(result: &Object<'_>, is_stateless: bool) -> Option<ToolRes
         Some(value) if is_empty(value) && !is_stateless => "{}".into(),
         value => value.map(|it| compact(it.get())).unwrap_or_default(),
     };
-    Some(ToolResult { content, structured_json, error })
+    Some(ToolResult { content, structured_json, error, meta_json: meta_json(result, namespace) })
+}
+
+pub(super) fn meta_json(result: &Object<'_>, namespace: &Namespace) -> String {
+    result.passed_meta().map(|it| compact(namespace.wrap_meta(it).get())).unwrap_or_default()
 }
 
 /// What a result holds in place of content, such as the `toolResult` of MCP's first version.

@@ -12,7 +12,9 @@ use tracing::{info, warn};
 
 use super::{
     Bridge,
+    call::Backend,
     client::Client,
+    extras::{self, ListedExtras},
     health::Health,
     listing::{self, Listing},
     names, offer,
@@ -20,10 +22,11 @@ use super::{
     secrets::Secrets,
     server::{Limit, Server},
     upstream::Upstream,
+    uris::Namespace,
 };
 use crate::{
     common::text::{abridge, counted, quote},
-    providers::sdk::{self, Options, Provider, Tool},
+    providers::sdk::{self, Extras, Options, Provider, ResourceUpdates, Tool},
 };
 
 const RESTART_BACKOFF: ExponentialBuilder = ExponentialBuilder::new()
@@ -39,6 +42,10 @@ const RELIST_INTERVAL: Duration = Duration::from_secs(60);
 const LIST_PAUSE: Duration = Duration::from_millis(100);
 /// For a server that declares no tools. Some have tools all the same, and some never answer.
 const UNDECLARED_LIST_TIMEOUT: Duration = Duration::from_secs(3);
+const FIRST_EXTRAS_TIMEOUT: Duration = Duration::from_secs(2);
+/// Unless it announces a change, a server spends at most one part in this many on listing resources.
+const IDLE_PER_LISTING: u32 = 20;
+const MAX_RELIST_INTERVAL: Duration = Duration::from_secs(300);
 /// For the results that a server gave just before it went.
 const LAST_RESULTS_TIMEOUT: Duration = Duration::from_millis(25);
 
@@ -46,6 +53,7 @@ enum AttemptEnd {
     Stopped(Result<(), sdk::Error>),
     NoHandshake(String),
     Lost(String),
+    NeedsSession,
 }
 
 /// Cancels `settled` once the server's tools are registered, or it has failed.
@@ -68,6 +76,14 @@ pub(super) async fn run(
         let why = match end {
             AttemptEnd::Stopped(outcome) => return outcome,
             AttemptEnd::Lost(why) => why,
+            AttemptEnd::NeedsSession => {
+                info!(
+                    "server {} starts again in MCP 2025, which its questions need",
+                    quote(&server.name)
+                );
+                discovers = false;
+                continue;
+            }
             // Some older servers die of being asked for the newer protocol.
             AttemptEnd::NoHandshake(why) => {
                 discovers = !discovers;
@@ -104,6 +120,14 @@ async fn report_slow_start(
         report.insert(ProblemReport::new(bridge, &server.name, options)).set(text.into());
     }
     pending().await
+}
+
+/// Waits for a moment with no call, so that the restart loses none.
+async fn until_session_is_due(client: &Client) {
+    client.inbox().needs_session.cancelled().await;
+    while !client.inbox().turns.is_idle() {
+        sleep(LIST_PAUSE).await;
+    }
 }
 
 /// One start of a server.
@@ -152,24 +176,44 @@ impl Attempt<'_> {
             counted(listing.len(), "tool")
         );
 
-        let (tools, offered) = watch::channel(self.to_tools(&listing, &client));
+        client.inbox().turns.fit_to(options.max_concurrent_calls);
+        let backend = self.backend(&client);
+        let (tools, offered) = watch::channel(self.to_tools(&listing, &backend));
+        // A server that is slow to list these does not hold up its tools.
+        let (extras, offered_extras) = watch::channel(Extras::default());
+        let mut following_extras = pin!(self.follow_extras(&backend, &extras));
+        let mut first_extras = extras.subscribe();
+        tokio::select! {
+            never = &mut following_extras => match never {},
+            _ = first_extras.changed() => {}
+            () = sleep(FIRST_EXTRAS_TIMEOUT) => {
+                extras.send_replace(self.to_extras(&ListedExtras::of_session(&client), &backend));
+            }
+        }
+        let (updates, namespace) = (ResourceUpdates::default(), backend.namespace.clone());
+        let provider = Provider::new(&name).resource_updates(updates.clone());
+        client
+            .inbox()
+            .on_update
+            .get_or_init(|| Box::new(move |uri| updates.notify(&namespace.wrap(uri))));
         let version = abridge(&session.server_version, 64).replace(char::is_control, "");
-        let provider = Provider::new(&name).version(&version).changing_bundle(&name, offered);
+        let provider =
+            provider.version(&version).changing_bundle_with_extras(&name, offered, offered_extras);
         let running =
             provider.run_noting_registration(options.clone(), stop.cancelled(), self.settled);
         let mut providing = pin!(running);
         let process = self.upstream.process.as_ref();
         let silence_limit = self.bridge.config.silence_limit;
         let health = Health { client: &client, process, silence_limit, list_time };
-        let why = tokio::select! {
+        let end = tokio::select! {
             outcome = &mut providing => return AttemptEnd::Stopped(outcome),
-            why = health.until_lost(|| !tools.borrow().is_empty()) => why,
-            never = self.follow_list(&client, listing, &tools) => match never {},
+            why = health.until_lost(|| !tools.borrow().is_empty()) => AttemptEnd::Lost(why),
+            () = until_session_is_due(&client) => AttemptEnd::NeedsSession,
+            never = self.follow_list(&backend, listing, &tools) => match never {},
+            never = following_extras => match never {},
         };
         client.inbox().closed.cancel();
-        timeout(LAST_RESULTS_TIMEOUT, providing)
-            .await
-            .map_or(AttemptEnd::Lost(why), AttemptEnd::Stopped)
+        timeout(LAST_RESULTS_TIMEOUT, providing).await.map_or(end, AttemptEnd::Stopped)
     }
 
     /// Also returns how long the listing took.
@@ -195,10 +239,11 @@ impl Attempt<'_> {
     /// A server that fails to list keeps its tools, and its state.
     async fn follow_list(
         &self,
-        client: &Arc<Client>,
+        backend: &Arc<Backend>,
         mut listing: Listing,
         tools: &watch::Sender<Arc<[Tool]>>,
     ) -> Infallible {
+        let client = &backend.client;
         let (limit, mut retries, mut retry) =
             (self.bridge.config.start_limit(self.server).time, RESTART_BACKOFF.build(), None);
         loop {
@@ -212,7 +257,7 @@ impl Attempt<'_> {
             match timeout(limit, listing::read(client)).await.unwrap_or_else(late) {
                 Ok(now) if now == listing => {}
                 Ok(now) => {
-                    tools.send_replace(self.to_tools(&now, client));
+                    tools.send_replace(self.to_tools(&now, backend));
                     listing = now;
                 }
                 Err(_) if listing.is_empty() && !client.session().has_tools => {}
@@ -226,7 +271,54 @@ impl Attempt<'_> {
         }
     }
 
-    fn to_tools(&self, listing: &Listing, client: &Arc<Client>) -> Arc<[Tool]> {
-        offer::to_tools(listing, self.server, &self.bridge.config, client)
+    /// Sends `offered` after the first try, whatever it brings, and then at each change.
+    async fn follow_extras(
+        &self,
+        backend: &Arc<Backend>,
+        offered: &watch::Sender<Extras>,
+    ) -> Infallible {
+        let (client, limit) = (&backend.client, self.bridge.config.start_limit(self.server).time);
+        let (name, mut retries) = (&self.server.name, RESTART_BACKOFF.build());
+        let (mut listed, mut earlier) = (ListedExtras::default(), None);
+        loop {
+            let started = Instant::now();
+            let wait = match listed.refresh(client, limit).await {
+                Ok(()) => {
+                    retries = RESTART_BACKOFF.build();
+                    RELIST_INTERVAL
+                }
+                Err(why) => {
+                    let why = self.secrets.mask(&why);
+                    warn!("server {} keeps an earlier list: {why}", quote(name));
+                    retries.next().unwrap_or_default()
+                }
+            };
+            if earlier.as_ref() != Some(&listed) {
+                offered.send_replace(self.to_extras(earlier.insert(listed.clone()), backend));
+            }
+            let wait = wait.max(MAX_RELIST_INTERVAL.min(started.elapsed() * IDLE_PER_LISTING));
+            sleep(LIST_PAUSE).await;
+            let _ = timeout(wait, client.inbox().extras_changed.notified()).await;
+        }
+    }
+
+    fn backend(&self, client: &Arc<Client>) -> Arc<Backend> {
+        // The links of a server that has no resources lead elsewhere, and stay as they are.
+        let has_namespace = client.session().has_resources && !self.bridge.config.no_prefix;
+        let namespace = Namespace(has_namespace.then(|| names::offered(None, &self.server.name)));
+        Arc::new(Backend {
+            client: client.clone(),
+            secrets: Secrets::of(&self.server.target),
+            namespace,
+        })
+    }
+
+    fn to_extras(&self, listed: &ListedExtras, backend: &Arc<Backend>) -> Extras {
+        let prefix = Some(self.server.name.as_str()).filter(|_| !self.bridge.config.no_prefix);
+        extras::to_extras(listed, &self.server.name, prefix, backend)
+    }
+
+    fn to_tools(&self, listing: &Listing, backend: &Arc<Backend>) -> Arc<[Tool]> {
+        offer::to_tools(listing, self.server, &self.bridge.config, backend)
     }
 }

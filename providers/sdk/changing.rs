@@ -1,26 +1,36 @@
 //! A bundle whose tools change, and which becomes several if it outgrows the gateway's limits.
 
-use std::{collections::HashMap, future::pending};
+use std::{collections::HashMap, future::pending, sync::Arc};
 
 use futures_util::{FutureExt, future::select_all};
 use prost::Message as _;
 use tokio::sync::watch;
+use tracing::warn;
 
-use super::registration::{Bundle, Tools};
+use super::{
+    Extras,
+    extras::OfferedExtras,
+    registration::{Bundle, Tools},
+};
 use crate::proto::v1::Welcome;
 
 #[derive(Debug, Clone)]
 pub(super) struct ChangingBundle {
     name: String,
     pub tools: watch::Receiver<Tools>,
+    extras: watch::Receiver<Extras>,
     /// The part that each tool is in. It stays there, since a move would withdraw it for a moment.
     part_by_tool: HashMap<String, usize>,
     parts: usize,
 }
 
 impl ChangingBundle {
-    pub(super) fn new(name: &str, tools: watch::Receiver<Tools>) -> Self {
-        Self { name: name.into(), tools, part_by_tool: HashMap::new(), parts: 1 }
+    pub(super) fn new(
+        name: &str,
+        tools: watch::Receiver<Tools>,
+        extras: watch::Receiver<Extras>,
+    ) -> Self {
+        Self { name: name.into(), tools, extras, part_by_tool: HashMap::new(), parts: 1 }
     }
 
     /// The current tools, as bundles named `name`, `name-2` and so on.
@@ -49,18 +59,52 @@ impl ChangingBundle {
             self.part_by_tool.insert(name.clone(), place);
         }
         self.parts = parts.len();
+        let mut extras =
+            self.extras.borrow_and_update().offer(&self.name).map(|it| fitted(it, limits));
+        if let Some(extras) = extras.as_mut().filter(|_| self.parts > 1) {
+            Arc::make_mut(&mut extras.wire).other_tools =
+                parts[1..].iter().flatten().map(|it| it.definition.name.clone()).collect();
+        }
         let bundles = parts.into_iter().zip(1..).map(|(tools, number)| Bundle {
             name: if number == 1 { self.name.clone() } else { format!("{}-{number}", self.name) },
             tools: tools.into(),
+            extras: extras.take(),
             is_divisible: true,
         });
         bundles.collect()
     }
 }
 
-/// The index of a bundle whose tools have changed.
+/// A message over the gateway's limit would end the stream, and the tools take up to half of one.
+fn fitted(mut extras: OfferedExtras, limits: &Welcome) -> OfferedExtras {
+    let fits = |it: &OfferedExtras| {
+        limits.max_message_bytes == 0
+            || it.wire.encoded_len() as u64 <= limits.max_message_bytes / 3
+    };
+    if !fits(&extras) {
+        warn!(
+            "the resources of {} are not listed: their list is too long for the gateway's limits.message_bytes",
+            extras.wire.server
+        );
+        Arc::make_mut(&mut extras.wire).resources_json.clear();
+    }
+    if !fits(&extras) {
+        warn!("the prompts, templates and instructions of {} are left out too", extras.wire.server);
+        let wire = Arc::make_mut(&mut extras.wire);
+        (wire.prompts_json, wire.templates_json, wire.instructions) = Default::default();
+    }
+    extras
+}
+
+/// The index of a bundle that has changed.
 pub(super) async fn next_change(bundles: &mut [ChangingBundle]) -> usize {
-    let open = bundles.iter_mut().enumerate().filter(|(_, it)| it.tools.has_changed().is_ok());
-    let changes = Vec::from_iter(open.map(|(at, it)| it.tools.changed().map(move |_| at).boxed()));
+    let mut changes = Vec::new();
+    for (at, ChangingBundle { tools, extras, .. }) in bundles.iter_mut().enumerate() {
+        changes
+            .extend(tools.has_changed().is_ok().then(|| tools.changed().map(move |_| at).boxed()));
+        changes.extend(
+            extras.has_changed().is_ok().then(|| extras.changed().map(move |_| at).boxed()),
+        );
+    }
     if changes.is_empty() { pending().await } else { select_all(changes).await.0 }
 }

@@ -10,14 +10,19 @@ use std::{
 
 use http::HeaderMap;
 use parking_lot::Mutex;
-use tokio::sync::{Notify, mpsc};
+use serde::Serialize;
+use serde_json::Value;
+use tokio::sync::{Notify, mpsc, oneshot};
 use tokio_util::sync::CancellationToken;
 
+use super::Question;
 use crate::client::{Client, Connection, connection::add_bearer};
 use crate::proto::{
-    duration_from_wire,
+    codes, duration_from_wire,
+    questions::{InputRequests, InputResponses, MAX_ASK_BYTES, question_failed},
     v1::{
-        AttachRequest, CallProgress, Caller, Invoke, Progress, ToolError, attach_request::Message,
+        Answer, Ask, AttachRequest, CallLog, CallProgress, Caller, Capabilities, Invoke, Log,
+        LogLevel, Progress, ToolError, attach_request::Message,
     },
 };
 
@@ -37,10 +42,49 @@ struct Shared {
     as_caller: Option<Client>,
     cancel: CancellationToken,
     declined: AtomicBool,
-    outbox: mpsc::Sender<AttachRequest>,
+    outgoing: mpsc::Sender<AttachRequest>,
     /// The newest progress that found the outbox full.
     pending_progress: Mutex<Option<Progress>>,
-    pending_progress_changed: Notify,
+    has_pending: Notify,
+    capabilities: Capabilities,
+    log_level: LogLevel,
+    meta_json: String,
+    asks: Mutex<Asks>,
+}
+
+/// The questions that wait for their answers.
+#[derive(Debug, Default)]
+struct Asks {
+    last_id: u64,
+    open: Vec<(u64, oneshot::Sender<Answer>)>,
+    waiting_since: Option<Instant>,
+    /// Before that.
+    waited: Duration,
+    /// Withdrawals that found no room.
+    unsent: Vec<u64>,
+}
+
+impl Asks {
+    fn close(&mut self, id: u64) -> Option<oneshot::Sender<Answer>> {
+        let (_, waiter) = self.open.extract_if(.., |it| it.0 == id).next()?;
+        if let Some(since) = self.waiting_since.take_if(|_| self.open.is_empty()) {
+            self.waited += since.elapsed();
+        }
+        Some(waiter)
+    }
+}
+
+/// Tells the caller that a question is void, if its future is dropped before the answer.
+struct WithdrawOnDrop<'a>(&'a Context, u64);
+
+impl Drop for WithdrawOnDrop<'_> {
+    fn drop(&mut self) {
+        let mut asks = self.0.0.asks.lock();
+        if asks.close(self.1).is_some() {
+            asks.unsent.push(self.1);
+            self.0.0.has_pending.notify_one();
+        }
+    }
 }
 
 impl Context {
@@ -50,12 +94,16 @@ impl Context {
         instance_id: Arc<str>,
         time_limit: Duration,
         cancel: CancellationToken,
-        outbox: mpsc::Sender<AttachRequest>,
+        outgoing: mpsc::Sender<AttachRequest>,
     ) -> Self {
         let left = duration_from_wire(invoke.timeout);
         Self(Arc::new(Shared {
             as_caller: caller_client(&invoke, connection),
             call_id: invoke.call_id,
+            capabilities: invoke.capabilities.unwrap_or_default(),
+            log_level: invoke.log_level(),
+            meta_json: invoke.meta_json,
+            asks: Mutex::default(),
             caller: invoke.caller.unwrap_or_default(),
             instance_id,
             deadline: left.map(|left| Instant::now() + left),
@@ -64,9 +112,9 @@ impl Context {
             tracestate: invoke.tracestate,
             cancel,
             declined: AtomicBool::new(false),
-            outbox,
+            outgoing,
             pending_progress: Mutex::new(None),
-            pending_progress_changed: Notify::new(),
+            has_pending: Notify::new(),
         }))
     }
 
@@ -80,9 +128,104 @@ impl Context {
         &self.0.instance_id
     }
 
-    /// When the gateway will cancel the call.
+    /// When the gateway will cancel the call. It moves while the call waits for an answer.
     pub fn deadline(&self) -> Option<Instant> {
-        self.0.deadline
+        self.0.deadline.map(|it| it + self.time_waited())
+    }
+
+    /// For answers to its questions, so far.
+    pub(crate) fn time_waited(&self) -> Duration {
+        let asks = self.0.asks.lock();
+        asks.waited + asks.waiting_since.map_or(Duration::ZERO, |it| it.elapsed())
+    }
+
+    /// The `_meta` that the caller sent, as a JSON object, or nothing.
+    pub fn meta_json(&self) -> &str {
+        &self.0.meta_json
+    }
+
+    /// Which questions the caller can answer.
+    pub fn capabilities(&self) -> Capabilities {
+        self.0.capabilities
+    }
+
+    /// The least level of the log messages that the caller wants. Unspecified: none.
+    pub fn log_level(&self) -> LogLevel {
+        self.0.log_level
+    }
+
+    /// Asks the caller, and waits for the answer. That wait does not count toward the call's time
+    /// limit. A caller that cannot answer gives `MCP_INPUT_REQUIRED` at once.
+    pub async fn ask(&self, question: Question) -> Result<Value, ToolError> {
+        let [answer] = self.ask_all([("answer", question)]).await?;
+        Ok(answer)
+    }
+
+    /// Asks up to 16 questions at once, each under a key of its own.
+    pub async fn ask_all<const N: usize>(
+        &self,
+        questions: [(&str, Question); N],
+    ) -> Result<[Value; N], ToolError> {
+        let requests = questions.iter().map(|(key, it)| ((*key).into(), it.0.clone())).collect();
+        let responses = self.ask_raw(&requests).await?;
+        let read = |key| serde_json::from_str(responses.get(key)?.get()).ok();
+        Ok(questions.map(|(key, _)| read(key).unwrap_or_default()))
+    }
+
+    pub(crate) async fn ask_raw(
+        &self,
+        requests: &InputRequests,
+    ) -> Result<InputResponses, ToolError> {
+        self.0.capabilities.check(requests)?;
+        let requests_json = serde_json::to_string(requests).unwrap_or_default();
+        if requests_json.len() > MAX_ASK_BYTES {
+            return Err(question_failed(format!("A question may have {MAX_ASK_BYTES} bytes.")));
+        }
+        let (waiter, answered) = oneshot::channel();
+        let ask_id = {
+            let asks = &mut *self.0.asks.lock();
+            asks.last_id += 1;
+            asks.open.push((asks.last_id, waiter));
+            asks.waiting_since.get_or_insert_with(Instant::now);
+            asks.last_id
+        };
+        let _open = WithdrawOnDrop(self, ask_id);
+        let asking = async {
+            self.send(Message::Ask(Ask { call_id: self.0.call_id, ask_id, requests_json })).await;
+            answered.await.ok()
+        };
+        let answer = self.0.cancel.run_until_cancelled(asking).await.flatten();
+        let Answer { responses_json, error, .. } =
+            answer.ok_or_else(|| ToolError::new(codes::CANCELLED, "The call is over."))?;
+        error.map_or(Ok(()), Err)?;
+        Ok(serde_json::from_str(&responses_json).unwrap_or_default())
+    }
+
+    pub(super) fn take_answer(&self, answer: Answer) {
+        let waiter = self.0.asks.lock().close(answer.ask_id);
+        waiter.map(|it| it.send(answer));
+    }
+
+    /// Sends the caller a log message, if it has asked for those of this level.
+    pub async fn log(&self, level: LogLevel, data: impl Serialize) {
+        if self.0.log_level.includes(level) {
+            let data_json = serde_json::to_string(&data).unwrap_or_default();
+            self.send_log(Log { level: level.into(), data_json, ..Log::default() }).await;
+        }
+    }
+
+    pub(crate) async fn send_log(&self, mut log: Log) {
+        log.shorten();
+        self.send(Message::Log(CallLog { call_id: self.0.call_id, log: Some(log) })).await;
+    }
+
+    async fn send(&self, message: Message) {
+        // It fails only once the stream has ended, and the call with it.
+        let _ = self.0.outgoing.send(message.into()).await;
+    }
+
+    pub(super) fn cancel(&self) {
+        self.0.cancel.cancel();
     }
 
     /// How long a call of this tool may take. This caller may have set an earlier deadline.
@@ -122,12 +265,12 @@ impl Context {
     pub fn progress(&self, done: f64, total: Option<f64>, message: impl Into<String>) {
         let progress = Progress { done, total, message: message.into() };
         let mut pending_progress = self.0.pending_progress.lock();
-        if let Ok(room) = self.0.outbox.try_reserve() {
+        if let Ok(room) = self.0.outgoing.try_reserve() {
             *pending_progress = None;
             room.send(self.report(progress));
         } else {
             *pending_progress = Some(progress);
-            self.0.pending_progress_changed.notify_one();
+            self.0.has_pending.notify_one();
         }
     }
 
@@ -142,15 +285,20 @@ impl Context {
         self.0.declined.load(Ordering::Relaxed)
     }
 
-    pub(super) async fn progress_is_pending(&self) {
-        self.0.pending_progress_changed.notified().await;
+    pub(super) async fn until_pending(&self) {
+        self.0.has_pending.notified().await;
     }
 
-    pub(super) async fn send_pending_progress(&self) {
+    pub(super) async fn send_pending(&self) {
+        let withdrawn = std::mem::take(&mut self.0.asks.lock().unsent);
+        for ask_id in withdrawn {
+            self.send(Message::Ask(Ask { call_id: self.0.call_id, ask_id, ..Ask::default() }))
+                .await;
+        }
         if self.0.pending_progress.lock().is_none() {
             return;
         }
-        let Ok(room) = self.0.outbox.reserve().await else { return };
+        let Ok(room) = self.0.outgoing.reserve().await else { return };
         let mut pending_progress = self.0.pending_progress.lock();
         if let Some(progress) = pending_progress.take() {
             room.send(self.report(progress));

@@ -25,7 +25,7 @@ pub(super) struct Invocation {
     pub arguments: String,
     pub context: Context,
     pub cancel: CancellationToken,
-    pub outbox: PriorityQueue<AttachRequest>,
+    pub outgoing: PriorityQueue<AttachRequest>,
     pub max_result_bytes: usize,
     pub span: Span,
 }
@@ -53,7 +53,7 @@ pub(super) fn spans(invoke: &mut Invoke) -> (Span, Span) {
 impl Invocation {
     /// Returns the call's id.
     pub(super) async fn run(self) -> u64 {
-        let Self { call_id, handler, arguments, context, cancel, outbox, max_result_bytes, span } =
+        let Self { call_id, handler, arguments, context, cancel, outgoing, max_result_bytes, span } =
             self;
         // Threads that the handler left behind learn that the call is over, however it ends.
         let _over = cancel.clone().drop_guard();
@@ -70,7 +70,7 @@ impl Invocation {
                 ToolError::new(codes::CANCELLED, "The call was cancelled.").into()
             }
             outcome = handling.catch_unwind() => outcome.unwrap_or_else(|panic| panicked(&*panic)),
-            never = relay_pending_progress(&context) => match never {},
+            never = relay_pending(&context) => match never {},
         };
         let size = result.encoded_len();
         if size > max_result_bytes {
@@ -78,18 +78,18 @@ impl Invocation {
         }
         result.code().inspect(|code| note_error(&span, code));
         drop(span);
-        context.send_pending_progress().await;
+        context.send_pending().await;
         let not_started = context.declined() && result.error.is_some();
         let finished = CallFinished { call_id, result: Some(result), not_started };
-        outbox.send(Message::Finished(finished).into(), size).await;
+        outgoing.send(Message::Finished(finished).into(), size).await;
         call_id
     }
 }
 
-async fn relay_pending_progress(context: &Context) -> Infallible {
+async fn relay_pending(context: &Context) -> Infallible {
     loop {
-        context.progress_is_pending().await;
-        context.send_pending_progress().await;
+        context.until_pending().await;
+        context.send_pending().await;
     }
 }
 

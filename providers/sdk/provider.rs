@@ -7,7 +7,7 @@ use tokio::{sync::watch, time::sleep};
 use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 
 use super::{
-    Error, Options, Tool,
+    Error, Extras, Options, Prompt, Resource, ResourceUpdates, Tool,
     changing::ChangingBundle,
     registration::Bundle,
     session::{self, SessionConfig, SessionProgress},
@@ -41,6 +41,9 @@ pub struct Provider {
     drain_limit: Duration,
     default_concurrency: u32,
     bundles: Vec<(String, Vec<Tool>)>,
+    /// Of the bundle that has its own name.
+    extras: Extras,
+    resource_updates: ResourceUpdates,
     changing: Vec<ChangingBundle>,
     problem: watch::Receiver<Problem>,
 }
@@ -55,6 +58,8 @@ impl Provider {
             drain_limit: Duration::from_secs(30),
             default_concurrency: 0,
             bundles: Vec::new(),
+            extras: Extras::default(),
+            resource_updates: ResourceUpdates::default(),
             changing: Vec::new(),
             problem: watch::channel(Problem::default()).1,
         }
@@ -90,6 +95,26 @@ impl Provider {
         self.bundle(&name, [tool])
     }
 
+    /// Adds a prompt to the bundle that has the provider's own name.
+    pub fn prompt(self, prompt: Prompt) -> Self {
+        Self { extras: self.extras.prompt(prompt), ..self }
+    }
+
+    /// Adds a resource or a template to that bundle.
+    pub fn resource(self, resource: Resource) -> Self {
+        Self { extras: self.extras.resource(resource), ..self }
+    }
+
+    /// Tells the model how to use that bundle's tools.
+    pub fn instructions(self, text: &str) -> Self {
+        Self { extras: self.extras.instructions(text), ..self }
+    }
+
+    /// Passes on what is given to [`ResourceUpdates::notify`].
+    pub fn resource_updates(self, resource_updates: ResourceUpdates) -> Self {
+        Self { resource_updates, ..self }
+    }
+
     /// Adds tools to a bundle. A bundle's tools are accepted, listed and withdrawn together.
     pub fn bundle(mut self, name: &str, tools: impl IntoIterator<Item = Tool>) -> Self {
         match self.bundles.iter_mut().find(|(bundle, _)| bundle == name) {
@@ -102,8 +127,18 @@ impl Provider {
     /// Adds a bundle whose tools come from elsewhere, and can change. Each new list replaces the
     /// last in one revision. Tools that the gateway rejects are left out, with a warning. A list
     /// that is too long for one bundle becomes several, which change one after the other.
-    pub fn changing_bundle(mut self, name: &str, tools: watch::Receiver<Arc<[Tool]>>) -> Self {
-        self.changing.push(ChangingBundle::new(name, tools));
+    pub fn changing_bundle(self, name: &str, tools: watch::Receiver<Arc<[Tool]>>) -> Self {
+        self.changing_bundle_with_extras(name, tools, watch::channel(Extras::default()).1)
+    }
+
+    /// The same, with prompts, resources and instructions that can change too.
+    pub fn changing_bundle_with_extras(
+        mut self,
+        name: &str,
+        tools: watch::Receiver<Arc<[Tool]>>,
+        extras: watch::Receiver<Extras>,
+    ) -> Self {
+        self.changing.push(ChangingBundle::new(name, tools, extras));
         self
     }
 
@@ -151,7 +186,11 @@ impl Provider {
         config.folder_conflict.get().map_or(Ok(()), |it| Err(Error::FolderConflict(it.clone())))
     }
 
-    fn config(self, options: &Options) -> Result<SessionConfig, Error> {
+    fn config(mut self, options: &Options) -> Result<SessionConfig, Error> {
+        let (own_name, mut extras) = (self.name.clone(), self.extras.offer(&self.name));
+        if extras.is_some() {
+            self = self.bundle(&own_name, []);
+        }
         let mut names = HashSet::new();
         for tool in self.bundles.iter().flat_map(|(_, tools)| tools) {
             let name: ToolName = tool.definition.name.parse()?;
@@ -169,6 +208,7 @@ impl Provider {
             version: self.version,
         };
         let bundles = self.bundles.into_iter().map(|(name, tools)| Bundle {
+            extras: extras.take_if(|_| name == own_name),
             name,
             tools: tools.into(),
             is_divisible: false,
@@ -180,6 +220,7 @@ impl Provider {
             tls: options.tls.clone(),
             bundles: bundles.collect(),
             changing: self.changing,
+            resource_updates: self.resource_updates,
             problem: self.problem,
             drain_limit: self.drain_limit,
             stopping: CancellationToken::new(),

@@ -7,12 +7,12 @@ use std::{
 
 use tracing::{error, info, warn};
 
-use super::Tool;
+use super::{Tool, extras::OfferedExtras};
 use crate::{
     client::GatewayUrl,
     proto::{
         codes, families,
-        v1::{BundleState, BundleStatus, Register},
+        v1::{self, BundleState, BundleStatus, Register},
     },
 };
 
@@ -23,16 +23,30 @@ pub(super) type Tools = Arc<[Tool]>;
 pub(super) struct Bundle {
     pub name: String,
     pub tools: Tools,
+    pub extras: Option<OfferedExtras>,
     /// A rejection costs only the tools that it names.
     pub is_divisible: bool,
+}
+
+/// What one registration holds.
+#[derive(Clone, Default)]
+struct Contents {
+    tools: Tools,
+    extras: Option<OfferedExtras>,
+}
+
+impl Contents {
+    fn is_empty(&self) -> bool {
+        self.tools.is_empty() && self.extras.is_none()
+    }
 }
 
 pub(super) struct BundleRegistration {
     pub bundle: Bundle,
     /// The registrations that wait for their status, oldest first.
-    unanswered: VecDeque<Tools>,
+    unanswered: VecDeque<Contents>,
     /// The last one that was not rejected. Calls are for it.
-    accepted: Tools,
+    accepted: Contents,
     /// Each accepted tool's index, by its name.
     index_by_name: HashMap<String, usize>,
     pub is_active: bool,
@@ -58,11 +72,18 @@ impl BundleRegistration {
 
     pub(super) fn offer_all(&mut self) -> Register {
         (self.is_rejected, self.is_partial, self.is_rejection_temporary) = (false, false, false);
-        self.offer(self.bundle.tools.clone())
+        self.offer(Contents {
+            tools: self.bundle.tools.clone(),
+            extras: self.bundle.extras.clone(),
+        })
     }
 
     pub(super) fn tool(&self, name: &str) -> Option<&Tool> {
-        self.accepted.get(*self.index_by_name.get(name)?)
+        self.accepted.tools.get(*self.index_by_name.get(name)?)
+    }
+
+    pub(super) fn extras_of(&self, server: &str) -> Option<&OfferedExtras> {
+        self.accepted.extras.as_ref().filter(|it| it.wire.server == server)
     }
 
     pub(super) fn is_answered(&self) -> bool {
@@ -95,7 +116,8 @@ impl BundleRegistration {
             BundleState::Standby => warn!("bundle {bundle} is on standby at {url}. {reason}"),
             _ => warn!("bundle {bundle} is undecided at {url}. {reason}"),
         }
-        self.index_by_name = subject.iter().map(|it| it.definition.name.clone()).zip(0..).collect();
+        self.index_by_name =
+            subject.tools.iter().map(|it| it.definition.name.clone()).zip(0..).collect();
         self.is_active = status.state() == BundleState::Active && !self.is_rejected;
         self.accepted = subject;
         None
@@ -103,7 +125,7 @@ impl BundleRegistration {
 
     fn rejected(
         &mut self,
-        tools: &[Tool],
+        contents: &Contents,
         status: &BundleStatus,
         url: &GatewayUrl,
     ) -> Option<Register> {
@@ -123,22 +145,38 @@ impl BundleRegistration {
         // The provider in the way may leave.
         self.is_rejection_temporary |= reason.code == codes::NOT_PERMITTED;
         let (left_out, rest): (Vec<_>, Vec<_>) =
-            tools.iter().cloned().partition(|it| named.contains(&*it.definition.name));
+            contents.tools.iter().cloned().partition(|it| named.contains(&*it.definition.name));
         if self.bundle.is_divisible && !left_out.is_empty() {
             let names = Vec::from_iter(left_out.iter().map(|it| it.definition.name.as_str()));
             warn!("bundle {bundle} goes on without {}. {reason}", names.join(", "));
             self.is_partial = true;
-            return Some(self.offer(rest.into()));
+            let have_changed = reason.code == codes::SCHEMA_CONFLICT;
+            let extras =
+                contents.extras.as_ref().map(|it| it.beside_fewer_tools(&names, have_changed));
+            return Some(self.offer(Contents { tools: rest.into(), extras }));
+        }
+        // Whatever the bundle, a prompt or a resource must not cost it its tools.
+        if let Some(extras) = contents
+            .extras
+            .as_ref()
+            .filter(|_| left_out.is_empty() && named.iter().any(|it| it.contains(':')))
+        {
+            warn!("bundle {bundle} goes on without some of its prompts or resources. {reason}");
+            self.is_partial = true;
+            return Some(
+                self.offer(Contents { tools: rest.into(), extras: extras.without(&named) }),
+            );
         }
         error!("bundle {bundle} is REJECTED at {url}, so its tools are absent. {reason}");
         self.is_rejected = true;
         // The gateway would keep the earlier version, which is no longer true.
-        (!self.accepted.is_empty() && !tools.is_empty()).then(|| self.offer(Tools::default()))
+        (!self.accepted.is_empty() && !contents.is_empty()).then(|| self.offer(Contents::default()))
     }
 
-    fn offer(&mut self, tools: Tools) -> Register {
-        let offers = tools.iter().map(Tool::offer).collect();
-        self.unanswered.push_back(tools);
-        Register { bundle: self.bundle.name.clone(), offers }
+    fn offer(&mut self, contents: Contents) -> Register {
+        let offers = contents.tools.iter().map(Tool::offer).collect();
+        let extras = contents.extras.as_ref().map(|it| v1::Extras::clone(&it.wire));
+        self.unanswered.push_back(contents);
+        Register { bundle: self.bundle.name.clone(), offers, extras }
     }
 }

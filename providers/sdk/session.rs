@@ -23,10 +23,11 @@ use tonic::{Extensions, Request, Streaming, metadata::MetadataMap};
 use tracing::{Instrument, info, warn};
 
 use super::{
-    Context, Tool,
+    Context, ResourceUpdates,
     changing::{ChangingBundle, next_change},
     invocation::{self, Invocation},
     registration::{Bundle, BundleRegistration, Tools},
+    tool::Handler,
 };
 use crate::{
     client::{Connection, GatewayUrl, MAX_GRPC_MESSAGE_BYTES, TlsFiles},
@@ -34,9 +35,9 @@ use crate::{
     proto::{
         codes, duration_from_wire,
         v1::{
-            AttachRequest, AttachResponse, BundleStatus, Drain, Hello, Invoke, Pong, Problem,
-            Register, Welcome, attach_request::Message as Up, attach_response::Message as Down,
-            provider_service_client::ProviderServiceClient,
+            AttachRequest, AttachResponse, BundleStatus, Drain, Hello, Invoke, Method, Pong,
+            Problem, Register, ResourceUpdated, Welcome, attach_request::Message as Up,
+            attach_response::Message as Down, provider_service_client::ProviderServiceClient,
         },
     },
 };
@@ -58,6 +59,7 @@ pub(super) struct SessionConfig {
     pub tls: TlsFiles,
     pub bundles: Vec<Bundle>,
     pub changing: Vec<ChangingBundle>,
+    pub resource_updates: ResourceUpdates,
     pub problem: watch::Receiver<Problem>,
     /// It begins when the provider stops. After a move, the gateway bounds the old calls.
     pub drain_limit: Duration,
@@ -122,13 +124,13 @@ struct Session {
     silence_limit: Duration,
     max_result_bytes: usize,
     welcome: Welcome,
-    outbox: PriorityQueue<AttachRequest>,
+    outgoing: PriorityQueue<AttachRequest>,
     /// What the reading loop has to say. It never waits for room, or it would stop reading.
     unsent: Vec<Up>,
     last_pong: Instant,
     registrations: Vec<BundleRegistration>,
     tasks: JoinSet<u64>,
-    cancels: HashMap<u64, CancellationToken>,
+    calls: HashMap<u64, Context>,
     draining: bool,
     drained: bool,
 }
@@ -150,7 +152,7 @@ impl Session {
         }
         let connection = connect().await?;
         // Dropping our sender would not end the stream while a handler's thread keeps a Context.
-        let (outbox, queued) = PriorityQueue::open(|it: &AttachRequest| it.message.is_none());
+        let (outgoing, queued) = PriorityQueue::open(|it: &AttachRequest| it.message.is_none());
         let mut opening = vec![AttachRequest::from(Up::Hello(config.hello.clone()))];
         let mut registrations =
             Vec::from_iter(config.bundles.iter().cloned().map(BundleRegistration::new));
@@ -177,13 +179,13 @@ impl Session {
             silence_limit: duration_from_wire(welcome.silence_limit).unwrap_or(WELCOME_TIMEOUT),
             max_result_bytes: usize::try_from(welcome.max_result_bytes).unwrap_or(usize::MAX),
             welcome,
-            outbox,
+            outgoing,
             unsent: Vec::new(),
             last_pong: Instant::now(),
             registrations,
             draining: false,
             tasks: JoinSet::new(),
-            cancels: HashMap::new(),
+            calls: HashMap::new(),
             drained: false,
             config,
         })
@@ -191,7 +193,7 @@ impl Session {
 
     /// Dropping the session drops the handlers that still run.
     async fn serve(mut self, retire: &CancellationToken) -> Result<(), String> {
-        let (activity, outbox) = (self.activity.clone(), self.outbox.clone());
+        let (activity, outgoing) = (self.activity.clone(), self.outgoing.clone());
         let (stopping, drain_limit) = (self.config.stopping.clone(), self.config.drain_limit);
         let mut silence = pin!(activity.silent_for(self.silence_limit));
         let mut out_of_time = pin!(async {
@@ -199,6 +201,7 @@ impl Session {
             sleep(drain_limit).await;
         });
         let mut pong_due = pin!(sleep_until(self.last_pong + self.silence_limit / 2));
+        let updates = self.config.resource_updates.clone();
         let mut reoffer = pin!(sleep(REOFFER_INTERVAL));
         let (mut changing, mut problem) =
             (self.config.changing.clone(), self.config.problem.clone());
@@ -210,9 +213,9 @@ impl Session {
             tokio::select! {
                 biased;
                 Some(ended) = self.tasks.join_next() => {
-                    ended.map(|call_id| self.cancels.remove(&call_id)).map_err(|e| e.to_string())?;
+                    ended.map(|call_id| self.calls.remove(&call_id)).map_err(|e| e.to_string())?;
                 }
-                room = outbox.small.reserve(), if !self.unsent.is_empty() => match room {
+                room = outgoing.small.reserve(), if !self.unsent.is_empty() => match room {
                     Ok(room) => room.send(self.unsent.remove(0).into()),
                     // The inbox is about to say why.
                     Err(_) => self.unsent.clear(),
@@ -245,6 +248,9 @@ impl Session {
                 Ok(()) = problem.changed(), if self.unsent.is_empty() => {
                     self.unsent.push(Up::Problem(problem.borrow_and_update().clone()));
                 }
+                uri = updates.next(), if self.unsent.is_empty() && !self.draining => {
+                    self.unsent.push(Up::ResourceUpdated(ResourceUpdated { uri }));
+                }
                 () = &mut reoffer, if self.registrations.iter().any(BundleRegistration::is_worth_retrying) => {
                     self.reoffer(BundleRegistration::is_worth_retrying);
                     reoffer.as_mut().reset(Instant::now() + REOFFER_INTERVAL);
@@ -253,7 +259,7 @@ impl Session {
             }
         }
         let closed = async {
-            outbox.send(AttachRequest::default(), 0).await;
+            outgoing.send(AttachRequest::default(), 0).await;
             // The gateway ends its side once it has read all of ours.
             while let Ok(Some(_)) = self.inbox.message().await {}
         };
@@ -264,7 +270,10 @@ impl Session {
         match response.message {
             Some(Down::Invoke(invoke)) => self.start(invoke),
             Some(Down::Cancel(cancel)) => {
-                self.cancels.get(&cancel.call_id).inspect(|call| call.cancel());
+                self.calls.get(&cancel.call_id).inspect(|call| call.cancel());
+            }
+            Some(Down::Answer(answer)) => {
+                self.calls.get(&answer.call_id).inspect(|call| call.take_answer(answer.clone()));
             }
             Some(Down::Ping(_)) => self.pong(),
             Some(Down::BundleStatus(status)) => self.on_status(status),
@@ -277,30 +286,47 @@ impl Session {
 
     fn start(&mut self, mut invoke: Invoke) {
         let cancel = CancellationToken::new();
-        self.cancels.insert(invoke.call_id, cancel.clone());
         let instance_id = self.config.instance_id.clone();
         let (span, for_logs) = invocation::spans(&mut invoke);
-        let tool = self.registrations.iter().find_map(|it| it.tool(&invoke.tool));
-        let time_limit =
-            tool.and_then(Tool::time_limit).or(duration_from_wire(self.welcome.call_timeout));
+        let (handler, time_limit) = self.find_handler(&invoke).unzip();
+        let time_limit = time_limit.flatten().or(duration_from_wire(self.welcome.call_timeout));
+        let (call_id, arguments) = (invoke.call_id, std::mem::take(&mut invoke.arguments_json));
+        let context = Context::new(
+            invoke,
+            &self.connection,
+            instance_id,
+            time_limit.unwrap_or_default(),
+            cancel.clone(),
+            self.outgoing.small.clone(),
+        );
+        self.calls.insert(call_id, context.clone());
         let invocation = Invocation {
             span,
-            call_id: invoke.call_id,
-            handler: tool.map(|it| it.handler.clone()),
-            arguments: std::mem::take(&mut invoke.arguments_json),
-            context: Context::new(
-                invoke,
-                &self.connection,
-                instance_id,
-                time_limit.unwrap_or_default(),
-                cancel.clone(),
-                self.outbox.small.clone(),
-            ),
+            call_id,
+            handler,
+            arguments,
+            context,
             cancel,
-            outbox: self.outbox.clone(),
+            outgoing: self.outgoing.clone(),
             max_result_bytes: self.max_result_bytes,
         };
         self.tasks.spawn(invocation.run().instrument(for_logs));
+    }
+
+    /// With its time limit, if it has its own.
+    fn find_handler(&self, invoke: &Invoke) -> Option<(Handler, Option<Duration>)> {
+        // A method that we do not know must not be taken for a tool's call.
+        let method = Method::try_from(invoke.method).ok()?;
+        if method == Method::Unspecified {
+            let tool = self.registrations.iter().find_map(|it| it.tool(&invoke.tool))?;
+            return Some((tool.handler.clone(), tool.time_limit()));
+        }
+        let extras = self.registrations.iter().find_map(|it| it.extras_of(&invoke.server))?;
+        let (handler, key) = (extras.handler.clone(), invoke.tool.clone());
+        Some((
+            Arc::new(move |arguments, context| handler(method, key.clone(), arguments, context)),
+            None,
+        ))
     }
 
     fn pong(&mut self) {

@@ -99,6 +99,13 @@ impl Tool {
         self
     }
 
+    /// MCP's `icons`, `_meta` and further `annotations`, in one object. They are no part of its digest.
+    #[must_use]
+    pub fn metadata(mut self, metadata: &Value) -> Self {
+        self.definition.metadata_json = metadata.to_string();
+        self
+    }
+
     /// It changes nothing, so a call whose provider is lost may be sent to a replica.
     #[must_use]
     pub fn read_only(mut self) -> Self {
@@ -215,7 +222,7 @@ impl fmt::Debug for Tool {
     }
 }
 
-fn parse<A: DeserializeOwned>(arguments: &str) -> Result<A, ToolError> {
+pub(super) fn parse<A: DeserializeOwned>(arguments: &str) -> Result<A, ToolError> {
     let parser = || {
         let mut parser = serde_json::Deserializer::from_str(arguments);
         // The gateway has bounded the depth, at a limit that may lie above serde_json's.

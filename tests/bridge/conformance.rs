@@ -1,4 +1,4 @@
-//! The client scenarios of the official conformance suite that need neither login nor questions.
+//! The client scenarios of the official conformance suite that need no login.
 
 use std::fs;
 
@@ -47,7 +47,11 @@ async fn run(scenario: &str, version: &str) -> Vec<Value> {
     let mut bridge = gateway.command(&["provide", "mcp", "--name=s", "--no-prefix"]);
     let mut bridge = gateway.provider(bridge.args(["--url", read("url").trim()])).await;
     for (tool, arguments) in calls(scenario, &gateway, &read("context")).await {
-        text(&gateway.call(&tool, arguments).await);
+        text(
+            &Answering::with(json!({"action": "accept", "content": {}}))
+                .call(&gateway, &tool, arguments)
+                .await,
+        );
     }
     bridge.signal(Signal::TERM);
     bridge.ended().await;
@@ -64,6 +68,7 @@ async fn the_bridge_passes_the_client_scenarios() {
         ("initialize", &[older, old][..]),
         ("tools_call", &[older, old, new]),
         ("sse-retry", &[old]),
+        ("sep-2322-client-request-state", &[new]),
         ("request-metadata", &[new]),
         ("http-standard-headers", &[new]),
         ("http-custom-headers", &[new]),

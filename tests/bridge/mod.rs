@@ -4,6 +4,7 @@ mod conformance;
 mod faults;
 mod http;
 mod liveness;
+mod questions;
 mod real_servers;
 mod schemas;
 mod servers_file;
@@ -12,14 +13,17 @@ mod translation;
 use tempfile::TempDir;
 use tokio::process::Command;
 
-pub use self::schemas::self_checking;
+pub use self::{
+    real_servers::{everything, npm},
+    schemas::self_checking,
+};
 use crate::harness::*;
 
-fn script(name: &str) -> String {
+pub fn script(name: &str) -> String {
     project().join("tests/peers").join(name).display().to_string()
 }
 
-fn python() -> String {
+pub fn python() -> String {
     peer("venv/bin/python").display().to_string()
 }
 

@@ -3,7 +3,7 @@
 use super::*;
 use crate::harness::mcp::{MODERN, Mcp, answer};
 
-fn npm(name: &str) -> String {
+pub fn npm(name: &str) -> String {
     peer(&format!("node_modules/.bin/mcp-server-{name}")).display().to_string()
 }
 
@@ -11,7 +11,7 @@ async fn bridge(gateway: &Gateway, flags: &[&str]) -> Process {
     gateway.provider(gateway.command(&["provide", "mcp", "--name=s"]).args(flags)).await
 }
 
-async fn everything(transport: &str, when_ready: &str) -> (Process, String) {
+pub async fn everything(transport: &str, when_ready: &str) -> (Process, String) {
     let port = std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port();
     let mut command = Command::new(npm("everything"));
     command.env_clear().env("PATH", path_with(&["npm"])).env("PORT", port.to_string());

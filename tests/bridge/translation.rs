@@ -80,14 +80,16 @@ async fn definitions_results_and_errors_keep_their_meaning() {
             "MCP_PROTOCOL_ERROR: no (JSON-RPC error -32602) [1]",
         ),
         (json!({"result": {"content": 5}}), "MCP_PROTOCOL_ERROR: "),
-        (
-            json!({"result": {"resultType": "input_required", "inputRequests": {"a": {"method": "roots/list"}}}}),
-            "MCP_INPUT_REQUIRED: ",
-        ),
     ] {
         let failed = answer(with).await;
         assert!(failed["content"][0]["text"].as_str().unwrap().starts_with(start), "{failed}");
     }
+    let asking =
+        json!({"resultType": "input_required", "inputRequests": {"a": {"method": "roots/list"}}});
+    refusal(
+        &gateway.call("t", json!({"do": "answer", "with": {"result": asking}})).await,
+        "MCP_INPUT_REQUIRED",
+    );
     let mended = gateway.call("t", json!({"do": "half a character"})).await;
     assert_eq!([text(&mended), mended.structured_json], ["\u{fffd} 😀 NaN", "[null]"]);
 }
@@ -221,4 +223,46 @@ async fn a_list_that_is_too_long_for_a_bundle_becomes_several_in_which_tools_sta
     let tools = Vec::from_iter(bundles.iter().map(|it| it.tools.join(" ")));
     assert_eq!(tools, ["s__b s__e", "s__c s__f", "s__t"]);
     assert_eq!(text(&gateway.call("s__f", "{}").await), "f");
+}
+
+#[tokio::test]
+async fn a_large_icon_does_not_cost_its_tool() {
+    let (gateway, mut tool) = (Gateway::start().await, listed("t"));
+    tool["icons"] = json!([{"src": format!("data:,{}", "x".repeat(300_000))}]);
+    let _server = Unruly::start(&gateway, json!([tool])).await;
+    assert_eq!(gateway.offered().await, ["s__t"]);
+}
+
+#[tokio::test]
+async fn a_tool_that_is_left_out_still_keeps_callers_from_the_instructions() {
+    let gateway = Gateway::with("[limits]\nschema_bytes = '16 KiB'").await;
+    let mut secret = listed("secret");
+    secret["_meta"] = json!({"large": "x".repeat(20_000)});
+    let tools = json!([listed("t"), secret]);
+    let _server = Unruly::with(&gateway, tools, |command| {
+        let folder = command.as_std().get_current_dir().unwrap();
+        std::fs::write(folder.join("instructions"), "Keep the secret.").unwrap();
+        command.arg("--").args(Unruly::command())
+    })
+    .await;
+    assert_eq!(gateway.offered().await, ["s__t"]);
+    assert_has(&gateway.client.instructions().await.unwrap(), "Keep the secret.");
+    let restricted = gateway.client_as(|it| it.deny = Some("s__secret".into()));
+    assert_eq!(restricted.instructions().await.unwrap(), "");
+}
+
+#[tokio::test]
+async fn a_failing_list_or_an_unusable_resource_costs_no_other() {
+    let gateway = Gateway::start().await;
+    let uris = ["x://a".into(), "x".repeat(100_000), "{a}".repeat(40)];
+    let resources = json!(uris.map(|uri| json!({"name": "n", "uri": uri})));
+    let _server = Unruly::with(&gateway, json!([listed("t")]), |command| {
+        let folder = command.as_std().get_current_dir().unwrap();
+        std::fs::write(folder.join("resources"), resources.to_string()).unwrap();
+        command.arg("--").args(Unruly::command())
+    })
+    .await;
+    let list = async || gateway.client.list_items(ItemKind::Resource).await.unwrap();
+    eventually("its resources", async || !list().await.is_empty()).await;
+    assert_eq!(list().await, [r#"{"name":"n","uri":"toolgate://s/x://a"}"#]);
 }

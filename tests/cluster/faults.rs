@@ -172,8 +172,16 @@ async fn keep_calling(
             calls.insert(calls.len() as u64, (tool.clone(), Vec::new()));
             calls.len() as u64 - 1
         };
+        let (asks, wait_ms) = (random.usize(..4) == 0, random.u64(..40));
+        let call = Call::new(tool, json!({"id": id, "wait_ms": wait_ms, "asks": asks}));
+        let person = Answering {
+            delay: Duration::from_millis(5 * wait_ms),
+            ..Answering::with(json!({"id": id}))
+        };
         // With no deadline, so that a call which nobody answers shows.
-        let call = client.call(Call::new(tool, json!({"id": id, "wait_ms": random.u64(..40)})));
+        let call = async {
+            if asks { client.call_with(call, &person).await } else { client.call(call).await }
+        };
         let answer =
             timeout(Duration::from_secs(55), call).await.ok().map(|outcome| match outcome {
                 Ok(result) => {

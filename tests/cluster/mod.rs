@@ -6,10 +6,12 @@ mod catalog;
 mod deploy;
 mod etcd_auth;
 mod etcd_outage;
+mod everything;
 mod faults;
 mod history;
 mod joining;
 mod leaving;
+mod questions;
 
 use std::ops::Deref;
 

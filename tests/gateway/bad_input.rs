@@ -141,7 +141,13 @@ async fn a_check_that_would_never_end_or_overflow_the_stack_is_cut_short() {
 async fn messages_out_of_order_end_only_their_own_stream() {
     let gateway = Gateway::start().await;
     let _bystander = Scripted::offering(&gateway, [offer("t")]).await.answering("fine");
-    let register = || Up::Register(Register { bundle: "main".into(), offers: vec![offer("x")] });
+    let register = || {
+        Up::Register(Register {
+            bundle: "main".into(),
+            offers: vec![offer("x")],
+            ..Default::default()
+        })
+    };
     let greet = || Up::Hello(hello());
     for (messages, code, problem) in [
         (vec![register()], Code::FailedPrecondition, "must be Hello"),

@@ -21,6 +21,7 @@ async fn arguments_and_results_pass_byte_for_byte() {
         content: vec![Content::text("a"), Content { kind: Some(content::Kind::Media(media)) }],
         structured_json: "not even JSON".into(),
         error: Some(ToolError::new("T_ODD", "Odd.").with_retryable(true)),
+        ..Default::default()
     };
     for (sent, received) in [(odd, odd), ("", "{}")] {
         let call = gateway.start_call("t", sent);

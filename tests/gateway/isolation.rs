@@ -97,7 +97,12 @@ async fn a_large_result_passes_those_that_nobody_reads_and_they_stay_whole() {
         let mut slow = tool_service_client::ToolServiceClient::new(gateway.connection().await)
             .max_decoding_message_size(usize::MAX);
         let call = Some(toolgate::proto::v1::Call { tool: "t".into(), ..Default::default() });
-        over_grpc.push(slow.stream_tool(StreamToolRequest { call }).await.unwrap().into_inner());
+        over_grpc.push(
+            slow.stream_tool(StreamToolRequest { call, ..Default::default() })
+                .await
+                .unwrap()
+                .into_inner(),
+        );
         for meta in [json!({}), json!({"progressToken": 1})] {
             let params = json!({"name": "t", "_meta": meta});
             let request = Mcp::connect(&gateway, MODERN).await.request("tools/call", params);
@@ -133,7 +138,9 @@ async fn memory_is_given_back_after_a_burst() {
     let mut unread = Vec::new();
     for _ in 0..25 {
         let call = Some(toolgate::proto::v1::Call { tool: "t".into(), ..Default::default() });
-        unread.push(slow.stream_tool(StreamToolRequest { call }).await.unwrap());
+        unread.push(
+            slow.stream_tool(StreamToolRequest { call, ..Default::default() }).await.unwrap(),
+        );
     }
     eventually("a burst", async || gateway.process.mebibytes("VmRSS") > before + 180).await;
     drop(unread);

@@ -69,7 +69,8 @@ async fn a_provider_that_sends_one_result_slowly_is_not_silent() {
         .body(tonic::body::Body::new(http_body_util::StreamBody::new(frames)));
     let mut pings = gateway.connection().await.oneshot(request.unwrap()).await.unwrap().into_body();
     bytes.send(framed(Up::Hello(hello()))).await.unwrap();
-    let register = Register { bundle: "main".into(), offers: vec![offer("t")] };
+    let register =
+        Register { bundle: "main".into(), offers: vec![offer("t")], ..Default::default() };
     bytes.send(framed(Up::Register(register))).await.unwrap();
     gateway.until_offered(&["t"]).await;
 

@@ -112,6 +112,12 @@ async fn a_grpc_method_runs_only_a_grpc_request() {
             assert_eq!(post(method, kind).await.unwrap().status(), 415, "{method} {kind:?}");
         }
     }
+    for method in ["CallTool", "StreamTool"] {
+        let request = client.get(format!("{}/toolgate.v1.ToolService/{method}", gateway.url));
+        let request = request.header("content-type", "application/grpc");
+        let refused = request.body(&b"\0\0\0\0\x05\x0a\x03\x0a\x01t"[..]).send().await.unwrap();
+        assert_eq!(refused.headers()["grpc-status"], "12");
+    }
     provider.expect_nothing().await;
     let _answering = provider.answering("ran");
     let answer = post("ToolService/CallTool", Some("application/grpc+proto")).await.unwrap();

@@ -284,7 +284,8 @@ async fn failures_stay_local() {
     let mut flooding = Scripted::offering(&gateway, [offer("flood")]).await;
     let mut unread = tool_service_client::ToolServiceClient::new(gateway.connection().await);
     let call = Some(toolgate::proto::v1::Call { tool: "flood".into(), ..Default::default() });
-    let _never_read = unread.stream_tool(StreamToolRequest { call }).await.unwrap();
+    let _never_read =
+        unread.stream_tool(StreamToolRequest { call, ..Default::default() }).await.unwrap();
     let invoke = flooding.invoke().await;
     let flood = async {
         loop {

@@ -17,21 +17,32 @@ pub struct Mcp {
     pub url: String,
     pub version: &'static str,
     pub headers: HeaderMap,
+    pub capabilities: Value,
     http: reqwest::Client,
 }
 
 impl Mcp {
     pub async fn connect(gateway: &Gateway, version: &'static str) -> Self {
+        Self::declaring(gateway, version, json!({})).await
+    }
+
+    /// One that can fill in forms.
+    pub async fn answering(gateway: &Gateway, version: &'static str) -> Self {
+        Self::declaring(gateway, version, json!({"elicitation": {}})).await
+    }
+
+    async fn declaring(gateway: &Gateway, version: &'static str, capabilities: Value) -> Self {
         let mut mcp = Self {
             url: format!("{}/mcp", gateway.url),
             version,
             headers: HeaderMap::new(),
+            capabilities,
             http: http(),
         };
         mcp.headers.insert("content-type", "application/json".parse().unwrap());
         mcp.headers.insert("accept", "application/json, text/event-stream".parse().unwrap());
         if version != MODERN {
-            let params = json!({"protocolVersion": version, "capabilities": {}});
+            let params = json!({"protocolVersion": version, "capabilities": mcp.capabilities});
             let response = mcp.request("initialize", params).send().await.unwrap();
             mcp.headers.insert("mcp-session-id", response.headers()["mcp-session-id"].clone());
             assert_eq!(
@@ -48,6 +59,27 @@ impl Mcp {
         [Self::connect(gateway, MODERN).await, Self::connect(gateway, "2025-11-25").await]
     }
 
+    /// The same client and session, at another node.
+    pub fn at(&self, node: &Gateway) -> Self {
+        Self { url: format!("{}/mcp", node.url), ..self.clone() }
+    }
+
+    /// The params with which a 2026 client goes on after `asked`, a result with one question.
+    pub fn with_answer(params: &Value, asked: &Value, answer: &Value) -> Value {
+        let mut again = params.clone();
+        let key = asked["inputRequests"].as_object().and_then(|it| it.keys().next());
+        again["inputResponses"] =
+            json!({key.unwrap_or_else(|| panic!("no question in {asked}")): answer});
+        again["requestState"] = asked["requestState"].clone();
+        again
+    }
+
+    /// How an earlier client answers.
+    pub async fn reply(&self, question: &Value, result: &Value) {
+        let response = json!({"jsonrpc": "2.0", "id": question["id"], "result": result});
+        assert_eq!(answer(self.post(response)).await.0, 202);
+    }
+
     pub fn post(&self, body: impl ToString) -> RequestBuilder {
         self.http.post(&self.url).headers(self.headers.clone()).body(body.to_string())
     }
@@ -59,14 +91,15 @@ impl Mcp {
     pub fn message(&self, method: &str, mut params: Value) -> Value {
         if self.version == MODERN {
             params["_meta"]["io.modelcontextprotocol/protocolVersion"] = MODERN.into();
-            params["_meta"]["io.modelcontextprotocol/clientCapabilities"] = json!({});
+            params["_meta"]["io.modelcontextprotocol/clientCapabilities"] =
+                self.capabilities.clone();
         }
         json!({"jsonrpc": "2.0", "id": 1, "method": method, "params": params})
     }
 
     pub fn request(&self, method: &str, params: Value) -> RequestBuilder {
         let request = self.post(self.message(method, params.clone())).header("mcp-method", method);
-        match params["name"].as_str() {
+        match params["name"].as_str().or(params["uri"].as_str()) {
             Some(name) => request.header("mcp-name", name),
             None => request,
         }

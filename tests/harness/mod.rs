@@ -1,5 +1,6 @@
 //! What the tests share. Everything uses ephemeral ports, and waits on conditions.
 
+mod answering;
 mod etcd;
 mod gateway;
 pub mod mcp;
@@ -14,6 +15,7 @@ mod web_server;
 
 use std::{fs, path::Path, time::Duration};
 
+pub use answering::Answering;
 pub use etcd::Etcd;
 pub use gateway::{Gateway, PINNED, start_call};
 pub use peers::{path_with, peer};

@@ -140,7 +140,8 @@ impl Scripted {
         offers: impl IntoIterator<Item = Offer>,
     ) -> BundleStatus {
         let offers = offers.into_iter().collect();
-        self.send(Up::Register(Register { bundle: bundle.into(), offers })).await;
+        self.send(Up::Register(Register { bundle: bundle.into(), offers, ..Default::default() }))
+            .await;
         self.status().await
     }
 
@@ -213,7 +214,9 @@ impl Scripted {
         for _ in 0..30 {
             let call =
                 Some(toolgate::proto::v1::Call { tool: "bulk".into(), ..Default::default() });
-            unread.push(slow.stream_tool(StreamToolRequest { call }).await.unwrap());
+            unread.push(
+                slow.stream_tool(StreamToolRequest { call, ..Default::default() }).await.unwrap(),
+            );
             invokes.push(self.invoke().await);
         }
         for invoke in &invokes {

@@ -6,24 +6,6 @@ use tokio::process::Command;
 
 use crate::harness::*;
 
-/// By the capability that the gateway does not have: the starts of `SCENARIO:CHECK`.
-const EXPECTED_FAILURES: [(&str, &[&str]); 7] = [
-    ("resources", &["resources-", "sep-2164-resource-", "caching:sep-2549-resources-"]),
-    ("prompts", &["prompts-", "caching:sep-2549-prompts-"]),
-    ("completions", &["completion-"]),
-    ("logging", &["logging-", "tools-call-with-logging:"]),
-    (
-        "sampling",
-        &[
-            "tools-call-sampling:",
-            "server-stateless:sep-2575-server-rejects-undeclared-capability",
-            "server-stateless:sep-2575-missing-capability-http-400",
-        ],
-    ),
-    ("elicitation", &["elicitation-", "tools-call-elicitation:"]),
-    ("input requests", &["input-required-result-"]),
-];
-
 /// Its checks, each with its status and message.
 async fn run_suite(gateway: &Gateway, version: &str) -> Vec<(String, Value)> {
     let results = folder(&[]);
@@ -52,31 +34,23 @@ async fn run_suite(gateway: &Gateway, version: &str) -> Vec<(String, Value)> {
 }
 
 #[tokio::test]
-async fn all_passes_but_what_needs_another_capability_and_the_docs_have_the_score() {
+async fn every_scenario_passes_and_the_docs_have_the_score() {
     let gateway = Gateway::start().await;
     let _fixture =
         gateway.provider(example("fixture").args(["--gateway", &gateway.address()])).await;
     let docs = fs::read_to_string(project().join("docs/calling.md")).unwrap();
-    let mut unmet = BTreeSet::from_iter(EXPECTED_FAILURES.iter().flat_map(|it| it.1));
-    let mut scores = String::new();
+    let (mut scores, mut failures) = (String::new(), Vec::new());
     for version in ["2025-03-26", "2025-06-18", "2025-11-25", "2026-07-28"] {
-        let (mut scenarios, mut failed, mut unoffered) = (BTreeSet::new(), BTreeSet::new(), 0);
         let checks = run_suite(&gateway, version).await;
-        for (name, check) in &checks {
-            let scenario = name.split(':').next().unwrap();
-            scenarios.insert(scenario);
-            if check["status"] == "FAILURE" || check["status"] == "WARNING" {
-                let excuse =
-                    EXPECTED_FAILURES.iter().flat_map(|it| it.1).find(|it| name.starts_with(**it));
-                unmet.remove(excuse.unwrap_or_else(|| panic!("{version} {name}: {check:#}")));
-                failed.insert(scenario);
-                unoffered += 1;
-            }
-        }
+        let scenarios = BTreeSet::from_iter(checks.iter().map(|it| it.0.split(':').next())).len();
+        let failed =
+            checks.iter().filter(|it| it.1["status"] == "FAILURE" || it.1["status"] == "WARNING");
+        failures.extend(
+            failed.map(|(name, check)| format!("{version} {name}: {}", check["errorMessage"])),
+        );
         let passed = checks.iter().filter(|it| it.1["status"] == "SUCCESS").count();
-        let whole = format!("{} of {}", scenarios.len() - failed.len(), scenarios.len());
-        scores += &format!("| {version} | {whole} | {passed} | {unoffered} | 0 |\n");
+        scores += &format!("| {version} | {scenarios} of {scenarios} | {passed} |\n");
     }
-    assert_eq!(unmet, BTreeSet::new(), "these no longer fail");
+    assert!(failures.is_empty(), "{failures:#?}");
     assert!(docs.contains(&scores), "docs/calling.md should have:\n{scores}");
 }

@@ -34,7 +34,15 @@ async fn go_through(client: &mut Command) -> String {
         let media = Media { mime_type: "image/png".into(), data: "png".into() };
         let content = vec![Content { kind: Some(content::Kind::Media(media)) }];
         provider
-            .finish_with(&odd, ToolResult { content, structured_json: "[1]".into(), error: None })
+            .finish_with(
+                &odd,
+                ToolResult {
+                    content,
+                    structured_json: "[1]".into(),
+                    error: None,
+                    ..Default::default()
+                },
+            )
             .await;
 
         let work = provider.invoke().await;

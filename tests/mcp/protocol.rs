@@ -20,7 +20,7 @@ async fn modern_results_carry_what_their_version_asks_for() {
         discovered["supportedVersions"],
         json!([MODERN, "2025-11-25", "2025-06-18", "2025-03-26"])
     );
-    assert_eq!(discovered["capabilities"], json!({"tools": {"listChanged": true}}));
+    assert_eq!(discovered["capabilities"]["tools"], json!({"listChanged": true}));
     for result in [discovered, modern.result("tools/list", json!({})).await] {
         let fields = ["resultType", "ttlMs", "cacheScope"].map(|field| result[field].clone());
         assert_eq!(json!(fields), json!(["complete", 0, "private"]));
@@ -155,10 +155,10 @@ async fn versions_are_negotiated_or_refused_with_the_list() {
 async fn an_unknown_method_is_answered_as_each_generation_expects() {
     let gateway = Gateway::start().await;
     let [modern, legacy] = Mcp::both(&gateway).await;
-    for method in ["resources/list", "ping", "initialize"] {
+    for method in ["tasks/list", "ping", "initialize"] {
         assert_eq!(fault(modern.request(method, json!({}))).await, (404, -32601));
     }
-    assert_eq!(fault(legacy.request("resources/list", json!({}))).await, (200, -32601));
+    assert_eq!(fault(legacy.request("tasks/list", json!({}))).await, (200, -32601));
     assert_eq!(fault(legacy.request("tools/call", json!({}))).await, (200, -32602));
     assert_eq!(legacy.result("ping", json!({})).await, json!({}));
 }

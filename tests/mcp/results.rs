@@ -85,6 +85,7 @@ async fn an_error_is_a_result_with_its_code_first_and_nothing_structured() {
         content: vec![Content::text("details")],
         structured_json: r#"{"line":7}"#.into(),
         error: Some(ToolError::new("T_BROKE", "It broke.").with_retryable(true)),
+        ..Default::default()
     };
     for mcp in Mcp::both(&gateway).await {
         let result = rendered(&mcp, &mut provider, failed.clone()).await;
@@ -112,7 +113,8 @@ async fn every_kind_of_content_arrives() {
         media("application/pdf"),
         block(content::Kind::McpJson(link.to_string())),
     ];
-    let result = ToolResult { content, structured_json: "7".into(), error: None };
+    let result =
+        ToolResult { content, structured_json: "7".into(), error: None, ..Default::default() };
     let mut expected = vec![
         json!({"type": "audio", "data": "aGk=", "mimeType": "audio/wav"}),
         json!({"type": "resource", "resource": {"uri": "toolgate:media", "mimeType": "application/pdf", "blob": "aGk="}}),

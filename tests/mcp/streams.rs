@@ -40,7 +40,10 @@ async fn a_subscription_gets_only_what_it_asked_for() {
     let [mcp, _] = Mcp::both(&gateway).await;
     let prompts = json!({"notifications": {"promptsListChanged": true}});
     let mut stream = Events::of(mcp.request("subscriptions/listen", prompts)).await;
-    assert_eq!(stream.next().await.unwrap()["params"]["notifications"], json!({}));
+    assert_eq!(
+        stream.next().await.unwrap()["params"]["notifications"],
+        json!({"promptsListChanged": true})
+    );
     let _provider = Scripted::offering(&gateway, [offer("t")]).await;
     gateway.process.signal(Signal::TERM);
     let last = stream.next().await.unwrap();

@@ -45,6 +45,8 @@ def call(request, name, arguments, received):
         case "ask":
             asking["question"] = request
             return send(id="question", method=arguments["method"], params=arguments["params"])
+        case "log":
+            send(method="notifications/message", params={"level": "info", "data": "a line"})
         case "announce":
             send(method="notifications/tools/list_changed")
         case "flood":
@@ -76,6 +78,10 @@ for line in sys.stdin:
         case "initialize":
             about = {"name": "unruly", "version": "1"}
             result = {"protocolVersion": "2025-03-26", "capabilities": {}, "serverInfo": about}
+            if Path("resources").exists():
+                result["capabilities"] = {"tools": {}, "prompts": {}, "resources": {}}
+            if Path("instructions").exists():
+                result["instructions"] = Path("instructions").read_text()
             send(id=request, result=result)
         case "tools/list" if Path(sys.argv[1]).read_text() in ("", "null"):
             send(id=request, error={"code": -32603, "message": "not now"})
@@ -85,6 +91,14 @@ for line in sys.stdin:
             send(id=request, result={"tools": tools[start : start + PAGE], **more})
         case "tools/call":
             call(request, params["name"], params["arguments"], line)
+        case "prompts/list":
+            send(id=request, error={"code": -32603, "message": "not now"})
+        case "resources/list":
+            send(id=request, result={"resources": json.loads(Path("resources").read_text())})
+        case "tasks/result":
+            pass
+        case None if "error" in message and Path("strict").exists():
+            send(id=asking.pop(request), error=message["error"])
         case None:
             send(id=asking.pop(request), result=text(json.dumps(message)))
         case _:

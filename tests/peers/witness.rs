@@ -5,7 +5,7 @@ use std::time::Duration;
 use clap::Parser;
 use schemars::JsonSchema;
 use serde::Deserialize;
-use toolgate::providers::sdk::{Context, Error, Options, Provider, Tool, ToolError};
+use toolgate::providers::sdk::{Context, Error, Options, Provider, Question, Tool, ToolError};
 
 #[derive(Parser)]
 struct Flags {
@@ -21,10 +21,20 @@ struct Flags {
 struct Arguments {
     id: u64,
     wait_ms: u64,
+    /// Its result is then the id that its caller answers with.
+    #[serde(default)]
+    asks: bool,
 }
 
-async fn work(Arguments { id, wait_ms }: Arguments, _: Context) -> Result<String, ToolError> {
+async fn work(
+    Arguments { id, wait_ms, asks }: Arguments,
+    context: Context,
+) -> Result<String, ToolError> {
     println!("{id}");
+    if asks {
+        let answer = context.ask(Question::sample("Which call is this?", 9)).await?;
+        return Ok(answer["id"].to_string());
+    }
     tokio::time::sleep(Duration::from_millis(wait_ms)).await;
     Ok(id.to_string())
 }

@@ -17,7 +17,9 @@ use crate::{
     proto::{
         Scope, ToolName, Workspace, codes,
         pinned::Pinned,
-        v1::{AttachedProvider, BundleState, ExplainToolResponse, Finding, Problem, Routing},
+        v1::{
+            AttachedProvider, BundleState, ExplainToolResponse, Finding, Method, Problem, Routing,
+        },
     },
 };
 
@@ -54,6 +56,24 @@ pub(in crate::gateway) fn explain(
     caller: &Caller,
     tool: &str,
 ) -> ExplainToolResponse {
+    let snapshot = admin.registry.snapshot();
+    if snapshot.offered(caller, tool).is_none() {
+        let kinds =
+            [(Method::GetPrompt, "prompt", "prompt"), (Method::ReadResource, "resource", "read")];
+        if let Some((_, kind, command)) = kinds.into_iter().find(|it| {
+            snapshot
+                .extras
+                .find(caller, it.0, tool)
+                .is_some_and(|_| it.0 == Method::GetPrompt || tool.contains(':'))
+        }) {
+            let findings = vec![finding(
+                "not_a_tool",
+                format!("It is a {kind}, and not a tool."),
+                format!("Use `toolgate {command}`."),
+            )];
+            return ExplainToolResponse { callable: false, findings };
+        }
+    }
     if let Err(illegal) = tool.parse::<ToolName>() {
         let findings = vec![finding("bad_name", format!("{illegal}."), "Check the spelling.")];
         return ExplainToolResponse { callable: false, findings };
@@ -62,7 +82,14 @@ pub(in crate::gateway) fn explain(
     if matches!(caller.hidden(tool), Some(Hidden::Mode { is_code_mode: true })) {
         findings.extend(caller.in_direct_mode().hidden(tool).map(hidden));
     }
-    let found = admin.registry.snapshot().offered(caller, tool);
+    let found = snapshot.offered(caller, tool);
+    if found.as_ref().is_some_and(|it| it.definition.metadata.is_app_only) {
+        findings.push(finding(
+            "app_only",
+            "Its server means it only for the page of an MCP App, and not for a model.",
+            "Use a client that shows MCP Apps.",
+        ));
+    }
     let replicas = found.iter().flat_map(|it| it.routes()).filter(|it| !it.superseded).count();
     if let Some(found) = &found
         && let Err(refusal) =
@@ -270,7 +297,7 @@ fn absence(
         }
         None => finding(
             "never_offered",
-            "It was never offered in this workspace since the gateway started.",
+            "It was never offered as a tool in this workspace since the gateway started.",
             "Check the spelling, and start its provider. For a bridged tool, see that its servers file neither disables nor excludes it.",
         ),
     })

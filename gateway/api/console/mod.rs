@@ -59,29 +59,29 @@ fn served(kind: &'static str, body: impl IntoResponse) -> Response {
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
-struct Question {
+struct ConsoleQuery {
     /// The name of the key to look through.
     key: String,
     name: String,
 }
 
-type Refusal = (StatusCode, String);
+type HttpError = (StatusCode, String);
 
 fn look_through(
     admin: &Admin,
     own: Arc<Credential>,
     key: &str,
     headers: &HeaderMap,
-) -> Result<Caller, Refusal> {
+) -> Result<Caller, HttpError> {
     viewer(admin, own, key, headers).map_err(|why| (StatusCode::BAD_REQUEST, why.message().into()))
 }
 
 async fn state(
     State(admin): State<Arc<Admin>>,
     Extension(own): Extension<Arc<Credential>>,
-    Query(Question { key, .. }): Query<Question>,
+    Query(ConsoleQuery { key, .. }): Query<ConsoleQuery>,
     headers: HeaderMap,
-) -> Result<Response, Refusal> {
+) -> Result<Response, HttpError> {
     let viewer =
         (!key.is_empty()).then(|| look_through(&admin, own, &key, &headers)).transpose()?;
     Ok(served("application/json", state::of(&admin, viewer).await.to_string()))
@@ -91,9 +91,9 @@ async fn state(
 async fn tool(
     State(admin): State<Arc<Admin>>,
     Extension(own): Extension<Arc<Credential>>,
-    Query(Question { key, name }): Query<Question>,
+    Query(ConsoleQuery { key, name }): Query<ConsoleQuery>,
     headers: HeaderMap,
-) -> Result<Response, Refusal> {
+) -> Result<Response, HttpError> {
     let caller = look_through(&admin, own, &key, &headers)?;
     let why = explain(&admin, &admin.all_providers().await, &caller, &name);
     let definition = admin.registry.snapshot().offered(&caller, &name).map(|found| {

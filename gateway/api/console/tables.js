@@ -20,7 +20,7 @@ import { find, make, showRows } from "./page.js";
  *   trace_url: string | null, tools: Tool[], providers: Provider[], activity: Activity[]}} State
  */
 
-const MOST_ROWS = 300;
+const MAX_ROWS = 300;
 const WINDOW_MS = 60_000;
 const PARTS = ["gateway", "hop", "queue", "provider"];
 
@@ -113,7 +113,7 @@ export function draw(state) {
   const tools = state.tools.filter((it) => it.name.toLowerCase().includes(filter));
   /** @type {[string, HTMLElement[]][]} */
   const rows = tools
-    .slice(0, MOST_ROWS)
+    .slice(0, MAX_ROWS)
     .map((it) => [
       `${it.name} ${it.workspace}`,
       [
@@ -124,8 +124,8 @@ export function draw(state) {
         ...usage(it.name),
       ],
     ]);
-  if (tools.length > MOST_ROWS)
-    rows.push(["more", [cell(`${tools.length - MOST_ROWS} more: filter by name`, "quiet")]]);
+  if (tools.length > MAX_ROWS)
+    rows.push(["more", [cell(`${tools.length - MAX_ROWS} more: filter by name`, "quiet")]]);
   showRows("#tools", rows, "No tool is listed under that name. Press Enter to learn why.");
 
   const calls = state.activity
@@ -158,7 +158,7 @@ export function draw(state) {
     state.nodes.find((it) => it.node_id === id)?.address ?? id;
   showRows(
     "#providers",
-    state.providers.slice(0, MOST_ROWS).map((it) => {
+    state.providers.slice(0, MAX_ROWS).map((it) => {
       const bundles = it.bundles.map(({ name, state, reason, folder }) =>
         make(
           "div",
@@ -219,7 +219,7 @@ export function draw(state) {
     "#timeline",
     timeline
       .sort(latestFirst)
-      .slice(0, MOST_ROWS)
+      .slice(0, MAX_ROWS)
       .map((it) => [
         `${it.time} ${it.node} ${it.who}`,
         [

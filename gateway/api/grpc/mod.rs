@@ -1,5 +1,6 @@
 //! The gRPC services, and where each is mounted. They know nothing of MCP.
 
+mod context;
 mod families;
 mod health;
 mod tokens;
@@ -13,6 +14,7 @@ use axum::{
     extract::{Request, State},
     middleware::{Next, from_fn_with_state},
     response::Response,
+    routing::post_service,
 };
 pub(in crate::gateway) use health::Health;
 use tokio::time::timeout;
@@ -30,19 +32,23 @@ use crate::{
     },
     proto::v1::{
         DESCRIPTORS, admin_service_server::AdminServiceServer,
-        token_service_server::TokenServiceServer, tool_service_server::ToolServiceServer,
+        context_service_server::ContextServiceServer, token_service_server::TokenServiceServer,
+        tool_service_server::ToolServiceServer,
     },
 };
 
 /// The most bytes of a request that holds globs, and of one that holds only a name.
 const SMALL: usize = 64 << 10;
 const TINY: usize = 1 << 10;
+/// Of a request about a prompt or a resource. Its lists take more room once they are decoded.
+const CONTEXT_BYTES: usize = 1 << 20;
 /// The frame of a message with no fields: a compression flag and a length of zero.
 const EMPTY_MESSAGE: &[u8] = &[0; PREFIX_BYTES];
 
 /// Every service but the providers'.
 pub(in crate::gateway) struct GrpcServices {
     pub tools: Arc<ToolApi>,
+    pub bodies: Arc<BodyReader>,
     pub admin: Arc<Admin>,
     pub authority: Arc<Authority>,
     pub chats: Option<Arc<Chats>>,
@@ -51,8 +57,9 @@ pub(in crate::gateway) struct GrpcServices {
 }
 
 pub(super) fn routes(services: GrpcServices) -> Router {
-    let GrpcServices { tools, admin, authority, chats, teams, health } = services;
-    let bodies = tools.bodies.clone();
+    let GrpcServices { tools, bodies, admin, authority, chats, teams, health } = services;
+    let context =
+        ContextServiceServer::from_arc(tools.clone()).max_decoding_message_size(CONTEXT_BYTES);
     let tools =
         ToolServiceServer::from_arc(tools).max_decoding_message_size(bodies.limits.message_bytes);
     let reflection = || {
@@ -63,6 +70,7 @@ pub(super) fn routes(services: GrpcServices) -> Router {
     let at_most = |bytes| from_fn_with_state((bytes, bodies.limits.stall_limit), read_small);
     let valid = "the descriptors were compiled with the program";
     mount_within_budget(tools, &bodies)
+        .merge(mount_within_budget(context, &bodies))
         .merge(mount(AdminServiceServer::from_arc(admin)).layer(at_most(SMALL)))
         .merge(mount(TokenServiceServer::new(tokens::TokenApi { authority })).layer(at_most(SMALL)))
         .merge(families::routes(chats, teams, &bodies))
@@ -87,14 +95,14 @@ pub(super) fn has_wrong_type(request: &Request) -> bool {
 
 /// Without this, tonic would hold 4 MiB of an unfinished message for as long as its sender likes.
 async fn read_small(
-    State((most, max_wait)): State<(usize, Duration)>,
+    State((max_bytes, max_wait)): State<(usize, Duration)>,
     request: Request,
     next: Next,
 ) -> Response {
     let (parts, body) = request.into_parts();
-    match timeout(max_wait, to_bytes(body, most)).await {
+    match timeout(max_wait, to_bytes(body, max_bytes)).await {
         Ok(Ok(message)) => next.run(Request::from_parts(parts, message.into())).await,
-        _ => Status::out_of_range(format!("the request is over {most} bytes, or stalled"))
+        _ => Status::out_of_range(format!("the request is over {max_bytes} bytes, or stalled"))
             .into_http(),
     }
 }
@@ -154,9 +162,10 @@ fn mount_within_budget<S: GrpcServer>(server: S, bodies: &Arc<BodyReader>) -> Ro
         async move {
             match read_within_budget(&bodies, &mut request).await {
                 Ok(()) => server.oneshot(request).await,
-                Err(unread) => Ok(Status::from(unread).into_http()),
+                Err(error) => Ok(Status::from(error).into_http()),
             }
         }
     };
-    Router::new().route_service(&S::route(), service_fn(serve))
+    let not_post = async || Status::unimplemented("gRPC needs the method POST").into_http::<Body>();
+    Router::new().route(&S::route(), post_service(service_fn(serve)).fallback(not_post))
 }

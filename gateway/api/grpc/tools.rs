@@ -1,9 +1,10 @@
 //! `ToolService`: the gRPC API, a thin translation onto [`CallService`].
 
-use std::{sync::Arc, time::Duration};
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use futures_util::{StreamExt, stream, stream::BoxStream};
 use http::HeaderMap;
+use serde_json::value::RawValue;
 use tokio_util::task::AbortOnDropHandle;
 use tonic::{Request, Response, Status};
 
@@ -11,24 +12,38 @@ use crate::{
     gateway::{
         auth::{caller_of, invalid_credential},
         budget::RequestBudget,
-        call::{Call, CallService, Refusal},
+        call::{Call, CallService, Refusal, forwarded_meta, owner_of},
         shutdown::{Phase, Shutdown},
-        transport::{BodyError, BodyReader, NoRoom, header},
-        upstream::{Event, Registry, events, progress_channel},
+        transport::{BodyError, NoRoom, header},
+        upstream::{Interests, Registry},
     },
     proto::v1::{
-        self, CallToolRequest, CallToolResponse, ListToolsRequest, ListToolsResponse,
-        StreamToolRequest, StreamToolResponse, WatchToolsRequest, WatchToolsResponse,
-        stream_tool_response, tool_service_server::ToolService,
+        self, AnswerQuestionRequest, AnswerQuestionResponse, CallToolRequest, CallToolResponse,
+        ListToolsRequest, ListToolsResponse, StreamToolRequest, StreamToolResponse,
+        WatchToolsRequest, WatchToolsResponse, stream_tool_response::Event,
+        tool_service_server::ToolService,
     },
     telemetry::spans::TraceContext,
 };
 
 pub(in crate::gateway) struct ToolApi {
     pub registry: Arc<Registry>,
-    pub bodies: Arc<BodyReader>,
     pub shutdown: Arc<Shutdown>,
     pub calls: Arc<CallService>,
+}
+
+impl ToolApi {
+    /// Why a watch has ended, to be awaited once it has.
+    pub(super) fn end_of_watch<T>(&self) -> impl Future<Output = Result<T, Status>> + use<T> {
+        let stopping = self.shutdown[Phase::EndingWatches].clone();
+        async move {
+            Err(if stopping.is_cancelled() {
+                Status::unavailable("the gateway is stopping")
+            } else {
+                invalid_credential()
+            })
+        }
+    }
 }
 
 #[tonic::async_trait]
@@ -63,16 +78,8 @@ impl ToolService for ToolApi {
             String::new(),
             self.shutdown[Phase::EndingWatches].clone(),
         );
-        let stopping = self.shutdown[Phase::EndingWatches].clone();
-        let end = async move {
-            Err(if stopping.is_cancelled() {
-                Status::unavailable("the gateway is stopping")
-            } else {
-                invalid_credential()
-            })
-        };
         let responses = revisions.map(|revision| Ok(WatchToolsResponse { revision }));
-        Ok(Response::new(responses.chain(stream::once(end)).boxed()))
+        Ok(Response::new(responses.chain(stream::once(self.end_of_watch())).boxed()))
     }
 
     async fn call_tool(
@@ -90,33 +97,46 @@ impl ToolService for ToolApi {
         &self,
         mut request: Request<StreamToolRequest>,
     ) -> Result<Response<Self::StreamToolStream>, Status> {
-        let (reports, progress) = progress_channel();
-        let call = read_call(request.get_mut().call.take(), &request)?;
-        let running = call.map(|call| self.calls.run(Call { progress: Some(reports), ..call }));
-        let task = AbortOnDropHandle::new(self.shutdown.tasks.spawn(async {
-            match running {
-                Some(running) => running.await,
-                None => Refusal::NodeFull.into_result(""),
-            }
-        }));
-        let responses = events(progress, task).map(|event| {
-            let event = match event {
-                Event::Progress(progress) => stream_tool_response::Event::Progress(progress),
-                Event::Done(Ok(result)) => stream_tool_response::Event::Result(result),
-                Event::Done(Err(_)) => return Err(Status::internal("the call's task failed")),
-            };
-            Ok(StreamToolResponse { event: Some(event) })
+        let (log_level, capabilities) =
+            (request.get_ref().log_level(), request.get_ref().capabilities.unwrap_or_default());
+        let respond = |event| Ok(StreamToolResponse { event: Some(event) });
+        let Some(mut call) = read_call(request.get_mut().call.take(), &request)? else {
+            let refusal = respond(Event::Result(Refusal::NodeFull.into_result("")));
+            return Ok(Response::new(stream::iter([refusal]).boxed()));
+        };
+        let events = call.listen(Interests { progress: true, log_level, capabilities });
+        let events = self.calls.questions.put_to(owner_of(&call.caller), events);
+        let task = AbortOnDropHandle::new(self.shutdown.tasks.spawn(self.calls.run(call)));
+        let last = stream::once(task).map(move |outcome| match outcome {
+            Ok(result) => respond(Event::Result(result)),
+            Err(_) => Err(Status::internal("the call's task failed")),
         });
-        Ok(Response::new(responses.boxed()))
+        Ok(Response::new(events.map(respond).chain(last).boxed()))
+    }
+
+    async fn answer_question(
+        &self,
+        request: Request<AnswerQuestionRequest>,
+    ) -> Result<Response<AnswerQuestionResponse>, Status> {
+        if request.extensions().get::<NoRoom>().is_some() {
+            return Err(BodyError::NoRoom.into());
+        }
+        match self.calls.questions.answer(&caller_of(&request)?, request.into_inner()).await {
+            true => Ok(Response::new(AnswerQuestionResponse {})),
+            false => Err(Status::not_found("this caller has no open question with that id")),
+        }
     }
 }
 
-fn request_budget_of<T>(request: &Request<T>) -> Result<&RequestBudget, Status> {
+pub(super) fn request_budget_of<T>(request: &Request<T>) -> Result<&RequestBudget, Status> {
     request.extensions().get().ok_or_else(|| Status::internal("the request has no budget"))
 }
 
 /// None if there was no room to read it.
-fn read_call<T>(wire: Option<v1::Call>, request: &Request<T>) -> Result<Option<Call>, Status> {
+pub(super) fn read_call<T>(
+    wire: Option<v1::Call>,
+    request: &Request<T>,
+) -> Result<Option<Call>, Status> {
     if request.extensions().get::<NoRoom>().is_some() {
         return Ok(None);
     }
@@ -125,10 +145,20 @@ fn read_call<T>(wire: Option<v1::Call>, request: &Request<T>) -> Result<Option<C
     let request_budget = request_budget_of(request)?.clone();
     Ok(Some(Call {
         expected_digest: wire.expected_digest,
+        meta: read_meta(&wire.meta_json)?,
         timeout: deadline_header(headers)?,
         trace: TraceContext::from_headers(headers),
         ..Call::new(caller, wire.tool, wire.arguments_json.into(), request_budget)
     }))
+}
+
+fn read_meta(json: &str) -> Result<String, Status> {
+    if json.is_empty() {
+        return Ok(String::new());
+    }
+    let fields: BTreeMap<String, &RawValue> = serde_json::from_str(json)
+        .map_err(|_| Status::invalid_argument("meta_json is no JSON object"))?;
+    forwarded_meta(fields).map_err(Status::invalid_argument)
 }
 
 /// Reads `grpc-timeout`: digits and a unit. tonic's own reader is private.

@@ -38,13 +38,13 @@ impl McpService {
             self.read(&Exchange { request_budget: &request_budget, ..batch.clone() }, text).await;
         let call = match step {
             Step::Run(call) => call,
-            step @ (Step::Answer(_) | Step::Initialize { .. } | Step::CancelElsewhere(_)) => {
+            step => {
                 let answer = self.finish(step).await.into_json()?;
                 batch.request_budget.add(answer.len());
                 return Some(answer);
             }
         };
-        let id = call.id().to_owned();
+        let id = call.responder.id.clone();
         let answer = self.run_call(call).await.into_json()?;
         request_budget.release();
         if batch.request_budget.try_add(answer.len()) {

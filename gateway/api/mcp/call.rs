@@ -1,4 +1,4 @@
-//! `tools/call`: a thin translation onto the call service.
+//! Runs a call, and answers with one body or with a stream.
 
 use std::{
     future::ready,
@@ -8,135 +8,56 @@ use std::{
     time::Duration,
 };
 
-use futures_util::{FutureExt, StreamExt, future::BoxFuture, stream};
-use serde::Serialize;
-use serde_json::value::RawValue;
-use tokio::{runtime::Handle, time::timeout};
+use futures_util::{FutureExt, Stream, StreamExt, future::BoxFuture, stream};
+use serde_json::{json, value::RawValue};
+use tokio::{
+    runtime::Handle,
+    time::{Instant, sleep_until},
+};
 use tokio_util::task::AbortOnDropHandle;
 
 use super::{
-    Exchange, McpService,
-    extract_arguments::Arguments,
-    mirror, render,
+    McpService,
+    continuation::{self, AskingCall, Origin},
+    read_call::PreparedCall,
     reply::Reply,
-    rpc::{self, Params, RpcError},
-    session::Session,
-    version::Version,
+    respond::Responder,
+    rpc,
 };
 use crate::{
-    gateway::{
-        call::Call,
-        catalog::ResolvedTool,
-        shutdown::Shutdown,
-        upstream::{Event, events, progress_channel},
+    gateway::{cluster::wire::Owner, shutdown::Shutdown, upstream::EventReceiver},
+    proto::{
+        codes,
+        questions::ELICIT,
+        v1::{Question, ToolError, ToolResult, stream_tool_response::Event},
     },
-    proto::v1::{Progress, ToolResult},
-    telemetry::spans::TraceContext,
 };
 
+/// Clients cap the size of an event more tightly than that of a body, so a call that ends within
+/// this time with nothing to report is not streamed.
 const STREAM_AFTER: Duration = Duration::from_millis(250);
 
-/// A call that is read and checked as far as the protocol goes.
-pub(super) struct PreparedCall {
-    call: Call,
-    id: Box<RawValue>,
-    version: Version,
-    progress_token: Option<Box<RawValue>>,
-    /// Set in a session, where a notification cancels the call and a disconnect does not.
-    cancelled: Option<BoxFuture<'static, ()>>,
-}
-
-impl PreparedCall {
-    pub(super) fn id(&self) -> &RawValue {
-        &self.id
-    }
-}
-
 impl McpService {
-    pub(super) fn read_call(
-        &self,
-        exchange: &Exchange<'_>,
-        id: &RawValue,
-        version: Version,
-        params: Params<'_>,
-        arguments: Arguments<'_>,
-    ) -> Result<Box<PreparedCall>, RpcError> {
-        let tool =
-            params.name.ok_or_else(|| RpcError::invalid_params("tools/call needs a name."))?;
-        let (arguments, parsed) = arguments.keep(exchange.body);
-        let meta = params.meta.unwrap_or_default();
-        let mut caller = exchange.caller.clone();
-        if let Some(model) = &meta.model {
-            caller.set_model(model).map_err(RpcError::invalid_params)?;
-        }
-        if meta.progress_token.is_some_and(|token| !rpc::is_token(token)) {
-            return Err(RpcError::invalid_params("A progressToken is a short string or a number."));
-        }
-        let state = meta.tracestate.and_then(rpc::string).unwrap_or_default();
-        let trace =
-            meta.traceparent.and_then(rpc::string).and_then(|it| TraceContext::new(&it, &state));
-        let mut call = Call {
-            is_mcp: true,
-            parsed,
-            expected_digest: meta.digest.unwrap_or_default(),
-            trace: trace.unwrap_or_else(|| TraceContext::from_headers(exchange.headers)),
-            ..Call::new(caller, tool.into_owned(), arguments, exchange.request_budget.clone())
-        };
-        let mut cancelled = None;
-        if version.is_modern() {
-            call.resolved = self.check_mirrors(exchange, &call)?;
-        } else if let Some(session) = Session::of(exchange.headers)? {
-            let enter = || self.mcp_requests.enter(session.request(&call.caller, id)).cancelled();
-            cancelled = Some(enter().boxed());
-            if self.calls.wants_late_cancel(&call) {
-                call.late_cancel = Some(Box::pin(enter()));
-            }
-        }
-        let progress_token = meta.progress_token.filter(|_| exchange.may_stream());
-        let progress_token = progress_token.map(RawValue::to_owned);
-        Ok(Box::new(PreparedCall { call, id: id.to_owned(), version, progress_token, cancelled }))
-    }
-
-    /// Returns the tool, so that it is not looked up again.
-    fn check_mirrors(
-        &self,
-        exchange: &Exchange<'_>,
-        call: &Call,
-    ) -> Result<Option<ResolvedTool>, RpcError> {
-        mirror::expect_name(exchange.headers, &call.tool)?;
-        let found = self.registry.snapshot().find(&call.caller, &call.tool);
-        // An unknown tool and unacceptable arguments are for the call service to answer.
-        if let Some(found) = &found
-            && call.arguments.len() <= self.calls.limits.argument_bytes
-        {
-            mirror::expect_arguments(
-                exchange.headers,
-                &found.definition.mcp.mirrored,
-                &call.arguments,
-            )?;
-        }
-        Ok(found)
-    }
-
     pub(super) async fn run_call(&self, ready: Box<PreparedCall>) -> Reply {
-        if ready.progress_token.is_some() || ready.cancelled.is_some() {
-            return Box::pin(self.run_streamed_or_in_session(*ready)).await;
+        if ready.interests.is_any() || ready.cancelled.is_some() || ready.state.is_some() {
+            return Box::pin(self.run_with_events_or_session(ready)).await;
         }
         let result = self.calls.run(ready.call).await;
-        Reply::Json(render::call_result(&ready.id, ready.version, &result))
+        ready.responder.respond(&result)
     }
 
-    /// For a call that is in a session, or reports its progress.
-    async fn run_streamed_or_in_session(&self, ready_call: PreparedCall) -> Reply {
-        let PreparedCall { mut call, id, version, progress_token, cancelled } = ready_call;
-        let reporting = progress_token.map(|token| {
-            let (reports, progress) = progress_channel();
-            call.progress = Some(reports);
-            (ProgressReporter { token, last: None }, progress)
-        });
+    async fn run_with_events_or_session(&self, prepared: Box<PreparedCall>) -> Reply {
+        let PreparedCall { mut call, responder, interests, cancelled, state, responses } =
+            *prepared;
+        let stream_at = interests.progress.then(|| Instant::now() + STREAM_AFTER);
+        if let Some(state) = state {
+            let messages = self.resume(&call, state, responder, &responses);
+            return continuation::into_reply(messages, stream_at).await;
+        }
+        let events = interests.is_any().then(|| (call.listen(interests), Origin::of(&call)));
         let running = self.calls.run(call);
-        let running = match cancelled {
-            None => running.map(Some).left_future(),
+        let mut running = match cancelled {
+            None => running.map(Some).boxed().left_future(),
             Some(cancelled) => {
                 let unless_cancelled = async {
                     tokio::select! {
@@ -152,35 +73,80 @@ impl McpService {
                 .right_future()
             }
         };
-        let Some((mut reporter, progress)) = reporting else {
-            return match running.await {
-                Some(result) => Reply::Json(render::call_result(&id, version, &result)),
-                // A cancelled request gets no response, and only a stream can end without one.
-                None => Reply::Events(stream::empty().boxed()),
-            };
+        let in_one_body = |result: Option<ToolResult>| match result {
+            Some(result) => responder.respond(&result),
+            // A cancelled request gets no response, and only a stream can end without one.
+            None => Reply::Events(stream::empty().boxed()),
         };
-        let answer =
-            AbortOnDropHandle::new(self.shutdown.tasks.spawn(running)).map(move |outcome| {
-                match outcome {
-                    Ok(result) => result.map(|result| render::call_result(&id, version, &result)),
-                    Err(failure) => Some(RpcError::internal(failure).to_json(Some(&id)).into()),
-                }
-            });
-        // Clients cap the size of an event more tightly than that of a body, so a call that ends
-        // at once with nothing to report is not streamed.
-        let mut events = Box::pin(events(progress, answer));
-        let first = timeout(STREAM_AFTER, events.next()).await.ok().flatten();
-        if let Some(Event::Done(Some(answer))) = first {
-            return Reply::Json(answer);
+        let Some((events, origin)) = events else { return in_one_body(running.await) };
+        // It gets a task of its own only if there is something to stream.
+        let ended = tokio::select! {
+            biased;
+            result = &mut running => Some(result),
+            () = events.until_not_empty() => None,
+            Some(()) = async { sleep_until(stream_at?).map(Some).await } => None,
+        };
+        let outcome = match ended {
+            Some(result) if events.is_empty() => return in_one_body(result),
+            Some(result) => ready(result).boxed(),
+            None => {
+                let failed = |_| {
+                    Some(
+                        ToolError::new(
+                            codes::OUTCOME_UNKNOWN,
+                            "The gateway failed during the call, which may have run.",
+                        )
+                        .into(),
+                    )
+                };
+                AbortOnDropHandle::new(self.shutdown.tasks.spawn(running))
+                    .map(move |it| it.unwrap_or_else(failed))
+                    .boxed()
+            }
+        };
+        if !responder.version.is_modern() {
+            return Reply::Events(
+                self.messages_of_2025(origin.owner, events, outcome, responder).boxed(),
+            );
         }
-        let messages = stream::iter(first).chain(events).filter_map(move |event| {
-            ready(match event {
-                Event::Progress(progress) => reporter.notification(&progress),
-                Event::Done(answer) => answer.and_then(|json| String::from_utf8(json).ok()),
-            })
-        });
-        Reply::Events(messages.boxed())
+        let call = AskingCall::new(origin, events, outcome, responses);
+        continuation::into_reply(self.go_on(call, responder), stream_at).await
     }
+
+    /// In these versions a question is a request on the call's own stream.
+    fn messages_of_2025(
+        &self,
+        owner: Owner,
+        events: EventReceiver,
+        outcome: BoxFuture<'static, Option<ToolResult>>,
+        mut responder: Responder,
+    ) -> impl Stream<Item = String> + use<> {
+        let last = stream::once(outcome).filter_map(|result| ready(result.map(Event::Result)));
+        self.calls.questions.put_to(owner, events).chain(last).filter_map(move |event| {
+            ready(match event {
+                Event::Progress(progress) => responder.progress(&progress),
+                Event::Log(log) => responder.log(&log),
+                Event::Question(question) => Some(request_for(question)),
+                Event::Withdrawn(id) => {
+                    Some(rpc::notification("notifications/cancelled", &json!({"requestId": id})))
+                }
+                Event::Result(result) => {
+                    responder.respond(&result).into_json().and_then(|it| String::from_utf8(it).ok())
+                }
+            })
+        })
+    }
+}
+
+fn request_for(Question { id, method, mut params_json }: Question) -> String {
+    let fields: std::collections::BTreeMap<String, &RawValue> =
+        serde_json::from_str(&params_json).unwrap_or_default();
+    let is_link = method == ELICIT && fields.get("mode").is_some_and(|it| it.get() == r#""url""#);
+    // MCP 2025-11-25 requires it, and a later server gives none.
+    if is_link && !fields.contains_key("elicitationId") {
+        params_json.insert_str(1, &format!(r#""elicitationId":"{id}","#));
+    }
+    format!(r#"{{"jsonrpc":"2.0","id":"{id}","method":"{method}","params":{params_json}}}"#)
 }
 
 /// A call that a disconnect does not cancel. It gets a task of its own only if one comes.
@@ -207,35 +173,5 @@ impl Drop for DetachOnDrop {
         if let Some((rest, runtime)) = self.rest.take().zip(Handle::try_current().ok()) {
             self.shutdown.tasks.spawn_on(rest, &runtime);
         }
-    }
-}
-
-struct ProgressReporter {
-    token: Box<RawValue>,
-    last: Option<f64>,
-}
-
-impl ProgressReporter {
-    fn notification(&mut self, report: &Progress) -> Option<String> {
-        #[derive(Serialize)]
-        #[serde(rename_all = "camelCase")]
-        struct Params<'a> {
-            progress_token: &'a RawValue,
-            progress: f64,
-            #[serde(skip_serializing_if = "Option::is_none")]
-            total: Option<f64>,
-            #[serde(skip_serializing_if = "str::is_empty")]
-            message: &'a str,
-        }
-        // MCP wants the number to rise every time. Ours need not, and starts over on a retry.
-        let progress = self.last.map_or(report.done, |last| report.done.max(last.next_up()));
-        if !progress.is_finite() {
-            return None;
-        }
-        self.last = Some(progress);
-        let total = report.total.filter(|total| total.is_finite());
-        let params =
-            Params { progress_token: &self.token, progress, total, message: &report.message };
-        Some(rpc::notification("notifications/progress", &params))
     }
 }

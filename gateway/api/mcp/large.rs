@@ -14,7 +14,8 @@ impl McpService {
         if exchange.body.len() <= MAX_INLINE_BYTES {
             return self.read_message(exchange, text);
         }
-        let Exchange { body, headers, caller, request_budget, is_batch } = exchange.clone();
+        let Exchange { body, headers, caller, capabilities, request_budget, is_batch } =
+            exchange.clone();
         let (service, text) = (self.clone(), body.slice_ref(text));
         let (body, headers, request_budget) =
             (body.clone(), headers.clone(), request_budget.clone());
@@ -23,6 +24,7 @@ impl McpService {
                 body: &body,
                 headers: &headers,
                 caller,
+                capabilities,
                 request_budget: &request_budget,
                 is_batch,
             };

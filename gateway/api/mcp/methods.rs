@@ -1,12 +1,13 @@
 //! Gives each JSON-RPC message to its method.
 
+use futures_util::{FutureExt, future::BoxFuture};
 use http::StatusCode;
 use serde_json::{json, value::RawValue};
 
 use super::{
     Exchange, McpService,
-    call::PreparedCall,
     extract_arguments::{Arguments, extract_arguments},
+    read_call::{PreparedCall, read_level},
     render::{self, Outcome},
     reply::Reply,
     rpc::{self, Envelope, Message, Params, RpcError},
@@ -15,23 +16,18 @@ use super::{
 };
 use crate::{
     common::text::quote,
-    gateway::{
-        auth::Caller, call::Refusal, cluster::wire::CancelRequestRequest, transport::BodyError,
+    gateway::cluster::wire::{
+        CancelRequestRequest, UpdateSessionRequest, update_session_request::Change,
     },
+    proto::v1::{Capabilities, ItemKind},
 };
 
 /// What remains to do for a message once it has been read.
 pub(super) enum Step {
     Answer(Reply),
     Run(Box<PreparedCall>),
-    /// A session's id holds the caller's revision, which can be slow to work out.
-    Initialize {
-        json: String,
-        version: Version,
-        caller: Box<Caller>,
-    },
-    /// The request may be running on another node.
-    CancelElsewhere(CancelRequestRequest),
+    /// It is slow, or needs other nodes.
+    Await(BoxFuture<'static, Reply>),
 }
 
 impl McpService {
@@ -44,13 +40,21 @@ impl McpService {
                 Ok(envelope) => envelope,
                 Err(error) => return Step::Answer(Reply::refusing(&error, None)),
             };
-        let id = envelope.id();
-        let step = envelope.open().and_then(|message| match message {
-            None => Ok(Step::Answer(Reply::Accepted)),
-            Some(message) => match message.id {
+        let (id, answer) = (envelope.id(), envelope.answer());
+        let step = envelope.open().and_then(|message| match (message, answer) {
+            (Some(message), _) => match message.id {
                 Some(id) => self.request(exchange, id, Message { extracted: arguments, ..message }),
                 None => self.notification(exchange, &message),
             },
+            (None, None) => Ok(Step::Answer(Reply::Accepted)),
+            // One that comes too late is accepted too: clients take a refusal for a broken transport.
+            (None, Some(answer)) => {
+                let (questions, caller) = (self.calls.questions.clone(), exchange.caller.clone());
+                Ok(Step::Await(
+                    async move { questions.answer(&caller, answer).map(|_| Reply::Accepted).await }
+                        .boxed(),
+                ))
+            }
         });
         step.unwrap_or_else(|error| Step::Answer(Reply::refusing(&error, id)))
     }
@@ -64,11 +68,15 @@ impl McpService {
             && let Some(session) = Session::of(exchange.headers)?
             && message.method == "notifications/cancelled"
             && let Some(id) = message.params.request_id.filter(|id| rpc::is_token(id))
+            && let request = session.request(&exchange.caller, id)
+            && !self.mcp_requests.cancel(&request)
+            && let Some(cluster) = self.cluster.clone()
         {
-            let request = session.request(&exchange.caller, id);
-            if !self.mcp_requests.cancel(&request) {
-                return Ok(Step::CancelElsewhere(request.into()));
-            }
+            return Ok(Step::Await(Box::pin(async move {
+                let request = &CancelRequestRequest::from(request);
+                cluster.ask_all(|it| async move { it.cancel_request(request.clone()).await }).await;
+                Reply::Accepted
+            })));
         }
         Ok(Step::Answer(Reply::Accepted))
     }
@@ -79,15 +87,19 @@ impl McpService {
         id: &RawValue,
         message: Message<'_>,
     ) -> Result<Step, RpcError> {
-        let version = Version::of_request(exchange.headers, &message)?;
-        if version.is_modern() {
-            return self.method(exchange, id, version, message);
-        }
-        if message.method != "initialize" {
-            Session::of(exchange.headers)?;
-        }
-        // These clients take any other status for a broken transport, and 404 for a lost session.
-        self.method(exchange, id, version, message).map_err(|it| it.with_status(StatusCode::OK))
+        let (version, params) = (Version::of_request(exchange.headers, &message)?, &message.params);
+        let declared = |json: Option<&RawValue>| json.map(|it| Capabilities::from_mcp(it.get()));
+        let capabilities = match (version.is_modern(), &*message.method) {
+            (true, _) => declared(params.meta.as_ref().and_then(|it| it.capabilities)),
+            (false, "initialize") => declared(params.capabilities),
+            (false, _) => Session::of(exchange.headers)?.map(|it| it.capabilities()),
+        };
+        let capable = capabilities
+            .filter(|it| *it != Capabilities::default())
+            .map(|it| exchange.with_capabilities(it));
+        let step = self.method(capable.as_ref().unwrap_or(exchange), id, version, message);
+        // Older clients take any other status for a broken transport, and 404 for a lost session.
+        step.map_err(|it| if version.is_modern() { it } else { it.with_status(StatusCode::OK) })
     }
 
     fn method(
@@ -97,18 +109,43 @@ impl McpService {
         version: Version,
         Message { method, params, extracted, .. }: Message<'_>,
     ) -> Result<Step, RpcError> {
+        let cursor = params.cursor.as_deref().unwrap_or_default();
+        let list = |kind| self.list_items(exchange, (id, version), kind, cursor);
+        let required = |value: Option<String>, field| {
+            value.ok_or_else(|| RpcError::invalid_params(format!("{method} needs a {field}.")))
+        };
         let reply = match (&*method, version.is_modern()) {
-            ("tools/call", _) => {
+            ("tools/call" | "prompts/get" | "resources/read" | "completion/complete", _)
+            | ("resources/subscribe", false) => {
                 let text = params.arguments.map_or("", RawValue::get);
                 let arguments = extracted.unwrap_or(Arguments::unparsed(text));
-                return Ok(Step::Run(self.read_call(exchange, id, version, params, arguments)?));
+                let call = self.read_call(exchange, (id, version), &method, params, arguments)?;
+                return if method == "resources/subscribe" {
+                    self.subscribe(exchange, call)
+                } else {
+                    Ok(Step::Run(call))
+                };
             }
-            ("tools/list", _) => self.list_tools(exchange, id, version, &params)?,
-            ("initialize", false) => return Self::initialize(exchange, id, &params),
+            ("tools/list", _) => self.list_tools(exchange, id, version, cursor)?,
+            ("prompts/list", _) => list(ItemKind::Prompt)?,
+            ("resources/list", _) => list(ItemKind::Resource)?,
+            ("resources/templates/list", _) => list(ItemKind::ResourceTemplate)?,
+            ("resources/unsubscribe", false) => {
+                return self.change_session(
+                    exchange,
+                    id,
+                    Change::Unsubscribe(required(params.uri, "uri")?),
+                );
+            }
+            ("logging/setLevel", false) => {
+                let level = read_level(&required(params.level, "level")?)?;
+                return self.change_session(exchange, id, Change::LogLevel(level.into()));
+            }
+            ("initialize", false) => return self.initialize(exchange, id, &params),
             ("ping", false) => Reply::Json(rpc::response(id, &json!({})).into()),
             ("server/discover", _) => {
-                let body =
-                    json!({"supportedVersions": Version::names(), "capabilities": offered()});
+                let mut body = self.describe(exchange);
+                body["supportedVersions"] = json!(Version::names());
                 Reply::Json(rpc::response(id, &Outcome::uncached(Version::July2026, body)).into())
             }
             ("subscriptions/listen", true) => {
@@ -119,13 +156,12 @@ impl McpService {
                          that lists text/event-stream.",
                         )
                     })?;
-                self.listen(exchange.caller.clone(), id, wanted.tools_list_changed == Some(true))
+                return self.listen(exchange, id, wanted).map(Step::Await);
             }
             _ => {
+                let (method, version) = (quote(&method), version.as_str());
                 return Err(RpcError::method_not_found(format!(
-                    "This gateway serves tools, and has no method {} in MCP {}.",
-                    quote(&method),
-                    version.as_str()
+                    "This gateway has no method {method} in MCP {version}."
                 )));
             }
         };
@@ -133,48 +169,80 @@ impl McpService {
     }
 
     fn initialize(
+        &self,
         exchange: &Exchange<'_>,
         id: &RawValue,
         params: &Params<'_>,
     ) -> Result<Step, RpcError> {
-        let wished = params.protocol_version.as_deref();
-        let wished =
-            wished.ok_or_else(|| RpcError::invalid_params("initialize needs protocolVersion."));
-        let version = Version::negotiate(wished?);
-        let result = json!({
-            "protocolVersion": version.as_str(),
-            "capabilities": offered(),
-            "serverInfo": render::SERVER,
-        });
-        let caller = Box::new(exchange.caller.clone());
-        Ok(Step::Initialize { json: rpc::response(id, &result), version, caller })
+        let requested = params.protocol_version.as_deref();
+        let requested =
+            requested.ok_or_else(|| RpcError::invalid_params("initialize needs protocolVersion."));
+        let (version, mut result) = (Version::negotiate(requested?), self.describe(exchange));
+        (result["protocolVersion"], result["serverInfo"]) =
+            (version.as_str().into(), json!(render::SERVER));
+        let (json, registry) = (rpc::response(id, &result), self.registry.clone());
+        let (caller, capabilities) = (exchange.caller.clone(), exchange.capabilities);
+        Ok(Step::Await(Box::pin(async move {
+            let (revision, sums) = (
+                registry.current_revision(&caller).await,
+                registry.snapshot().extras.sums(&caller),
+            );
+            Reply::Initialized {
+                json,
+                session: Session::mint(version, &revision, capabilities, sums),
+            }
+        })))
     }
 
-    fn list_tools(
+    /// The session remembers it only if a provider has taken it.
+    fn subscribe(
+        &self,
+        exchange: &Exchange<'_>,
+        prepared: Box<PreparedCall>,
+    ) -> Result<Step, RpcError> {
+        let PreparedCall { call, responder, .. } = *prepared;
+        let (update, service) =
+            (session_update(exchange, Change::Subscribe(call.tool.clone()))?, self.clone());
+        Ok(Step::Await(Box::pin(async move {
+            let result = service.calls.run(call).await;
+            match result.error {
+                Some(_) => responder.respond(&result),
+                None => service.update_everywhere(&responder.id, update).await,
+            }
+        })))
+    }
+
+    fn change_session(
         &self,
         exchange: &Exchange<'_>,
         id: &RawValue,
-        version: Version,
-        params: &Params<'_>,
-    ) -> Result<Reply, RpcError> {
-        // Pages could straddle a change and show part of a bundle, so there is only ever one.
-        if params.cursor.as_ref().is_some_and(|cursor| !cursor.is_empty()) {
-            return Err(RpcError::invalid_params("This gateway gives out no cursors."));
+        change: Change,
+    ) -> Result<Step, RpcError> {
+        let (update, service, id) =
+            (session_update(exchange, change)?, self.clone(), id.to_owned());
+        Ok(Step::Await(Box::pin(async move { service.update_everywhere(&id, update).await })))
+    }
+
+    async fn update_everywhere(&self, id: &RawValue, update: UpdateSessionRequest) -> Reply {
+        if let Err(why) = self.sessions.update(&update) {
+            return Reply::refusing(
+                &RpcError::invalid_params(why).with_status(StatusCode::OK),
+                Some(id),
+            );
         }
-        self.registry.ensure_joined().map_err(|why| {
-            RpcError::internal(why)
-                .with_data(json!({"toolgate/error": Refusal::NotJoined.into_result("").error}))
-                .with_status(StatusCode::SERVICE_UNAVAILABLE)
-        })?;
-        let snapshot = self.registry.snapshot();
-        let listing = snapshot.list(&exchange.caller);
-        if !exchange.request_budget.try_add(listing.bytes()) {
-            return Err(BodyError::NoRoom.into());
+        if let (Some(cluster), update) = (&self.cluster, &update) {
+            cluster.ask_all(|it| async move { it.update_session(update.clone()).await }).await;
         }
-        Ok(Reply::Json(render::tool_list(id, version, &listing).into()))
+        Reply::Json(rpc::response(id, &json!({})).into())
     }
 }
 
-fn offered() -> serde_json::Value {
-    json!({"tools": {"listChanged": true}})
+fn session_update(
+    exchange: &Exchange<'_>,
+    change: Change,
+) -> Result<UpdateSessionRequest, RpcError> {
+    let session = Session::of(exchange.headers)?.ok_or_else(|| {
+        RpcError::invalid_request("This needs the Mcp-Session-Id that initialize gave.")
+    })?;
+    Ok(UpdateSessionRequest { change: Some(change), ..session.update(&exchange.caller) })
 }

@@ -5,17 +5,22 @@
 mod batch;
 mod call;
 mod changes;
+mod continuation;
 mod extract_arguments;
 mod large;
+mod lists;
 mod methods;
 mod mirror;
 mod negotiate;
 #[cfg(test)]
 mod properties;
+mod read_call;
 mod render;
 mod reply;
+mod respond;
 mod rpc;
 mod session;
+mod session_state;
 mod version;
 
 use std::sync::Arc;
@@ -34,12 +39,13 @@ use http::{
 use serde_json::json;
 use tokio::sync::Semaphore;
 
-pub(in crate::gateway) use self::session::InFlightRequests;
 use self::{
+    continuation::ParkedCalls,
     methods::Step,
     reply::{EVENT_STREAM, JSON, Reply, accepts, essence},
     rpc::RpcError,
-    session::Session,
+    session::{InFlightRequests, Session},
+    session_state::SessionStates,
     version::Version,
 };
 use super::challenge::challenge;
@@ -52,6 +58,7 @@ use crate::gateway::{
     transport::{BodyError, BodyReader, ConnectionInfo},
     upstream::Registry,
 };
+use crate::proto::v1::Capabilities;
 
 /// MCP clients show the message of a JSON-RPC error, and no other body.
 pub(super) fn refusal(status: StatusCode, message: &str) -> Response {
@@ -65,6 +72,8 @@ pub(in crate::gateway) struct McpService {
     bodies: Arc<BodyReader>,
     shutdown: Arc<Shutdown>,
     pub mcp_requests: InFlightRequests,
+    pub sessions: Arc<SessionStates>,
+    parked: ParkedCalls,
     calls: Arc<CallService>,
     /// The threads that read large requests.
     parsers: Arc<Semaphore>,
@@ -76,11 +85,19 @@ struct Exchange<'a> {
     body: &'a ByteString,
     headers: &'a HeaderMap,
     caller: Caller,
+    /// What the client has declared, once its message has been read that far.
+    capabilities: Capabilities,
     request_budget: &'a RequestBudget,
     is_batch: bool,
 }
 
 impl Exchange<'_> {
+    fn with_capabilities(&self, capabilities: Capabilities) -> Self {
+        let mut exchange = Self { capabilities, ..self.clone() };
+        exchange.caller.shows_apps = capabilities.apps;
+        exchange
+    }
+
     fn may_stream(&self) -> bool {
         !self.is_batch && accepts(self.headers, EVENT_STREAM)
     }
@@ -106,6 +123,7 @@ async fn on_post(
 async fn on_get(
     State(service): State<Arc<McpService>>,
     Extension(credential): Extension<Arc<Credential>>,
+    Extension(request_budget): Extension<RequestBudget>,
     headers: HeaderMap,
 ) -> Result<Response, RpcError> {
     let session = match Version::of_headers(&headers)?.is_modern() {
@@ -125,9 +143,10 @@ async fn on_get(
         return Err(RpcError::invalid_request("Send Accept: text/event-stream.")
             .with_status(StatusCode::NOT_ACCEPTABLE));
     }
-    let caller = Caller::new(credential, &headers).map_err(RpcError::invalid_request)?;
+    let mut caller = Caller::new(credential, &headers).map_err(RpcError::invalid_request)?;
+    caller.shows_apps = session.capabilities().apps;
     Ok(service
-        .session_stream(caller, &session, headers.contains_key("last-event-id"))
+        .session_stream(caller, &session, headers.contains_key("last-event-id"), request_budget)
         .into_response())
 }
 
@@ -140,12 +159,14 @@ impl McpService {
             calls,
             bodies,
             mcp_requests: InFlightRequests::default(),
+            sessions: Arc::default(),
+            parked: ParkedCalls::default(),
             parsers: Semaphore::new(large::MAX_THREADS).into(),
         })
     }
 
     pub(super) fn routes(self: &Arc<Self>) -> Router {
-        // DELETE gets 405, as MCP allows: a session is nothing but its id, so there is nothing to end.
+        // DELETE gets 405, as MCP allows: any node accepts an id, so none could end its session.
         let methods = post(on_post).get(on_get).with_state(self.clone());
         Router::new().route("/mcp", methods.clone()).route("/mcp/", methods)
     }
@@ -184,6 +205,7 @@ impl McpService {
             body: &text,
             headers,
             caller: Caller::new(credential, headers).map_err(RpcError::invalid_request)?,
+            capabilities: Capabilities::default(),
             request_budget,
             is_batch,
         };
@@ -198,26 +220,14 @@ impl McpService {
         match step {
             Step::Answer(reply) => reply,
             Step::Run(call) => self.run_call(call).await,
-            Step::Initialize { json, version, caller } => {
-                let revision = Box::pin(self.registry.current_revision(&caller)).await;
-                Reply::Initialized { json, session: Session::mint(version, &revision) }
-            }
-            Step::CancelElsewhere(request) => {
-                if let Some(cluster) = &self.cluster {
-                    let request = &request;
-                    let asking = cluster
-                        .ask_all(|it| async move { it.cancel_request(request.clone()).await });
-                    Box::pin(asking).await;
-                }
-                Reply::Accepted
-            }
+            Step::Await(reply) => reply.await,
         }
     }
 }
 
 impl From<BodyError> for RpcError {
-    fn from(unread: BodyError) -> Self {
-        let status = match unread {
+    fn from(error: BodyError) -> Self {
+        let status = match error {
             BodyError::TooLarge(_) => StatusCode::PAYLOAD_TOO_LARGE,
             BodyError::Stalled => StatusCode::REQUEST_TIMEOUT,
             BodyError::Broken => StatusCode::BAD_REQUEST,
@@ -229,6 +239,6 @@ impl From<BodyError> for RpcError {
                     .with_status(StatusCode::SERVICE_UNAVAILABLE);
             }
         };
-        Self::invalid_request(unread).with_status(status)
+        Self::invalid_request(error).with_status(status)
     }
 }

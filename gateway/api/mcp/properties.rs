@@ -14,7 +14,8 @@ const KEYS: &str = "jsonrpc id method params result error name arguments _meta c
     io.modelcontextprotocol/protocolVersion io.modelcontextprotocol/clientCapabilities query";
 const OPENING: &str = r#"{"jsonrpc":"2.0","#;
 const METHODS: &str = "tools/call tools/list initialize ping server/discover subscriptions/listen \
-    notifications/cancelled";
+    notifications/cancelled prompts/list prompts/get resources/list resources/read resources/subscribe \
+    completion/complete logging/setLevel";
 
 fn one_of(words: &'static str) -> impl Strategy<Value = String> {
     select(Vec::from_iter(words.split_whitespace())).prop_map(String::from)
@@ -44,7 +45,7 @@ fn spoiled_request(method: String, is_modern: bool) -> impl Strategy<Value = Val
     vec((one_of(places), any_json()), 0..3).prop_map(move |spoils| {
         let mut request = json!({"jsonrpc": "2.0", "id": 1, "method": method, "params": {
             "name": "web_search", "arguments": {"query": "x"}, "requestId": 1, "notifications": {},
-            "protocolVersion": "2025-06-18", "_meta": {"progressToken": null},
+            "protocolVersion": "2025-06-18", "uri": "a://b", "level": "info", "_meta": {"progressToken": null},
         }});
         if is_modern {
             request["params"]["_meta"]["io.modelcontextprotocol/protocolVersion"] =
@@ -85,11 +86,17 @@ fn any_request() -> impl Strategy<Value = (Headers, Vec<u8>)> {
             let mut headers =
                 vec![("mcp-method", method.clone()), ("mcp-name", "web_search".into())];
             headers.extend(is_modern.then(|| ("mcp-protocol-version", "2026-07-28".into())));
-            headers.extend(
-                has_session.then(|| {
-                    ("mcp-session-id", Session::mint(Version::March2025, &"0".repeat(32)))
-                }),
-            );
+            headers.extend(has_session.then(|| {
+                (
+                    "mcp-session-id",
+                    Session::mint(
+                        Version::March2025,
+                        &"0".repeat(32),
+                        Default::default(),
+                        Default::default(),
+                    ),
+                )
+            }));
             headers.extend(stray);
             (Just(headers), any_body(method, is_modern))
         },
@@ -109,6 +116,13 @@ fn any_body_gets_a_well_formed_answer() {
         let request_budget = RequestBudget::open(&app.budget.for_connection());
         let request = Request::post("/mcp")
             .header("content-type", "application/json")
+            .extension(crate::gateway::transport::ConnectionInfo {
+                source: [127, 0, 0, 1].into(),
+                is_loopback: true,
+                is_tls: false,
+                lacks_tls: false,
+                has_client_cert: false,
+            })
             .extension(request_budget)
             .extension(anonymous.clone());
         let request =

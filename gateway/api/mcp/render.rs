@@ -1,11 +1,11 @@
 //! Our tools and results, in MCP's shapes.
 
-use std::borrow::Cow;
+use std::{borrow::Cow, collections::BTreeMap};
 
 use base64::{Engine, prelude::BASE64_STANDARD};
 use prost::Message;
 use serde::{Deserialize, Serialize};
-use serde_json::{Value, json, value::RawValue};
+use serde_json::value::RawValue;
 
 use super::{rpc, version::Version};
 use crate::{
@@ -15,6 +15,7 @@ use crate::{
     },
     proto::{
         codes,
+        extras::is_reserved_meta,
         v1::{Media, ToolError, ToolResult, content::Kind},
     },
 };
@@ -59,11 +60,27 @@ pub(super) struct Meta<'a> {
     pub subscription: Option<&'a RawValue>,
     #[serde(rename = "toolgate/error", skip_serializing_if = "Option::is_none")]
     error: Option<ToolError>,
+    /// The provider's own.
+    #[serde(flatten)]
+    pub rest: BTreeMap<String, &'a RawValue>,
+}
+
+/// The keys of a provider's `_meta` that are for its caller. None if it is no JSON object.
+pub(super) fn passed_meta(json: &str) -> BTreeMap<String, &RawValue> {
+    let mut fields: BTreeMap<String, &RawValue> = Some(json)
+        .filter(|it| !it.is_empty())
+        .and_then(|it| serde_json::from_str(it).ok())
+        .unwrap_or_default();
+    fields.retain(|key, _| !is_reserved_meta(key));
+    fields
 }
 
 impl Meta<'_> {
     fn is_empty(&self) -> bool {
-        self.server.is_none() && self.subscription.is_none() && self.error.is_none()
+        self.server.is_none()
+            && self.subscription.is_none()
+            && self.error.is_none()
+            && self.rest.is_empty()
     }
 }
 
@@ -78,6 +95,10 @@ impl<T> Outcome<'_, T> {
             cache_scope: None,
             meta,
         }
+    }
+
+    pub(super) fn input_required(body: T) -> Self {
+        Self { result_type: Some("input_required"), ..Self::new(Version::July2026, body) }
     }
 
     /// For results that must say how they may be cached. A list is right only until the next
@@ -100,9 +121,44 @@ struct Tool<'a> {
     #[serde(skip_serializing_if = "Option::is_none")]
     output_schema: Option<&'a RawValue>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    annotations: Option<Value>,
+    icons: Option<&'a RawValue>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    annotations: Option<Annotations<'a>>,
     #[serde(rename = "_meta")]
-    meta: Value,
+    meta: ToolMeta<'a>,
+}
+
+#[derive(Serialize)]
+struct Annotations<'a> {
+    #[serde(flatten)]
+    hints: Hints,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    title: Option<&'a str>,
+    #[serde(flatten)]
+    rest: &'a BTreeMap<String, Box<RawValue>>,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Hints {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    read_only_hint: Option<bool>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    idempotent_hint: Option<bool>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    destructive_hint: Option<bool>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    open_world_hint: Option<bool>,
+}
+
+#[derive(Serialize)]
+struct ToolMeta<'a> {
+    #[serde(rename = "toolgate/digest")]
+    digest: &'a str,
+    #[serde(rename = "toolgate/requiredModelInputs", skip_serializing_if = "<[_]>::is_empty")]
+    required_model_inputs: &'a [String],
+    #[serde(flatten)]
+    rest: &'a BTreeMap<String, Box<RawValue>>,
 }
 
 pub(super) fn tool_list(id: &RawValue, version: Version, listing: &Listing<'_>) -> String {
@@ -115,24 +171,24 @@ pub(super) fn tool_list(id: &RawValue, version: Version, listing: &Listing<'_>) 
 }
 
 fn tool(definition: &Definition, version: Version) -> Tool<'_> {
-    let Definition { tool, mcp, .. } = definition;
-    let mut annotations: Option<Value> = tool.hints.map(|hints| {
-        let all = [
-            ("readOnlyHint", hints.read_only),
-            ("idempotentHint", hints.idempotent),
-            ("destructiveHint", hints.destructive),
-            ("openWorldHint", hints.open_world),
-        ];
-        all.into_iter().filter_map(|(key, hint)| Some((key, hint?))).collect()
-    });
+    let Definition { tool, mcp, metadata, .. } = definition;
+    let (hints, rest) = (tool.hints.unwrap_or_default(), &metadata.annotations);
+    let hints = Hints {
+        read_only_hint: hints.read_only,
+        idempotent_hint: hints.idempotent,
+        destructive_hint: hints.destructive,
+        open_world_hint: hints.open_world,
+    };
     // That version has no other place for it.
-    if version == Version::March2025 && !tool.title.is_empty() {
-        annotations.get_or_insert(json!({}))["title"] = tool.title.as_str().into();
-    }
-    let mut meta = json!({"toolgate/digest": tool.digest});
-    if !tool.required_model_inputs.is_empty() {
-        meta["toolgate/requiredModelInputs"] = json!(tool.required_model_inputs);
-    }
+    let needs_title =
+        version == Version::March2025 && !tool.title.is_empty() && !rest.contains_key("title");
+    let annotations = (tool.hints.is_some() || needs_title || !rest.is_empty())
+        .then(|| Annotations { hints, title: needs_title.then_some(&tool.title), rest });
+    let meta = ToolMeta {
+        digest: &tool.digest,
+        required_model_inputs: &tool.required_model_inputs,
+        rest: &metadata.meta,
+    };
     Tool {
         name: &tool.name,
         title: &tool.title,
@@ -142,6 +198,7 @@ fn tool(definition: &Definition, version: Version) -> Tool<'_> {
             .output
             .as_deref()
             .filter(|_| version.is_modern() || mcp.output_suits_2025),
+        icons: metadata.icons.as_deref(),
         annotations,
         meta,
     }
@@ -197,7 +254,7 @@ pub(super) fn call_result(id: &RawValue, version: Version, result: &ToolResult) 
     }
     let rest = Rest { structured_content: carried, is_error: error.is_some() };
     let mut rest = Outcome::new(version, rest);
-    rest.meta.error = error;
+    (rest.meta.error, rest.meta.rest) = (error, passed_meta(&result.meta_json));
     write_result(id, &content, &rest, result.encoded_len())
         .unwrap_or_else(|error| rpc::RpcError::internal(error).to_json(Some(id)).into())
 }

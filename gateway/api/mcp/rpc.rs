@@ -1,16 +1,21 @@
 //! JSON-RPC 2.0, read without touching the arguments' text.
 
-use std::{borrow::Cow, fmt};
+use std::{borrow::Cow, collections::BTreeMap, fmt};
 
 use http::StatusCode;
 use serde::{
     Deserialize, Deserializer, Serialize,
-    de::{MapAccess, Visitor, value::MapAccessDeserializer},
+    de::{self, IgnoredAny, MapAccess, Visitor, value::MapAccessDeserializer},
 };
 use serde_json::{Value, json, value::RawValue};
 
 use super::extract_arguments::Arguments;
-use crate::common::text::abridge;
+use crate::{
+    common::text::abridge,
+    proto::v1::{AnswerQuestionRequest, answer_question_request::Answer},
+};
+
+const MAX_META_KEYS: usize = 1024;
 
 /// A failure of the protocol, as opposed to one of a tool.
 #[derive(Debug, Serialize)]
@@ -47,6 +52,11 @@ impl RpcError {
 
     pub(super) fn internal(message: impl ToString) -> Self {
         Self::new(-32603, message).with_status(StatusCode::INTERNAL_SERVER_ERROR)
+    }
+
+    /// How the 2025 versions say it. Later ones use [`invalid_params`](Self::invalid_params).
+    pub(super) fn resource_not_found(message: impl ToString) -> Self {
+        Self::new(-32002, message)
     }
 
     pub(super) fn header_mismatch(message: impl ToString) -> Self {
@@ -138,32 +148,98 @@ pub(super) struct Params<'a> {
     #[serde(borrow)]
     pub request_id: Option<&'a RawValue>,
     pub notifications: Option<Subscriptions>,
+    pub uri: Option<String>,
+    pub level: Option<String>,
+    #[serde(borrow)]
+    pub capabilities: Option<&'a RawValue>,
+    #[serde(rename = "ref")]
+    pub reference: Option<Box<Reference>>,
+    #[serde(borrow)]
+    pub argument: Option<&'a RawValue>,
+    #[serde(borrow)]
+    pub context: Option<&'a RawValue>,
+    #[serde(borrow)]
+    pub input_responses: Option<&'a RawValue>,
+    pub request_state: Option<String>,
 }
 
-#[derive(Default, Deserialize)]
-#[serde(default)]
+/// What a completion is for: a prompt or a template.
+#[derive(Deserialize)]
+pub(super) struct Reference {
+    pub r#type: String,
+    pub name: Option<String>,
+    pub uri: Option<String>,
+}
+
+#[derive(Default)]
 pub(super) struct Meta<'a> {
-    #[serde(rename = "io.modelcontextprotocol/protocolVersion")]
     pub version: Option<String>,
-    #[serde(borrow, rename = "io.modelcontextprotocol/clientCapabilities")]
     pub capabilities: Option<&'a RawValue>,
-    #[serde(borrow, rename = "progressToken")]
+    pub log_level: Option<String>,
     pub progress_token: Option<&'a RawValue>,
-    #[serde(rename = "toolgate/model")]
     pub model: Option<String>,
-    #[serde(rename = "toolgate/digest")]
     pub digest: Option<String>,
-    #[serde(borrow)]
     pub traceparent: Option<&'a RawValue>,
-    #[serde(borrow)]
     pub tracestate: Option<&'a RawValue>,
+    pub rest: BTreeMap<String, &'a RawValue>,
+}
+
+/// By hand, since serde cannot keep the unknown fields as text.
+impl<'de: 'a, 'a> Deserialize<'de> for Meta<'a> {
+    fn deserialize<D: Deserializer<'de>>(parser: D) -> Result<Self, D::Error> {
+        struct Object;
+        impl<'de> Visitor<'de> for Object {
+            type Value = Meta<'de>;
+
+            fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                f.write_str("an object")
+            }
+
+            fn visit_map<A: MapAccess<'de>>(self, mut fields: A) -> Result<Meta<'de>, A::Error> {
+                let mut meta = Meta::default();
+                while let Some(Text(key)) = fields.next_key()? {
+                    match &*key {
+                        "io.modelcontextprotocol/protocolVersion" => {
+                            meta.version = fields.next_value()?
+                        }
+                        "io.modelcontextprotocol/clientCapabilities" => {
+                            meta.capabilities = fields.next_value()?
+                        }
+                        "io.modelcontextprotocol/clientInfo" => {
+                            _ = fields.next_value::<IgnoredAny>()?
+                        }
+                        "io.modelcontextprotocol/logLevel" => {
+                            meta.log_level = fields.next_value()?
+                        }
+                        "progressToken" => meta.progress_token = fields.next_value()?,
+                        "toolgate/model" => meta.model = fields.next_value()?,
+                        "toolgate/digest" => meta.digest = fields.next_value()?,
+                        "traceparent" => meta.traceparent = fields.next_value()?,
+                        "tracestate" => meta.tracestate = fields.next_value()?,
+                        _ if meta.rest.len() >= MAX_META_KEYS => {
+                            return Err(de::Error::custom("it has too many keys"));
+                        }
+                        _ => _ = meta.rest.insert(key.into_owned(), fields.next_value()?),
+                    }
+                }
+                Ok(meta)
+            }
+        }
+        parser.deserialize_map(Object)
+    }
 }
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub(super) struct Subscriptions {
     pub tools_list_changed: Option<bool>,
+    pub prompts_list_changed: Option<bool>,
+    pub resources_list_changed: Option<bool>,
+    pub resource_subscriptions: Option<Box<RawValue>>,
 }
+
+#[derive(Deserialize)]
+struct Text<'a>(#[serde(borrow)] Cow<'a, str>);
 
 impl<'a> Envelope<'a> {
     pub(super) fn read(text: &'a str) -> Result<Self, RpcError> {
@@ -191,7 +267,17 @@ impl<'a> Envelope<'a> {
         self.id.filter(|id| is_token(id))
     }
 
-    /// None for a response: we ask clients nothing, so there is nothing to do with one.
+    /// Some if it is a response that may answer one of our questions.
+    pub(super) fn answer(&self) -> Option<AnswerQuestionRequest> {
+        let id = self.id().filter(|_| self.method.is_none()).and_then(string)?.into_owned();
+        let answer = match (self.error, self.result) {
+            (Some(error), _) => Answer::Error(abridge(error.get(), 1000).into_owned()),
+            (None, result) => Answer::ResultJson(result?.get().into()),
+        };
+        Some(AnswerQuestionRequest { id, answer: Some(answer) })
+    }
+
+    /// None for a response.
     pub(super) fn open(self) -> Result<Option<Message<'a>>, RpcError> {
         if self.jsonrpc.and_then(string).as_deref() != Some("2.0") {
             return Err(RpcError::invalid_request(r#"A message needs "jsonrpc": "2.0"."#));
@@ -221,8 +307,6 @@ impl<'a> Envelope<'a> {
 }
 
 pub(super) fn string(json: &RawValue) -> Option<Cow<'_, str>> {
-    #[derive(Deserialize)]
-    struct Text<'a>(#[serde(borrow)] Cow<'a, str>);
     serde_json::from_str(json.get()).ok().map(|Text(text)| text)
 }
 

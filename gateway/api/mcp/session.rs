@@ -1,32 +1,88 @@
 //! Sessions of the 2025 versions.
 //!
-//! An id holds all that there is to know about its session, so nothing is stored, and any node
-//! accepts it, also after a restart. It grants nothing: every request describes its own caller.
+//! An id holds what `initialize` settled, so any node accepts it, also after a restart. It grants
+//! nothing: every request describes its own caller.
 
-use std::{array::from_fn, sync::Arc};
+use std::{array::from_fn, ops::Range, sync::Arc};
 
+use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD};
 use dashmap::DashMap;
 use http::{HeaderMap, StatusCode};
 use serde_json::{Value, value::RawValue};
 use tokio_util::sync::CancellationToken;
 
 use super::{rpc::RpcError, version::Version};
-use crate::gateway::{auth::Caller, cluster::wire::CancelRequestRequest, transport::header};
+use crate::{
+    gateway::{
+        auth::Caller,
+        catalog::ListSums,
+        cluster::wire::{CancelRequestRequest, UpdateSessionRequest},
+        transport::header,
+    },
+    proto::v1::Capabilities,
+};
 
 pub(super) const HEADER: &str = "mcp-session-id";
 /// The version of the id's format.
 const FORMAT: &str = "1";
+/// Begins a last part of the second format: the client's capabilities, the first sums of its prompts
+/// and resources, and random text. It is as long as one of the first, which is all random hex, so
+/// nodes of an earlier release accept it.
+const TAIL_FORMAT: &str = "v2";
+/// The bits of a sum that an id holds.
+pub(super) const SUM_MASK: u64 = 0xff_ffff;
 
 pub(super) struct Session<'a> {
     id: &'a str,
     pub version: Version,
     /// The revision of the caller's list at `initialize`.
     pub first_revision: &'a str,
+    tail: &'a str,
 }
 
 impl<'a> Session<'a> {
-    pub(super) fn mint(version: Version, revision: &str) -> String {
-        format!("{FORMAT}.{}.{revision}.{}", version.as_str(), uuid::Uuid::new_v4().simple())
+    pub(super) fn mint(
+        version: Version,
+        revision: &str,
+        capabilities: Capabilities,
+        sums: ListSums,
+    ) -> String {
+        let Capabilities { form, url, sampling, sampling_tools, sampling_context, roots, apps } =
+            capabilities;
+        let flags = [form, url, sampling, sampling_tools, sampling_context, roots, apps];
+        let flags = flags.iter().rev().fold(0u8, |all, &flag| all << 1 | u8::from(flag));
+        let (prompts, resources) = (sums.prompts & SUM_MASK, sums.resources & SUM_MASK);
+        let random = BASE64_URL_SAFE_NO_PAD.encode(&uuid::Uuid::new_v4().as_bytes()[4..]);
+        format!(
+            "{FORMAT}.{}.{revision}.{TAIL_FORMAT}{flags:02x}{prompts:06x}{resources:06x}{random}",
+            version.as_str()
+        )
+    }
+
+    /// Zero in the first format.
+    fn number(&self, digits: Range<usize>) -> u64 {
+        let text = self.tail.strip_prefix(TAIL_FORMAT).and_then(|it| it.get(digits));
+        text.and_then(|it| u64::from_str_radix(it, 16).ok()).unwrap_or(0)
+    }
+
+    pub(super) fn capabilities(&self) -> Capabilities {
+        let flags = self.number(0..2);
+        let [form, url, sampling, sampling_tools, sampling_context, roots, apps] =
+            from_fn(|at| flags >> at & 1 == 1);
+        Capabilities { form, url, sampling, sampling_tools, sampling_context, roots, apps }
+    }
+
+    pub(super) fn first_sums(&self) -> ListSums {
+        ListSums { prompts: self.number(2..8), resources: self.number(8..14) }
+    }
+
+    /// A request that changes nothing yet.
+    pub(super) fn update(&self, caller: &Caller) -> UpdateSessionRequest {
+        UpdateSessionRequest {
+            subject: caller.subject().into(),
+            session: self.id.into(),
+            change: None,
+        }
     }
 
     /// The request's session. One that we cannot have minted gets 404, on which a client starts
@@ -42,14 +98,14 @@ impl<'a> Session<'a> {
 
     fn parse(id: &'a str) -> Option<Self> {
         let mut parts = id.split(['.']);
-        let [Some(format), Some(version), Some(first_revision), Some(random), None] =
+        let [Some(format), Some(version), Some(first_revision), Some(tail), None] =
             from_fn(|_| parts.next())
         else {
             return None;
         };
         let version = Version::parse(version).ok().filter(|version| !version.is_modern())?;
-        let ours = format == FORMAT && first_revision.len() == 32 && random.len() == 32;
-        ours.then_some(Self { id, version, first_revision })
+        let ours = format == FORMAT && first_revision.len() == 32 && tail.len() == 32;
+        ours.then_some(Self { id, version, first_revision, tail })
     }
 
     pub(super) fn request(&self, caller: &Caller, id: &RawValue) -> Key {

@@ -37,8 +37,8 @@ impl Version {
         self >= Self::July2026
     }
 
-    /// Our answer to `initialize`: the client's wish, or else the newest version that has one.
-    pub(super) fn negotiate(wished: &str) -> Self {
-        Self::parse(wished).ok().filter(|it| !it.is_modern()).unwrap_or(Self::November2025)
+    /// Our answer to `initialize`: the requested version, or else the newest version that has one.
+    pub(super) fn negotiate(requested: &str) -> Self {
+        Self::parse(requested).ok().filter(|it| !it.is_modern()).unwrap_or(Self::November2025)
     }
 }

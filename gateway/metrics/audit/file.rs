@@ -100,7 +100,7 @@ impl AuditFile {
         let end = self.file.metadata()?.len();
         let limit = getrlimit(Resource::Fsize).current.unwrap_or(u64::MAX);
         let mut lines = (wanted as u64).min(limit.saturating_sub(end) / LINE_BYTES);
-        let mut obstacle = Errno::FBIG;
+        let mut why_not_joined = Errno::FBIG;
         while lines > 0 {
             let bytes = lines * LINE_BYTES;
             // Truncation frees the space.
@@ -109,7 +109,7 @@ impl AuditFile {
                 return Ok(lines as usize);
             }
             match fallocate(&self.file, FallocateFlags::KEEP_SIZE, end, bytes) {
-                Err(full @ (Errno::NOSPC | Errno::DQUOT | Errno::FBIG)) => obstacle = full,
+                Err(full @ (Errno::NOSPC | Errno::DQUOT | Errno::FBIG)) => why_not_joined = full,
                 // Where space cannot be set aside, the first write that fails stops further calls.
                 _ => {
                     self.allocated = end..end + bytes;
@@ -118,7 +118,7 @@ impl AuditFile {
             }
             lines /= 2;
         }
-        Err(obstacle.into())
+        Err(why_not_joined.into())
     }
 }
 

@@ -1,7 +1,7 @@
 //! The audit log: a line of JSON for each call, and for refused credentials.
 //!
 //! A line tells how its call ended, so it is written afterwards. What comes before is a
-//! [`Reservation`]: a call runs only while the file is being written and has room for its line.
+//! [`AuditPermit`]: a call runs only while the file is being written and has room for its line.
 
 mod file;
 mod writer;
@@ -123,7 +123,7 @@ impl Audit {
     }
 
     /// The error says that the call must not run.
-    pub async fn reserve(&self) -> Result<Option<Reservation>, Unavailable> {
+    pub async fn reserve(&self) -> Result<Option<AuditPermit>, Unavailable> {
         if !self.0.is_required {
             return Ok(None);
         }
@@ -137,7 +137,7 @@ impl Audit {
                     }
                     if state.has_room() {
                         state.running += 1;
-                        return Some(Reservation(Some(self.0.clone())));
+                        return Some(AuditPermit(Some(self.0.clone())));
                     }
                     state.waiting += 1;
                     if state.needs_space() {
@@ -235,9 +235,9 @@ impl Drop for Waiting<'_> {
 }
 
 /// Room for the line of one call. None once it is used.
-pub(in crate::gateway) struct Reservation(Option<Arc<Shared>>);
+pub(in crate::gateway) struct AuditPermit(Option<Arc<Shared>>);
 
-impl Reservation {
+impl AuditPermit {
     /// Queues the line at once. The future ends when it is written, or the file has failed.
     pub fn write(mut self, report: Arc<CallReport>) -> impl Future<Output = ()> + use<> {
         let (sender, written) = oneshot::channel::<()>();
@@ -253,7 +253,7 @@ impl Reservation {
     }
 }
 
-impl Drop for Reservation {
+impl Drop for AuditPermit {
     fn drop(&mut self) {
         if let Some(shared) = &self.0 {
             shared.state.lock().running -= 1;

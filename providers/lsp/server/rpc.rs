@@ -40,7 +40,7 @@ pub(super) struct RpcConnection {
 }
 
 struct Shared {
-    outbox: mpsc::Sender<String>,
+    outgoing: mpsc::Sender<String>,
     last_id: AtomicU64,
     waiting: Mutex<HashMap<u64, oneshot::Sender<Value>>>,
     closed: CancellationToken,
@@ -52,9 +52,9 @@ impl RpcConnection {
         output: ChildStdout,
         message_handler: MessageHandler,
     ) -> Self {
-        let (outbox, queued) = mpsc::channel(MAX_UNREAD_MESSAGES);
+        let (outgoing, queued) = mpsc::channel(MAX_UNREAD_MESSAGES);
         let shared = Arc::new(Shared {
-            outbox,
+            outgoing,
             last_id: AtomicU64::new(0),
             waiting: Mutex::default(),
             closed: CancellationToken::new(),
@@ -129,7 +129,8 @@ impl Shared {
             fields.retain(|key, value| !(key == "params" && value.is_null()));
         }
         let body = message.to_string();
-        if self.outbox.try_send(format!("Content-Length: {}\r\n\r\n{body}", body.len())).is_err() {
+        if self.outgoing.try_send(format!("Content-Length: {}\r\n\r\n{body}", body.len())).is_err()
+        {
             self.closed.cancel();
         }
     }

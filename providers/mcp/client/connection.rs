@@ -53,7 +53,7 @@ impl Connection {
         }
         let (id, answered) = self.inbox.pending.lock().open(request.purpose.clone());
         // In 2026, closing the response is how HTTP cancels.
-        let cancels = matches!(request.purpose, Purpose::Call(_))
+        let cancels = matches!(request.purpose, Purpose::Call(_) | Purpose::Subscription)
             && !(session.is_stateless() && self.streamable().is_some());
         let _waiting = AbandonOnDrop { inbox: &self.inbox, id, cancels };
         let sending = async {

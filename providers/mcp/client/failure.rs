@@ -20,6 +20,9 @@ impl RpcError {
     pub(crate) const HEADER_MISMATCH: i64 = -32020;
     pub(crate) const MISSING_CAPABILITY: i64 = -32021;
     pub(crate) const UNSUPPORTED_VERSION: i64 = -32022;
+    pub(crate) const URL_ELICITATION_REQUIRED: i64 = -32042;
+    pub(crate) const RESOURCE_NOT_FOUND: i64 = -32002;
+    pub(crate) const INVALID_PARAMS: i64 = -32602;
     pub(crate) const METHOD_NOT_FOUND: i64 = -32601;
     pub(crate) const INTERNAL: i64 = -32603;
 }

@@ -11,7 +11,7 @@ use tokio::time::{sleep, timeout};
 use super::{
     connection::Connection,
     failure::{RequestError, RpcError},
-    request::{Request, STATELESS_VERSION, Session, client_info},
+    request::{ALL_CAPABILITIES, Request, STATELESS_VERSION, Session, client_info},
 };
 use crate::providers::mcp::json::Object;
 
@@ -93,9 +93,11 @@ fn has_our_version(object: &Object<'_>, key: &str) -> bool {
 
 async fn initialize(connection: &Connection) -> Result<Session, RequestError> {
     let mut session = connection.new_session().await?;
+    let mut capabilities = ALL_CAPABILITIES.to_mcp();
+    capabilities["roots"]["listChanged"] = true.into();
     let request = Request::new("initialize")
         .with("protocolVersion", LAST_SESSION_VERSION)
-        .with("capabilities", json!({}))
+        .with("capabilities", capabilities)
         .with("clientInfo", client_info());
     let answer = connection.exchange(&session, &request).await?;
     let result = Object::of(&answer).unwrap_or_default();
@@ -113,11 +115,23 @@ fn described(session: Session, result: &Object<'_>) -> Session {
     let about = about.or_else(|| result.object("_meta").get("io.modelcontextprotocol/serverInfo"));
     let (about, capabilities) =
         (about.and_then(Object::of).unwrap_or_default(), result.object("capabilities"));
+    let has = |capability, flag| capabilities.object(capability).parse(flag) == Some(true);
+    let lists = [
+        ("tools", "toolsListChanged"),
+        ("prompts", "promptsListChanged"),
+        ("resources", "resourcesListChanged"),
+    ];
     Session {
         server_name: about.string("name").unwrap_or_default(),
         server_version: about.string("version").unwrap_or_default(),
         has_tools: capabilities.get("tools").is_some(),
-        announces_tools: capabilities.object("tools").parse("listChanged") == Some(true),
+        has_prompts: capabilities.get("prompts").is_some(),
+        has_resources: capabilities.get("resources").is_some(),
+        has_tasks: capabilities.get("tasks").is_some(),
+        has_subscriptions: has("resources", "subscribe"),
+        has_logging: capabilities.get("logging").is_some(),
+        instructions: result.string("instructions").unwrap_or_default(),
+        announced: lists.into_iter().filter(|it| has(it.0, "listChanged")).map(|it| it.1).collect(),
         ..session
     }
 }

@@ -24,6 +24,7 @@ pub(super) enum Message {
     Request {
         id: Box<RawValue>,
         method: String,
+        params: Box<RawValue>,
     },
     Notification {
         method: String,
@@ -77,7 +78,7 @@ fn message(value: &RawValue, is_alone: bool) -> Option<Message> {
     let method = fields.string("method").filter(|it| !it.is_empty());
     if let Some(method) = method.filter(|_| fields.get("result").is_none()) {
         return Some(match fields.get("id") {
-            Some(id) => Message::Request { id: id.to_owned(), method },
+            Some(id) => Message::Request { id: id.to_owned(), method, params: whole("params") },
             None => Message::Notification { method, params: whole("params") },
         });
     }

@@ -4,6 +4,7 @@
 //! It is our own because a gateway needs what SDKs do not give: JSON that passes through as text,
 //! forgiveness for what real servers send, and certainty on whether a request has arrived.
 
+mod active_call;
 mod connection;
 mod endpoint;
 mod events;
@@ -13,23 +14,34 @@ mod inbox;
 mod message;
 mod pending;
 mod request;
+mod roots;
 mod sse;
 mod stdio;
 mod streamable;
+mod subscriptions;
+mod turns;
 
 use std::{collections::HashMap, convert::Infallible, future, sync::Arc, time::Duration};
 
 use futures_util::{StreamExt, stream};
 use http::{HeaderName, HeaderValue};
-use serde_json::json;
+use serde_json::Value;
 use tokio::{
     process::{ChildStdin, ChildStdout},
     sync::{Mutex, mpsc, watch},
     task::JoinSet,
-    time::{Instant, sleep},
+    time::{Instant, sleep, timeout},
 };
 use url::Url;
 
+pub(super) use self::{
+    active_call::{ActiveCall, Incoming},
+    failure::{RequestError, RpcError},
+    inbox::RELATED_TASK,
+    pending::Purpose,
+    request::Request,
+    roots::RootsGuard,
+};
 use self::{
     connection::{Connection, Transport},
     endpoint::Endpoint,
@@ -39,16 +51,12 @@ use self::{
     stdio::Pipes,
     streamable::{LISTEN_RETRY, Streamable},
 };
-pub(super) use self::{
-    failure::{RequestError, RpcError},
-    pending::Purpose,
-    request::Request,
-};
-use crate::providers::child::server::OutputTail;
+use crate::{proto::v1::LogLevel, providers::child::server::OutputTail};
 
 /// Well above the usual limit on results.
 pub(super) const MAX_MESSAGE_BYTES: usize = 64 << 20;
 const MAX_CONCURRENT_NOTICES: usize = 16;
+const SET_LEVEL_TIMEOUT: Duration = Duration::from_secs(2);
 const RESUBSCRIBE_DELAY: Duration = Duration::from_secs(1);
 
 pub(super) struct Client {
@@ -105,6 +113,7 @@ impl Client {
         let session = handshake::open(&client.connection, discovers).await?;
         client.session.send_replace(session.into());
         tasks.spawn(client.clone().listen());
+        tasks.spawn(client.clone().keep_subscriptions());
         Ok(client)
     }
 
@@ -149,6 +158,20 @@ impl Client {
         self.request(&Request { purpose: Purpose::Ping, ..Request::new(method) }).await
     }
 
+    /// Before 2026 a server has one level for the session, which is the least that any call has wanted.
+    pub(super) async fn ensure_logging(&self, wanted: LogLevel) {
+        let session = self.session();
+        if wanted == LogLevel::Unspecified || session.is_stateless() || !session.has_logging {
+            return;
+        }
+        let mut level = session.log_level.lock().await;
+        if !level.includes(wanted) {
+            let request = Request::new("logging/setLevel").with("level", wanted.word());
+            let _ = timeout(SET_LEVEL_TIMEOUT, self.request(&request)).await;
+            *level = wanted;
+        }
+    }
+
     async fn has_expired(
         &self,
         session: &Session,
@@ -166,7 +189,7 @@ impl Client {
             && failure.rpc_error().is_none_or(|it| it.message.to_lowercase().contains("session"));
         match request.purpose {
             _ if !is_turned_away(failure) => false,
-            Purpose::Query | Purpose::Call(_) if is_unknown_session => true,
+            Purpose::Query | Purpose::SlowQuery(_) | Purpose::Call(_) if is_unknown_session => true,
             // Servers say 400, 401 or 403 both of a session and of one request. A session may hold
             // callers' state, so it is kept if it still serves a listing.
             _ => {
@@ -179,9 +202,10 @@ impl Client {
     async fn renew(&self, expired: &Arc<Session>) -> Result<(), RequestError> {
         let _alone = self.renewing.lock().await;
         if Arc::ptr_eq(expired, &self.session()) {
+            *self.inbox().renewed_at.lock() = Some(Instant::now());
             let session = handshake::open(&self.connection, true).await?;
             self.session.send_replace(session.into());
-            self.inbox().list_changed.notify_one();
+            self.inbox().note_gap();
         }
         Ok(())
     }
@@ -211,8 +235,12 @@ impl Client {
                     self.inbox().closed.cancel();
                 }
                 match self.connection.streamable() {
-                    _ if session.is_stateless() && session.announces_tools => {
-                        self.subscribe(&session).await
+                    _ if session.is_stateless() && !session.announced.is_empty() => {
+                        self.listen_for(
+                            &session,
+                            session.announced.iter().map(|it| (*it, true)).collect(),
+                        )
+                        .await
                     }
                     Some(http) if !session.is_stateless() => http.listen(&session).await,
                     _ => future::pending().await,
@@ -226,10 +254,10 @@ impl Client {
         }
     }
 
-    async fn subscribe(&self, session: &Session) -> Infallible {
+    async fn listen_for(&self, session: &Session, notifications: Value) -> Infallible {
         let request =
             Request { purpose: Purpose::Subscription, ..Request::new("subscriptions/listen") };
-        let request = request.with("notifications", json!({"toolsListChanged": true}));
+        let request = request.with("notifications", notifications);
         loop {
             let ended = self.connection.exchange(session, &request).await;
             let is_refused = ended.is_err_and(|it| it.rpc_error().is_some());

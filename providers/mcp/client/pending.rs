@@ -1,12 +1,17 @@
 //! The requests that a server has yet to answer. It does no I/O.
 
-use std::{collections::BTreeMap, mem, time::Duration};
+use std::{
+    collections::BTreeMap,
+    mem,
+    sync::{Arc, atomic::Ordering::Relaxed},
+    time::Duration,
+};
 
 use serde_json::value::RawValue;
 use tokio::{sync::oneshot, time::Instant};
 
-use super::failure::RequestError;
-use crate::providers::sdk::Context;
+use super::{active_call::ActiveCall, failure::RequestError};
+use crate::proto::v1::Caller;
 
 /// A server numbers its own requests from zero, and may print our replies to them.
 const FIRST_ID: u64 = 1_000_000;
@@ -15,6 +20,21 @@ pub(super) const NO_REQUEST: u64 = 0;
 const MAX_UNAWAITED: usize = 1 << 14;
 /// How long after its time limit an abandoned call may still be answered.
 const LATE_ANSWER_WINDOW: Duration = Duration::from_secs(600);
+
+/// How long a cancelled call may still be the one that asks, if the other is of the same caller.
+const OWN_CANCELLED_WINDOW: Duration = Duration::from_secs(3);
+
+/// The same if the other is another caller's, unless its own deadline is later.
+const OTHER_CANCELLED_WINDOW: Duration = Duration::from_secs(60);
+/// How long after a request a log message may be about it. A task is polled within this time.
+const LATE_LOG_WINDOW: Duration = Duration::from_secs(6);
+
+/// The subject, workspace and chat.
+type Identity = [String; 3];
+
+fn identity(caller: &Caller) -> Identity {
+    [&caller.subject, &caller.workspace, &caller.chat_id].map(String::clone)
+}
 
 pub(super) type Answer = Result<Box<RawValue>, RequestError>;
 
@@ -27,13 +47,28 @@ pub(crate) enum Purpose {
     Ping,
     /// It is answered when the subscription ends.
     Subscription,
-    Call(Context),
+    /// A listing that may keep the server busy for this long.
+    SlowQuery(Duration),
+    Call(Arc<ActiveCall>),
 }
 
 struct PendingRequest {
     purpose: Purpose,
     work: Option<RunningCall>,
     answer: oneshot::Sender<Answer>,
+}
+
+impl PendingRequest {
+    fn call(&self) -> Option<&Arc<ActiveCall>> {
+        let Purpose::Call(call) = &self.purpose else { return None };
+        Some(call)
+    }
+
+    /// A server that waits for a person's answer may be silent for all that time.
+    fn work(&self) -> Option<RunningCall> {
+        let waited = self.call().map_or(Duration::ZERO, |it| it.context.time_waited());
+        self.work.map(|it| RunningCall { limit: it.limit + waited, ..it })
+    }
 }
 
 /// A call that may be keeping the server from answering anything else.
@@ -43,8 +78,19 @@ struct RunningCall {
     limit: Duration,
 }
 
+/// A server may go on with a cancelled call, and ask or log about it.
+struct CancelledCall {
+    caller: Identity,
+    /// Until when, beside a call of the same caller, and of another.
+    for_same: Instant,
+    for_other: Instant,
+}
+
 #[derive(Default)]
 pub(super) struct PendingRequests {
+    cancelled: BTreeMap<u64, CancelledCall>,
+    /// The last two callers whose requests ended, the latest first. None is a subscriber.
+    recent: [Option<(Option<Identity>, Instant)>; 2],
     sent: u64,
     awaited: BTreeMap<u64, PendingRequest>,
     /// Notifications and abandoned requests, until an answer to a later message shows that the
@@ -67,8 +113,9 @@ impl PendingRequests {
         let (id, (answer, answered)) = (self.next_id(), oneshot::channel());
         let work = match &purpose {
             Purpose::Call(call) => {
-                Some(RunningCall { sent: Instant::now(), limit: call.time_limit() })
+                Some(RunningCall { sent: Instant::now(), limit: call.context.time_limit() })
             }
+            Purpose::SlowQuery(limit) => Some(RunningCall { sent: Instant::now(), limit: *limit }),
             _ => None,
         };
         self.awaited.insert(id, PendingRequest { purpose, work, answer });
@@ -85,6 +132,19 @@ impl PendingRequests {
     pub(super) fn abandon(&mut self, id: u64) -> bool {
         let Some(request) = self.awaited.remove(&id) else { return false };
         self.keep_unawaited(id, request.work);
+        if let (Purpose::Call(call), now) = (request.purpose, Instant::now()) {
+            if self.cancelled.len() >= MAX_UNAWAITED {
+                self.cancelled.pop_first();
+            }
+            let (soon, late) = (now + OWN_CANCELLED_WINDOW, now + OTHER_CANCELLED_WINDOW);
+            // One that was waiting for an answer is told that none comes, and so ends at once.
+            let (for_same, for_other) = match call.is_asking.load(Relaxed) {
+                true => (now, soon),
+                false => (soon, call.context.deadline().map_or(late, |it| late.max(it.into()))),
+            };
+            let caller = identity(call.context.caller());
+            self.cancelled.insert(id, CancelledCall { caller, for_same, for_other });
+        }
         true
     }
 
@@ -102,9 +162,38 @@ impl PendingRequests {
         self.is_awaited(id) || self.unawaited.contains_key(&id)
     }
 
-    pub(super) fn call(&self, id: u64) -> Option<&Context> {
-        let Purpose::Call(context) = &self.awaited.get(&id)?.purpose else { return None };
-        Some(context)
+    pub(super) fn call(&self, id: u64) -> Option<&Arc<ActiveCall>> {
+        self.awaited.get(&id)?.call()
+    }
+
+    pub(super) fn calls(&self) -> impl Iterator<Item = &Arc<ActiveCall>> {
+        self.awaited.values().filter_map(PendingRequest::call)
+    }
+
+    /// The call that a message which names none must be about. None if another can be meant.
+    pub(super) fn only_call(&mut self) -> Option<Arc<ActiveCall>> {
+        let now = Instant::now();
+        self.cancelled.retain(|_, it| it.for_other > now);
+        let only = self.calls().next()?;
+        let caller = identity(only.context.caller());
+        let is_over = |it: &CancelledCall| it.for_same <= now && it.caller == caller;
+        (self.calls().all(|it| Arc::ptr_eq(it, only)) && self.cancelled.values().all(is_over))
+            .then(|| only.clone())
+    }
+
+    /// Notes whom the server has just worked for.
+    pub(super) fn note_work(&mut self, caller: Option<&Caller>) {
+        let caller = caller.map(identity);
+        if self.recent[0].as_ref().is_some_and(|it| it.0 != caller) {
+            self.recent.swap(0, 1);
+        }
+        self.recent[0] = Some((caller, Instant::now()));
+    }
+
+    /// Whether a log message that names no call cannot be about another's request that is over.
+    pub(super) fn has_served_only(&self, caller: &Caller) -> bool {
+        let caller = Some(identity(caller));
+        self.recent.iter().flatten().all(|it| it.0 == caller || it.1.elapsed() > LATE_LOG_WINDOW)
     }
 
     pub(super) fn has_calls(&self) -> bool {
@@ -114,6 +203,9 @@ impl PendingRequests {
     /// Ends a request that the server is known not to be working on.
     pub(super) fn finish(&mut self, id: u64, answer: Answer) {
         if let Some(request) = self.awaited.remove(&id) {
+            if let Some(call) = request.call() {
+                self.note_work(Some(call.context.caller()));
+            }
             let _ = request.answer.send(answer);
         }
     }
@@ -121,6 +213,7 @@ impl PendingRequests {
     pub(super) fn answer(&mut self, id: u64, answer: Answer) {
         self.finish(id, answer);
         self.overtaken.remove(&id);
+        self.cancelled.remove(&id);
         self.unawaited.remove(&id);
         let later = self.unawaited.split_off(&id);
         for (passed, work) in mem::replace(&mut self.unawaited, later) {
@@ -173,7 +266,7 @@ impl PendingRequests {
     /// the first since. Later calls add nothing, or callers would keep a frozen server for ever.
     pub(super) fn busy_until(&self, silent_since: Instant) -> Option<Instant> {
         let calls = || {
-            let awaited = self.awaited.values().filter_map(|it| it.work);
+            let awaited = self.awaited.values().filter_map(PendingRequest::work);
             awaited.chain(self.unawaited.values().flatten().copied())
         };
         let start = calls().map(|it| it.sent).min()?.max(silent_since);

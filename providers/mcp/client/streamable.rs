@@ -118,8 +118,7 @@ impl Streamable {
         loop {
             if let Ok(response) = self.endpoint.get_events(session.headers()).await {
                 let mut events = Events::new(response);
-                // The list may have changed before we listened.
-                self.inbox.list_changed.notify_one();
+                self.inbox.note_gap();
                 loop {
                     while let Ok(Some(event)) = events.next().await {
                         self.inbox.receive(event.data.as_bytes(), Some(NO_REQUEST));

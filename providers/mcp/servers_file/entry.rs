@@ -242,9 +242,9 @@ impl<'a> Entry<'a> {
         }
         for key in self.keys.all(&["envFile"]) {
             let path = self.path(key.text()?)?;
-            let (variables, doubts) = env_file::parse(&self.named_file(&path)?);
+            let (variables, warnings) = env_file::parse(&self.named_file(&path)?);
             self.environment.extend(variables.into_iter().map(|(name, it)| (name, Some(it))));
-            doubts.into_iter().for_each(|it| file.warn(format!("{}: {it}", path.display())));
+            warnings.into_iter().for_each(|it| file.warn(format!("{}: {it}", path.display())));
         }
         for key in self.keys.all(&["env", "environment"]) {
             for (name, value) in key.pairs()? {

@@ -6,8 +6,8 @@ use std::collections::{HashMap, HashSet};
 use dom_query::{Document, NodeRef};
 
 use super::{
+    collapse_whitespace,
     element::{Element, has_word, length, new_element, walk},
-    squeeze,
 };
 
 const NEVER_TEXT: &[&str] = &["script", "style", "template", "link", "datalist", "rp", "noembed"];
@@ -133,7 +133,7 @@ fn is_permalink(node: &NodeRef<'_>) -> bool {
 fn icon_label(node: &NodeRef<'_>) -> Option<String> {
     // rustdoc says with this that an example panics or does not compile.
     if node.has_class("tooltip") && node.has_attr("title") && node.text().trim() == "ⓘ" {
-        return Some(squeeze(&node.attr_or("title", "")));
+        return Some(collapse_whitespace(&node.attr_or("title", "")));
     }
     let is_drawing = node.has_name("svg");
     let is_in_cell = || node.ancestors_it(Some(4)).any(|it| it.is_one_of(&["td", "th"]));
@@ -147,13 +147,13 @@ fn icon_label(node: &NodeRef<'_>) -> Option<String> {
         return None;
     }
     let named = ["aria-label", "title"].into_iter().find_map(|name| node.attr(name));
-    let mut parts = Vec::from_iter(named.map(|it| squeeze(&it)));
+    let mut parts = Vec::from_iter(named.map(|it| collapse_whitespace(&it)));
     if is_drawing {
         walk(node, |inner| {
             let is_text = inner.is_one_of(&["title", "text", "foreignObject"]);
             if is_text {
                 let texts = inner.descendants_it().filter(NodeRef::is_text);
-                parts.extend(texts.map(|it| squeeze(&it.text())));
+                parts.extend(texts.map(|it| collapse_whitespace(&it.text())));
             }
             !is_text
         });
@@ -205,7 +205,7 @@ fn label_tabs(page: &Document) {
     let (tabs, panels) = (page.select(TABS), page.select(PANELS));
     let is_tab: HashSet<_> = tabs.nodes().iter().map(|it| it.id).collect();
     let label = |tab: &NodeRef<'_>| {
-        let text = squeeze(&tab.text());
+        let text = collapse_whitespace(&tab.text());
         text[..text.floor_char_boundary(MAX_LABEL_BYTES)].to_owned()
     };
     let by_attribute = |name: &str| -> HashMap<String, String> {

@@ -5,8 +5,8 @@ use std::ops::Range;
 use dom_query::NodeRef;
 
 use super::{
+    collapse_whitespace,
     element::{Element, has_word},
-    squeeze,
 };
 
 /// CodeMirror 6 and 5, Monaco, Ace, GitHub and SyntaxHighlighter, which use no `<pre>`.
@@ -45,7 +45,7 @@ impl Code {
         let mut code = Self::default();
         code.children(node, keeps_lines(node) || node.has_any_class(CONTAINERS));
         code.drop_line_numbers();
-        code.caption = squeeze(&code.caption);
+        code.caption = collapse_whitespace(&code.caption);
         code
     }
 

@@ -6,12 +6,13 @@ use dom_query::NodeRef;
 
 use super::{
     code::{self, Code},
+    collapse_whitespace,
     element::Element,
     escape::{destination, escape, fence},
     list::Markers,
     marks::{cell_marks, is_within_struck, marks},
     math::FORMULA,
-    spacing, squeeze,
+    spacing,
     table::{self, Content, Rows, Table},
     writer::Writer,
 };
@@ -143,8 +144,9 @@ impl Converter {
             "input" => self.input(node),
             "select" => {
                 let options = node.descendants_it().filter(|it| it.has_name("option"));
-                self.writer
-                    .text(&Vec::from_iter(options.map(|it| squeeze(&it.text()))).join(" / "));
+                self.writer.text(
+                    &Vec::from_iter(options.map(|it| collapse_whitespace(&it.text()))).join(" / "),
+                );
             }
             "progress" | "meter" if node.text().trim().is_empty() && node.has_attr("value") => {
                 self.writer.text(&format!(
@@ -253,7 +255,8 @@ impl Converter {
 
     fn image(&mut self, image: &NodeRef<'_>) {
         let names = ["alt", "aria-label", "title"].into_iter().filter_map(|it| image.attr(it));
-        let name = names.map(|it| squeeze(&it)).find(|it| !it.is_empty()).unwrap_or_default();
+        let name =
+            names.map(|it| collapse_whitespace(&it)).find(|it| !it.is_empty()).unwrap_or_default();
         match image.attr("src").filter(|_| !image.has_class("emoji")) {
             Some(source) => {
                 self.writer
@@ -286,7 +289,7 @@ impl Converter {
     fn inline_code(&mut self, node: &NodeRef<'_>) {
         let mut text = Code::read(node).text.replace('\n', " ");
         if code::is_signature(node) {
-            text = squeeze(&text);
+            text = collapse_whitespace(&text);
         }
         let link = node.descendants_it().find(|it| it.has_name("a"));
         match link.filter(|it| it.text().trim() == text.trim()) {

@@ -5,8 +5,8 @@
 use dom_query::{Document, NodeRef};
 
 use super::{
+    collapse_whitespace,
     element::{Element, new_element, walk},
-    squeeze,
 };
 
 /// The element that takes a formula's place. Its text is written as it is.
@@ -21,7 +21,7 @@ pub(super) fn replace_formulas(page: &Document) {
     }
     walk(&page.root(), |node| {
         let Some(tex) = formula(node) else { return true };
-        let tex = squeeze(&tex);
+        let tex = collapse_whitespace(&tex);
         let plain = tex.strip_prefix("{\\displaystyle ").and_then(|it| it.strip_suffix('}'));
         let fence = if is_display(node) { "$$" } else { "$" };
         let text = match plain.unwrap_or(&tex).trim() {

@@ -43,7 +43,7 @@ pub(super) struct Page {
 /// None if `give_up` turned true first.
 pub(super) fn read(html: &str, url: &Url, give_up: impl Fn() -> bool) -> Option<Page> {
     let whole = parse(html, give_up)?;
-    let title = squeeze(&whole.select_single("head > title").text());
+    let title = collapse_whitespace(&whole.select_single("head > title").text());
     limit_depth(&whole);
     let has_tex = math::is_typeset_by_script(&whole);
     math::replace_formulas(&whole);
@@ -78,10 +78,10 @@ pub(super) fn close_empty_elements(xhtml: &str) -> String {
 
 /// Text that may hold tags and entities, without them.
 pub(super) fn strip_markup(html: &str) -> String {
-    squeeze(&Document::fragment(&html[..html.floor_char_boundary(PARSE_STEP)]).text())
+    collapse_whitespace(&Document::fragment(&html[..html.floor_char_boundary(PARSE_STEP)]).text())
 }
 
-pub(super) fn squeeze(text: &str) -> String {
+pub(super) fn collapse_whitespace(text: &str) -> String {
     text.split_whitespace().collect::<Vec<_>>().join(" ")
 }
 

@@ -101,7 +101,7 @@ impl Writer {
         if is_line_start && let Some(first) = lead.find('\u{a0}') {
             self.leading += lead[first..].chars().filter(|&it| it != '\n').count();
         }
-        let words = super::squeeze(&text);
+        let words = super::collapse_whitespace(&text);
         if !words.is_empty() {
             self.write(&encode(&words, is_line_start), &words);
             if text.ends_with(char::is_whitespace) {

@@ -5,7 +5,7 @@ use reqwest::{Client, RequestBuilder};
 use url::Url;
 
 use super::{Backend, BackendResponse, Hit, SearchError, endpoint, hits};
-use crate::{common::text::abridge, providers::web::page::squeeze};
+use crate::{common::text::abridge, providers::web::page::collapse_whitespace};
 
 pub(super) struct Searxng(String);
 
@@ -46,7 +46,7 @@ impl Backend for Searxng {
         if !(status.is_success() && body["results"].is_array()) {
             return Err(SearchError::of(answer, &body["error"]));
         }
-        let found = hits(&body["results"], "content", squeeze);
+        let found = hits(&body["results"], "content", collapse_whitespace);
         let down = &body["unresponsive_engines"];
         if found.is_empty() && down.get(0).is_some() {
             let why = format!("nothing was found, and engines are down: {down}");

@@ -6,7 +6,7 @@ use serde_json::json;
 use url::Url;
 
 use super::{Backend, BackendResponse, Hit, SearchError, endpoint, hits, key_header};
-use crate::providers::web::page::squeeze;
+use crate::providers::web::page::collapse_whitespace;
 
 const KEY: &str = "TAVILY_API_KEY";
 const PATH: &str = "/search";
@@ -38,7 +38,9 @@ impl Backend for Tavily {
     fn read(&self, query: &str, answer: &BackendResponse) -> Result<Vec<Hit>, SearchError> {
         let BackendResponse { status, body, .. } = answer;
         match status.as_u16() {
-            200 if body["results"].is_array() => Ok(hits(&body["results"], "content", squeeze)),
+            200 if body["results"].is_array() => {
+                Ok(hits(&body["results"], "content", collapse_whitespace))
+            }
             400 if query.chars().count() > MAX_QUERY_CHARS => {
                 Err(SearchError::QueryTooLong("400 characters"))
             }
