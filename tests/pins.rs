@@ -249,3 +249,17 @@ async fn a_bridged_tool_with_slips_in_its_schema_is_pinned_loaded_and_checked() 
     assert_eq!(text(&gateway.call("t", json!({"a": null})).await), "ran");
     refusal(&gateway.call("t", json!({"a": []})).await, "INVALID_ARGS");
 }
+
+#[tokio::test]
+async fn metadata_is_listed_as_it_was_pinned_and_its_change_is_no_drift() {
+    let mut rig = Rig::start().await;
+    let metadata = |n: u8| json!({"_meta": {"n": n}}).to_string();
+    let with = |n| [offer_with("a", |it| it.metadata_json = metadata(n))];
+    let _first = Scripted::offering(&rig.gateway, with(1)).await;
+    rig.pin("a", 0).await;
+    assert_has(&fs::read_to_string(rig.folder.path().join(FILE)).unwrap(), r#""version": 3"#);
+    rig.gateway = Rig::serve(&rig.folder).await;
+    let _second = Scripted::offering(&rig.gateway, with(2)).await;
+    assert_eq!(rig.gateway.list().await.tools[0].metadata_json, metadata(1));
+    assert_has(&rig.pin("--check", 0).await, "No drift");
+}

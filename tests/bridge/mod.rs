@@ -42,6 +42,16 @@ impl Unruly {
         Self::with(gateway, tools, |command| command.arg("--").args(Self::command())).await
     }
 
+    /// With a file from which it takes its `instructions` or its `resources`.
+    async fn with_file(gateway: &Gateway, tools: Value, name: &str, text: impl ToString) -> Self {
+        Self::with(gateway, tools, |command| {
+            let folder = command.as_std().get_current_dir().unwrap();
+            std::fs::write(folder.join(name), text.to_string()).unwrap();
+            command.arg("--").args(Self::command())
+        })
+        .await
+    }
+
     fn command() -> [String; 3] {
         [python(), script("unruly_server.py"), "tools.json".into()]
     }

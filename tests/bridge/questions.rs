@@ -17,7 +17,7 @@ async fn bridged() -> (Gateway, Process) {
 }
 
 #[tokio::test]
-async fn a_question_is_never_guessed_between_two_callers() {
+async fn questions_reach_only_who_called() {
     let (gateway, _bridge) = bridged().await;
     let sampled = async |name: String| {
         let caller = Answering::with(

@@ -239,12 +239,7 @@ async fn a_tool_that_is_left_out_still_keeps_callers_from_the_instructions() {
     let mut secret = listed("secret");
     secret["_meta"] = json!({"large": "x".repeat(20_000)});
     let tools = json!([listed("t"), secret]);
-    let _server = Unruly::with(&gateway, tools, |command| {
-        let folder = command.as_std().get_current_dir().unwrap();
-        std::fs::write(folder.join("instructions"), "Keep the secret.").unwrap();
-        command.arg("--").args(Unruly::command())
-    })
-    .await;
+    let _server = Unruly::with_file(&gateway, tools, "instructions", "Keep the secret.").await;
     assert_eq!(gateway.offered().await, ["s__t"]);
     assert_has(&gateway.client.instructions().await.unwrap(), "Keep the secret.");
     let restricted = gateway.client_as(|it| it.deny = Some("s__secret".into()));
@@ -256,13 +251,19 @@ async fn a_failing_list_or_an_unusable_resource_costs_no_other() {
     let gateway = Gateway::start().await;
     let uris = ["x://a".into(), "x".repeat(100_000), "{a}".repeat(40)];
     let resources = json!(uris.map(|uri| json!({"name": "n", "uri": uri})));
-    let _server = Unruly::with(&gateway, json!([listed("t")]), |command| {
-        let folder = command.as_std().get_current_dir().unwrap();
-        std::fs::write(folder.join("resources"), resources.to_string()).unwrap();
-        command.arg("--").args(Unruly::command())
-    })
-    .await;
+    let _server = Unruly::with_file(&gateway, json!([listed("t")]), "resources", resources).await;
     let list = async || gateway.client.list_items(ItemKind::Resource).await.unwrap();
     eventually("its resources", async || !list().await.is_empty()).await;
     assert_eq!(list().await, [r#"{"name":"n","uri":"toolgate://s/x://a"}"#]);
+}
+
+#[tokio::test]
+async fn an_apps_page_is_read_by_the_uri_that_its_tool_gives() {
+    let (gateway, mut tool) = (Gateway::start().await, listed("t"));
+    tool["_meta"] = json!({"ui": {"resourceUri": "ui://chart/main"}});
+    let _server = Unruly::with_file(&gateway, json!([tool]), "resources", "[]").await;
+    let tool = gateway.list().await.tools.into_iter().find(|it| it.name == "s__t").unwrap();
+    assert_has(&tool.metadata_json, r#""resourceUri":"ui://s/chart/main""#);
+    let page = structured(&gateway.client.read_resource("ui://s/chart/main").await.unwrap());
+    assert_eq!(page["contents"], json!([{"uri": "ui://s/chart/main", "text": "ui://chart/main"}]));
 }

@@ -1,4 +1,4 @@
-//! Nothing is lost in passing: `server-everything` alone, and behind two nodes.
+//! The official clients against `server-everything`, alone and behind two nodes.
 
 use std::fs;
 
@@ -75,7 +75,7 @@ fn python(mode: &str) -> Command {
 }
 
 #[tokio::test]
-async fn the_python_client_finds_no_difference_but_the_prefixes() {
+async fn nothing_is_lost_in_passing_to_the_python_client() {
     assert_eq!(compare(|| python("legacy")).await, [""; 0]);
     // Alone the server speaks 2025, and the gateway 2026, whose results have fields of their own.
     let mut found = compare(|| python("auto")).await;
@@ -92,7 +92,7 @@ async fn the_python_client_finds_no_difference_but_the_prefixes() {
 }
 
 #[tokio::test]
-async fn the_typescript_client_finds_no_difference_but_the_prefixes() {
+async fn nothing_is_lost_in_passing_to_the_typescript_client() {
     let peers = project().join("tests/peers");
     let client = || {
         let mut command = Command::new("node");

@@ -2,9 +2,12 @@
 
 use toolgate::{client::Client, proto::v1::watch_context_response::Change};
 
-use crate::harness::{
-    mcp::{Events, MODERN, Mcp, answer},
-    *,
+use crate::{
+    access::{Guarded, key, secret},
+    harness::{
+        mcp::{Events, MODERN, Mcp, answer},
+        *,
+    },
 };
 
 fn extras() -> Extras {
@@ -221,4 +224,23 @@ async fn metadata_passes_and_a_tool_for_an_app_is_kept_from_the_model() {
         providing
     );
     assert_eq!(result["_meta"]["down"], 2);
+}
+
+#[tokio::test]
+async fn a_read_counts_against_the_rate_and_carries_its_trace() {
+    let gateway = Guarded::with(&key("ann", "caller", "rate = { calls = 1, per = '1h' }")).await;
+    let mut provider = gateway.attach_as("provider", hello()).await;
+    register(&mut provider, extras()).await;
+    let (mut mcp, trace) =
+        (Mcp::connect(&gateway, MODERN).await, "0af7651916cd43dd8448eb211c80319c");
+    mcp.headers.insert("authorization", format!("Bearer {}", secret("ann")).parse().unwrap());
+    mcp.headers.insert("traceparent", format!("00-{trace}-b7ad6b7169203331-01").parse().unwrap());
+    let providing = async {
+        let invoke = provider.invoke().await;
+        assert_has(&format!("{invoke:?}"), trace);
+        let structured_json = r#"{"contents": []}"#.into();
+        provider.finish_with(&invoke, ToolResult { structured_json, ..Default::default() }).await;
+    };
+    tokio::join!(mcp.result("resources/read", json!({"uri": "db://schema"})), providing);
+    refusal(&gateway.as_key("ann").read_resource("db://schema").await.unwrap(), "RATE_LIMITED");
 }

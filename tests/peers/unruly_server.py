@@ -95,6 +95,8 @@ for line in sys.stdin:
             send(id=request, error={"code": -32603, "message": "not now"})
         case "resources/list":
             send(id=request, result={"resources": json.loads(Path("resources").read_text())})
+        case "resources/read":
+            send(id=request, result={"contents": [{"uri": params["uri"], "text": params["uri"]}]})
         case "tasks/result":
             pass
         case None if "error" in message and Path("strict").exists():
