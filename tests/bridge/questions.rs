@@ -31,6 +31,7 @@ async fn questions_reach_only_who_called() {
         result.error.is_none()
     };
     let at_once = || join_all((10..30).map(|it| sampled(format!("caller {it}"))));
+    // The server asks for its session's roots meanwhile, which is no caller's question.
     at_once().await;
     // Once the tool is known to ask, its calls take turns, and each is answered.
     assert!(sampled("alone".into()).await);

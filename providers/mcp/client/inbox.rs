@@ -38,7 +38,7 @@ const MAX_NOTICES: usize = 1 << 14;
 const OUR_ERROR: &str = "Toolgate: ";
 const UNKNOWN_CALL: &str = "the question was not passed on. This server does not say which call asks, and another call is running or was cancelled in the last minute. Try the call again later.";
 /// A server asks for roots when a session begins, and keeps them for all callers.
-const NEW_SESSION_TIME: Duration = Duration::from_secs(2);
+const NEW_SESSION_TIME: Duration = Duration::from_secs(3);
 
 type UpdateHandler = Box<dyn Fn(&str) + Send + Sync>;
 
@@ -59,7 +59,7 @@ pub(crate) struct Inbox {
     pub on_update: OnceLock<UpdateHandler>,
     pub turns: Turns,
     pub(super) roots: SessionRoots,
-    pub(super) renewed_at: Mutex<Option<Instant>>,
+    pub(super) session_began: Mutex<Option<Instant>>,
     /// The server can ask its questions only in a version of MCP that has sessions.
     pub needs_session: CancellationToken,
     pub closed: CancellationToken,
@@ -69,7 +69,7 @@ impl Inbox {
     pub(super) fn new() -> (Arc<Self>, mpsc::Receiver<String>) {
         let (notices, queued) = mpsc::channel(MAX_NOTICES);
         let (pending, list_changed, extras_changed, acknowledged, closed) = Default::default();
-        let (subscribed, on_update, turns, roots, renewed_at) = Default::default();
+        let (subscribed, on_update, turns, roots, session_began) = Default::default();
         let activity = Activity::new();
         let inbox = Self {
             pending,
@@ -82,7 +82,7 @@ impl Inbox {
             on_update,
             turns,
             roots,
-            renewed_at,
+            session_began,
             needs_session: CancellationToken::new(),
             closed,
         };
@@ -156,7 +156,7 @@ impl Inbox {
         }
         let params = Object::of(params).unwrap_or_default();
         let is_of_session = method == LIST_ROOTS
-            && self.renewed_at.lock().is_some_and(|it| it.elapsed() < NEW_SESSION_TIME);
+            && self.session_began.lock().is_some_and(|it| it.elapsed() < NEW_SESSION_TIME);
         let Some((call, was_unnamed)) =
             self.call_for(&params, asked).filter(|it| !(it.1 && is_of_session))
         else {

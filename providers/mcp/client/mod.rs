@@ -111,6 +111,7 @@ impl Client {
         let client = Arc::new(Self { connection, session, renewing });
         tasks.spawn(client.clone().send_notices(notices));
         let session = handshake::open(&client.connection, discovers).await?;
+        *client.inbox().session_began.lock() = Some(Instant::now());
         client.session.send_replace(session.into());
         tasks.spawn(client.clone().listen());
         tasks.spawn(client.clone().keep_subscriptions());
@@ -202,7 +203,7 @@ impl Client {
     async fn renew(&self, expired: &Arc<Session>) -> Result<(), RequestError> {
         let _alone = self.renewing.lock().await;
         if Arc::ptr_eq(expired, &self.session()) {
-            *self.inbox().renewed_at.lock() = Some(Instant::now());
+            *self.inbox().session_began.lock() = Some(Instant::now());
             let session = handshake::open(&self.connection, true).await?;
             self.session.send_replace(session.into());
             self.inbox().note_gap();
