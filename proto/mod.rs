@@ -35,6 +35,10 @@ pub(crate) mod field_numbers {
     include!(concat!(env!("OUT_DIR"), "/field_numbers.rs"));
 }
 
+/// With no credentials configured, all callers are this one subject.
+#[cfg(any(feature = "gateway", feature = "mcp"))]
+pub(crate) const ANONYMOUS: &str = "anonymous";
+
 /// Where a gateway listens unless told otherwise.
 pub const DEFAULT_ADDRESS: &str = "127.0.0.1:7400";
 

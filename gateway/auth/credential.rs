@@ -14,8 +14,8 @@ use super::{
 };
 use crate::{
     common::text::quote,
-    gateway::config::{ANONYMOUS, Key, Rate, Role},
-    proto::Scope,
+    gateway::config::{Key, Rate, Role},
+    proto::{ANONYMOUS, Scope},
 };
 
 /// The wall clock can jump, as when a laptop wakes, and timers do not follow it.

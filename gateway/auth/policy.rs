@@ -16,9 +16,8 @@ use super::{
     restriction::Restriction,
     workspaces::Workspaces,
 };
-use crate::gateway::config::{
-    ANONYMOUS, Key, Model, Rate, Role, ServerTls, Settings, SettingsError,
-};
+use crate::gateway::config::{Key, Model, Rate, Role, ServerTls, Settings, SettingsError};
+use crate::proto::ANONYMOUS;
 
 pub(in crate::gateway) struct Policy {
     /// By name.

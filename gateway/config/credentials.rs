@@ -7,10 +7,10 @@ use serde::{Deserialize, Deserializer, de};
 use sha2::{Digest, Sha256};
 
 use super::{Glob, WorkspaceGlob, limits::time, parsed};
-use crate::{common::text::quote, proto::Scope};
-
-/// With no credentials configured, all callers are this one subject.
-pub(in crate::gateway) const ANONYMOUS: &str = "anonymous";
+use crate::{
+    common::text::quote,
+    proto::{ANONYMOUS, Scope},
+};
 
 /// What a credential is for.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize, clap::ValueEnum)]

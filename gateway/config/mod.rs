@@ -17,8 +17,8 @@ use std::{
 };
 
 pub use cluster::Cluster;
-pub(super) use credentials::{ANONYMOUS, is_loopback, is_trustworthy};
 pub use credentials::{Key, Oidc, Rate, Role, Tls};
+pub(super) use credentials::{is_loopback, is_trustworthy};
 pub use families::{ChatSettings, TeamSettings};
 pub use family::Family;
 pub(super) use globs::first_match;

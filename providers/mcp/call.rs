@@ -11,7 +11,7 @@ use super::{
     client::{ActiveCall, Client, Purpose, Request, RequestError, RpcError},
     headers,
     json::{Object, compact, is_empty, raw},
-    listing, questions, result,
+    listing, questions,
     secrets::Secrets,
     task::{Task, TaskError},
     uris::Namespace,
@@ -19,8 +19,7 @@ use super::{
 use crate::{
     common::text::quote,
     proto::{
-        codes,
-        mirrored::HeaderParam,
+        ANONYMOUS, codes,
         v1::{ToolError, ToolResult},
     },
     providers::sdk::Context,
@@ -29,7 +28,7 @@ use crate::{
 const PROTOCOL_ERROR: &str = "MCP_PROTOCOL_ERROR";
 /// What the Python SDK says when a tool calls `ctx.elicit` in MCP 2026. It has no code of its own.
 const NO_BACK_CHANNEL: &str = "no back-channel for server-initiated requests";
-const CALL_TOOL: &str = "tools/call";
+pub(super) const CALL_TOOL: &str = "tools/call";
 
 /// Between the rounds of a server that asks to be called again with a state of its own. The call's
 /// time limit ends them.
@@ -48,43 +47,13 @@ pub(super) struct Stage<'a> {
     pub may_decline: Option<&'a Context>,
 }
 
-/// A server, as calls reach it.
+/// One process or session of a server.
 pub(super) struct Backend {
     pub client: Arc<Client>,
     pub secrets: Secrets,
     pub namespace: Namespace,
-}
-
-pub(super) struct BridgedTool {
-    pub backend: Arc<Backend>,
-    /// As the server knows it.
-    pub name: String,
-    pub mirrored: Vec<HeaderParam>,
-    pub is_repeatable: bool,
-    pub needs_task: bool,
-}
-
-impl BridgedTool {
-    pub(super) async fn call(
-        self: Arc<Self>,
-        arguments: String,
-        context: Context,
-    ) -> Result<ToolResult, ToolError> {
-        let mut request = Request {
-            mirrored: headers::values(&self.mirrored, &arguments),
-            arguments: Some(compact(&arguments)),
-            ..Request::new(CALL_TOOL).with("name", self.name.as_str())
-        };
-        drop(arguments);
-        let Backend { client, namespace, .. } = &*self.backend;
-        if self.needs_task && client.session().has_tasks && !client.session().is_stateless() {
-            request = request.with("task", json!({}));
-        }
-        let convert = |answer: &Object<'_>| {
-            result::convert(answer, client.session().is_stateless(), namespace)
-        };
-        self.backend.run(request, (&self.name, self.is_repeatable), context, convert).await
-    }
+    /// The server is listed from it, so its tools go when it does.
+    pub is_listing: bool,
 }
 
 impl Backend {
@@ -99,10 +68,15 @@ impl Backend {
         self.client.ensure_logging(context.log_level()).await;
         let (call, incoming) = ActiveCall::new(context, name);
         request.purpose = Purpose::Call(call.clone());
+        // A server may keep roots for its session, and so for all who share that.
+        let may_give_roots = !self.is_listing
+            || call.context.caller().subject == ANONYMOUS
+            || !self.client.may_keep_state();
         questions::relay(
             &self.client,
             &call,
             incoming,
+            may_give_roots,
             self.rounds(request, &call, is_repeatable, convert),
         )
         .await
@@ -222,7 +196,7 @@ impl Backend {
         let message = self.secrets.mask(&error.to_string());
         if self.client.session().is_stateless() && error.message.contains(NO_BACK_CHANNEL) {
             self.client.inbox().needs_session.cancel();
-            let message = "This MCP server can ask its question only in an earlier version of MCP, to which the bridge is now changing. The call did not finish. Make it again in a few seconds.";
+            let message = "This MCP server can ask its question only in an earlier version of MCP, in which the bridge now starts it again. The call did not finish. Make it again in a few seconds.";
             return ToolError::new(codes::QUESTION_FAILED, message);
         }
         let code = match (error.code, method) {
@@ -254,7 +228,7 @@ impl Backend {
         // A server that is shutting down stops listening before it finishes its calls.
         let has_exited =
             probe.is_ok_and(|it| it.is_err_and(|it| it.is_refused())) && !self.client.has_calls();
-        if closed.is_cancelled() || has_exited {
+        if self.is_listing && (closed.is_cancelled() || has_exited) {
             // Our stream is about to be dropped, and the gateway may then try a replica.
             closed.cancel();
             pending::<()>().await;

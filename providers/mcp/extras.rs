@@ -13,6 +13,7 @@ use tracing::warn;
 use super::{
     call::{Backend, Stage},
     client::{Client, MAX_MESSAGE_BYTES, Purpose, Request, RpcError},
+    instances::Backends,
     json::{Object, compact, raw},
     names, result,
 };
@@ -111,9 +112,9 @@ pub(super) fn to_extras(
     listed: &ListedExtras,
     server: &str,
     prefix: Option<&str>,
-    backend: &Arc<Backend>,
+    backends: &Arc<Backends>,
 ) -> Extras {
-    let (session, namespace) = (backend.client.session(), &backend.namespace);
+    let (session, namespace) = (backends.listing.client.session(), &backends.listing.namespace);
     if *listed == ListedExtras::default() && !session.has_resources {
         return Extras::default();
     }
@@ -142,7 +143,7 @@ pub(super) fn to_extras(
         unlisted: unlisted.into(),
         other_tools: Vec::new(),
     };
-    let target = Arc::new(BridgedExtras { backend: backend.clone(), prompt_names });
+    let target = Arc::new(BridgedExtras { backends: backends.clone(), prompt_names });
     Extras::forwarded(
         wire,
         Arc::new(move |method, key, arguments, context| {
@@ -180,7 +181,7 @@ fn renamed(
 }
 
 struct BridgedExtras {
-    backend: Arc<Backend>,
+    backends: Arc<Backends>,
     /// The server's own, by the offered one.
     prompt_names: HashMap<String, String>,
 }
@@ -193,7 +194,8 @@ impl BridgedExtras {
         arguments: &str,
         context: Context,
     ) -> Result<ToolResult, ToolError> {
-        let Backend { client, namespace, .. } = &*self.backend;
+        let (backend, _lease) = self.backends.for_caller(&context, false).await?;
+        let Backend { client, namespace, .. } = &*backend;
         let own = match method {
             Method::GetPrompt | Method::CompletePrompt => {
                 self.prompt_names.get(key).cloned().ok_or_else(|| ToolError::unknown_prompt(key))?
@@ -217,7 +219,7 @@ impl BridgedExtras {
                 completing(request, json!({"type": "ref/resource", "uri": own}))
             }
             Method::Subscribe | Method::Unspecified => {
-                let Err(failure) = client.subscribe(&own).await else {
+                let Err(failure) = client.subscribe(&own, context.caller()).await else {
                     return Ok(ToolResult::default());
                 };
                 let stage = Stage {
@@ -225,11 +227,11 @@ impl BridgedExtras {
                     is_repeatable: true,
                     may_decline: Some(&context),
                 };
-                return Err(self.backend.error(&failure, stage).await);
+                return Err(backend.error(&failure, stage).await);
             }
         };
         let outcome =
-            self.backend.run(request, (&own, true), context, |it| self.convert(method, it)).await;
+            backend.run(request, (&own, true), context, |it| self.convert(method, it)).await;
         // The gateway has declared completions for all of its servers.
         let is_completion = matches!(method, Method::CompletePrompt | Method::CompleteTemplate);
         let has_none = |it: &ToolError| {
@@ -246,7 +248,7 @@ impl BridgedExtras {
     }
 
     fn convert(&self, method: Method, answer: &Object<'_>) -> Option<ToolResult> {
-        let namespace = &self.backend.namespace;
+        let namespace = &self.backends.listing.namespace;
         let rewritten = |field, wrap: &dyn Fn(&RawValue) -> Option<Box<RawValue>>| {
             let entries =
                 answer.list(field)?.into_iter().map(|it| wrap(it).unwrap_or_else(|| it.to_owned()));

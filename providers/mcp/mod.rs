@@ -8,6 +8,7 @@ mod client;
 mod extras;
 mod headers;
 mod health;
+mod instances;
 mod json;
 mod listing;
 mod names;
@@ -22,11 +23,12 @@ mod server;
 mod servers_file;
 mod supervise;
 mod task;
+mod tool;
 mod tool_filter;
 mod upstream;
 mod uris;
 
-use std::{mem, path::PathBuf, time::Duration};
+use std::{mem, num::NonZeroUsize, path::PathBuf, time::Duration};
 
 use clap::{ArgGroup, builder::BoolishValueParser};
 use futures_util::{StreamExt, stream};
@@ -76,6 +78,16 @@ pub struct Config {
     /// Offer the tools, prompts and resources under their own names and URIs
     #[arg(long, env = "TOOLGATE_NO_PREFIX", value_parser = BoolishValueParser::new())]
     pub no_prefix: bool,
+    /// Serve all subjects from one process or session of each server, whose state they then share
+    #[arg(long, env = "TOOLGATE_SHARED", value_parser = BoolishValueParser::new())]
+    pub shared: bool,
+    /// For how many subjects a server may run at once [default: 50 processes, or 1000 HTTP sessions]
+    #[arg(long, env = "TOOLGATE_MAX_SUBJECTS", value_name = "N")]
+    pub max_subjects: Option<NonZeroUsize>,
+    /// A subject's process or session that is not used for this long is ended
+    #[arg(long, env = "TOOLGATE_MAX_IDLE", value_name = "TIME", value_parser = time)]
+    #[arg(default_value = "1h")]
+    pub max_idle: Duration,
     /// How long a call may take [default: the gateway's limit]
     #[arg(long, env = "TOOLGATE_CALL_TIMEOUT", value_name = "TIME", value_parser = time)]
     pub call_timeout: Option<Duration>,
@@ -94,6 +106,10 @@ impl Config {
     fn call_limit(&self, server: &Server) -> Option<Limit> {
         let of_flag = |time| Limit { time, setting: CALL_TIMEOUT_FLAG.into() };
         server.call_timeout.clone().or(self.call_timeout.map(of_flag))
+    }
+
+    fn is_shared(&self, server: &Server) -> bool {
+        server.is_shared.unwrap_or(self.shared)
     }
 
     fn start_limit(&self, server: &Server) -> Limit {
@@ -160,6 +176,7 @@ fn from_flags(config: &Config) -> Result<Server, String> {
         name,
         target,
         tool_filter: Default::default(),
+        is_shared: None,
         call_timeout: None,
         start_timeout: None,
     })

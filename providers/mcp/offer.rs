@@ -5,13 +5,13 @@ use std::{collections::HashMap, sync::Arc};
 use tracing::warn;
 
 use super::{
-    CALL_TIMEOUT_FLAG, Config,
-    call::{Backend, BridgedTool},
-    headers,
+    CALL_TIMEOUT_FLAG, Config, headers,
+    instances::Backends,
     json::Object,
     listing::{ListedTool, Listing},
     names,
     server::{Limit, Server},
+    tool::BridgedTool,
     tool_filter,
 };
 use crate::{
@@ -24,13 +24,13 @@ pub(super) fn to_tools(
     listing: &Listing,
     server: &Server,
     config: &Config,
-    backend: &Arc<Backend>,
+    backends: &Arc<Backends>,
 ) -> Arc<[Tool]> {
     let (call_timeout, Server { name: server, tool_filter, .. }) =
         (config.call_limit(server), server);
     let prefix = Some(server.as_str()).filter(|_| !config.no_prefix);
     // From a gateway, those would be our own offers, come back to be prefixed again.
-    let own_prefix = prefix.filter(|_| backend.client.session().server_name == "toolgate");
+    let own_prefix = prefix.filter(|_| backends.listing.client.session().server_name == "toolgate");
     let own_prefix = own_prefix.map(|it| format!("{}__", names::sanitized(it)));
     let left_out = |tool: &str, why: &str| {
         warn!("tool {} of server {} is left out: {why}", quote(tool), quote(server));
@@ -60,7 +60,7 @@ pub(super) fn to_tools(
             return None;
         }
         taken.insert(name.clone(), tool);
-        to_tool(name, tool, call_timeout.as_ref(), backend)
+        to_tool(name, tool, call_timeout.as_ref(), backends)
             .inspect_err(|why| left_out(&tool.name, why))
             .ok()
     });
@@ -71,14 +71,14 @@ fn to_tool(
     name: String,
     listed: &ListedTool,
     timeout: Option<&Limit>,
-    backend: &Arc<Backend>,
+    backends: &Arc<Backends>,
 ) -> Result<Tool, String> {
-    let mirrored = match backend.client.mirrors_arguments() {
+    let mirrored = match backends.listing.client.mirrors_arguments() {
         true => headers::annotated(&listed.input_schema),
         false => Ok(Vec::new()),
     };
     let target = Arc::new(BridgedTool {
-        backend: backend.clone(),
+        backends: backends.clone(),
         needs_task: listed.needs_task,
         name: listed.name.clone(),
         mirrored: mirrored.map_err(|problem| format!("its input schema {problem}"))?,
@@ -88,7 +88,7 @@ fn to_tool(
         serde_json::from_str(&listed.metadata).ok().and_then(Object::of).unwrap_or_default();
     let wrapped = metadata
         .get("_meta")
-        .map(|it| metadata.with("_meta", &backend.namespace.wrap_meta(it.to_owned())));
+        .map(|it| metadata.with("_meta", &backends.listing.namespace.wrap_meta(it.to_owned())));
     let definition = v1::Tool {
         metadata_json: wrapped.map_or_else(|| listed.metadata.clone(), |it| it.get().into()),
         name,

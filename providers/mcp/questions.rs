@@ -34,6 +34,7 @@ pub(super) async fn relay(
     client: &Arc<Client>,
     call: &Arc<ActiveCall>,
     mut incoming: mpsc::Receiver<Incoming>,
+    may_give_roots: bool,
     work: impl Future<Output = Result<ToolResult, ToolError>>,
 ) -> Result<ToolResult, ToolError> {
     let (context, roots) = (&call.context, &RootsGuard::new(client, call).await?);
@@ -59,6 +60,9 @@ pub(super) async fn relay(
             Some(message) = incoming.recv() => match message {
                 Incoming::Log(log) => context.send_log(log).await,
                 Incoming::Withdrawn(id) => open.by_id.remove(&id).iter().for_each(|it| it.1.abort()),
+                Incoming::Question { id, request, .. } if request.method == LIST_ROOTS && !may_give_roots => {
+                    client.inbox().reply(&id, Err("a server that several subjects share gets no roots."));
+                }
                 Incoming::Question { id, request, was_unnamed } => {
                     if was_unnamed {
                         turn.note_unnamed_question();

@@ -13,7 +13,8 @@ pub(super) struct Server {
     pub name: String,
     pub target: Target,
     pub tool_filter: ToolFilter,
-    /// Without these two, the bridge's flags apply.
+    /// Without these three, the bridge's flags apply.
+    pub is_shared: Option<bool>,
     pub call_timeout: Option<Limit>,
     pub start_timeout: Option<Limit>,
 }

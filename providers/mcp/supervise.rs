@@ -12,21 +12,20 @@ use tracing::{info, warn};
 
 use super::{
     Bridge,
-    call::Backend,
     client::Client,
     extras::{self, ListedExtras},
     health::Health,
+    instances::{Backends, Instances},
     listing::{self, Listing},
     names, offer,
     problem_report::ProblemReport,
     secrets::Secrets,
     server::{Limit, Server},
     upstream::Upstream,
-    uris::Namespace,
 };
 use crate::{
     common::text::{abridge, counted, quote},
-    providers::sdk::{self, Extras, Options, Provider, ResourceUpdates, Tool},
+    providers::sdk::{self, Extras, Options, Provider, Tool},
 };
 
 const RESTART_BACKOFF: ExponentialBuilder = ExponentialBuilder::new()
@@ -64,12 +63,26 @@ pub(super) async fn run(
     stop: &CancellationToken,
     settled: &CancellationToken,
 ) -> Result<(), sdk::Error> {
+    let instances = Instances::new(bridge, server, options);
+    let outcome = keep_listed(bridge, server, &instances, options, stop, settled).await;
+    instances.end().await;
+    outcome
+}
+
+async fn keep_listed(
+    bridge: &Bridge,
+    server: &Server,
+    instances: &Arc<Instances>,
+    options: &Options,
+    stop: &CancellationToken,
+    settled: &CancellationToken,
+) -> Result<(), sdk::Error> {
     let (mut waits, mut discovers) = (RESTART_BACKOFF.build(), true);
     let (mut report, secrets) = (None, &Secrets::of(&server.target));
     while !stop.is_cancelled() {
         let started = Instant::now();
         let mut attempt =
-            Attempt { bridge, server, secrets, settled, upstream: Upstream::default() };
+            Attempt { bridge, server, instances, secrets, settled, upstream: Upstream::default() };
         let end = attempt.serve(discovers, options, stop, &mut report).await;
         settled.cancel();
         let last_output_sentence = secrets.mask(&attempt.upstream.end().await);
@@ -134,6 +147,7 @@ async fn until_session_is_due(client: &Client) {
 struct Attempt<'a> {
     bridge: &'a Bridge,
     server: &'a Server,
+    instances: &'a Arc<Instances>,
     secrets: &'a Secrets,
     settled: &'a CancellationToken,
     upstream: Upstream,
@@ -176,26 +190,22 @@ impl Attempt<'_> {
             counted(listing.len(), "tool")
         );
 
-        client.inbox().turns.fit_to(options.max_concurrent_calls);
-        let backend = self.backend(&client);
-        let (tools, offered) = watch::channel(self.to_tools(&listing, &backend));
+        let (listing_backend, instances) =
+            (self.instances.backend(&client, true), self.instances.clone());
+        let backends = Arc::new(Backends { listing: listing_backend, instances });
+        let (tools, offered) = watch::channel(self.to_tools(&listing, &backends));
         // A server that is slow to list these does not hold up its tools.
         let (extras, offered_extras) = watch::channel(Extras::default());
-        let mut following_extras = pin!(self.follow_extras(&backend, &extras));
+        let mut following_extras = pin!(self.follow_extras(&backends, &extras));
         let mut first_extras = extras.subscribe();
         tokio::select! {
             never = &mut following_extras => match never {},
             _ = first_extras.changed() => {}
             () = sleep(FIRST_EXTRAS_TIMEOUT) => {
-                extras.send_replace(self.to_extras(&ListedExtras::of_session(&client), &backend));
+                extras.send_replace(self.to_extras(&ListedExtras::of_session(&client), &backends));
             }
         }
-        let (updates, namespace) = (ResourceUpdates::default(), backend.namespace.clone());
-        let provider = Provider::new(&name).resource_updates(updates.clone());
-        client
-            .inbox()
-            .on_update
-            .get_or_init(|| Box::new(move |uri| updates.notify(&namespace.wrap(uri))));
+        let provider = Provider::new(&name).resource_updates(self.instances.updates.clone());
         let version = abridge(&session.server_version, 64).replace(char::is_control, "");
         let provider =
             provider.version(&version).changing_bundle_with_extras(&name, offered, offered_extras);
@@ -209,7 +219,7 @@ impl Attempt<'_> {
             outcome = &mut providing => return AttemptEnd::Stopped(outcome),
             why = health.until_lost(|| !tools.borrow().is_empty()) => AttemptEnd::Lost(why),
             () = until_session_is_due(&client) => AttemptEnd::NeedsSession,
-            never = self.follow_list(&backend, listing, &tools) => match never {},
+            never = self.follow_list(&backends, listing, &tools) => match never {},
             never = following_extras => match never {},
         };
         client.inbox().closed.cancel();
@@ -239,11 +249,11 @@ impl Attempt<'_> {
     /// A server that fails to list keeps its tools, and its state.
     async fn follow_list(
         &self,
-        backend: &Arc<Backend>,
+        backends: &Arc<Backends>,
         mut listing: Listing,
         tools: &watch::Sender<Arc<[Tool]>>,
     ) -> Infallible {
-        let client = &backend.client;
+        let client = &backends.listing.client;
         let (limit, mut retries, mut retry) =
             (self.bridge.config.start_limit(self.server).time, RESTART_BACKOFF.build(), None);
         loop {
@@ -257,7 +267,7 @@ impl Attempt<'_> {
             match timeout(limit, listing::read(client)).await.unwrap_or_else(late) {
                 Ok(now) if now == listing => {}
                 Ok(now) => {
-                    tools.send_replace(self.to_tools(&now, backend));
+                    tools.send_replace(self.to_tools(&now, backends));
                     listing = now;
                 }
                 Err(_) if listing.is_empty() && !client.session().has_tools => {}
@@ -274,10 +284,11 @@ impl Attempt<'_> {
     /// Sends `offered` after the first try, whatever it brings, and then at each change.
     async fn follow_extras(
         &self,
-        backend: &Arc<Backend>,
+        backends: &Arc<Backends>,
         offered: &watch::Sender<Extras>,
     ) -> Infallible {
-        let (client, limit) = (&backend.client, self.bridge.config.start_limit(self.server).time);
+        let (client, limit) =
+            (&backends.listing.client, self.bridge.config.start_limit(self.server).time);
         let (name, mut retries) = (&self.server.name, RESTART_BACKOFF.build());
         let (mut listed, mut earlier) = (ListedExtras::default(), None);
         loop {
@@ -294,7 +305,7 @@ impl Attempt<'_> {
                 }
             };
             if earlier.as_ref() != Some(&listed) {
-                offered.send_replace(self.to_extras(earlier.insert(listed.clone()), backend));
+                offered.send_replace(self.to_extras(earlier.insert(listed.clone()), backends));
             }
             let wait = wait.max(MAX_RELIST_INTERVAL.min(started.elapsed() * IDLE_PER_LISTING));
             sleep(LIST_PAUSE).await;
@@ -302,23 +313,12 @@ impl Attempt<'_> {
         }
     }
 
-    fn backend(&self, client: &Arc<Client>) -> Arc<Backend> {
-        // The links of a server that has no resources lead elsewhere, and stay as they are.
-        let has_namespace = client.session().has_resources && !self.bridge.config.no_prefix;
-        let namespace = Namespace(has_namespace.then(|| names::offered(None, &self.server.name)));
-        Arc::new(Backend {
-            client: client.clone(),
-            secrets: Secrets::of(&self.server.target),
-            namespace,
-        })
-    }
-
-    fn to_extras(&self, listed: &ListedExtras, backend: &Arc<Backend>) -> Extras {
+    fn to_extras(&self, listed: &ListedExtras, backends: &Arc<Backends>) -> Extras {
         let prefix = Some(self.server.name.as_str()).filter(|_| !self.bridge.config.no_prefix);
-        extras::to_extras(listed, &self.server.name, prefix, backend)
+        extras::to_extras(listed, &self.server.name, prefix, backends)
     }
 
-    fn to_tools(&self, listing: &Listing, backend: &Arc<Backend>) -> Arc<[Tool]> {
-        offer::to_tools(listing, self.server, &self.bridge.config, backend)
+    fn to_tools(&self, listing: &Listing, backends: &Arc<Backends>) -> Arc<[Tool]> {
+        offer::to_tools(listing, self.server, &self.bridge.config, backends)
     }
 }

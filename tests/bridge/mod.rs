@@ -8,6 +8,7 @@ mod questions;
 mod real_servers;
 mod schemas;
 mod servers_file;
+mod subjects;
 mod translation;
 
 use tempfile::TempDir;

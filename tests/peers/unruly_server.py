@@ -56,6 +56,8 @@ def call(request, name, arguments, received):
             return send(
                 id=request, result={**text("\ud83d 😀 NaN"), "structuredContent": [math.nan]}
             )
+        case "name the process":
+            name = str(os.getpid())
         case "environment":
             name = json.dumps(dict(os.environ))
         case "escape":

@@ -3,7 +3,6 @@
 use std::{
     collections::BTreeMap,
     sync::{Arc, OnceLock, atomic::Ordering::Relaxed},
-    time::Duration,
 };
 
 use parking_lot::Mutex;
@@ -36,9 +35,7 @@ pub(crate) const RELATED_TASK: &str = "io.modelcontextprotocol/related-task";
 const MAX_NOTICES: usize = 1 << 14;
 /// Every error that we send a server begins so.
 const OUR_ERROR: &str = "Toolgate: ";
-const UNKNOWN_CALL: &str = "the question was not passed on. This server does not say which call asks, and another call is running or was cancelled in the last minute. Try the call again later.";
-/// A server asks for roots when a session begins, and keeps them for all callers.
-const NEW_SESSION_TIME: Duration = Duration::from_secs(3);
+const UNKNOWN_CALL: &str = "the question was not passed on. This server does not say which call asks, and another call is running or may still be running after it was cancelled. Try the call again later.";
 
 type UpdateHandler = Box<dyn Fn(&str) + Send + Sync>;
 
@@ -59,7 +56,10 @@ pub(crate) struct Inbox {
     pub on_update: OnceLock<UpdateHandler>,
     pub turns: Turns,
     pub(super) roots: SessionRoots,
-    pub(super) session_began: Mutex<Option<Instant>>,
+    /// Until then a request for roots is the session's, and no call's. None: the handshake goes on.
+    pub(super) opening_until: Mutex<Option<Instant>>,
+    /// How many such have come.
+    pub(super) opening_requests: watch::Sender<usize>,
     /// The server can ask its questions only in a version of MCP that has sessions.
     pub needs_session: CancellationToken,
     pub closed: CancellationToken,
@@ -69,7 +69,8 @@ impl Inbox {
     pub(super) fn new() -> (Arc<Self>, mpsc::Receiver<String>) {
         let (notices, queued) = mpsc::channel(MAX_NOTICES);
         let (pending, list_changed, extras_changed, acknowledged, closed) = Default::default();
-        let (subscribed, on_update, turns, roots, session_began) = Default::default();
+        let (subscribed, on_update, turns, roots) = Default::default();
+        let (opening_until, opening_requests) = Default::default();
         let activity = Activity::new();
         let inbox = Self {
             pending,
@@ -82,7 +83,8 @@ impl Inbox {
             on_update,
             turns,
             roots,
-            session_began,
+            opening_until,
+            opening_requests,
             needs_session: CancellationToken::new(),
             closed,
         };
@@ -133,6 +135,10 @@ impl Inbox {
             || message::number(id).is_some_and(|it| self.pending.lock().is_unanswered(it))
     }
 
+    pub(super) fn is_opening(&self) -> bool {
+        self.opening_until.lock().is_none_or(|it| Instant::now() < it)
+    }
+
     /// Answers a request of the server's. `result` is JSON on one line.
     pub(crate) fn reply(&self, id: &RawValue, result: Result<&str, &str>) {
         let error = |why| json!({"code": RpcError::METHOD_NOT_FOUND, "message": format!("{OUR_ERROR}{why}")});
@@ -155,11 +161,11 @@ impl Inbox {
             return;
         }
         let params = Object::of(params).unwrap_or_default();
-        let is_of_session = method == LIST_ROOTS
-            && self.session_began.lock().is_some_and(|it| it.elapsed() < NEW_SESSION_TIME);
+        let is_of_session = method == LIST_ROOTS && self.is_opening();
         let Some((call, was_unnamed)) =
             self.call_for(&params, asked).filter(|it| !(it.1 && is_of_session))
         else {
+            self.opening_requests.send_modify(|it| *it += usize::from(is_of_session));
             self.pending
                 .lock()
                 .calls()

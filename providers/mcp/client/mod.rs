@@ -30,7 +30,7 @@ use tokio::{
     process::{ChildStdin, ChildStdout},
     sync::{Mutex, mpsc, watch},
     task::JoinSet,
-    time::{Instant, sleep, timeout},
+    time::{Instant, sleep, timeout, timeout_at},
 };
 use url::Url;
 
@@ -55,6 +55,8 @@ use crate::{proto::v1::LogLevel, providers::child::server::OutputTail};
 
 /// Well above the usual limit on results.
 pub(super) const MAX_MESSAGE_BYTES: usize = 64 << 20;
+/// A server may ask for roots when a session begins, and take them as the folders that it may touch.
+const OPENING_TIME: Duration = Duration::from_secs(3);
 const MAX_CONCURRENT_NOTICES: usize = 16;
 const SET_LEVEL_TIMEOUT: Duration = Duration::from_secs(2);
 const RESUBSCRIBE_DELAY: Duration = Duration::from_secs(1);
@@ -111,7 +113,7 @@ impl Client {
         let client = Arc::new(Self { connection, session, renewing });
         tasks.spawn(client.clone().send_notices(notices));
         let session = handshake::open(&client.connection, discovers).await?;
-        *client.inbox().session_began.lock() = Some(Instant::now());
+        *client.inbox().opening_until.lock() = Some(Instant::now() + OPENING_TIME);
         client.session.send_replace(session.into());
         tasks.spawn(client.clone().listen());
         tasks.spawn(client.clone().keep_subscriptions());
@@ -129,6 +131,27 @@ impl Client {
     /// Whether calls repeat some of their arguments in headers.
     pub(super) fn mirrors_arguments(&self) -> bool {
         self.connection.streamable().is_some() && self.session().is_stateless()
+    }
+
+    /// Whether the server may remember one request in the next.
+    pub(super) fn may_keep_state(&self) -> bool {
+        self.connection.streamable().is_none() || self.session.borrow().id.get().is_some()
+    }
+
+    /// Waits until the server has asked for roots as often as it did at the start of `earlier`.
+    /// After that, a request for them is a call's.
+    pub(super) async fn await_opening_requests(&self, earlier: &Self) {
+        let mut counts = earlier.inbox().opening_requests.subscribe();
+        let until = earlier.inbox().opening_until.lock().unwrap_or_else(Instant::now);
+        if !self.session().is_stateless() {
+            let _ = timeout_at(until, counts.wait_for(|it| *it > 0)).await;
+        }
+        let (expected, mut seen) = (*counts.borrow(), self.inbox().opening_requests.subscribe());
+        let _ = timeout(OPENING_TIME, seen.wait_for(|it| *it >= expected)).await;
+        // One that was not seen to start in this version may yet ask.
+        if !earlier.session().is_stateless() {
+            *self.inbox().opening_until.lock() = Some(Instant::now());
+        }
     }
 
     pub(super) fn has_calls(&self) -> bool {
@@ -203,7 +226,7 @@ impl Client {
     async fn renew(&self, expired: &Arc<Session>) -> Result<(), RequestError> {
         let _alone = self.renewing.lock().await;
         if Arc::ptr_eq(expired, &self.session()) {
-            *self.inbox().session_began.lock() = Some(Instant::now());
+            *self.inbox().opening_until.lock() = Some(Instant::now() + OPENING_TIME);
             let session = handshake::open(&self.connection, true).await?;
             self.session.send_replace(session.into());
             self.inbox().note_gap();

@@ -24,7 +24,8 @@ const LATE_ANSWER_WINDOW: Duration = Duration::from_secs(600);
 /// How long a cancelled call may still be the one that asks, if the other is of the same caller.
 const OWN_CANCELLED_WINDOW: Duration = Duration::from_secs(3);
 
-/// The same if the other is another caller's, unless its own deadline is later.
+/// The same if the other is of another chat or workspace, unless its own deadline is later. Beside
+/// another subject's there is no limit.
 const OTHER_CANCELLED_WINDOW: Duration = Duration::from_secs(60);
 /// How long after a request a log message may be about it. A task is polled within this time.
 const LATE_LOG_WINDOW: Duration = Duration::from_secs(6);
@@ -34,6 +35,33 @@ type Identity = [String; 3];
 
 fn identity(caller: &Caller) -> Identity {
     [&caller.subject, &caller.workspace, &caller.chat_id].map(String::clone)
+}
+
+/// Enough of a set of subjects to tell whether it has another than a given one.
+#[derive(Default)]
+enum Subjects {
+    #[default]
+    None,
+    One(String),
+    Several,
+}
+
+impl Subjects {
+    fn add(&mut self, subject: &str) {
+        match self {
+            Self::None => *self = Self::One(subject.into()),
+            _ if self.has_other_than(subject) => *self = Self::Several,
+            _ => {}
+        }
+    }
+
+    fn has_other_than(&self, subject: &str) -> bool {
+        match self {
+            Self::None => false,
+            Self::One(one) => one != subject,
+            Self::Several => true,
+        }
+    }
 }
 
 pub(super) type Answer = Result<Box<RawValue>, RequestError>;
@@ -89,8 +117,12 @@ struct CancelledCall {
 #[derive(Default)]
 pub(super) struct PendingRequests {
     cancelled: BTreeMap<u64, CancelledCall>,
-    /// The last two callers whose requests ended, the latest first. None is a subscriber.
-    recent: [Option<(Option<Identity>, Instant)>; 2],
+    /// Those whose cancelled calls have left that list unanswered.
+    long_cancelled: Subjects,
+    /// The last two callers whose requests ended, the latest first.
+    recent: [Option<(Identity, Instant)>; 2],
+    /// Work in the background may log about any of their requests, at any time.
+    served: Subjects,
     sent: u64,
     awaited: BTreeMap<u64, PendingRequest>,
     /// Notifications and abandoned requests, until an answer to a later message shows that the
@@ -113,6 +145,7 @@ impl PendingRequests {
         let (id, (answer, answered)) = (self.next_id(), oneshot::channel());
         let work = match &purpose {
             Purpose::Call(call) => {
+                self.served.add(&call.context.caller().subject);
                 Some(RunningCall { sent: Instant::now(), limit: call.context.time_limit() })
             }
             Purpose::SlowQuery(limit) => Some(RunningCall { sent: Instant::now(), limit: *limit }),
@@ -133,8 +166,10 @@ impl PendingRequests {
         let Some(request) = self.awaited.remove(&id) else { return false };
         self.keep_unawaited(id, request.work);
         if let (Purpose::Call(call), now) = (request.purpose, Instant::now()) {
-            if self.cancelled.len() >= MAX_UNAWAITED {
-                self.cancelled.pop_first();
+            if self.cancelled.len() >= MAX_UNAWAITED
+                && let Some((_, oldest)) = self.cancelled.pop_first()
+            {
+                self.long_cancelled.add(&oldest.caller[0]);
             }
             let (soon, late) = (now + OWN_CANCELLED_WINDOW, now + OTHER_CANCELLED_WINDOW);
             // One that was waiting for an answer is told that none comes, and so ends at once.
@@ -173,8 +208,13 @@ impl PendingRequests {
     /// The call that a message which names none must be about. None if another can be meant.
     pub(super) fn only_call(&mut self) -> Option<Arc<ActiveCall>> {
         let now = Instant::now();
-        self.cancelled.retain(|_, it| it.for_other > now);
+        for (_, old) in self.cancelled.extract_if(.., |_, it| it.for_other <= now) {
+            self.long_cancelled.add(&old.caller[0]);
+        }
         let only = self.calls().next()?;
+        if self.long_cancelled.has_other_than(&only.context.caller().subject) {
+            return None;
+        }
         let caller = identity(only.context.caller());
         let is_over = |it: &CancelledCall| it.for_same <= now && it.caller == caller;
         (self.calls().all(|it| Arc::ptr_eq(it, only)) && self.cancelled.values().all(is_over))
@@ -182,8 +222,9 @@ impl PendingRequests {
     }
 
     /// Notes whom the server has just worked for.
-    pub(super) fn note_work(&mut self, caller: Option<&Caller>) {
-        let caller = caller.map(identity);
+    pub(super) fn note_work(&mut self, caller: &Caller) {
+        self.served.add(&caller.subject);
+        let caller = identity(caller);
         if self.recent[0].as_ref().is_some_and(|it| it.0 != caller) {
             self.recent.swap(0, 1);
         }
@@ -192,8 +233,13 @@ impl PendingRequests {
 
     /// Whether a log message that names no call cannot be about another's request that is over.
     pub(super) fn has_served_only(&self, caller: &Caller) -> bool {
-        let caller = Some(identity(caller));
-        self.recent.iter().flatten().all(|it| it.0 == caller || it.1.elapsed() > LATE_LOG_WINDOW)
+        let (is_shared, caller) = (self.served.has_other_than(&caller.subject), identity(caller));
+        !is_shared
+            && self
+                .recent
+                .iter()
+                .flatten()
+                .all(|it| it.0 == caller || it.1.elapsed() > LATE_LOG_WINDOW)
     }
 
     pub(super) fn has_calls(&self) -> bool {
@@ -204,7 +250,7 @@ impl PendingRequests {
     pub(super) fn finish(&mut self, id: u64, answer: Answer) {
         if let Some(request) = self.awaited.remove(&id) {
             if let Some(call) = request.call() {
-                self.note_work(Some(call.context.caller()));
+                self.note_work(call.context.caller());
             }
             let _ = request.answer.send(answer);
         }

@@ -1,4 +1,4 @@
-//! Keeps one caller's roots from the next.
+//! Gives each of a subject's chats its own roots. A session that subjects share is given none.
 //!
 //! Before 2026 roots belong to the session, and a server may ask once and keep them. So the calls of
 //! a tool that has asked run one at a time. Before each the server is given that caller's roots, and

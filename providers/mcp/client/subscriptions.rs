@@ -6,6 +6,7 @@ use serde_json::json;
 use tokio::time::{Instant, interval, sleep, timeout};
 
 use super::{Client, Request, RequestError, RpcError};
+use crate::proto::v1::Caller;
 
 /// As `provider.proto` promises.
 const LEASE: Duration = Duration::from_secs(180);
@@ -17,12 +18,13 @@ const MAX_URIS: usize = 10_000;
 
 impl Client {
     /// Begins or renews a lease.
-    pub(crate) async fn subscribe(&self, uri: &str) -> Result<(), RequestError> {
+    pub(crate) async fn subscribe(&self, uri: &str, caller: &Caller) -> Result<(), RequestError> {
         let (session, subscribed) = (self.session(), &self.inbox().subscribed);
         let (is_new, count) = (!subscribed.borrow().contains_key(uri), subscribed.borrow().len());
         let refusal = |code, message: &str| {
             Err(RequestError::Rpc(RpcError { code, message: message.into(), data: None }))
         };
+        self.inbox().pending.lock().note_work(caller);
         if !session.has_subscriptions {
             return refusal(
                 RpcError::METHOD_NOT_FOUND,
@@ -34,7 +36,6 @@ impl Client {
                 "This server has as many subscriptions as the bridge keeps",
             );
         } else if is_new && !session.is_stateless() {
-            self.inbox().pending.lock().note_work(None);
             self.request(&Request::new("resources/subscribe").with("uri", uri)).await?;
         }
         let acknowledged = self.inbox().acknowledged.notified();
@@ -108,7 +109,6 @@ impl Client {
     }
 
     async fn send_briefly(&self, method: &'static str, uri: &str) {
-        self.inbox().pending.lock().note_work(None);
         let _ = timeout(ANSWER_TIMEOUT, self.request(&Request::new(method).with("uri", uri))).await;
     }
 }

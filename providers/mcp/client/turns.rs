@@ -50,6 +50,14 @@ impl Turns {
         }
     }
 
+    fn count_turn(&self, name: &str) {
+        let mut askers = self.askers.lock();
+        match askers.get_mut(name) {
+            Some(left) if *left > 1 => *left -= 1,
+            _ => _ = askers.remove(name),
+        }
+    }
+
     /// Whether no call runs, other than those that have asked without naming themselves.
     pub(crate) fn is_idle(&self) -> bool {
         self.running.try_write().is_ok()
@@ -66,15 +74,7 @@ impl Turns {
         if can_answer && self.askers.lock().contains_key(name) {
             let _place = self.in_line.get()?.try_acquire().ok()?;
             turn.asker = Some(timeout(max_wait, self.one_asker.lock()).await.ok()?);
-            self.askers
-                .lock()
-                .extract_if(|key, left| {
-                    key == name && {
-                        *left -= 1;
-                        *left == 0
-                    }
-                })
-                .for_each(drop);
+            self.count_turn(name);
             turn.be_alone().await;
         } else {
             turn.beside_others = Some(self.running.read().await);

@@ -76,8 +76,16 @@ impl<'a> Entry<'a> {
         let mut tool_filter = entry.tool_filter()?;
         policy.restrict(name, &mut tool_filter);
         let (call_timeout, start_timeout) = entry.limits()?;
+        let is_shared = entry.keys.first(&["shared"]).map(Key::flag).transpose()?;
         entry.ignored.extend(entry.keys.finish()?);
-        let server = Server { name: name.into(), target, tool_filter, call_timeout, start_timeout };
+        let server = Server {
+            name: name.into(),
+            target,
+            tool_filter,
+            is_shared,
+            call_timeout,
+            start_timeout,
+        };
         Ok(Some((server, entry.ignored)))
     }
 

@@ -1,0 +1,312 @@
+//! Gives each subject its own process or session of a server, so that none meets another's state.
+//!
+//! The connection from which the server is listed serves only callers that have no credential.
+
+use std::{
+    collections::{HashMap, HashSet},
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
+    time::Duration,
+};
+
+use parking_lot::Mutex;
+use tokio::{
+    sync::{SetOnce, watch},
+    time::timeout,
+};
+use tokio_util::{sync::CancellationToken, task::TaskTracker};
+use tracing::info;
+
+use super::{
+    Bridge, Config,
+    call::Backend,
+    client::Client,
+    health::Health,
+    names,
+    secrets::Secrets,
+    server::{Limit, Server, Target},
+    upstream::Upstream,
+    uris::Namespace,
+};
+use crate::{
+    common::text::{abridge, quote},
+    proto::{ANONYMOUS, codes, v1::ToolError},
+    providers::{
+        Keeper,
+        sdk::{Context, Options, ResourceUpdates},
+    },
+};
+
+const STATE_LOST: &str = "MCP_STATE_LOST";
+const MAX_PROCESSES: usize = 50;
+const MAX_SESSIONS: usize = 1000;
+/// Of one subject, and of subjects, that are yet to be told of a loss.
+const MAX_CHATS: usize = 256;
+const MAX_LOSSES: usize = 10_000;
+
+/// All connections to one server. They outlive a restart of the one that lists it.
+pub(super) struct Instances {
+    server: Server,
+    config: Config,
+    keeper: Keeper,
+    max_concurrent_calls: Option<u32>,
+    pub updates: ResourceUpdates,
+    /// One has turned out to ask its questions only in a version of MCP that has sessions.
+    needs_session: AtomicBool,
+    subjects: Mutex<Subjects>,
+    tasks: TaskTracker,
+    stop: CancellationToken,
+}
+
+#[derive(Default)]
+struct Subjects {
+    running: HashMap<String, Arc<Instance>>,
+    losses: HashMap<String, Loss>,
+}
+
+#[derive(Default)]
+struct Instance {
+    backend: SetOnce<Result<Arc<Backend>, String>>,
+    leases: watch::Sender<usize>,
+    /// Those that have called a tool, and so may count on its state.
+    chats: Mutex<HashSet<String>>,
+}
+
+struct Loss {
+    why: String,
+    untold: HashSet<String>,
+}
+
+/// A server as its tools and prompts reach it.
+pub(super) struct Backends {
+    pub listing: Arc<Backend>,
+    pub instances: Arc<Instances>,
+}
+
+/// Keeps an instance from being ended as idle.
+pub(super) struct Lease(Arc<Instance>);
+
+impl Drop for Lease {
+    fn drop(&mut self) {
+        self.0.leases.send_modify(|it| *it -= 1);
+    }
+}
+
+impl Backends {
+    /// The caller's own, which is started if need be.
+    pub(super) async fn for_caller(
+        &self,
+        context: &Context,
+        is_tool: bool,
+    ) -> Result<(Arc<Backend>, Option<Lease>), ToolError> {
+        let Self { listing, instances } = self;
+        let caller = context.caller();
+        if caller.subject == ANONYMOUS
+            || instances.config.is_shared(&instances.server)
+            || !listing.client.may_keep_state()
+        {
+            return Ok((listing.clone(), None));
+        }
+        let chat = is_tool.then_some(&*caller.chat_id);
+        let lease = instances.lease(context, chat, &listing.client)?;
+        let backend = lease.0.backend.wait().await.clone().map_err(|why| {
+            let message = format!(
+                "The MCP server did not start for this caller: {why} The call did not run. If the server cannot run twice, an operator can mark it as shared."
+            );
+            context.decline(ToolError::new(codes::PROVIDER_UNAVAILABLE, message).with_retryable(true))
+        })?;
+        let mut chats = lease.0.chats.lock();
+        if let Some(chat) = chat.filter(|it| chats.len() < MAX_CHATS && !chats.contains(*it)) {
+            chats.insert(chat.into());
+        }
+        drop(chats);
+        Ok((backend, Some(lease)))
+    }
+}
+
+impl Instances {
+    pub(super) fn new(bridge: &Bridge, server: &Server, options: &Options) -> Arc<Self> {
+        Arc::new(Self {
+            server: server.clone(),
+            config: bridge.config.clone(),
+            keeper: bridge.keeper.clone(),
+            max_concurrent_calls: options.max_concurrent_calls,
+            updates: ResourceUpdates::default(),
+            needs_session: false.into(),
+            subjects: Mutex::default(),
+            tasks: TaskTracker::new(),
+            stop: CancellationToken::new(),
+        })
+    }
+
+    pub(super) async fn end(&self) {
+        self.stop.cancel();
+        self.tasks.close();
+        self.tasks.wait().await;
+    }
+
+    pub(super) fn backend(&self, client: &Arc<Client>, is_listing: bool) -> Arc<Backend> {
+        // The links of a server that has no resources lead elsewhere, and stay as they are.
+        let has_namespace = client.session().has_resources && !self.config.no_prefix;
+        let namespace = Namespace(has_namespace.then(|| names::offered(None, &self.server.name)));
+        let (updates, wrapper) = (self.updates.clone(), namespace.clone());
+        let inbox = client.inbox();
+        inbox.on_update.get_or_init(|| Box::new(move |uri| updates.notify(&wrapper.wrap(uri))));
+        inbox.turns.fit_to(self.max_concurrent_calls);
+        let secrets = Secrets::of(&self.server.target);
+        Arc::new(Backend { client: client.clone(), secrets, namespace, is_listing })
+    }
+
+    fn lease(
+        self: &Arc<Self>,
+        context: &Context,
+        chat: Option<&str>,
+        listing: &Arc<Client>,
+    ) -> Result<Lease, ToolError> {
+        let (subject, mut subjects) = (&context.caller().subject, self.subjects.lock());
+        if let Some(why) = chat.and_then(|it| subjects.tell(subject, it)) {
+            let message = format!(
+                "The MCP server has lost what it kept from your earlier calls, such as open pages or a login: {why}. This call did not run. Make it again, after setting up anything that it needs."
+            );
+            return Err(ToolError::new(STATE_LOST, message).with_retryable(true));
+        }
+        if !subjects.running.contains_key(subject) {
+            let usual = match self.server.target {
+                Target::Stdio { .. } => MAX_PROCESSES,
+                Target::Http { .. } => MAX_SESSIONS,
+            };
+            let most = self.config.max_subjects.map_or(usual, usize::from);
+            if subjects.running.len() >= most {
+                let message = format!(
+                    "This MCP server already runs for as many subjects as the bridge's --max-subjects allows ({most}). The call did not run."
+                );
+                let error = ToolError::new(codes::OVERLOADED, message).with_retryable(true);
+                return Err(context.decline(error));
+            }
+            let instance = subjects.running.entry(subject.clone()).or_default().clone();
+            let (subject, has_roots) = (subject.clone(), context.capabilities().roots);
+            self.tasks.spawn(self.clone().run(subject, instance, listing.clone(), has_roots));
+        }
+        let instance = subjects.running[subject].clone();
+        instance.leases.send_modify(|it| *it += 1);
+        Ok(Lease(instance))
+    }
+
+    async fn run(
+        self: Arc<Self>,
+        subject: String,
+        instance: Arc<Instance>,
+        listing: Arc<Client>,
+        has_roots: bool,
+    ) {
+        let (mut upstream, secrets) = (Upstream::default(), Secrets::of(&self.server.target));
+        let serving = self.serve(&mut upstream, &subject, &instance, listing, has_roots);
+        let why = self.stop.run_until_cancelled(serving).await;
+        let why = secrets.mask(why.as_deref().unwrap_or("the bridge is stopping"));
+        let why = abridge(&why, 1000);
+        self.subjects.lock().remove(&subject, &instance, &why);
+        let last_output_sentence = secrets.mask(&upstream.end().await);
+        let (name, subject) = (quote(&self.server.name), quote(&subject));
+        info!("server {name} has ended for {subject}: {why}.{last_output_sentence}");
+        let _ = instance.backend.set(Err(format!("{why}.")));
+    }
+
+    /// Returns why it is over.
+    async fn serve(
+        &self,
+        upstream: &mut Upstream,
+        subject: &str,
+        instance: &Arc<Instance>,
+        listing: Arc<Client>,
+        has_roots: bool,
+    ) -> String {
+        let Limit { time, setting } = self.config.start_limit(&self.server);
+        let discovers = listing.session().is_stateless() && !self.needs_session.load(Relaxed);
+        let connecting = upstream.connect(&self.server.target, &self.keeper, discovers);
+        let client = match timeout(time, connecting).await {
+            Ok(Ok(client)) => client,
+            Ok(Err(why)) => return why,
+            Err(_) => return format!("it did not start within {time:?} ({setting})"),
+        };
+        if has_roots {
+            client.await_opening_requests(&listing).await;
+        }
+        drop(listing);
+        let _ = instance.backend.set(Ok(self.backend(&client, false)));
+        let (process, silence_limit) = (upstream.process.as_ref(), self.config.silence_limit);
+        let health = Health { client: &client, process, silence_limit, list_time: Duration::ZERO };
+        let idle_time = self.config.max_idle;
+        let idle = format!("it was not used for {}", humantime::format_duration(idle_time));
+        let changing = async {
+            client.inbox().needs_session.cancelled().await;
+            self.needs_session.store(true, Relaxed);
+            // The only chat has just been told by its call's error.
+            let mut chats = instance.chats.lock();
+            if chats.len() == 1 {
+                chats.clear();
+            }
+        };
+        let changing = async {
+            changing.await;
+            let why = "it was started again in MCP 2025, which its questions need";
+            self.remove_when_unused(subject, instance, Duration::ZERO, why).await
+        };
+        tokio::select! {
+            why = health.until_lost(|| client.session().has_tools) => why,
+            why = self.remove_when_unused(subject, instance, idle_time, &idle) => why,
+            why = changing => why,
+        }
+    }
+
+    async fn remove_when_unused(
+        &self,
+        subject: &str,
+        instance: &Arc<Instance>,
+        time: Duration,
+        why: &str,
+    ) -> String {
+        let mut leases = instance.leases.subscribe();
+        loop {
+            let _ = leases.wait_for(|it| *it == 0).await;
+            if timeout(time, leases.changed()).await.is_err() {
+                // Leases are taken under this lock, so none begins on one that is ending.
+                let mut subjects = self.subjects.lock();
+                if *leases.borrow() == 0 {
+                    subjects.remove(subject, instance, why);
+                    return why.into();
+                }
+            }
+        }
+    }
+}
+
+impl Subjects {
+    fn remove(&mut self, subject: &str, instance: &Arc<Instance>, why: &str) {
+        if !self.running.get(subject).is_some_and(|it| Arc::ptr_eq(it, instance)) {
+            return;
+        }
+        self.running.remove(subject);
+        let mut untold = std::mem::take(&mut *instance.chats.lock());
+        if untold.is_empty() {
+            return;
+        }
+        let earlier = self.losses.remove(subject).into_iter().flat_map(|it| it.untold);
+        untold.extend(earlier.take(MAX_CHATS - untold.len()));
+        if self.losses.len() >= MAX_LOSSES {
+            self.losses.extract_if(|_, _| true).next();
+        }
+        self.losses.insert(subject.into(), Loss { why: why.into(), untold });
+    }
+
+    /// Gives the reason of a loss once to each chat that it concerns.
+    fn tell(&mut self, subject: &str, chat: &str) -> Option<String> {
+        let loss = self.losses.get_mut(subject)?;
+        let why = loss.untold.remove(chat).then(|| loss.why.clone());
+        if loss.untold.is_empty() {
+            self.losses.remove(subject);
+        }
+        why
+    }
+}

@@ -1,0 +1,115 @@
+//! Each subject has its own process or session of a server.
+
+use std::time::Duration;
+
+use super::*;
+use crate::access::{Guarded, key, secret};
+
+async fn bridged(flags: &[&str]) -> (Guarded, Unruly) {
+    let keys = ["ada", "bob", "eve"].map(|it| key(it, "caller", "")).concat();
+    let gateway = Guarded::with(&keys).await;
+    let server = Unruly::with(&gateway, json!([listed("t")]), |it| {
+        it.env("TOOLGATE_TOKEN", secret("provider")).args(flags).arg("--").args(Unruly::command())
+    })
+    .await;
+    (gateway, server)
+}
+
+async fn call(gateway: &Guarded, who: &str, chat: &str, arguments: Value) -> ToolResult {
+    let client =
+        gateway.client_as(|it| (it.token, it.chat) = (Some(secret(who)), Some(chat.into())));
+    start_call(&client, Call::new("s__t", arguments)).await.unwrap()
+}
+
+async fn process_of(gateway: &Guarded, who: &str, chat: &str) -> String {
+    text(&call(gateway, who, chat, json!({"do": "name the process"})).await)
+}
+
+async fn answering(gateway: &Guarded, who: &str, caller: &Answering, arguments: Value) -> String {
+    let (client, call) = (gateway.as_key(who), Call::new("s__t", arguments));
+    text(&within("a result", client.call_with(call, caller)).await.unwrap())
+}
+
+fn asking(method: &str) -> Value {
+    json!({"do": "ask", "method": method, "params": {"messages": [], "maxTokens": 1}})
+}
+
+#[tokio::test]
+async fn a_subject_has_one_process_for_all_its_chats_and_the_number_is_capped() {
+    let (gateway, server) = bridged(&["--max-subjects=2"]).await;
+    let (ada, bob) =
+        tokio::join!(process_of(&gateway, "ada", "a"), process_of(&gateway, "bob", "a"));
+    assert_ne!(ada, bob);
+    assert_eq!(process_of(&gateway, "ada", "b").await, ada);
+    let refused = call(&gateway, "eve", "a", json!({})).await;
+    assert_has(&refusal(&refused, "OVERLOADED").message, "--max-subjects");
+
+    server.bridge.signal(Signal::TERM);
+    let has_ended = |id: &String| !std::path::Path::new("/proc").join(id).exists();
+    eventually("their end", async || has_ended(&ada) && has_ended(&bob)).await;
+}
+
+#[tokio::test]
+async fn a_crash_costs_one_subject_and_each_of_its_chats_is_told_once() {
+    let (gateway, server) = bridged(&[]).await;
+    let (ada, bob) =
+        (process_of(&gateway, "ada", "a").await, process_of(&gateway, "bob", "a").await);
+    refusal(&call(&gateway, "ada", "b", json!({"do": "crash"})).await, "OUTCOME_UNKNOWN");
+    server.bridge.logged("my last words").await;
+    for chat in ["a", "b"] {
+        refusal(&call(&gateway, "ada", chat, json!({})).await, "MCP_STATE_LOST");
+        assert_ne!(process_of(&gateway, "ada", chat).await, ada);
+    }
+    assert_eq!(process_of(&gateway, "bob", "a").await, bob);
+}
+
+#[tokio::test]
+async fn an_idle_process_is_ended_and_only_the_chat_that_used_it_is_told() {
+    let (gateway, server) = bridged(&["--max-idle=200ms"]).await;
+    let first = process_of(&gateway, "ada", "old").await;
+    server.bridge.logged("has ended for").await;
+    let told = call(&gateway, "ada", "old", json!({})).await;
+    assert_has(&refusal(&told, "MCP_STATE_LOST").message, "not used for 200ms");
+    assert_ne!(process_of(&gateway, "ada", "new").await, first);
+}
+
+#[tokio::test]
+async fn one_subjects_cancelled_call_does_not_touch_anothers_questions_or_logs() {
+    let (gateway, _server) = bridged(&[]).await;
+    let hanging = Call::new("s__t", json!({"do": "hang", "mark": "hung"}));
+    let timed_out = gateway.as_key("ada").call(hanging.timeout(Duration::from_secs(1))).await;
+    refusal(&timed_out.unwrap(), "TOOL_TIMEOUT");
+    let bob = Answering { log_level: LogLevel::Info, ..Answering::with(json!({"by": "bob"})) };
+    assert_has(&answering(&gateway, "bob", &bob, asking("sampling/createMessage")).await, "bob");
+    answering(&gateway, "bob", &bob, json!({"do": "log"})).await;
+    assert_eq!(bob.heard.lock().len(), 2);
+}
+
+#[tokio::test]
+async fn a_shared_server_gets_no_roots_and_its_unnamed_logs_reach_nobody() {
+    let (gateway, _server) = bridged(&["--shared"]).await;
+    assert_eq!(process_of(&gateway, "ada", "a").await, process_of(&gateway, "bob", "a").await);
+    let bob = Answering { log_level: LogLevel::Info, ..Answering::with(json!({"roots": []})) };
+    eventually("the end of the session's start", async || {
+        answering(&gateway, "bob", &bob, asking("roots/list")).await.contains("gets no roots")
+    })
+    .await;
+    answering(&gateway, "bob", &bob, json!({"do": "log"})).await;
+    assert_eq!(*bob.heard.lock(), [""; 0]);
+}
+
+#[tokio::test]
+async fn a_subjects_first_call_gets_its_own_roots_and_no_other_subject_sees_them() {
+    let gateway = Guarded::with(&["ada", "bob"].map(|it| key(it, "caller", "")).concat()).await;
+    let mut command = gateway.command(&["provide", "mcp", "--name=s"]);
+    command.env("TOOLGATE_TOKEN", secret("provider")).arg("--").arg(npm("everything"));
+    let _bridge = gateway.provider(&mut command).await;
+    let shown = async |who: &str| {
+        let caller = Answering::with(json!({"roots": [{"uri": format!("file:///{who}")}]}));
+        let (client, call) = (gateway.as_key(who), Call::new("s__get-roots-list", "{}"));
+        within("a result", client.call_with(call, &caller)).await.unwrap().text()
+    };
+    let (ada, bob) = tokio::join!(shown("ada"), shown("bob"));
+    assert!(ada.contains("file:///ada") && !ada.contains("bob"), "{ada}");
+    assert!(bob.contains("file:///bob") && !bob.contains("ada"), "{bob}");
+}
