@@ -5,15 +5,21 @@ use std::{env, error::Error, fs, path::PathBuf};
 use prost::Message;
 use protox::prost_reflect::prost_types::FileDescriptorSet;
 
-const FILES: [&str; 7] = [
+const FILES: [&str; 10] = [
     "toolgate/v1/admin.proto",
+    "toolgate/v1/approval.proto",
     "toolgate/v1/caller.proto",
     "toolgate/v1/chat.proto",
     "toolgate/v1/context.proto",
+    "toolgate/v1/key.proto",
+    "toolgate/v1/login.proto",
     "toolgate/v1/provider.proto",
     "toolgate/v1/team.proto",
     "toolgate/v1/token.proto",
 ];
+
+/// For what the console sends.
+const FROM_JSON: &str = "#[derive(serde::Deserialize)] #[serde(default)]";
 
 fn main() -> Result<(), Box<dyn Error>> {
     println!("cargo:rerun-if-changed=proto/toolgate");
@@ -35,6 +41,13 @@ fn main() -> Result<(), Box<dyn Error>> {
         .type_attribute(".toolgate.v1.ClusterNode", "#[derive(serde::Serialize)]")
         .type_attribute(".toolgate.v1.Finding", "#[derive(serde::Serialize)]")
         .type_attribute(".toolgate.v1.ExplainToolResponse", "#[derive(serde::Serialize)]")
+        .type_attribute(".toolgate.v1.AskingRule", "#[derive(serde::Serialize)]")
+        .type_attribute(".toolgate.v1.BeginLoginResponse", "#[derive(serde::Serialize)]")
+        .type_attribute(".toolgate.v1.FinishLoginResponse", "#[derive(serde::Serialize)]")
+        .type_attribute(".toolgate.v1.BeginLoginRequest", FROM_JSON)
+        .type_attribute(".toolgate.v1.FinishLoginRequest", FROM_JSON)
+        .type_attribute(".toolgate.v1.ListApprovalsRequest", FROM_JSON)
+        .type_attribute(".toolgate.v1.DecideApprovalRequest", FROM_JSON)
         .compile_fds(descriptors)?;
     if env::var_os("CARGO_FEATURE_GATEWAY").is_some() {
         let out_dir = out_dir.join("cluster");

@@ -66,7 +66,9 @@ fn elicit(params: &Value) -> Option<Value> {
         eprintln!("  {}", escape_controls(params["url"].as_str().unwrap_or_default()));
         "Have you opened this link? [y/n]"
     } else {
-        eprintln!("Enter takes a field's default or skips it. Ctrl-D cancels.");
+        if params["requestedSchema"]["properties"].as_object().is_some_and(|it| !it.is_empty()) {
+            eprintln!("Enter takes a field's default or skips it. Ctrl-D cancels.");
+        }
         answer["content"] = fill_in(&params["requestedSchema"])?.into();
         "Accept? [y/n]"
     };

@@ -37,8 +37,10 @@ impl Check {
             settings.keys.iter().map(|key| format!("{} ({})", key.name, key.role)).collect();
         credentials.extend(settings.oidc.as_ref().map(|oidc| oidc.issuer.clone()));
         let (listen, pins) = (settings.listen.to_string(), settings.load_pins()?.tools().count());
+        let rules = Vec::from_iter(settings.rules.iter().map(|it| it.name.clone()));
+        let groups = Vec::from_iter(settings.groups.keys().cloned());
         if self.format.json {
-            let summary = json!({"listen": listen, "enable": families, "models": models, "credentials": credentials, "pins": pins});
+            let summary = json!({"listen": listen, "enable": families, "models": models, "credentials": credentials, "groups": groups, "rules": rules, "pins": pins});
             return Ok(output::print(&summary.to_string())?);
         }
         let verdict = match &self.serve.config {
@@ -50,14 +52,14 @@ impl Check {
         let tls = if settings.tls.cert.is_some() { ", with TLS" } else { "" };
         let listed =
             |names: Vec<String>| if names.is_empty() { "none".into() } else { names.join(", ") };
-        let [families, models] = [families, models].map(listed);
+        let [families, models, groups, rules] = [families, models, groups, rules].map(listed);
         for (line, key) in credentials.iter_mut().zip(&settings.keys) {
             *line += &format!(" in {}", key.describe_workspaces());
         }
         let access =
             if credentials.is_empty() { "none".into() } else { credentials.join("\n            ") };
         Ok(output::print(&format!(
-            "{verdict}\n  listen    {listen}{tls}\n  families  {families}\n  models    {models}\n  access    {access}\n  pins      {pins}"
+            "{verdict}\n  listen    {listen}{tls}\n  families  {families}\n  models    {models}\n  access    {access}\n  groups    {groups}\n  rules     {rules}\n  pins      {pins}"
         ))?)
     }
 }

@@ -91,7 +91,7 @@ impl List {
     }
 
     async fn connect(&self) -> anyhow::Result<Client> {
-        Ok(self.remote.connect(&self.identity).await?)
+        self.remote.connect(&self.identity).await
     }
 
     fn print(

@@ -14,6 +14,18 @@ const NO_GATEWAY: u8 = 3;
 #[error("{0}")]
 pub struct UsageError(pub String);
 
+/// For a request that was well put, and that the gateway's state does not allow.
+pub fn as_failure(error: client::Error) -> anyhow::Error {
+    const OF_STATE: [Code; 4] =
+        [Code::NotFound, Code::AlreadyExists, Code::FailedPrecondition, Code::ResourceExhausted];
+    match error {
+        client::Error::Refused(status) if OF_STATE.contains(&status.code()) => {
+            anyhow::anyhow!("{}", status.message())
+        }
+        other => other.into(),
+    }
+}
+
 pub fn report(error: &anyhow::Error) -> ExitCode {
     // As in `toolgate tools | head -1`: the reader has what it wanted.
     if error.downcast_ref::<io::Error>().is_some_and(|it| it.kind() == io::ErrorKind::BrokenPipe) {

@@ -1,12 +1,16 @@
 //! The `toolgate` command. It uses only the library's public API, so a program can do all that it
 //! does.
 
+mod approvals;
 mod ask;
 mod call;
 mod check;
 mod context;
 mod dev;
 mod exit;
+mod keys;
+mod login;
+mod logins;
 mod memory;
 mod output;
 mod pin;
@@ -64,7 +68,20 @@ enum Command {
     Why(why::Why),
     /// Pin tools as they are now, or check the pins for drift
     Pin(pin::Pin),
-    /// Make an API key, or mint a token for a sub-agent
+    /// List the calls that wait for a decision
+    Approvals(approvals::Approvals),
+    /// Let a waiting call run, once
+    Approve(approvals::Decide),
+    /// Refuse a waiting call
+    Deny(approvals::Decide),
+    /// Log in through the gateway's identity provider
+    Login(login::Login),
+    /// Forget that login
+    Logout(remote::GatewayFlags),
+    /// Manage the API keys in the gateway's database
+    #[command(subcommand)]
+    Keys(keys::Keys),
+    /// Make an API key for the settings, or mint a token for a sub-agent
     Token(token::Token),
     /// Validate the settings without starting anything
     Check(check::Check),
@@ -140,6 +157,12 @@ async fn run(command: Command) -> anyhow::Result<ExitCode> {
         Command::Resources(list) => list.resources().await?,
         Command::Pin(pin) => return pin.run().await,
         Command::Why(why) => why.run().await?,
+        Command::Approvals(approvals) => approvals.run().await?,
+        Command::Approve(decision) => decision.run(true).await?,
+        Command::Deny(decision) => decision.run(false).await?,
+        Command::Login(login) => login.run().await?,
+        Command::Logout(remote) => login::logout(remote).await?,
+        Command::Keys(keys) => keys.run().await?,
         Command::Token(token) => token.run().await?,
         Command::Dev(dev) => dev.run().await?,
         Command::Serve(serve) => serve.run().await?,

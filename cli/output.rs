@@ -56,6 +56,11 @@ pub fn table<const N: usize>(
     table.trim_fmt()
 }
 
+/// To the second, in UTC.
+pub fn time(time: Option<prost_types::Timestamp>) -> Option<String> {
+    time.map(|it| prost_types::Timestamp { nanos: 0, ..it }.to_string())
+}
+
 /// At most `width` characters of `text`.
 pub fn clip(text: &str, width: usize) -> String {
     match text.chars().nth(width) {

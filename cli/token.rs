@@ -29,24 +29,31 @@ pub struct Token {
     /// The new key's name, which is its holder's subject
     #[arg(long, env = "TOOLGATE_NAME", default_value = "agent")]
     name: String,
+    #[command(flatten)]
+    rights: Rights,
+    #[command(flatten)]
+    format: Format,
+}
+
+/// Of a new key.
+#[derive(clap::Args)]
+pub struct Rights {
     /// What the key is for
     #[arg(long, env = "TOOLGATE_ROLE", default_value = "caller")]
-    role: Role,
+    pub role: Role,
     /// The workspace that it is good for [default: default, or any for an admin]
     #[arg(long, env = "TOOLGATE_WORKSPACE", value_name = "NAME")]
-    workspace: Option<Scope>,
+    pub workspace: Option<Scope>,
     /// Further workspaces that its holder may name, such as 'team-*'
     #[arg(long, env = "TOOLGATE_WORKSPACES", value_name = "GLOBS", value_delimiter = ',')]
     #[arg(value_parser = |text: &str| text.trim().parse::<WorkspaceGlob>())]
-    workspaces: Vec<WorkspaceGlob>,
+    pub workspaces: Vec<WorkspaceGlob>,
     /// The only tools that it may call or offer
     #[arg(long, env = "TOOLGATE_ALLOW", value_name = "GLOBS", value_delimiter = ',', value_parser = glob)]
-    allow: Option<Vec<Glob>>,
+    pub allow: Option<Vec<Glob>>,
     /// Tools that it may not call or offer
     #[arg(long, env = "TOOLGATE_DENY", value_name = "GLOBS", value_delimiter = ',', value_parser = glob)]
-    deny: Vec<Glob>,
-    #[command(flatten)]
-    format: Format,
+    pub deny: Vec<Glob>,
 }
 
 #[derive(clap::Subcommand)]
@@ -93,8 +100,8 @@ impl Token {
 
     fn make_key(self) -> anyhow::Result<()> {
         let secret = Key::random_secret();
-        let mut key = Key::new(&self.name, self.role, &secret);
-        key.workspace = self.workspace;
+        let mut key = Key::new(&self.name, self.rights.role, &secret);
+        key.workspace = self.rights.workspace;
         key.validate().map_err(UsageError)?;
         let sha256 = hex::encode(key.sha256);
         // For these, all of them ASCII, JSON and TOML are spelled alike.
@@ -103,9 +110,12 @@ impl Token {
             ("sha256", Some(json!(sha256))),
             ("role", Some(json!(key.role.to_string()))),
             ("workspace", key.workspace.map(|it| json!(it.to_string()))),
-            ("workspaces", (!self.workspaces.is_empty()).then(|| json!(self.workspaces))),
-            ("allow", self.allow.map(|globs| json!(globs))),
-            ("deny", (!self.deny.is_empty()).then(|| json!(self.deny))),
+            (
+                "workspaces",
+                (!self.rights.workspaces.is_empty()).then(|| json!(self.rights.workspaces)),
+            ),
+            ("allow", self.rights.allow.map(|globs| json!(globs))),
+            ("deny", (!self.rights.deny.is_empty()).then(|| json!(self.rights.deny))),
         ];
         let lines = fields
             .iter()

@@ -1,6 +1,6 @@
 //! `toolgate why`.
 
-use toolgate::client::Identity;
+use toolgate::{client::Identity, proto::v1::ExplainToolRequest};
 
 use crate::{
     output::{self, Format},
@@ -12,9 +12,21 @@ use crate::{
 pub struct Why {
     /// The tool's name
     tool: String,
-    /// Look through the key with this name, rather than your own
+    /// Look through the key with this name, or the person with this subject, rather than yourself
     #[arg(long = "as", env = "TOOLGATE_AS", value_name = "KEY")]
     key: Option<String>,
+    /// That person's groups
+    #[arg(
+        long,
+        alias = "group",
+        env = "TOOLGATE_GROUPS",
+        value_name = "NAMES",
+        value_delimiter = ','
+    )]
+    groups: Vec<String>,
+    /// Say what the rules make of a call with these arguments, without making it
+    #[arg(long, env = "TOOLGATE_ARGS", value_name = "JSON")]
+    args: Option<String>,
     #[command(flatten)]
     format: Format,
     #[command(flatten)]
@@ -26,11 +38,20 @@ pub struct Why {
 impl Why {
     pub async fn run(self) -> anyhow::Result<()> {
         let client = self.remote.connect(&self.identity).await?;
-        let answer = client.explain_tool(&self.tool, self.key.as_deref()).await?;
+        let question = ExplainToolRequest {
+            tool: self.tool.clone(),
+            key: self.key.unwrap_or_default(),
+            groups: self.groups.iter().map(|it| it.trim().into()).collect(),
+            arguments_json: self.args.unwrap_or_default(),
+        };
+        let answer = client.explain(question).await?;
+        let needs_approval =
+            answer.callable && answer.findings.iter().any(|it| it.kind == "rule_asks");
         let mut text = format!(
-            "{} {} be called.\n",
+            "{} {} be called{}.\n",
             self.tool,
-            if answer.callable { "can" } else { "cannot" }
+            if answer.callable { "can" } else { "cannot" },
+            if needs_approval { ", with an approval" } else { "" }
         );
         for finding in &answer.findings {
             text += &format!("\n{}\n", finding.fact);

@@ -15,6 +15,7 @@
 //! ```
 
 mod address;
+mod admin;
 mod call;
 mod chats;
 pub(crate) mod connection;
@@ -164,11 +165,8 @@ impl Client {
         tool: &str,
         key: Option<&str>,
     ) -> Result<v1::ExplainToolResponse, Error> {
-        let question =
-            v1::ExplainToolRequest { tool: tool.into(), key: key.unwrap_or_default().into() };
-        let unary =
-            |it| async { admin(it).explain_tool(self.request(question.clone(), None)).await };
-        Ok(self.send(unary).await??.into_inner())
+        let (tool, key) = (tool.into(), key.unwrap_or_default().into());
+        self.explain(v1::ExplainToolRequest { tool, key, ..Default::default() }).await
     }
 
     /// A token for a sub-agent, which may do no more than this caller.

@@ -14,19 +14,21 @@ use tracing::info;
 use super::{
     api::{
         Authenticator, Routes,
-        admin::Admin,
+        admin::{Admin, UnmatchedGlobs},
         grpc::{GrpcServices, Health, ToolApi},
         mcp::McpService,
     },
-    auth::Authority,
+    auth::{Authority, Login},
     budget::Budget,
     call::{ArgumentChecker, CallService, Hook, Questions},
     cluster::{Callbacks, Cluster},
     config::{Family, Settings, SettingsError},
-    db::Database,
+    db::{Database, LazyDatabase},
     features::{
         Storage,
+        approvals::{Approvals, Gate},
         chats::{Chats, RecordHook},
+        keys::Keys,
         team::{MailHook, Teams},
     },
     metrics::Monitor,
@@ -45,7 +47,10 @@ pub(super) struct App {
     pub monitor: Arc<Monitor>,
     pub registry: Arc<Registry>,
     cluster: Option<Arc<Cluster>>,
-    storage: Option<Storage>,
+    storage: Storage,
+    pub keys: Arc<Keys>,
+    approvals: Arc<Approvals>,
+    unmatched: Arc<UnmatchedGlobs>,
     chats: Option<Arc<Chats>>,
     teams: Option<Arc<Teams>>,
 }
@@ -69,7 +74,7 @@ impl App {
         registry.repin(settings.load_pins()?.0);
         let monitor = Arc::new(Monitor::new(&settings)?);
         let authority = Arc::new(Authority::new(&settings)?);
-        let cluster = Cluster::new(&settings, &registry, &monitor, &budget, &shutdown)?;
+        let cluster = Cluster::new(&settings, &authority, &registry, &monitor, &budget, &shutdown)?;
         let if_on = |family| database.clone().filter(|_| settings.enable.contains(&family));
         let chats =
             if_on(Family::Chats).map(|it| Chats::new(it, &settings, cluster.clone()).into());
@@ -77,7 +82,22 @@ impl App {
             let limits = settings.team.clone();
             Teams::new(it, limits, authority.clone(), registry.clone(), shutdown.clone()).into()
         });
-        let storage = database.map(|it| Storage::new(it, &shutdown));
+        let database = LazyDatabase::new(settings.clone(), database);
+        let keys = Keys::new(
+            database.clone(),
+            authority.clone(),
+            cluster.clone(),
+            monitor.clone(),
+            shutdown.clone(),
+        );
+        let approvals = Approvals::new(
+            &settings,
+            database.clone(),
+            authority.clone(),
+            monitor.clone(),
+            shutdown.clone(),
+        );
+        let storage = Storage::new(database, &shutdown);
         Ok(Self {
             settings,
             shutdown,
@@ -87,6 +107,9 @@ impl App {
             registry,
             cluster,
             storage,
+            keys,
+            approvals,
+            unmatched: Arc::default(),
             chats,
             teams,
         })
@@ -118,16 +141,7 @@ impl App {
         for (listener, is_tls) in listeners {
             shutdown.tasks.spawn(server.clone().accept(listener, is_tls));
         }
-        if let Some(storage) = &self.storage {
-            storage.start(
-                self.chats.clone(),
-                self.teams.clone(),
-                settings.chats.retention,
-                shutdown,
-            );
-        }
-        let monitor = self.monitor.clone();
-        shutdown.spawn_until_closing(async move { monitor.keep_reporting_denials().await });
+        self.start_tasks();
         let starting = async {
             let announce = || info!("listening on {}://{address}", settings.scheme());
             let Some(cluster) = &self.cluster else { return announce() };
@@ -148,15 +162,36 @@ impl App {
         self.stop(&health).await;
     }
 
+    fn start_tasks(&self) {
+        let Self { settings, shutdown, .. } = self;
+        self.storage.start(
+            self.chats.clone(),
+            self.teams.clone(),
+            settings.chats.retention,
+            shutdown,
+        );
+        let (monitor, keys, approvals) =
+            (self.monitor.clone(), self.keys.clone(), self.approvals.clone());
+        shutdown.spawn_until_closing(async move { monitor.keep_reporting_denials().await });
+        shutdown.spawn_until_closing(async move { keys.run().await });
+        shutdown.spawn_until_closing(async move { approvals.run().await });
+        let (unmatched, authority, registry) =
+            (self.unmatched.clone(), self.authority.clone(), self.registry.clone());
+        shutdown
+            .spawn_until_closing(async move { unmatched.keep_checking(authority, registry).await });
+    }
+
     fn server(&self, health: &Health) -> Arc<Server<Routes>> {
         let Self { settings, shutdown, budget, authority, monitor, cluster, teams, .. } = self;
         let (calls, bodies) = (self.call_service(), self.body_reader());
         let mcp = McpService::new(calls.clone(), bodies.clone());
         let registry = self.registry.clone();
         let grpc = GrpcServices {
+            admin: self.admin(calls.checker.clone()),
             tools: Arc::new(ToolApi { calls, registry, shutdown: shutdown.clone() }),
             bodies,
-            admin: self.admin(),
+            keys: self.keys.clone(),
+            login: Arc::new(Login::new(authority.clone())),
             authority: authority.clone(),
             chats: self.chats.clone(),
             teams: teams.clone(),
@@ -169,9 +204,10 @@ impl App {
             cluster.clone(),
             teams.clone(),
             shutdown.clone(),
+            self.unmatched.clone(),
         );
         let callbacks = self.callbacks(&mcp, grpc.tools.calls.questions.clone());
-        let peers = cluster.as_ref().map(|it| it.endpoint(authority.clone(), callbacks));
+        let peers = cluster.as_ref().map(|it| it.endpoint(callbacks));
         let routes = Routes::new(
             authenticator,
             mcp,
@@ -196,6 +232,7 @@ impl App {
             shutdown: self.shutdown.clone(),
             checker: ArgumentChecker::new(&self.settings.limits),
             questions: Questions::new(&self.registry.node_id, self.cluster.clone()),
+            approvals: Box::new(Gate(self.approvals.clone())),
             hooks,
             dispatched: 0.into(),
         })
@@ -224,7 +261,7 @@ impl App {
         }
     }
 
-    fn admin(&self) -> Arc<Admin> {
+    fn admin(&self, checker: ArgumentChecker) -> Arc<Admin> {
         Arc::new(Admin {
             settings: self.settings.clone(),
             authority: self.authority.clone(),
@@ -233,17 +270,21 @@ impl App {
             monitor: self.monitor.clone(),
             budget: self.budget.clone(),
             chats: self.chats.clone(),
+            approvals: self.approvals.clone(),
+            checker,
+            unmatched: self.unmatched.clone(),
         })
     }
 
     fn callbacks(&self, mcp: &Arc<McpService>, questions: Arc<Questions>) -> Callbacks {
-        let (chats, mcp) = (self.chats.clone(), mcp.clone());
+        let (chats, keys, mcp) = (self.chats.clone(), self.keys.clone(), mcp.clone());
         let (mcp_requests, sessions) = (mcp.mcp_requests.clone(), mcp.sessions.clone());
         Callbacks {
             cancel_request: Box::new(move |request| _ = mcp_requests.cancel(&request.into())),
             pass_answer: Box::new(move |request| questions.answer_here(request)),
             resume: Box::new(move |request| mcp.resume_here(request)),
             update_session: Box::new(move |request| sessions.update(&request).unwrap_or_default()),
+            put_key: Box::new(move |key| keys.put([key])),
             count_unrecorded: Box::new(move |owner| {
                 let chats = chats.clone();
                 Box::pin(async move {

@@ -12,8 +12,11 @@
 
 // In the order of their layers: each imports only earlier ones. `tests/imports.rs` holds that.
 mod budget;
-mod config;
 mod json;
+
+mod expression;
+
+mod config;
 mod schema;
 mod shutdown;
 
@@ -45,8 +48,9 @@ use std::{
 
 pub use catalog::PinsFile;
 pub use config::{
-    AuditFailure, ChatSettings, Cluster, Family, Glob, Key, Limits, ListenAddress, Model, Oidc,
-    Rate, Role, Secret, Settings, SettingsError, TeamSettings, Tls, WorkspaceGlob,
+    Action, ApprovalSettings, Approver, AuditFailure, ChatSettings, Cluster, Family, Glob, Group,
+    Key, Limits, ListenAddress, Model, Oidc, Rate, Role, Rule, Secret, Settings, SettingsError,
+    TeamSettings, Tls, ToolRate, WorkspaceGlob,
 };
 use futures_util::FutureExt;
 use tokio::net::TcpListener;
@@ -62,7 +66,7 @@ pub enum StartError {
     /// The settings are unusable.
     #[error(transparent)]
     Settings(#[from] SettingsError),
-    /// The database of chats and teams cannot be used.
+    /// The database cannot be used.
     #[error("cannot use the database: {0}")]
     Database(String),
     /// Another program has the port.
@@ -107,11 +111,9 @@ impl Gateway {
             true => Some(Database::open(&settings).await.map_err(StartError::Database)?.into()),
             false => None,
         };
-        Ok(Self {
-            app: Arc::new(App::new(settings, address, database)?),
-            listeners: vec![(listener, is_tls)],
-            address,
-        })
+        let app = Arc::new(App::new(settings, address, database)?);
+        app.keys.load().boxed().await;
+        Ok(Self { app, listeners: vec![(listener, is_tls)], address })
     }
 
     /// Its URL, for clients on this machine or wherever it listens.
@@ -157,7 +159,7 @@ impl Gateway {
     }
 }
 
-/// Changes a running gateway's keys, OIDC issuer, pins, models, origins and TLS files.
+/// Changes a running gateway's keys, OIDC issuer, groups, rules, pins, models, origins and TLS files.
 #[derive(Clone)]
 pub struct Reloader(Arc<App>);
 

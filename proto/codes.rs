@@ -36,8 +36,16 @@ codes! {
     OUTCOME_UNKNOWN,
     /// There was no room for the call. It did not run.
     OVERLOADED,
-    /// The caller's key has used up its rate. The call did not run.
+    /// The caller's key, or the tool, has used up its rate. The call did not run.
     RATE_LIMITED,
+    /// A rule forbids the call. It did not run.
+    POLICY_DENIED,
+    /// The call needs an approval, which was refused. It did not run.
+    APPROVAL_DENIED,
+    /// The call needs an approval, and has none yet. It did not run.
+    APPROVAL_PENDING,
+    /// The call needs an approval, and the database fails. It did not run.
+    APPROVAL_UNAVAILABLE,
     /// The audit log cannot be written. The call did not run.
     AUDIT_UNAVAILABLE,
     /// The call ran, and its result was over the limit.
@@ -118,4 +126,8 @@ pub const DID_NOT_RUN: &[&str] = &[
     RATE_LIMITED,
     CLUSTER_UNAVAILABLE,
     AUDIT_UNAVAILABLE,
+    POLICY_DENIED,
+    APPROVAL_DENIED,
+    APPROVAL_PENDING,
+    APPROVAL_UNAVAILABLE,
 ];

@@ -5,8 +5,8 @@ use std::fmt;
 use super::{
     codes,
     v1::{
-        AttachRequest, AttachResponse, BundleState, Content, Folder, Log, Method, Progress,
-        ToolError, ToolResult, attach_request, attach_response, content::Kind,
+        ApprovalState, AttachRequest, AttachResponse, BundleState, Content, Folder, KeyState, Log,
+        Method, Progress, ToolError, ToolResult, attach_request, attach_response, content::Kind,
     },
 };
 use crate::common::text::{abridge, quote};
@@ -88,6 +88,31 @@ impl BundleState {
             Self::Standby => "standby",
             Self::Rejected => "rejected",
             Self::Pending | Self::Unspecified => "pending",
+        }
+    }
+}
+
+impl ApprovalState {
+    /// As people read it, such as `pending`.
+    pub fn word(self) -> &'static str {
+        match self {
+            Self::Pending | Self::Unspecified => "pending",
+            Self::Approved => "approved",
+            Self::Denied => "denied",
+            Self::Used => "used",
+            Self::Expired => "expired",
+        }
+    }
+}
+
+impl KeyState {
+    /// As people read it, such as `revoked`.
+    pub fn word(self) -> &'static str {
+        match self {
+            Self::Active | Self::Unspecified => "active",
+            Self::Expired => "expired",
+            Self::Revoked => "revoked",
+            Self::InSettings => "settings",
         }
     }
 }

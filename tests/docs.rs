@@ -130,3 +130,29 @@ fn the_security_page_s_settings_load() {
     let settings = Settings::load(&folder(&[("t.toml", &whole)]).path().join("t.toml")).unwrap();
     assert!(settings.keys.len() == 1 && settings.oidc.is_some() && settings.tls.cert.is_some());
 }
+
+#[test]
+fn the_settings_about_rules_and_people_are_valid() {
+    for page in ["call-rules", "approvals", "people", "guides/govern-calls"] {
+        for text in blocks(&format!("docs/{page}.md"), "toml") {
+            Settings::load(&folder(&[("t.toml", &text)]).path().join("t.toml"))
+                .unwrap()
+                .validate()
+                .unwrap();
+        }
+    }
+    let page = read("docs/call-rules.md");
+    let table = page
+        .lines()
+        .skip_while(|it| !it.starts_with("| To match"))
+        .skip(2)
+        .take_while(|it| !it.is_empty());
+    let rules = table.enumerate().map(|(at, row)| {
+        let when = format!("when = '{}'", row.split('`').nth(1).unwrap().replace(r"\|", "|"));
+        crate::govern::rule(&at.to_string(), "t", "deny", &when)
+    });
+    let settings =
+        Settings::load(&folder(&[("t.toml", &String::from_iter(rules))]).path().join("t.toml"))
+            .unwrap();
+    assert!(settings.validate().is_ok() && settings.rules.len() > 1);
+}

@@ -148,6 +148,11 @@ async fn share_with_a_team() {
 }
 
 #[tokio::test]
+async fn govern_calls() {
+    Shell::open().follow_to_the_end(&guide("govern-calls")).await;
+}
+
+#[tokio::test]
 async fn run_in_production() {
     let etcd = Etcd::start(&[]).await;
     let transcript = guide("run-in-production").replace("127.0.0.1:2379", &etcd.address);

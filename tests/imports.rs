@@ -12,7 +12,7 @@ use crate::harness::project;
 
 /// A module imports only those before it, and of `gateway` and `providers` neither the other.
 const LAYERS: &str = "common proto process watch telemetry client providers \
-    gateway/budget gateway/config gateway/json gateway/schema gateway/shutdown \
+    gateway/budget gateway/json gateway/expression gateway/config gateway/schema gateway/shutdown \
     gateway/transport \
     gateway/auth gateway/db gateway/metrics \
     gateway/catalog \

@@ -12,6 +12,7 @@ mod dev;
 mod docs;
 mod families;
 mod gateway;
+mod govern;
 mod guides;
 mod harness;
 mod imports;

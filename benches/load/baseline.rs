@@ -5,7 +5,7 @@ use std::env;
 use anyhow::{Context, Result};
 
 use crate::{
-    callers::{LARGE, Load, ROUNDS, SMALL, cost, report},
+    callers::{LARGE, Load, SMALL, compare_at_once},
     cost::{LARGE_CALLS, LARGE_ESCAPED_CALLS, PLAIN, gateway_with_echo, serve_echo},
     servers::Server,
 };
@@ -24,13 +24,7 @@ pub async fn run() -> Result<()> {
         let (gateway, _echo) = gateway_with_echo("", &[], None).await?;
         let baseline = Server::gateway(&program, "", &[]).await?;
         let _echo = serve_echo(&baseline, &baseline, None).await?;
-        let (ours, theirs) = ([&gateway], [&baseline]);
-        let mut rounds = Vec::new();
-        // Both at once, so that a change in the machine's speed slows them alike.
-        for _ in 0..ROUNDS {
-            rounds.push(tokio::try_join!(cost(&ours, load), cost(&theirs, load))?);
-        }
-        report(&format!("{name}, to the baseline"), rounds);
+        compare_at_once(&format!("{name}, to the baseline"), [&gateway, &baseline], load).await?;
     }
     Ok(())
 }

@@ -114,3 +114,17 @@ async fn time_calls(client: &Client, bytes: usize, how_long: Duration) -> Result
     times.sort();
     Ok(times)
 }
+
+/// For small differences: a change in the machine's speed slows both alike.
+pub async fn compare_at_once(
+    name: &str,
+    [ours, theirs]: [&Server; 2],
+    load: Load<'_>,
+) -> Result<()> {
+    let (ours, theirs, mut rounds) = ([ours], [theirs], Vec::new());
+    for _ in 0..ROUNDS {
+        rounds.push(tokio::try_join!(cost(&ours, load), cost(&theirs, load))?);
+    }
+    report(name, rounds);
+    Ok(())
+}

@@ -7,7 +7,7 @@ use sha2::{Digest, Sha256};
 use toolgate::client::{Client, Identity};
 
 use crate::{
-    callers::{LARGE, Load, Mcp, ROUNDS, SMALL, compare, compare_costs, wrk},
+    callers::{LARGE, Load, Mcp, ROUNDS, SMALL, compare, compare_at_once, compare_costs, wrk},
     providers::{EXPORTS, ProviderTask, attach, echo, upstream},
     servers::{Server, until},
 };
@@ -111,6 +111,26 @@ pub async fn keys() -> Result<()> {
     let bearer = format!("authorization: Bearer {KEY}");
     let keyed = Load::Mcp(Mcp { headers: &[&bearer], ..SMALL_CALLS });
     compare_with_plain("With a key, to without", &[&guarded], keyed).await
+}
+
+pub async fn rules() -> Result<()> {
+    let rule = |name: &str, tools: &str| {
+        let when = r#"args.text.startsWith("prod_")"#;
+        format!(
+            "[[rules]]\nname = '{name}'\ntools = ['{tools}']\nwhen = '{when}'\naction = 'deny'\n"
+        )
+    };
+    let others = String::from_iter((0..10).map(|it| rule(&it.to_string(), &format!("db{it}__*"))));
+    for (name, settings, load) in [
+        ("With ten rules of other tools", &others, PLAIN),
+        ("With one rule that is evaluated", &rule("own", "echo"), PLAIN),
+        ("The same at 64 KiB", &rule("own", "echo"), LARGE_CALLS),
+    ] {
+        let (ruled, _echo) = gateway_with_echo(settings, &[], None).await?;
+        let (plain, _echo) = gateway_with_echo("", &[], None).await?;
+        compare_at_once(&format!("{name}, to none"), [&ruled, &plain], load).await?;
+    }
+    Ok(())
 }
 
 pub async fn traces() -> Result<()> {

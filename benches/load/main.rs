@@ -15,13 +15,14 @@ use std::{env, process};
 
 use anyhow::{Result, ensure};
 
-const PARTS: [&str; 11] = [
+const PARTS: [&str; 12] = [
     "idle",
     "small",
     "large",
     "grpc",
     "latency",
     "keys",
+    "rules",
     "traces",
     "hop",
     "scale",
@@ -49,6 +50,7 @@ async fn main() -> Result<()> {
             "grpc" => cost::grpc().await?,
             "latency" => cost::latency().await?,
             "keys" => cost::keys().await?,
+            "rules" => cost::rules().await?,
             "traces" => cost::traces().await?,
             "hop" => cost::hop().await?,
             "scale" => scale::run().await?,

@@ -33,7 +33,7 @@ pub struct Serve {
     /// The folder for what is stored [default: ~/.local/share/toolgate]
     #[arg(long, env = "TOOLGATE_DATA_DIR", value_name = "DIR")]
     data_dir: Option<PathBuf>,
-    /// Keep chats and teams in PostgreSQL, instead of SQLite in the data folder
+    /// Keep approvals, keys, chats and teams in PostgreSQL, instead of SQLite in the data folder
     #[arg(long, env = "TOOLGATE_DATABASE", value_name = "postgres://…", hide_env_values = true)]
     database: Option<String>,
     /// Append a line of JSON for each call to this file

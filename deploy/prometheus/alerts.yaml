@@ -36,6 +36,14 @@ groups:
           summary: "{{ $labels.instance }} cannot reach another node, and lacks its tools."
           description: "`toolgate providers` says why."
 
+      - alert: ToolgateSettingsDiffer
+        expr: toolgate_differing_peers > 0
+        for: 5m
+        labels: { severity: critical }
+        annotations:
+          summary: "{{ $labels.instance }} has other keys, rules, pins or families than another node."
+          description: "A key that was removed may still work. `toolgate providers` says what differs."
+
       - alert: ToolgateAuditLogUnwritable
         expr: toolgate_audit_up == 0
         for: 1m

@@ -17,7 +17,7 @@ use http::{
 };
 use tonic::Code;
 
-use super::{challenge::challenge, console, mcp};
+use super::{admin::UnmatchedGlobs, challenge::challenge, console, mcp};
 use crate::gateway::{
     auth::{AuthError, Authority, Credential, Limiter, check_origin, issuer_of, why_not_workspace},
     cluster::Cluster,
@@ -25,8 +25,9 @@ use crate::gateway::{
     features::team::Teams,
     metrics::{Monitor, Reason},
     shutdown::Shutdown,
-    transport::{Connection, ConnectionInfo, Kind},
+    transport::{Connection, ConnectionInfo, Kind, header::values},
 };
+use crate::proto::headers;
 
 const PROBES: [&str; 2] = ["/healthz", "/readyz"];
 /// The invalid credentials that one source may send before it gets 429.
@@ -41,6 +42,8 @@ enum RequiredAccess {
 /// A route that is not named here needs a credential, so none is opened by oversight.
 fn required_access(path: &str) -> RequiredAccess {
     match path.split(['/']).nth(1).unwrap_or_default() {
+        "login" | "toolgate.v1.LoginService" => RequiredAccess::Nothing,
+        "approvals" | "toolgate.v1.ApprovalService" => RequiredAccess::Role(Role::Approver),
         "healthz" | "readyz" | "grpc.health.v1.Health" | ".well-known" => RequiredAccess::Nothing,
         "mcp" | "toolgate.v1.ToolService" | "toolgate.v1.TokenService" => {
             RequiredAccess::Role(Role::Caller)
@@ -54,7 +57,7 @@ fn required_access(path: &str) -> RequiredAccess {
         }
         // The console's scripts hold no data, and a browser could send no key for them.
         "assets" => RequiredAccess::Nothing,
-        "" | "console" | "metrics" | "toolgate.v1.AdminService" => {
+        "" | "console" | "metrics" | "toolgate.v1.AdminService" | "toolgate.v1.KeyService" => {
             RequiredAccess::Role(Role::Admin)
         }
         _ => RequiredAccess::AnyCredential,
@@ -68,6 +71,7 @@ pub(in crate::gateway) struct Authenticator {
     cluster: Option<Arc<Cluster>>,
     teams: Option<Arc<Teams>>,
     shutdown: Arc<Shutdown>,
+    unmatched: Arc<UnmatchedGlobs>,
     failures: Limiter<IpAddr>,
 }
 
@@ -79,6 +83,7 @@ impl Authenticator {
         cluster: Option<Arc<Cluster>>,
         teams: Option<Arc<Teams>>,
         shutdown: Arc<Shutdown>,
+        unmatched: Arc<UnmatchedGlobs>,
     ) -> Self {
         Self {
             settings,
@@ -87,6 +92,7 @@ impl Authenticator {
             cluster,
             teams,
             shutdown,
+            unmatched,
             failures: Limiter::new(FAILURES),
         }
     }
@@ -150,8 +156,12 @@ impl Authenticator {
             Kind::Caller
         };
         // An operator must be able to look into a full gateway.
-        if !slot.claim(kind) && !matches!(need, RequiredAccess::Role(Role::Admin)) {
+        if !slot.claim(kind) && !matches!(need, RequiredAccess::Role(Role::Admin | Role::Approver))
+        {
             return Err(no_slot(request).into());
+        }
+        if let Some(list) = values(request.headers(), headers::DENY).next() {
+            self.unmatched.note_header(list.as_bytes());
         }
         // Nothing further in has a use for it, so nothing further in can leak it.
         request.headers_mut().remove(http::header::AUTHORIZATION);
@@ -192,6 +202,12 @@ impl Authenticator {
                 "this needs the role {role}, and the credential's is {}",
                 credential.role()
             )),
+            // Tools run under that key, and no tool may approve.
+            RequiredAccess::Role(Role::Approver)
+                if credential.is_own(settings.own_key.as_ref()) =>
+            {
+                Some("the key of the gateway's own providers decides nothing".into())
+            }
             RequiredAccess::Role(Role::Caller) => why_not_workspace(credential, headers),
             _ => None,
         }
@@ -207,7 +223,9 @@ impl Authenticator {
         // A client that has no token, or an old one, needs its 401 to go and get one.
         let (reason, wait) = match why {
             AuthError::Missing => (Reason::Missing, None),
-            AuthError::Expired | AuthError::TeammateGone(_) => (Reason::Expired, None),
+            AuthError::Expired | AuthError::KeyEnded(_) | AuthError::TeammateGone(_) => {
+                (Reason::Expired, None)
+            }
             AuthError::Invalid(_) => match self.failures.count(&network_of(transport.source)) {
                 Ok(()) => (Reason::Invalid, None),
                 Err(wait) => (Reason::Throttled, Some(wait)),

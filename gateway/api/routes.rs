@@ -52,7 +52,7 @@ impl Routes {
         let metadata =
             get(challenge::resource_metadata).with_state(authenticator.authority.clone());
         let router = Router::new()
-            .merge(console::routes(&admin))
+            .merge(console::routes(&admin, &grpc.login))
             .route("/metrics", get(admin::scrape).with_state(admin))
             .route("/healthz", get("ok\n"))
             .route("/readyz", get(async move || readiness(&shutdown, cluster.as_deref())))

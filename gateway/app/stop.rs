@@ -61,9 +61,8 @@ impl App {
         let _ =
             timeout_at(end_of_grace.max(Instant::now() + FLUSH_LIMIT), self.shutdown.tasks.wait())
                 .await;
-        if let Some(storage) = &self.storage {
-            storage.close().await;
-        }
+        self.keys.flush().await;
+        self.storage.close().await;
         self.monitor.flush().await;
     }
 

@@ -1,6 +1,9 @@
 //! Turns an `authorization` header into a credential.
 
-use std::sync::Arc;
+use std::sync::{
+    Arc,
+    atomic::{AtomicBool, Ordering::Relaxed},
+};
 
 use arc_swap::{ArcSwap, Guard};
 use http::HeaderMap;
@@ -14,12 +17,16 @@ use super::{
     delegation::{self, Signer},
     error::UNKNOWN_KEY,
     oidc,
+    policy::ManagedKeys,
 };
 use crate::gateway::config::{Key, Settings, SettingsError};
 
 pub(in crate::gateway) struct Authority {
     policy: ArcSwap<Policy>,
-    reloading: Mutex<()>,
+    /// Held while the policy is replaced.
+    managed: Mutex<ManagedKeys>,
+    /// The database may have keys that we have never read.
+    pub lacks_managed_keys: AtomicBool,
     pub signer: Signer,
     pub call_tokens: CallTokens,
 }
@@ -29,7 +36,8 @@ impl Authority {
         let secret = settings.cluster_secret.clone().map_or_else(Key::random_secret, |it| it.0);
         Ok(Self {
             policy: ArcSwap::from_pointee(Policy::new(settings, None)?),
-            reloading: Mutex::new(()),
+            managed: Mutex::default(),
+            lacks_managed_keys: false.into(),
             signer: Signer::new(secret),
             call_tokens: CallTokens::default(),
         })
@@ -41,11 +49,21 @@ impl Authority {
     }
 
     pub fn reload(&self, settings: &Settings) -> Result<(), SettingsError> {
-        let _one_at_a_time = self.reloading.lock();
-        let next = Arc::new(Policy::new(settings, Some(&self.policy()))?);
+        let (managed, earlier) = (self.managed.lock(), self.policy());
+        self.replace(Policy::new(settings, Some(&earlier))?.with_managed(&managed, &earlier));
+        Ok(())
+    }
+
+    pub fn set_managed_keys(&self, keys: ManagedKeys) {
+        let (mut managed, earlier) = (self.managed.lock(), self.policy());
+        *managed = keys;
+        self.replace(earlier.with_managed(&managed, &earlier));
+    }
+
+    fn replace(&self, next: Policy) {
+        let next = Arc::new(next);
         // Swapped first, so that a client whose stream ends cannot get back in as it was.
         self.policy.swap(next.clone()).revoke_for(&next);
-        Ok(())
     }
 
     pub async fn identify(&self, headers: &HeaderMap) -> Result<Arc<Credential>, AuthError> {
@@ -54,18 +72,24 @@ impl Authority {
         };
         let policy = self.policy.load_full();
         // Looked up by digest, so the time that it takes says nothing about any key.
-        if let Some(key) = policy.keys.get(&<[u8; 32]>::from(Sha256::digest(token))) {
+        let digest = <[u8; 32]>::from(Sha256::digest(token));
+        if let Some(key) = policy.keys.get(&digest) {
+            key.note_use();
             return Ok(key.clone());
         }
         let token = str::from_utf8(token).unwrap_or_default();
         if token.starts_with(call_tokens::PREFIX) {
             self.call_tokens.verify(token)
         } else if token.starts_with(delegation::PREFIX) {
-            self.signer.verify(token, &policy).map(Arc::new)
+            self.signer.verify(token, &policy).inspect(Credential::note_use).map(Arc::new)
         } else if let Some(anonymous) = &policy.anonymous {
             Ok(anonymous.clone())
+        } else if let Some(why) = policy.ended_keys.get(&digest) {
+            Err(AuthError::KeyEnded(why))
+        } else if token.starts_with(Key::PREFIX) && self.lacks_managed_keys.load(Relaxed) {
+            Err(AuthError::KeysUnreachable)
         } else if let (Some(issuer), Some(root)) = (&policy.issuer, policy.roots.get(oidc::ROOT)) {
-            Ok(Arc::new(Credential::of_token(root.clone(), Box::pin(issuer.verify(token)).await?)))
+            Ok(Arc::new(Credential::of_person(root.clone(), Box::pin(issuer.verify(token)).await?)))
         } else {
             Err(AuthError::Invalid(UNKNOWN_KEY))
         }

@@ -91,7 +91,7 @@ struct TokenClaims {
 
 impl Credential {
     pub fn claims(&self) -> String {
-        let (root, fingerprint) = (self.root.name.clone(), self.root.fingerprint);
+        let (root, fingerprint) = (self.root.id.clone(), self.root.fingerprint);
         serde_json::json!(TokenClaims { root, fingerprint, grant: self.grant.clone() }).to_string()
     }
 

@@ -130,6 +130,14 @@ impl Caller {
         ExtrasAccess::new(self.restrictions(), tools)
     }
 
+    /// Each with where it stands.
+    pub fn deny_globs(&self) -> impl Iterator<Item = (String, &Glob)> {
+        let layers = self.restrictions();
+        layers.flat_map(|layer| {
+            layer.deny.iter().map(|it| (format!("{} deny list", layer.source), it))
+        })
+    }
+
     pub fn has_restrictions(&self) -> bool {
         !self.restrictions().all(Restriction::is_none)
     }
@@ -166,8 +174,12 @@ impl Caller {
     }
 
     fn restrictions(&self) -> impl Iterator<Item = &Restriction> {
-        let Credential { root, grant, .. } = &*self.credential;
-        [&root.restriction].into_iter().chain(&grant.restrictions).chain([&self.restriction])
+        let Credential { root, grant, membership, .. } = &*self.credential;
+        [&root.restriction]
+            .into_iter()
+            .chain(membership.as_ref().map(|it| &it.restriction))
+            .chain(&grant.restrictions)
+            .chain([&self.restriction])
     }
 }
 
@@ -176,7 +188,7 @@ pub(in crate::gateway) fn why_not_workspace(
     credential: &Credential,
     map: &HeaderMap,
 ) -> Option<String> {
-    let can_object = matches!(credential.root.workspaces, Workspaces::Listed { .. });
+    let can_object = matches!(credential.workspaces(), Workspaces::Listed { .. });
     let problem = can_object.then(|| check_workspace(credential, map))?.err()?;
     problem.is_forbidden.then(|| problem.to_string())
 }
@@ -188,15 +200,18 @@ fn check_workspace<'a>(
 ) -> Result<&'a str, BadHeader> {
     let in_header = single(map, headers::WORKSPACE)?;
     let asked = credential.grant.workspace.as_deref().unwrap_or(in_header);
-    match &credential.root.workspaces {
+    match credential.workspaces() {
         Workspaces::Fixed(_) => Ok(""),
         granted if asked.is_empty() || granted.include(asked) => Ok(asked),
         granted => {
-            let (key, asked) = (quote(&credential.root.name), quote(asked));
-            let problem = format!(
-                "the key {key} may call only in {granted}; an operator can add {asked} to its \
-                 workspaces"
-            );
+            let (key, asked) = (quote(credential.subject()), quote(asked));
+            let problem = match credential.membership {
+                Some(_) => format!("the groups of {key} give only {granted}, and not {asked}"),
+                None => format!(
+                    "the key {key} may call only in {granted}; an operator can add {asked} to its \
+                     workspaces"
+                ),
+            };
             Err(BadHeader { is_forbidden: true, ..bad(headers::WORKSPACE, problem) })
         }
     }

@@ -2,7 +2,10 @@
 
 use std::{
     future::pending,
-    sync::Arc,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
     time::{Duration, SystemTime},
 };
 
@@ -10,7 +13,11 @@ use serde::{Deserialize, Serialize};
 use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 
 use super::{
-    Limiter, restriction::Restriction, token_tools::required_glob_prefix, workspaces::Workspaces,
+    groups::{Groups, Membership},
+    rates::{CallRate, NotCounted},
+    restriction::Restriction,
+    token_tools::required_glob_prefix,
+    workspaces::Workspaces,
 };
 use crate::{
     common::text::quote,
@@ -25,6 +32,8 @@ const CLOCK_CHECK: Duration = Duration::from_secs(10);
 /// Every credential descends from one.
 #[derive(Debug)]
 pub(super) struct Root {
+    /// What its tokens name it by. That is its name, unless it is a managed key's.
+    pub id: String,
     /// A key's name, `anonymous`, or `oidc:`, which no key's name can be.
     pub name: String,
     /// Signs its tokens along with the cluster's secret, so that they die when it changes.
@@ -35,7 +44,12 @@ pub(super) struct Root {
     pub restriction: Restriction,
     pub default_model: Option<String>,
     /// Counts each subject's calls. A key has one subject, and the OIDC issuer many.
-    pub limiter: Option<Arc<Limiter>>,
+    pub rate: Option<Arc<CallRate>>,
+    /// Set for the issuer, if its tokens have only what their groups give.
+    pub groups: Option<Arc<Groups>>,
+    pub has_workspace_claim: bool,
+    /// Set for a managed key.
+    pub was_used: Option<Arc<AtomicBool>>,
     /// Cancelled when a reload removes or changes it.
     pub revoked: CancellationToken,
 }
@@ -56,6 +70,11 @@ pub(super) struct Grant {
     /// It descends from a teammate's token, and so can never lead a team.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub teammate: bool,
+    /// As the issuer has them. What they give is read from the settings at each use.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub groups: Vec<String>,
+    #[serde(default, rename = "name", skip_serializing_if = "String::is_empty")]
+    pub display_name: String,
     /// Set in a call token alone.
     #[serde(default, rename = "lent", skip_serializing_if = "Option::is_none")]
     pub issued_for: Option<IssuedFor>,
@@ -78,6 +97,7 @@ pub(in crate::gateway) struct Credential {
     pub(super) root: Arc<Root>,
     pub(super) role: Role,
     pub(super) grant: Grant,
+    pub(super) membership: Option<Box<Membership>>,
     pub(super) is_minted: bool,
     /// For a call token: cancelled when its call ends.
     pub(super) call: Option<CancellationToken>,
@@ -100,7 +120,23 @@ impl Credential {
     /// A token is only ever a caller, whatever its root is.
     pub(super) fn of_token(root: Arc<Root>, grant: Grant) -> Self {
         let (call, _watcher, teammate_ended) = (None, None, None);
-        Self { root, role: Role::Caller, grant, is_minted: false, call, _watcher, teammate_ended }
+        let membership = root.groups.as_ref().map(|it| it.membership(&grant.groups).into());
+        Self {
+            root,
+            role: Role::Caller,
+            grant,
+            membership,
+            is_minted: false,
+            call,
+            _watcher,
+            teammate_ended,
+        }
+    }
+
+    /// The issuer's own token, which alone has the role of its holder's groups.
+    pub(super) fn of_person(root: Arc<Root>, grant: Grant) -> Self {
+        let token = Self::of_token(root, grant);
+        Self { role: token.membership.as_ref().map_or(Role::Caller, |it| it.role), ..token }
     }
 
     /// The same delegated token, which also ends on this signal.
@@ -118,7 +154,61 @@ impl Credential {
     }
 
     pub fn acts_as(&self, role: Role) -> bool {
-        self.role == role || self.role == Role::Admin
+        self.role == role
+            || self.role == Role::Admin
+            || (self.role, role) == (Role::Approver, Role::Caller)
+    }
+
+    pub fn groups(&self) -> &[String] {
+        &self.grant.groups
+    }
+
+    /// Whether it has only the tools that those give.
+    pub fn goes_by_groups(&self) -> bool {
+        self.membership.is_some()
+    }
+
+    /// Empty unless the issuer has given one.
+    pub fn display_name(&self) -> &str {
+        &self.grant.display_name
+    }
+
+    /// The seconds that a token has left.
+    pub fn expires_in(&self) -> Option<u64> {
+        Some(self.grant.expires?.saturating_sub(since_1970().as_secs()))
+    }
+
+    /// An approver that is tied to some workspaces decides only there.
+    pub fn may_decide_in(&self, workspace: &str) -> bool {
+        let Root { scope, workspaces, has_workspace_claim, .. } = &*self.root;
+        let is_tied = scope.is_some()
+            || matches!(workspaces, Workspaces::Listed { more, .. } if !more.is_empty());
+        match (self.role, &self.membership) {
+            (Role::Admin, _) => true,
+            (Role::Approver, _) if *has_workspace_claim => {
+                self.grant.workspace.as_deref() == Some(workspace)
+            }
+            (Role::Approver, Some(it)) => {
+                it.decides_in.as_ref().is_none_or(|it| it.iter().any(|it| it == workspace))
+            }
+            (Role::Approver, None) => !is_tied || workspaces.include(workspace),
+            _ => false,
+        }
+    }
+
+    /// Its groups', unless a claim names its workspace.
+    fn placement(&self) -> Option<&Membership> {
+        self.membership.as_deref().filter(|_| !self.root.has_workspace_claim)
+    }
+
+    pub(super) fn workspaces(&self) -> &Workspaces {
+        self.placement().map_or(&self.root.workspaces, |it| &it.workspaces)
+    }
+
+    pub(super) fn note_use(&self) {
+        if let Some(was_used) = self.root.was_used.as_ref().filter(|it| !it.load(Relaxed)) {
+            was_used.store(true, Relaxed);
+        }
     }
 
     pub fn is_call_token(&self) -> bool {
@@ -151,13 +241,15 @@ impl Credential {
 
     /// The scope that its key names, for a holder that names none.
     pub fn scope(&self) -> Option<&Scope> {
-        self.root.scope.as_ref()
+        self.placement().map(|it| &it.usual_workspace).or(self.root.scope.as_ref())
     }
 
     pub fn is_invalidated(&self) -> bool {
         self.root.revoked.is_cancelled()
             || self.own_end().is_some_and(CancellationToken::is_cancelled)
             || self.grant.expires.is_some_and(|at| at <= since_1970().as_secs())
+            || (self.root.groups.as_ref().zip(self.membership.as_ref()))
+                .is_some_and(|(groups, known)| groups.has_changed(self.groups(), known))
     }
 
     /// Whether it is the program's own key, or a call token.
@@ -168,7 +260,7 @@ impl Credential {
 
     /// The rate that its calls are held to.
     pub fn rate(&self) -> Option<Rate> {
-        self.root.limiter.as_ref().map(|limiter| limiter.rate)
+        self.root.rate.as_ref().map(|it| it.rate())
     }
 
     /// Ends when it stops being good.
@@ -179,11 +271,18 @@ impl Credential {
                 tokio::time::sleep(left.min(CLOCK_CHECK)).await;
             }
         };
+        let groups_change = async {
+            match self.root.groups.as_ref().zip(self.membership.as_ref()) {
+                Some((groups, known)) => groups.until_changed(self.groups(), known).await,
+                None => pending().await,
+            }
+        };
         let own_end = self.own_end().unwrap_or(&self.root.revoked);
         tokio::select! {
             () = self.root.revoked.cancelled() => {}
             () = own_end.cancelled() => {}
             () = expiry => {}
+            () = groups_change => {}
         }
     }
 
@@ -192,9 +291,14 @@ impl Credential {
         self.call.as_ref().or_else(|| Some(self.teammate_ended.as_ref()?.ended()))
     }
 
-    /// Counts a call. The error is how long until one would be let through.
-    pub fn count_call(&self) -> Result<(), Duration> {
-        self.root.limiter.as_ref().map_or(Ok(()), |limiter| limiter.count(&self.grant.subject))
+    pub fn try_count_call(&self) -> Result<(), NotCounted> {
+        self.root.rate.as_ref().map_or(Ok(()), |it| it.try_count(self.subject()))
+    }
+
+    /// The error is how long until a call would be let through.
+    pub async fn count_call(&self) -> Result<(), Duration> {
+        let Some(rate) = &self.root.rate else { return Ok(()) };
+        rate.count(self.subject()).await
     }
 
     /// Why its holder may not offer this tool in this scope.

@@ -5,6 +5,7 @@
 
 use std::time::Duration;
 
+use aws_lc_rs::hmac;
 use jsonwebtoken::{Algorithm, DecodingKey, EncodingKey, Header, Validation, errors::ErrorKind};
 use sha2::{Digest, Sha256};
 
@@ -89,13 +90,13 @@ impl Signer {
 
     fn sign(&self, grant: &Grant, root: &Root) -> Result<(String, u64), MintError> {
         let header =
-            Header { typ: None, kid: Some(root.name.clone()), ..Header::new(Algorithm::HS256) };
+            Header { typ: None, kid: Some(root.id.clone()), ..Header::new(Algorithm::HS256) };
         let signed = EncodingKey::from_secret(&self.key_for(root))
             .and_then(|key| jsonwebtoken::encode(&header, grant, &key))
             .map_err(|error| MintError::Malformed(error.to_string()))?;
         if signed.len() > MAX_TOKEN {
             return Err(MintError::Malformed(format!(
-                "with its parents' lists the token would be over {MAX_TOKEN} bytes; use fewer globs"
+                "with its parents' lists and groups the token would be over {MAX_TOKEN} bytes; use fewer globs"
             )));
         }
         Ok((format!("{PREFIX}{signed}"), grant.expires.unwrap_or_default()))
@@ -123,6 +124,12 @@ impl Signer {
 
         grant.restrictions.iter_mut().for_each(|layer| layer.source = "the token's");
         Ok(Credential { is_minted: true, ..Credential::of_token(root.clone(), grant) })
+    }
+
+    /// A key for another purpose, which is the same on every node and gives nothing away.
+    pub fn derive(&self, purpose: &str) -> Vec<u8> {
+        let secret = hmac::Key::new(hmac::HMAC_SHA256, self.0.as_bytes());
+        hmac::sign(&secret, purpose.as_bytes()).as_ref().into()
     }
 
     fn key_for(&self, root: &Root) -> [u8; 32] {

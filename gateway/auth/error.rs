@@ -1,6 +1,6 @@
 //! Why a credential, or a header that describes a caller, is refused.
 
-pub(super) const UNKNOWN_KEY: &str = "it is no key of this gateway's settings";
+pub(super) const UNKNOWN_KEY: &str = "it is no key of this gateway";
 
 /// No message repeats any part of what was presented.
 #[derive(Debug, PartialEq, thiserror::Error)]
@@ -12,7 +12,9 @@ pub(in crate::gateway) enum AuthError {
     /// It was genuine, so its holder is not guessing and must be told to get a new one.
     #[error("the credential is not valid: it has expired")]
     Expired,
-    /// Genuine too.
+    /// Genuine too, as is the next.
+    #[error("the credential is not valid: {0}")]
+    KeyEnded(&'static str),
     #[error("the credential is not valid: its teammate {0}")]
     TeammateGone(&'static str),
     #[error(
@@ -21,6 +23,10 @@ pub(in crate::gateway) enum AuthError {
     IssuerUnreachable,
     #[error("a teammate's token cannot be checked, because the database fails; try again")]
     RosterUnreachable,
+    #[error(
+        "the key cannot be checked, because this node has not reached its database since it started"
+    )]
+    KeysUnreachable,
 }
 
 impl AuthError {

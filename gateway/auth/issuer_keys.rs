@@ -19,13 +19,13 @@ use super::AuthError;
 use crate::{common::text::with_causes, gateway::config::is_trustworthy};
 
 /// So long can a key that the issuer has withdrawn still be accepted.
-const FRESH_FOR: Duration = Duration::from_secs(300);
+pub(super) const FRESH_FOR: Duration = Duration::from_secs(300);
 /// While the issuer is down, its keys stay good for this long.
 const USABLE_FOR: Duration = Duration::from_secs(24 * 3600);
 /// Anyone can send a made-up key id, and must not be able to make us hammer the issuer.
-const FETCH_INTERVAL: Duration = Duration::from_secs(1);
+pub(super) const FETCH_INTERVAL: Duration = Duration::from_secs(1);
 const FETCH_TIMEOUT: Duration = Duration::from_secs(5);
-const MAX_DOCUMENT: usize = 1 << 20;
+pub(super) const MAX_DOCUMENT: usize = 1 << 20;
 
 pub(super) struct KeySet {
     keys: Vec<(Option<String>, DecodingKey)>,
@@ -44,7 +44,7 @@ impl KeySet {
 
 pub(super) struct IssuerKeys {
     issuer: String,
-    client: reqwest::Client,
+    pub client: reqwest::Client,
     current: ArcSwapOption<KeySet>,
     fetching: Mutex<Fetches>,
 }
@@ -120,7 +120,7 @@ impl IssuerKeys {
         Ok(keys.collect())
     }
 
-    async fn discover(&self) -> Result<Value, String> {
+    pub(super) async fn discover(&self) -> Result<Value, String> {
         let mut problems = Vec::new();
         for url in metadata_urls(&self.issuer) {
             match self.get(&url).await? {

@@ -1,17 +1,20 @@
 //! Access tokens of an OpenID Connect issuer.
 
+use std::sync::Arc;
+
 use serde_json::Value;
+use tokio::{sync::Mutex, time::Instant};
 
 use super::{
     AuthError,
     credential::{Grant, since_1970},
     error::UNKNOWN_KEY,
-    issuer_keys::IssuerKeys,
+    issuer_keys::{FETCH_INTERVAL, FRESH_FOR, IssuerKeys},
     jwt::{Jwt, Kind},
     restriction::{Restriction, globs},
 };
 use crate::{
-    common::text::with_causes,
+    common::text::{abridge, with_causes},
     gateway::config::{Glob, Oidc, SettingsError},
     proto::Workspace,
 };
@@ -21,9 +24,13 @@ pub(super) const ROOT: &str = "oidc:";
 /// For `nbf`. There is none for `exp`, at which a token's streams end.
 const CLOCK_SKEW_SECONDS: f64 = 60.0;
 
+type Metadata = Result<Arc<Value>, String>;
+
 pub(in crate::gateway) struct Issuer {
     pub settings: Oidc,
-    keys: IssuerKeys,
+    pub(super) keys: IssuerKeys,
+    /// With when it was fetched.
+    metadata: Mutex<Option<(Instant, Metadata)>>,
     /// The URLs that we advertise as the resource, without a last slash.
     resources: Vec<String>,
 }
@@ -35,7 +42,20 @@ impl Issuer {
         })?;
         let resources = settings.resource.as_ref().map_or(own_urls, std::slice::from_ref);
         let resources = resources.iter().map(|it| it.trim_end_matches('/').into()).collect();
-        Ok(Self { settings: settings.clone(), keys, resources })
+        Ok(Self { settings: settings.clone(), keys, metadata: Mutex::default(), resources })
+    }
+
+    /// For logins. A failure is kept too, for a moment, since anyone can begin one.
+    pub(super) async fn metadata(&self) -> Metadata {
+        let mut known = self.metadata.lock().await;
+        let is_fresh = |(fetched, outcome): &&(Instant, Metadata)| {
+            fetched.elapsed() < if outcome.is_ok() { FRESH_FOR } else { FETCH_INTERVAL }
+        };
+        if let Some((_, outcome)) = known.as_ref().filter(is_fresh) {
+            return outcome.clone();
+        }
+        let outcome = self.keys.discover().await.map(Arc::new);
+        known.insert((Instant::now(), outcome)).1.clone()
     }
 
     pub(super) async fn verify(&self, token: &str) -> Result<Grant, AuthError> {
@@ -99,13 +119,17 @@ impl Issuer {
     fn grant(&self, claims: &Value, expires: u64) -> Result<Grant, AuthError> {
         let subject = claims["sub"].as_str().filter(|it| (1..=255).contains(&it.len()));
         let subject = subject.ok_or(AuthError::Invalid("its sub is not a name"))?;
-        let Oidc { workspace_claim, allow_claim, deny_claim, .. } = &self.settings;
-        let workspace: Workspace = match workspace_claim {
-            None => Workspace::default(),
-            Some(name) => claim(claims, name).as_str().and_then(|it| it.parse().ok()).ok_or(
+        let Oidc { workspace_claim, allow_claim, deny_claim, groups_claim, .. } = &self.settings;
+        let workspace: Option<Workspace> = match workspace_claim {
+            None => groups_claim.is_none().then(Workspace::default),
+            Some(name) => Some(claim(claims, name).as_str().and_then(|it| it.parse().ok()).ok_or(
                 AuthError::Invalid("its workspace claim is missing, or is not one workspace"),
-            )?,
+            )?),
         };
+        let groups =
+            groups_claim.as_ref().map(|name| names_claim(claim(claims, name))).transpose()?;
+        let name =
+            ["email", "preferred_username", "name"].iter().find_map(|it| claims[it].as_str());
         let list = |name: &Option<String>| {
             name.as_ref().map(|name| glob_claim(claim(claims, name))).transpose()
         };
@@ -113,7 +137,9 @@ impl Issuer {
         let restriction = Restriction { source: "the token's", allow, deny };
         Ok(Grant {
             subject: format!("{ROOT}{subject}"),
-            workspace: Some(workspace.to_string()),
+            workspace: workspace.map(|it| it.to_string()),
+            groups: groups.unwrap_or_default(),
+            display_name: abridge(name.unwrap_or_default(), 255).into(),
             restrictions: Vec::from_iter((!restriction.is_none()).then_some(restriction)),
             expires: Some(expires),
             ..Grant::default()
@@ -125,6 +151,15 @@ impl Issuer {
 fn claim<'a>(claims: &'a Value, name: &str) -> &'a Value {
     let found = if name.starts_with('/') { claims.pointer(name) } else { claims.get(name) };
     found.unwrap_or(&Value::Null)
+}
+
+/// A group's name may have spaces and commas, so one string is one group.
+fn names_claim(claim: &Value) -> Result<Vec<String>, AuthError> {
+    let items = claim.as_array().map_or(std::slice::from_ref(claim), |it| it);
+    let names = items.iter().filter(|it| !it.is_null()).map(|it| it.as_str().map(String::from));
+    names
+        .collect::<Option<_>>()
+        .ok_or(AuthError::Invalid("its groups claim is not a list of names"))
 }
 
 fn glob_claim(claim: &Value) -> Result<Vec<Glob>, AuthError> {

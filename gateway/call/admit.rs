@@ -8,7 +8,7 @@ use tokio_util::task::task_tracker::TaskTrackerToken;
 use super::{Call, CallService, Refusal};
 use crate::{
     gateway::{
-        auth::{TokenGuard, receives_call_token},
+        auth::{NotCounted, TokenGuard, receives_call_token},
         shutdown::Phase,
         upstream::QueuedCall,
     },
@@ -22,6 +22,19 @@ use crate::{
 pub(super) struct CallPermit {
     _counted: TaskTrackerToken,
     _token: Option<TokenGuard>,
+    /// Its rate cannot count it until this node has heard from the others.
+    is_over_share: bool,
+}
+
+/// The part of admission that may have to wait.
+pub(super) async fn complete(
+    permit: &Result<CallPermit, Refusal>,
+    call: &Call,
+) -> Result<(), Refusal> {
+    if permit.as_ref().map_err(Refusal::clone)?.is_over_share {
+        Box::pin(call.caller.credential.count_call()).await.map_err(Refusal::RateLimited)?;
+    }
+    Ok(())
 }
 
 impl CallService {
@@ -34,14 +47,17 @@ impl CallService {
             return Err(Refusal::Stopping);
         }
         self.registry.ensure_joined().map_err(|_| Refusal::NotJoined)?;
-        call.caller.credential.count_call().map_err(Refusal::RateLimited)?;
+        let is_over_share = match call.caller.credential.try_count_call() {
+            Err(NotCounted::OverRate(wait)) => return Err(Refusal::RateLimited(wait)),
+            counted => counted.is_err(),
+        };
         let _token = (call.is_of_tool() && receives_call_token(&call.tool)).then(|| {
             let (token, guard) =
                 self.authority.call_tokens.issue(&self.registry.node_id, &call.caller, &call.tool);
             call.token = token;
             guard
         });
-        Ok(CallPermit { _counted, _token })
+        Ok(CallPermit { _counted, _token, is_over_share })
     }
 
     /// A plain call was admitted whole, and its credential's end does not cut it off halfway. A

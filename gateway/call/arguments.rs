@@ -1,4 +1,4 @@
-//! Checks a call's arguments against its tool's schema.
+//! Checks a call's arguments against its tool's schema, and against the rules.
 //!
 //! Most checks are so short that moving to another thread would cost more than they do. The rest
 //! must not hold up the thread that serves other calls.
@@ -6,6 +6,7 @@
 use std::{
     panic::{AssertUnwindSafe, catch_unwind},
     sync::{Arc, LazyLock},
+    time::{Duration, Instant},
 };
 
 use bytestring::ByteString;
@@ -18,8 +19,10 @@ use tokio_util::sync::CancellationToken;
 
 use super::Refusal;
 use crate::gateway::{
+    auth::{Caller, Decision, Rules},
     catalog::ResolvedTool,
     config::Limits,
+    expression::Budget,
     json::{self, Fields, Tree},
     schema::{Metered, MeteredValue, WorkExceeded, WorkLimit, describe},
 };
@@ -35,6 +38,13 @@ const SLOW_STACK_BYTES: usize = 64 << 20;
 /// Parsed JSON can be sixty times its text, so this many of the largest are parsed at once.
 const MAX_AT_ONCE: usize = 4;
 const MAX_FAULTS: usize = 5;
+/// Rules copy what they read, so larger arguments are quick only if they are a few long strings.
+const QUICK_DENSE_BYTES: usize = 8 << 10;
+/// Each round of a rule's loop may read all of the arguments.
+const QUICK_BYTES_IN_ROUNDS: usize = 1 << 20;
+const QUICK_ROUNDS: usize = 1000;
+const SLOW_ROUNDS: u64 = 1_000_000;
+const SLOW_RULES_TIME: Duration = Duration::from_secs(2);
 
 /// Used only for its pool of blocking threads, which have large stacks and end when long idle.
 static THREADS: LazyLock<Runtime> = LazyLock::new(|| {
@@ -50,6 +60,20 @@ pub(super) struct RoutingArguments(Vec<(String, String)>);
 impl RoutingArguments {
     pub(super) fn get(&self, name: &str) -> Option<&str> {
         self.0.iter().find(|(key, _)| key == name).map(|(_, value)| value.as_str())
+    }
+}
+
+/// A tool, and how closely its schema is applied.
+#[derive(Clone, Copy)]
+pub(super) struct Check<'a> {
+    found: &'a ResolvedTool,
+    is_lenient: bool,
+}
+
+impl<'a> Check<'a> {
+    /// A provider that checks its own arguments may take `"5"` for 5, which a rule would not.
+    pub(super) fn of(found: &'a ResolvedTool, rules: Option<&Rules>) -> Self {
+        Self { found, is_lenient: found.is_lenient() && !rules.is_some_and(Rules::read_arguments) }
     }
 }
 
@@ -87,7 +111,7 @@ impl ArgumentChecker {
     /// None if it takes more than a moment. `parsed` is the text's tree, if an API has made it.
     pub(super) fn validate_inline(
         &self,
-        found: &ResolvedTool,
+        check: Check<'_>,
         text: &ByteString,
         parsed: Option<Box<Tree>>,
     ) -> Option<Validation> {
@@ -98,67 +122,143 @@ impl ArgumentChecker {
                 self.max_bytes
             )));
         }
-        let check = found.definition.ready_check(found.is_lenient())?;
+        let compiled = check.found.definition.ready_check(check.is_lenient)?;
         match parsed {
-            _ if check.is_hard_to_meter => None,
-            Some(tree) => catch_panic(|| validate(found, &tree, &QUICK)).ok(),
+            _ if compiled.is_hard_to_meter => None,
+            Some(tree) => catch_panic(|| validate(check, &tree, &QUICK)).ok(),
             None if text.len() > QUICK_BYTES => None,
-            None => self.check(found, text, &QUICK).ok(),
+            None => self.check(check, text, &QUICK).ok(),
         }
     }
 
-    /// On a thread that serves no other call meanwhile. Dropping the future stops it.
     pub(super) async fn validate_blocking(
+        &self,
+        check: Check<'_>,
+        text: &ByteString,
+    ) -> Validation {
+        let (checker, found, is_lenient) = (self.clone(), check.found.clone(), check.is_lenient);
+        let checking = self.on_thread(check.found, text, move |text, abandoned| {
+            let allowance = WorkLimit {
+                steps: SLOW_STEPS + text.len() * SLOW_STEPS_PER_BYTE,
+                stack_bytes: SLOW_STACK_BYTES / 2,
+                text_bytes: usize::MAX,
+                abandoned: Some(abandoned),
+            };
+            checker.check(Check { found: &found, is_lenient }, &text, &allowance)
+        });
+        checking.await?.unwrap_or_else(|WorkExceeded| {
+            invalid("checking them against the tool's schema takes too much work; make them smaller, or nest them less")
+        })
+    }
+
+    /// None if it takes more than a moment. `text` has been validated.
+    pub(super) fn decide_inline(
+        &self,
+        rules: &Rules,
+        caller: &Caller,
+        found: &ResolvedTool,
+        text: &ByteString,
+    ) -> Option<Decision> {
+        let tree = match text.len() {
+            _ if !rules.read_arguments() => Tree::Null,
+            bytes if bytes <= QUICK_DENSE_BYTES => json::parse(text, self.max_depth).ok()?,
+            ..=QUICK_BYTES => json::parse_if_sparse(text, self.max_depth)?.0,
+            _ => return None,
+        };
+        let rounds = QUICK_ROUNDS.min(QUICK_BYTES_IN_ROUNDS / text.len().max(1));
+        let deciding =
+            || decide(rules, caller, found, &tree, &Budget::new(rounds as u64, text.len(), None));
+        let (decision, is_over_budget) = catch_unwind(AssertUnwindSafe(deciding)).ok()?;
+        (!is_over_budget).then_some(decision)
+    }
+
+    pub(in crate::gateway) async fn decide_blocking(
+        &self,
+        rules: &Rules,
+        caller: &Caller,
+        found: &ResolvedTool,
+        text: &ByteString,
+    ) -> Result<Decision, Refusal> {
+        let (rules, caller, tool, max_depth) =
+            (rules.clone(), caller.clone(), found.clone(), self.max_depth);
+        let deciding = self.on_thread(found, text, move |text, abandoned| {
+            let tree = json::parse(&text, max_depth).map_err(Refusal::InvalidArguments)?;
+            let budget = Budget::new(
+                SLOW_ROUNDS,
+                text.len(),
+                Some((Instant::now() + SLOW_RULES_TIME, abandoned)),
+            );
+            Ok(decide(&rules, &caller, &tool, &tree, &budget).0)
+        });
+        deciding.await?
+    }
+
+    /// What a call with these arguments would meet, for `toolgate why`.
+    pub(in crate::gateway) async fn try_out(
+        &self,
+        rules: &Rules,
+        caller: &Caller,
+        found: &ResolvedTool,
+        text: &ByteString,
+    ) -> Result<Decision, Refusal> {
+        self.validate_blocking(Check::of(found, Some(rules)), text).await?;
+        self.decide_blocking(rules, caller, found, text).await
+    }
+
+    /// On one that serves no other call meanwhile. Dropping the future cancels the job's token.
+    async fn on_thread<T: Send + 'static>(
         &self,
         found: &ResolvedTool,
         text: &ByteString,
-    ) -> Validation {
+        job: impl FnOnce(ByteString, CancellationToken) -> T + Send + 'static,
+    ) -> Result<T, Refusal> {
         let turn = found.definition.slow_checks.clone().acquire_owned().await;
         let room =
             self.room.clone().acquire_many_owned(text.len().div_ceil(QUICK_BYTES) as u32).await;
-        let abandoned = CancellationToken::new();
+        let (abandoned, text) = (CancellationToken::new(), text.clone());
         let _stop_it = abandoned.clone().drop_guard();
-        let allowance = WorkLimit {
-            steps: SLOW_STEPS + text.len() * SLOW_STEPS_PER_BYTE,
-            stack_bytes: SLOW_STACK_BYTES / 2,
-            text_bytes: usize::MAX,
-            abandoned: Some(abandoned),
-        };
-        let (checker, found, text) = (self.clone(), found.clone(), text.clone());
         let (start, permits) = oneshot::channel();
         let job = move || {
             let _held = permits.blocking_recv().ok()?;
-            Some(checker.check(&found, &text, &allowance))
+            Some(job(text, abandoned))
         };
         // Tokio panics when it can have no thread, and keeps the job. So the permits follow it.
         let running = catch_unwind(AssertUnwindSafe(|| THREADS.spawn_blocking(job)));
         let running = running.map_err(|_| Refusal::NoThread)?;
         let _ = start.send((turn, room));
-        running.await.ok().flatten().ok_or(Refusal::CheckFailed)?.unwrap_or_else(|WorkExceeded| {
-            invalid("checking them against the tool's schema takes too much work; make them smaller, or nest them less")
-        })
+        running.await.ok().flatten().ok_or(Refusal::CheckFailed)
     }
 
     fn check(
         &self,
-        found: &ResolvedTool,
+        check: Check<'_>,
         text: &ByteString,
         allowance: &WorkLimit,
     ) -> Result<Validation, WorkExceeded> {
         catch_panic(|| match json::parse(text, self.max_depth) {
-            Ok(tree) => validate(found, &tree, allowance),
+            Ok(tree) => validate(check, &tree, allowance),
             Err(error) => Ok(invalid(format!("they are not acceptable JSON: {error}"))),
         })
     }
 }
 
-fn validate(
+fn decide(
+    rules: &Rules,
+    caller: &Caller,
     found: &ResolvedTool,
+    tree: &Tree,
+    budget: &Budget,
+) -> (Decision, bool) {
+    let tool = &found.definition.tool;
+    rules.decide(caller, (&tool.name, tool.hints.unwrap_or_default()), tree, budget)
+}
+
+fn validate(
+    Check { found, is_lenient }: Check<'_>,
     tree: &Tree,
     allowance: &WorkLimit,
 ) -> Result<Validation, WorkExceeded> {
     let Tree::Object(fields) = tree else { return Ok(invalid("they must be a JSON object")) };
-    let is_lenient = found.is_lenient();
     let validator = &found.definition.argument_check(is_lenient).validator;
     let passes = match allowance.spend_on(|| validator.is_valid(MeteredValue(tree))) {
         // What is too much work for us is left to the provider.

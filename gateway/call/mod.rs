@@ -1,9 +1,11 @@
-//! The life of a call: admit, resolve, validate, dispatch. [`CallService::run`] shows all of it.
+//! The life of a call: admit, resolve, validate, authorize, dispatch. [`CallService::run`] shows all of it.
 //!
-//! It reads and writes no protocol that callers speak, and follows a feature only through its [`Hook`].
+//! It reads and writes no protocol that callers speak, and follows a feature only through its [`Hook`]
+//! or [`ApprovalGate`].
 
 mod admit;
 mod arguments;
+mod authorize;
 mod dispatch;
 mod hook;
 mod meta;
@@ -19,11 +21,15 @@ mod subscriptions;
 
 use std::{
     pin::pin,
-    sync::{Arc, atomic::AtomicU64},
+    sync::{
+        Arc,
+        atomic::{AtomicU64, Ordering::Relaxed},
+    },
     time::Duration,
 };
 
 pub(super) use arguments::ArgumentChecker;
+pub(super) use authorize::{ApprovalGate, Hold, Passage};
 use bytestring::ByteString;
 pub(super) use hook::{Hook, HookGuard, LateCancel};
 pub(super) use meta::forwarded_meta;
@@ -34,7 +40,7 @@ pub(super) use resolve::check_model;
 pub(super) use subscriptions::{Change, MAX_SUBSCRIPTIONS, Subscriptions};
 use tokio::time::Instant;
 
-use self::{hook::ActiveHooks, observe::CallObserver, retry::RetryState};
+use self::{authorize::Authorization, hook::ActiveHooks, observe::CallObserver, retry::RetryState};
 use super::{
     auth::{Authority, Caller},
     budget::RequestBudget,
@@ -64,6 +70,7 @@ pub(super) struct CallService {
     pub shutdown: Arc<Shutdown>,
     pub checker: ArgumentChecker,
     pub questions: Arc<Questions>,
+    pub approvals: Box<dyn ApprovalGate>,
     pub hooks: Vec<Box<dyn Hook>>,
     pub dispatched: AtomicU64,
 }
@@ -89,12 +96,25 @@ impl CallService {
         let (service, call) = (self.clone(), Arc::new(call));
         async move {
             let attempts = pin!(async {
-                let mut retry = RetryState::new(&call.tool);
+                let (mut retry, mut authorization) =
+                    (RetryState::new(&call.tool), Authorization::default());
                 loop {
                     // Each time anew, so that a call is checked against the definition that serves it.
                     let attempt = async {
                         let tool = service.resolve(&call, &retry.next, resolved.take())?;
-                        let arguments = service.validate(&call, &tool, parsed.take()).await?;
+                        let rules = service.rules_for(&call);
+                        let arguments =
+                            service.validate(&call, &tool, rules.as_ref(), parsed.take()).await?;
+                        if let Some(rules) = &rules {
+                            Box::pin(service.authorize(
+                                &call,
+                                &tool,
+                                rules,
+                                &retry.next,
+                                &mut authorization,
+                            ))
+                            .await?;
+                        }
                         service.dispatch(&call, &tool, &arguments, &retry.next.avoid).await
                     }
                     .await;
@@ -103,9 +123,13 @@ impl CallService {
                     }
                 }
             });
-            let result = match observer.reserve_audit_line().await.as_ref().and(permit.as_ref()) {
-                Err(refusal) => refusal.clone().into_result(&call.tool),
-                Ok(_) => tokio::select! {
+            let is_admitted = match observer.reserve_audit_line().await {
+                Ok(()) => admit::complete(&permit, &call).await,
+                refused => refused,
+            };
+            let result = match is_admitted {
+                Err(refusal) => refusal.into_result(&call.tool),
+                Ok(()) => tokio::select! {
                     biased;
                     result = attempts => result,
                     result = service.until_cut_off(&call) => result,
@@ -151,6 +175,8 @@ pub(super) struct Call {
     pub token: String,
     /// For a call that has a hook, if its API can tell.
     pub late_cancel: Option<LateCancel>,
+    /// How long it has waited for an approver.
+    pub held_micros: AtomicU64,
 }
 
 impl Call {
@@ -179,6 +205,7 @@ impl Call {
             request_budget,
             token: String::new(),
             late_cancel: None,
+            held_micros: 0.into(),
         }
     }
 
@@ -192,14 +219,21 @@ impl Call {
         receiver
     }
 
-    /// When it will have had `allowed`, besides its waits for answers so far.
+    /// When it will have had `allowed`, besides its waits for people so far.
     fn deadline(&self, allowed: Duration) -> Instant {
-        self.received + allowed + self.events().map_or(Duration::ZERO, |it| it.waited())
+        self.received
+            + allowed
+            + self.held()
+            + self.events().map_or(Duration::ZERO, |it| it.waited())
     }
 
     /// How long it may take in all, with an offer that allows `offered`.
     fn allowance(&self, offered: Duration) -> Duration {
-        self.timeout.map_or(offered, |own| own.min(offered))
+        self.timeout.map_or(offered, |own| own.saturating_sub(self.held()).min(offered))
+    }
+
+    fn held(&self) -> Duration {
+        Duration::from_micros(self.held_micros.load(Relaxed))
     }
 }
 

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use crate::{
     common::text::quote,
+    gateway::auth::Match,
     proto::{
         codes,
         pinned::Pinned,
@@ -39,10 +40,19 @@ pub(in crate::gateway) enum Refusal {
     NotJoined,
     AuditUnavailable,
     RateLimited(Duration),
+    ToolRateLimited(Duration),
+    /// A rule, or the approval that one asks for, has stopped it.
+    Ruled(ToolError),
     TimedOutWaiting(Duration),
 }
 
 impl Refusal {
+    pub(super) fn denied_by(denial: &Match) -> Self {
+        let (name, explanation) = (quote(&denial.rule.settings.name), denial.explanation());
+        let message = format!("The rule {name} forbids this call, so it did not run.{explanation}");
+        Self::Ruled(ToolError::new(codes::POLICY_DENIED, message))
+    }
+
     pub fn into_result(self, tool: &str) -> ToolResult {
         let (name, tool) = (tool, quote(tool));
         let retry = |code, message: String| ToolError::new(code, message).with_retryable(true);
@@ -104,7 +114,7 @@ impl Refusal {
                      mistyped, what it names was lost with that provider: open a new one."
                 ),
             ),
-            Self::Declined(error) => error,
+            Self::Declined(error) | Self::Ruled(error) => error,
             Self::ProviderFull => retry(
                 codes::OVERLOADED,
                 format!("Too many calls are waiting for {tool}. This one did not run; try again."),
@@ -127,13 +137,8 @@ impl Refusal {
                 "The gateway cannot write its audit log, so the call did not run. Try later."
                     .into(),
             ),
-            Self::RateLimited(wait) => {
-                let wait_ms = wait.as_millis() as u64 + 1;
-                let seconds = wait_ms as f64 / 1000.0;
-                let message =
-                    format!("This credential is over its rate of calls. Retry in {seconds} s.");
-                ToolError { retry_after_ms: Some(wait_ms), ..retry(codes::RATE_LIMITED, message) }
-            }
+            Self::RateLimited(wait) => over_rate("This credential", wait),
+            Self::ToolRateLimited(wait) => over_rate(&tool, wait),
             Self::TimedOutWaiting(allowed) => retry(
                 codes::TOOL_TIMEOUT,
                 format!("The call's {allowed:?} ran out before {tool} took it. It did not run."),
@@ -141,6 +146,14 @@ impl Refusal {
         };
         error.into()
     }
+}
+
+fn over_rate(who: &str, wait: Duration) -> ToolError {
+    let wait_ms = wait.as_millis() as u64 + 1;
+    let message =
+        format!("{who} is over its rate of calls. Retry in {} s.", wait_ms as f64 / 1000.0);
+    let error = ToolError::new(codes::RATE_LIMITED, message).with_retryable(true);
+    ToolError { retry_after_ms: Some(wait_ms), ..error }
 }
 
 fn lacks(tool: &str, model: &str, declared: bool, input: &str) -> String {

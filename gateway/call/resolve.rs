@@ -4,8 +4,13 @@ use std::collections::BTreeMap;
 
 use tokio::time::timeout_at;
 
-use super::{Call, CallService, Refusal, arguments::RoutingArguments, retry::Attempt};
+use super::{
+    Call, CallService, Refusal,
+    arguments::{Check, RoutingArguments},
+    retry::Attempt,
+};
 use crate::gateway::{
+    auth::Rules,
     catalog::{Definition, ResolvedTool, Snapshot},
     config::Model,
     json::Tree,
@@ -64,16 +69,27 @@ impl CallService {
         &self,
         call: &Call,
         found: &ResolvedTool,
+        rules: Option<&Rules>,
         parsed: Option<Box<Tree>>,
     ) -> Result<RoutingArguments, Refusal> {
-        if let Some(verdict) = self.checker.validate_inline(found, &call.arguments, parsed) {
+        let check = Check::of(found, rules);
+        if let Some(verdict) = self.checker.validate_inline(check, &call.arguments, parsed) {
             return verdict;
         }
+        let checking = self.checker.validate_blocking(check, &call.arguments);
+        Box::pin(self.within_time_limit(call, found, checking)).await
+    }
+
+    pub(super) async fn within_time_limit<T>(
+        &self,
+        call: &Call,
+        found: &ResolvedTool,
+        check: impl Future<Output = Result<T, Refusal>>,
+    ) -> Result<T, Refusal> {
         let longest = found.routes().map(|route| route.terms.timeout).max();
         let allowed = call.allowance(longest.unwrap_or(self.limits.call_timeout));
-        let checking = self.shutdown[Phase::Closing]
-            .run_until_cancelled(self.checker.validate_blocking(found, &call.arguments));
-        let checked = Box::pin(timeout_at(call.deadline(allowed), checking)).await;
+        let checking = self.shutdown[Phase::Closing].run_until_cancelled(check);
+        let checked = timeout_at(call.deadline(allowed), checking).await;
         checked.map_err(|_| Refusal::TimedOutWaiting(allowed))?.ok_or(Refusal::Stopping)?
     }
 }

@@ -28,7 +28,7 @@ pub(super) struct Attempt {
 #[derive(Debug)]
 pub(super) enum AttemptError {
     Refused(Refusal),
-    /// It was not sent, and the catalog has changed.
+    /// It was not sent, and the catalog has changed or may have.
     Stale,
     Declined(StreamId, Option<ToolError>),
     Lost {

@@ -103,6 +103,14 @@ impl ExtrasIndex {
         }
     }
 
+    /// As allow and deny lists name them.
+    pub(super) fn names(&self) -> impl Iterator<Item = &str> {
+        self.0.values().flat_map(|Group { extras, .. }| {
+            let prompts = extras.items(ItemKind::Prompt).iter().map(|it| &*it.key);
+            prompts.chain([&*extras.resources_name])
+        })
+    }
+
     /// Whether nothing has changed between the two. It costs nothing.
     pub fn is_same_as(&self, other: &Self) -> bool {
         self.0.ptr_eq(&other.0)

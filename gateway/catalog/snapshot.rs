@@ -2,9 +2,12 @@
 //!
 //! The maps are persistent: a copy is free, and a change costs only the names that it touches.
 
-use std::sync::{
-    Arc,
-    atomic::{AtomicU64, Ordering},
+use std::{
+    collections::BTreeSet,
+    sync::{
+        Arc,
+        atomic::{AtomicU64, Ordering},
+    },
 };
 
 use prost::Message;
@@ -78,6 +81,12 @@ impl Snapshot {
         let mut tools = Vec::from_iter(listed.map(Arc::as_ref));
         tools.sort_by(|a, b| a.name.cmp(&b.name));
         tools
+    }
+
+    /// Every name that a glob can be about, in any workspace: tools, prompts and servers' resources.
+    pub fn all_names(&self) -> BTreeSet<String> {
+        let tools = self.scopes.keys().flat_map(|it| self.listed_in(it)).chain(self.built_in());
+        tools.map(|it| it.name.to_string()).chain(self.extras.names().map(String::from)).collect()
     }
 
     /// While this stays the same, so does what the scope lists. 0 if that is nothing.

@@ -141,13 +141,13 @@ async fn open(
     }
 }
 
-fn difference(ours: &Introduction, theirs: &Introduction) -> String {
+fn differences(ours: &Introduction, theirs: &Introduction) -> impl Iterator<Item = String> + use<> {
     let families = (ours.families != theirs.families).then(|| {
         let [here, there] = [ours, theirs].map(|it| it.families.join(","));
         format!("it enables the families [{there}], and this node [{here}]")
     });
     let pins = (ours.pins_digest != theirs.pins_digest).then(|| "its pins differ".to_owned());
-    Vec::from_iter(families.into_iter().chain(pins)).join("; ")
+    families.into_iter().chain(pins)
 }
 
 struct PeerCatalog<'a> {
@@ -196,7 +196,7 @@ impl PeerCatalog<'_> {
                     }
                     applied.send_replace(commit.edition);
                     self.peer.has_joined.store(!commit.is_joining, Relaxed);
-                    self.compare_settings(commit.pins_digest);
+                    self.compare_settings(commit);
                     if !std::mem::replace(&mut is_linked, true) {
                         self.cluster.note_link(&self.peer.address, Ok(self.peer.clone()));
                     }
@@ -214,15 +214,26 @@ impl PeerCatalog<'_> {
         }
     }
 
-    fn compare_settings(&mut self, pins_digest: String) {
-        self.theirs.pins_digest = pins_digest;
-        let now = difference(&introduce(self.cluster), &self.theirs);
+    fn compare_settings(&mut self, commit: wire::Commit) {
+        self.theirs.pins_digest = commit.pins_digest;
+        let ours = self.cluster.authority.policy().digests.clone();
+        let of_digests = [
+            (commit.keys_digest, ours.keys, "its keys, issuer or groups differ"),
+            (commit.rules_digest, ours.rules, "its rules or rates differ"),
+        ];
+        let of_digests = of_digests
+            .into_iter()
+            .filter(|it| !it.0.is_empty() && it.0 != it.1)
+            .map(|it| it.2.into());
+        let now =
+            Vec::from_iter(differences(&introduce(self.cluster), &self.theirs).chain(of_digests))
+                .join("; ");
         let address = &self.peer.address;
         match std::mem::replace(&mut *self.peer.difference.lock(), now.clone()) {
             earlier if earlier == now => {}
-            _ if now.is_empty() => info!("the node at {address} has the same pins again"),
+            _ if now.is_empty() => info!("the node at {address} has the same settings again"),
             _ => error!(
-                "THE NODE AT {address} IS SET UP DIFFERENTLY: {now}. Callers see different tools \
+                "THE NODE AT {address} IS SET UP DIFFERENTLY: {now}. Callers are treated differently \
                  at different nodes until all have the same settings"
             ),
         }

@@ -13,6 +13,7 @@ mod identity;
 mod membership;
 mod peer;
 mod publish;
+mod rates;
 mod relay_server;
 mod relay_stream;
 mod service;
@@ -30,8 +31,9 @@ use tokio::{
 use tokio_util::sync::CancellationToken;
 use tracing::{info, warn};
 
-use self::{identity::Identity, membership::Membership};
+use self::{identity::Identity, membership::Membership, rates::UnsharedCounts};
 use super::{
+    auth::Authority,
     budget::Budget,
     catalog::NodeIndex,
     config::{Settings, SettingsError},
@@ -56,6 +58,7 @@ const JOIN_CHECK: Duration = Duration::from_millis(50);
 
 pub(super) struct Cluster {
     settings: Arc<Settings>,
+    authority: Arc<Authority>,
     registry: Arc<Registry>,
     monitor: Arc<Monitor>,
     budget: Arc<Budget>,
@@ -63,6 +66,7 @@ pub(super) struct Cluster {
     identity: Identity,
     membership: watch::Sender<Membership>,
     peers: DashMap<NodeIndex, Arc<Peer>>,
+    unshared_counts: parking_lot::Mutex<UnsharedCounts>,
     /// Cancelled once it knows the others' tools, and they follow it.
     pub joined: CancellationToken,
     /// Cancelled at that time too, or when that has taken too long to hold requests for.
@@ -72,6 +76,7 @@ pub(super) struct Cluster {
 impl Cluster {
     pub(super) fn new(
         settings: &Arc<Settings>,
+        authority: &Arc<Authority>,
         registry: &Arc<Registry>,
         monitor: &Arc<Monitor>,
         budget: &Arc<Budget>,
@@ -84,6 +89,8 @@ impl Cluster {
         let joined = CancellationToken::new();
         Ok(Some(Arc::new(Self {
             settings: settings.clone(),
+            authority: authority.clone(),
+            unshared_counts: Default::default(),
             registry: registry.clone(),
             monitor: monitor.clone(),
             budget: budget.clone(),
@@ -101,7 +108,11 @@ impl Cluster {
         self.shutdown.tasks.spawn(etcd_session::run(self.clone()));
         let cluster = self.clone();
         self.shutdown.spawn_until_closing(async move {
-            tokio::join!(cluster.join(), end_handovers(&cluster.registry));
+            tokio::join!(
+                cluster.join(),
+                end_handovers(&cluster.registry),
+                cluster.keep_sharing_counts()
+            );
         });
     }
 

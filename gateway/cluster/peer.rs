@@ -72,6 +72,17 @@ impl Peer {
         Ok(client(&self.connection).count_unrecorded(owner).await?.into_inner().calls)
     }
 
+    pub(super) async fn share_counts(
+        &self,
+        request: wire::ShareCountsRequest,
+    ) -> Result<wire::ShareCountsResponse, Status> {
+        client(&self.connection).share_counts(request).await.map(Response::into_inner)
+    }
+
+    pub async fn put_key(&self, key: wire::StoredKey) -> Result<(), Status> {
+        client(&self.connection).put_key(wire::PutKeyRequest { key: Some(key) }).await.map(drop)
+    }
+
     pub async fn cancel_request(&self, request: wire::CancelRequestRequest) -> Result<(), Status> {
         client(&self.connection).cancel_request(request).await.map(drop)
     }

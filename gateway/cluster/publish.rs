@@ -32,17 +32,23 @@ pub(super) fn introduce(cluster: &Cluster) -> Introduction {
 pub(super) fn changes(cluster: &Cluster) -> impl Stream<Item = Message> + Send + use<> {
     let start = (cluster.registry.exports.subscribe(), None::<Exports>);
     let registry = cluster.registry.clone();
-    let joined = cluster.joined.clone();
+    let (joined, authority) = (cluster.joined.clone(), cluster.authority.clone());
     let rounds = stream::unfold(start, move |(mut exports, sent)| {
-        let (registry, joined) = (registry.clone(), joined.clone());
+        let (registry, joined, authority) = (registry.clone(), joined.clone(), authority.clone());
         async move {
             let is_news =
                 |now: &Exports| sent.as_ref().is_none_or(|sent| sent.edition != now.edition);
             let _ = timeout(HEARTBEAT, exports.wait_for(is_news)).await.map(drop);
             let now = exports.borrow().clone();
-            let pins_digest = registry.pins_digest.lock().clone();
-            let is_joining = !joined.is_cancelled();
-            let messages = difference(&sent.unwrap_or_default(), &now, pins_digest, is_joining);
+            let digests = authority.policy().digests.clone();
+            let about_node = Commit {
+                pins_digest: registry.pins_digest.lock().clone(),
+                is_joining: !joined.is_cancelled(),
+                keys_digest: digests.keys,
+                rules_digest: digests.rules,
+                ..Commit::default()
+            };
+            let messages = difference(&sent.unwrap_or_default(), &now, about_node);
             Some((stream::iter(messages), (exports, Some(now))))
         }
     });
@@ -63,8 +69,7 @@ fn resource_updates(cluster: &Cluster) -> impl Stream<Item = Message> + Send + u
 fn difference(
     sent: &Exports,
     now: &Exports,
-    pins_digest: String,
-    is_joining: bool,
+    about_node: Commit,
 ) -> impl Iterator<Item = Message> + Send + use<> {
     let changed = now.bundles.iter().filter_map(|(id, bundle)| match sent.bundles.get(id) {
         Some(earlier) if Arc::ptr_eq(earlier, bundle) => None,
@@ -74,9 +79,8 @@ fn difference(
     let commit = Commit {
         edition: now.edition,
         gone: gone.collect(),
-        pins_digest,
         lacks_etcd: now.lacks_etcd,
-        is_joining,
+        ..about_node
     };
     let messages = Vec::from_iter(changed).into_iter().map(|(bundle, is_new)| wire::Bundle {
         id: bundle.id.1,

@@ -19,7 +19,7 @@ use super::{
 };
 use crate::{
     client::MAX_GRPC_MESSAGE_BYTES,
-    gateway::{auth::Authority, shutdown::Phase, transport::PeerEndpoint},
+    gateway::{shutdown::Phase, transport::PeerEndpoint},
 };
 
 type Answer<T> = Result<Response<T>, Status>;
@@ -30,20 +30,16 @@ pub(in crate::gateway) struct Callbacks {
     pub pass_answer: Box<dyn Fn(PassAnswerRequest) -> bool + Send + Sync>,
     pub resume: Box<dyn Fn(ResumeRequest) -> BoxStream<'static, ResumeResponse> + Send + Sync>,
     pub update_session: Box<dyn Fn(UpdateSessionRequest) -> UpdateSessionResponse + Send + Sync>,
+    pub put_key: Box<dyn Fn(StoredKey) + Send + Sync>,
     pub count_unrecorded:
         Box<dyn Fn(CountUnrecordedRequest) -> BoxFuture<'static, u64> + Send + Sync>,
 }
 
 impl Cluster {
-    pub fn endpoint(
-        self: &Arc<Self>,
-        authority: Arc<Authority>,
-        callbacks: Callbacks,
-    ) -> PeerEndpoint {
-        let service =
-            NodeServiceServer::new(NodeApi { cluster: self.clone(), authority, callbacks })
-                // A message that was too large here would end a relay stream under all of its calls.
-                .max_decoding_message_size(MAX_GRPC_MESSAGE_BYTES);
+    pub fn endpoint(self: &Arc<Self>, callbacks: Callbacks) -> PeerEndpoint {
+        let service = NodeServiceServer::new(NodeApi { cluster: self.clone(), callbacks })
+            // A message that was too large here would end a relay stream under all of its calls.
+            .max_decoding_message_size(MAX_GRPC_MESSAGE_BYTES);
         let routes = Router::new().route_service(&format!("/{SERVICE_NAME}/{{method}}"), service);
         PeerEndpoint { server_name: SERVER_NAME, tls: self.identity.server.clone(), routes }
     }
@@ -51,7 +47,6 @@ impl Cluster {
 
 struct NodeApi {
     cluster: Arc<Cluster>,
-    authority: Arc<Authority>,
     callbacks: Callbacks,
 }
 
@@ -94,7 +89,7 @@ impl NodeService for NodeApi {
     }
 
     async fn borrow(&self, request: Request<BorrowRequest>) -> Answer<Self::BorrowStream> {
-        let credential = self.authority.call_tokens.verify(&request.get_ref().call_token);
+        let credential = self.cluster.authority.call_tokens.verify(&request.get_ref().call_token);
         let credential = credential.map_err(|why| Status::unauthenticated(why.to_string()))?;
         let claims = BorrowResponse { terms_json: credential.claims() };
         let until_invalidated = stream::pending().take_until(credential.invalidated());
@@ -132,6 +127,18 @@ impl NodeService for NodeApi {
     ) -> Answer<CountUnrecordedResponse> {
         let calls = (self.callbacks.count_unrecorded)(request.into_inner()).await;
         Ok(Response::new(CountUnrecordedResponse { calls }))
+    }
+
+    async fn share_counts(
+        &self,
+        request: Request<ShareCountsRequest>,
+    ) -> Answer<ShareCountsResponse> {
+        Ok(Response::new(self.cluster.answer_exchange(request.into_inner())))
+    }
+
+    async fn put_key(&self, request: Request<PutKeyRequest>) -> Answer<PutKeyResponse> {
+        request.into_inner().key.into_iter().for_each(&self.callbacks.put_key);
+        Ok(Response::new(PutKeyResponse {}))
     }
 
     async fn get_activity(&self, _: Request<GetActivityRequest>) -> Answer<GetActivityResponse> {

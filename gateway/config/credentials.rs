@@ -1,19 +1,26 @@
 //! The `[[keys]]`, `[oidc]` and `[tls]` tables.
 
-use std::{collections::HashSet, fmt, net::IpAddr, num::NonZeroU32, path::PathBuf, time::Duration};
+use std::{
+    collections::{BTreeMap, HashSet},
+    fmt,
+    net::IpAddr,
+    num::NonZeroU32,
+    path::PathBuf,
+    time::Duration,
+};
 
 use http::uri::Authority;
-use serde::{Deserialize, Deserializer, de};
+use serde::{Deserialize, Deserializer, Serialize, de};
 use sha2::{Digest, Sha256};
 
-use super::{Glob, WorkspaceGlob, limits::time, parsed};
+use super::{Glob, Secret, WorkspaceGlob, limits::time, parsed};
 use crate::{
-    common::text::quote,
+    common::text::{counted, quote},
     proto::{ANONYMOUS, Scope},
 };
 
 /// What a credential is for.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize, clap::ValueEnum)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum)]
 #[serde(rename_all = "lowercase")]
 #[non_exhaustive]
 pub enum Role {
@@ -21,8 +28,10 @@ pub enum Role {
     Caller,
     /// Offers tools
     Provider,
-    /// Does both, and sees the gateway's state
+    /// Does all of these, manages keys, and sees the gateway's state
     Admin,
+    /// Is a caller, and decides on others' calls that a rule holds
+    Approver,
 }
 
 impl fmt::Display for Role {
@@ -31,6 +40,7 @@ impl fmt::Display for Role {
             Self::Caller => "caller",
             Self::Provider => "provider",
             Self::Admin => "admin",
+            Self::Approver => "approver",
         })
     }
 }
@@ -65,6 +75,8 @@ pub struct Key {
 }
 
 impl Key {
+    pub(in crate::gateway) const PREFIX: &str = "tgk_";
+
     /// An unrestricted key whose holder presents `secret`.
     pub fn new(name: &str, role: Role, secret: &str) -> Self {
         let sha256 = Sha256::digest(secret).into();
@@ -83,7 +95,12 @@ impl Key {
 
     /// A new secret, with 244 random bits.
     pub fn random_secret() -> String {
-        format!("tgk_{}{}", uuid::Uuid::new_v4().simple(), uuid::Uuid::new_v4().simple())
+        format!(
+            "{}{}{}",
+            Self::PREFIX,
+            uuid::Uuid::new_v4().simple(),
+            uuid::Uuid::new_v4().simple()
+        )
     }
 
     /// Checks what no single field shows.
@@ -127,6 +144,29 @@ pub struct Rate {
     pub(in crate::gateway) per: Duration,
 }
 
+impl Rate {
+    pub(in crate::gateway) fn new(calls: u32, per: Duration) -> Result<Self, &'static str> {
+        let sensible = Duration::from_millis(1)..=Duration::from_secs(366 * 24 * 3600);
+        let calls = NonZeroU32::new(calls).ok_or("a rate has at least one call")?;
+        sensible
+            .contains(&per)
+            .then_some(Self { calls, per })
+            .ok_or("a rate's period is from 1ms to a year")
+    }
+}
+
+/// As in "60 calls in 1m".
+impl fmt::Display for Rate {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(
+            f,
+            "{} in {}",
+            counted(self.calls.get(), "call"),
+            humantime::format_duration(self.per)
+        )
+    }
+}
+
 /// The OpenID Connect issuer whose access tokens make callers.
 #[derive(Debug, Clone, PartialEq, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -151,8 +191,17 @@ pub struct Oidc {
     pub allow_claim: Option<String>,
     /// The claim that lists the tools to deny.
     pub deny_claim: Option<String>,
+    /// The claim that lists the holder's groups. With it, a token has only what they give.
+    pub groups_claim: Option<String>,
     /// How often each subject may call.
     pub rate: Option<Rate>,
+    /// The client as which people log in to the console and the command line.
+    pub client_id: Option<String>,
+    /// For an issuer that has no public clients.
+    pub client_secret: Option<Secret>,
+    /// Further parameters of that login, such as an `audience`.
+    #[serde(default)]
+    pub login_parameters: BTreeMap<String, String>,
 }
 
 impl Oidc {
@@ -171,6 +220,9 @@ impl Oidc {
             return Err(
                 "[oidc] needs an audience or a resource, which tokens must have in aud".into()
             );
+        }
+        if self.client_secret.is_some() && self.client_id.is_none() {
+            return Err("oidc.client_secret needs oidc.client_id".into());
         }
         // RFC 6749, section 3.3.
         let is_legal = |c: char| c.is_ascii_graphic() && !['"', '\\'].contains(&c);
@@ -218,10 +270,8 @@ fn scope<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Scope>, D:
     parsed(deserializer).map(Some)
 }
 
-fn period<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Duration, D::Error> {
-    let sensible = Duration::from_millis(1)..=Duration::from_secs(366 * 24 * 3600);
-    let period = Some(time(deserializer)?).filter(|period| sensible.contains(period));
-    period.ok_or_else(|| de::Error::custom("a rate's period is from 1ms to a year"))
+pub(super) fn period<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Duration, D::Error> {
+    Ok(Rate::new(1, time(deserializer)?).map_err(de::Error::custom)?.per)
 }
 
 pub(in crate::gateway) fn is_loopback(authority: &Authority) -> bool {

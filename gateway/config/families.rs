@@ -5,7 +5,7 @@ use std::time::Duration;
 use serde::{Deserialize, Deserializer};
 
 use super::{
-    Family, Secret, Settings,
+    Approver, Family, Secret, Settings,
     limits::{bytes, time},
 };
 
@@ -49,8 +49,11 @@ impl Default for TeamSettings {
 }
 
 impl Settings {
+    /// Whether a start fails without it. Approvals do not keep other calls waiting for PostgreSQL.
     pub(in crate::gateway) fn needs_database(&self) -> bool {
-        self.enable.contains(&Family::Chats) || self.enable.contains(&Family::Team)
+        self.enable.contains(&Family::Chats)
+            || self.enable.contains(&Family::Team)
+            || self.database.is_none() && self.rules.iter().any(|it| it.asks(Approver::Approver))
     }
 
     pub(super) fn validate_families(&self) -> Result<(), &'static str> {

@@ -114,6 +114,14 @@ pub struct WorkspaceGlob {
     pub(in crate::gateway) pattern: Pattern,
 }
 
+impl WorkspaceGlob {
+    /// One in which even a `*` is only itself.
+    pub(in crate::gateway) fn exactly(workspace: &Workspace) -> Option<Self> {
+        let pattern = Pattern::new(&Pattern::escape(workspace.as_str())).ok()?;
+        Some(Self { text: workspace.to_string(), pattern })
+    }
+}
+
 impl FromStr for WorkspaceGlob {
     type Err = String;
 

@@ -1,11 +1,14 @@
-//! The settings file: what it may hold, and how it is read. It knows no other part of the gateway.
+//! The settings file: what it may hold, and how it is read. It knows no running part of the gateway.
 
 mod cluster;
 mod credentials;
+mod digests;
 mod families;
 mod family;
 mod globs;
+mod groups;
 mod limits;
+mod rules;
 mod tls;
 
 use std::{
@@ -19,11 +22,14 @@ use std::{
 pub use cluster::Cluster;
 pub use credentials::{Key, Oidc, Rate, Role, Tls};
 pub(super) use credentials::{is_loopback, is_trustworthy};
+pub(super) use digests::SettingsDigests;
 pub use families::{ChatSettings, TeamSettings};
 pub use family::Family;
 pub(super) use globs::first_match;
 pub use globs::{Glob, WorkspaceGlob};
+pub use groups::Group;
 pub use limits::Limits;
+pub use rules::{Action, ApprovalSettings, Approver, Rule, ToolRate};
 use serde::{Deserialize, Deserializer, de};
 pub(super) use tls::ServerTls;
 
@@ -62,9 +68,19 @@ pub struct Settings {
     pub keys: Vec<Key>,
     /// The issuer whose tokens are accepted.
     pub oidc: Option<Oidc>,
+    /// What the members of its groups get, by the group's name.
+    pub groups: BTreeMap<String, Group>,
+    /// What refuses calls, or holds them for a person.
+    pub rules: Vec<Rule>,
+    /// How often tools may be called.
+    pub rates: Vec<ToolRate>,
+    /// How calls wait for a person.
+    pub approvals: ApprovalSettings,
+    /// Where people reach the console, for links to it.
+    pub public_url: Option<String>,
     /// The port's TLS.
     pub tls: Tls,
-    /// PostgreSQL's URL, for chats and teams. None: SQLite in the data folder.
+    /// PostgreSQL's URL. None: SQLite in the data folder.
     pub database: Option<Secret>,
     /// The record of chats.
     pub chats: ChatSettings,
@@ -141,6 +157,9 @@ pub enum SettingsError {
     /// A key, the OIDC issuer or a TLS file cannot be used.
     #[error("{0}")]
     Access(String),
+    /// A rule, a tool's rate or a setting of approvals cannot be used.
+    #[error("{0}")]
+    Rule(String),
     /// What a cluster needs is missing or unusable.
     #[error("{0}")]
     Cluster(String),
@@ -215,6 +234,8 @@ impl Settings {
         }
         credentials::validate_keys(self.all_keys()).map_err(SettingsError::Access)?;
         self.oidc.iter().try_for_each(Oidc::validate).map_err(SettingsError::Access)?;
+        self.validate_groups().map_err(SettingsError::Access)?;
+        self.validate_rules().map_err(SettingsError::Rule)?;
         ServerTls::new(&self.tls).map_err(SettingsError::Access)?;
         if self.cluster_secret.as_ref().is_some_and(|secret| secret.0.len() < MIN_SECRET_BYTES) {
             let problem =
@@ -236,6 +257,14 @@ impl Settings {
     /// Whether every request needs a credential.
     pub fn has_credentials(&self) -> bool {
         !self.keys.is_empty() || self.oidc.is_some()
+    }
+
+    /// Without a last slash.
+    pub(super) fn console_url(&self) -> String {
+        let resource = self.oidc.as_ref().and_then(|it| it.resource.as_deref());
+        let named = self.public_url.as_deref().or(resource.and_then(|it| it.strip_suffix("/mcp")));
+        let own = || format!("{}://{}", self.scheme(), self.bound.unwrap_or(self.listen.0));
+        named.map_or_else(own, |it| it.trim_end_matches('/').into())
     }
 
     pub(super) fn scheme(&self) -> &'static str {

@@ -1,6 +1,6 @@
-//! Why a request about chats or teams fails, and how that is put on the wire.
+//! Why a request that uses the database fails, and how that is put on the wire.
 
-use std::time::Duration;
+use std::{fmt, time::Duration};
 
 use tonic::{Code, Response, Status, metadata::MetadataValue};
 use tracing::warn;
@@ -13,6 +13,8 @@ const TIMEOUT: Duration = Duration::from_secs(20);
 pub(in crate::gateway) enum RequestError {
     /// With the code that a tool gives for it, and a message for the model.
     Refused(Code, &'static str, String),
+    /// For a request that no tool makes.
+    Status(Status),
     Store(sqlx::Error),
 }
 
@@ -46,6 +48,22 @@ impl From<sqlx::Error> for RequestError {
     }
 }
 
+impl From<Status> for RequestError {
+    fn from(status: Status) -> Self {
+        Self::Status(status)
+    }
+}
+
+impl fmt::Display for RequestError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Refused(_, _, message) => f.write_str(message),
+            Self::Status(status) => f.write_str(status.message()),
+            Self::Store(error) => error.fmt(f),
+        }
+    }
+}
+
 impl From<RequestError> for Status {
     fn from(error: RequestError) -> Self {
         match error {
@@ -54,6 +72,7 @@ impl From<RequestError> for Status {
                 status.metadata_mut().insert(headers::CODE, MetadataValue::from_static(code));
                 status
             }
+            RequestError::Status(status) => status,
             RequestError::Store(error) => {
                 warn!("the database failed: {error}");
                 Self::unavailable("the database failed; the gateway's log says why")

@@ -1,13 +1,14 @@
-//! The database of chats and teams: SQLite, or PostgreSQL.
+//! The database of chats, teams, approvals and keys: SQLite, or PostgreSQL.
 //!
 //! One text of SQL serves both, but for the full-text index. Columns are whole numbers, text, and
 //! protobuf messages, which can hold the NULs that PostgreSQL's text cannot.
 //!
-//! It knows the tables, but not what a chat or a team may do.
+//! It knows the tables, but not what a feature may do.
 
 mod checkpoint;
 mod deletion;
 mod error;
+mod lazy;
 mod maintenance;
 mod migrate;
 mod open;
@@ -17,6 +18,7 @@ mod vacuum;
 use std::{collections::BTreeMap, time::SystemTime};
 
 pub(super) use error::{RequestError, with_timeout};
+pub(super) use lazy::LazyDatabase;
 use prost::Message;
 use serde::{Deserialize, Serialize};
 pub(super) use sql::{Lock, Param, Transaction, may_be_about_the_data, params, placeholders};
@@ -131,4 +133,12 @@ pub(super) fn now() -> i64 {
 
 pub(super) fn now_in_micros() -> i64 {
     SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_micros() as i64
+}
+
+/// A time as [`now`] gives it.
+pub(super) fn timestamp(millis: i64) -> prost_types::Timestamp {
+    prost_types::Timestamp {
+        seconds: millis.div_euclid(1000),
+        nanos: millis.rem_euclid(1000) as i32 * 1_000_000,
+    }
 }

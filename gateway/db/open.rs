@@ -27,7 +27,7 @@ use crate::gateway::config::Settings;
 
 pub(super) type OpenError = Box<dyn Error + Send + Sync>;
 
-const FILE: &str = "toolgate.db";
+pub(super) const FILE: &str = "toolgate.db";
 const READERS: u32 = 8;
 const POSTGRES_WRITERS: u32 = 4;
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);

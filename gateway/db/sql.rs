@@ -168,6 +168,8 @@ pub(in crate::gateway) enum Lock {
     Migration = 1,
     /// Indexing and deleting take the same rows in different orders.
     Index = 2,
+    Approvals = 3,
+    Keys = 4,
 }
 
 /// Some outages have these codes too, as when PostgreSQL stops writes before a wraparound.

@@ -2,7 +2,9 @@
 //!
 //! No layer below knows of them.
 
+pub(super) mod approvals;
 pub(super) mod chats;
+pub(super) mod keys;
 mod storage;
 pub(super) mod team;
 

@@ -8,7 +8,7 @@ use tracing::warn;
 
 use super::{chats::Chats, team::Teams};
 use crate::gateway::{
-    db::Database,
+    db::LazyDatabase,
     shutdown::{Phase, Shutdown},
 };
 
@@ -17,13 +17,13 @@ const LAST_COMMIT_WAIT: Duration = Duration::from_secs(1);
 const CLOSE_TIMEOUT: Duration = Duration::from_secs(10);
 
 pub(in crate::gateway) struct Storage {
-    database: Arc<Database>,
+    database: Arc<LazyDatabase>,
     tasks: TaskTracker,
     closing: CancellationToken,
 }
 
 impl Storage {
-    pub fn new(database: Arc<Database>, shutdown: &Shutdown) -> Self {
+    pub fn new(database: Arc<LazyDatabase>, shutdown: &Shutdown) -> Self {
         Self {
             database,
             tasks: TaskTracker::new(),
@@ -37,7 +37,9 @@ impl Storage {
         self.tasks.close();
         let closing = async {
             self.tasks.wait().await;
-            self.database.close().await;
+            if let Some(database) = self.database.if_open() {
+                database.close().await;
+            }
         };
         if timeout(CLOSE_TIMEOUT, closing).await.is_err() {
             warn!("the database did not close within {CLOSE_TIMEOUT:?}");
@@ -53,6 +55,7 @@ impl Storage {
         shutdown: &Shutdown,
     ) {
         let Self { database, tasks, closing } = self;
+        let has_family = chats.is_some() || teams.is_some();
         if let Some(chats) = chats {
             let (calls_end, closing) = (shutdown[Phase::Closing].clone(), closing.clone());
             tasks.spawn(async move {
@@ -70,8 +73,9 @@ impl Storage {
             let watching = async move { teams.watch_teammates().await };
             tasks.spawn(closing.clone().run_until_cancelled_owned(watching));
         }
-        let database = database.clone();
-        let maintaining = async move { database.maintain(retention).await };
-        tasks.spawn(closing.clone().run_until_cancelled_owned(maintaining));
+        if let Some(database) = database.if_open().cloned().filter(|_| has_family) {
+            let maintaining = async move { database.maintain(retention).await };
+            tasks.spawn(closing.clone().run_until_cancelled_owned(maintaining));
+        }
     }
 }

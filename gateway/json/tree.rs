@@ -143,6 +143,17 @@ impl Tree {
         }
     }
 
+    pub fn sort_keys(&mut self) {
+        match self {
+            Self::Array(items) => items.iter_mut().for_each(Self::sort_keys),
+            Self::Object(fields) => {
+                fields.sort_unstable_keys();
+                fields.values_mut().for_each(Self::sort_keys);
+            }
+            _ => {}
+        }
+    }
+
     /// Sorts its keys, and spells its numbers as digests have them.
     pub fn canonicalize(&mut self) {
         match self {

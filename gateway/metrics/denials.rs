@@ -88,7 +88,7 @@ impl Monitor {
 
     /// Reports the first at once, and then at most once an interval.
     pub async fn keep_reporting_denials(&self) {
-        let reports = Limiter::new(REPORTS);
+        let reports = Limiter::<()>::new(REPORTS);
         loop {
             self.denials.added.notified().await;
             while let Err(wait) = reports.count(&()) {

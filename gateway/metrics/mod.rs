@@ -5,6 +5,7 @@
 mod audit;
 mod counters;
 mod denials;
+mod events;
 mod report;
 
 use std::{collections::VecDeque, sync::Arc, time::SystemTime};

@@ -41,9 +41,10 @@ impl CallReport {
         }
     }
 
-    /// What is left once the queue and the provider are taken away. It includes the hop.
+    /// What is left once the queue, the provider and any approver are taken away. It includes the hop.
     pub(super) fn gateway_time(&self) -> Duration {
-        self.total.saturating_sub(self.stats.spent.queue + self.stats.spent.provider)
+        let held = self.stats.ruling.as_ref().map_or(Duration::ZERO, |it| it.held);
+        self.total.saturating_sub(held + self.stats.spent.queue + self.stats.spent.provider)
     }
 
     /// A line of the audit log, at version 1.
@@ -76,6 +77,11 @@ impl CallReport {
         if self.method != Method::Unspecified {
             line["method"] = self.method.mcp_name().into();
         }
+        if let Some(Ruling { rules, approval, decided_by, held }) = self.stats.ruling.as_deref() {
+            line["rules"] = json!(rules);
+            (line["approval"], line["decided_by"]) = (json!(approval), json!(decided_by));
+            line["ms"]["held"] = ms(*held).into();
+        }
         line
     }
 }
@@ -89,6 +95,23 @@ pub(in crate::gateway) struct CallStats {
     pub attempts: u32,
     /// Over all attempts.
     pub spent: TimeSpent,
+    ruling: Option<Box<Ruling>>,
+}
+
+impl CallStats {
+    pub fn ruling(&mut self) -> &mut Ruling {
+        self.ruling.get_or_insert_default()
+    }
+}
+
+/// Of a call that a rule has denied or held.
+#[derive(Default)]
+pub(in crate::gateway) struct Ruling {
+    pub rules: Vec<String>,
+    /// The id of its request.
+    pub approval: Option<String>,
+    pub decided_by: Option<String>,
+    pub held: Duration,
 }
 
 #[derive(Default, Clone, Copy)]

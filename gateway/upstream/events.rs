@@ -54,7 +54,7 @@ pub(in crate::gateway) enum Event {
 }
 
 /// Takes an answer to the provider that asked.
-pub(super) type ReplyTo = Box<dyn FnOnce(Result<InputResponses, ToolError>) + Send>;
+pub(in crate::gateway) type ReplyTo = Box<dyn FnOnce(Result<InputResponses, ToolError>) + Send>;
 
 struct OpenAsk {
     id: u64,
@@ -108,7 +108,7 @@ impl CallEvents {
         (EventSender(events.clone()), EventReceiver(events))
     }
 
-    pub(super) fn report(&self, mut progress: Progress) {
+    pub fn report(&self, mut progress: Progress) {
         if !self.interests.progress {
             return;
         }
@@ -135,7 +135,7 @@ impl CallEvents {
         }
     }
 
-    pub(super) fn ask(&self, providers_id: u64, requests: InputRequests, reply_to: ReplyTo) {
+    pub fn ask(&self, providers_id: u64, requests: InputRequests, reply_to: ReplyTo) {
         let mut state = self.state.lock();
         if state.has_no_reader || state.open.len() >= MAX_OPEN_ASKS {
             let why = if state.has_no_reader {
@@ -155,7 +155,7 @@ impl CallEvents {
     }
 
     /// None: all, as when an attempt ends.
-    pub(super) fn withdraw(&self, providers_id: Option<u64>) {
+    pub fn withdraw(&self, providers_id: Option<u64>) {
         self.state.lock().settle(|it| providers_id.is_none_or(|id| id == it.providers_id));
     }
 

@@ -37,7 +37,7 @@ pub fn secret(name: &str) -> String {
 /// A gateway with the keys `admin` and `provider` besides these settings. Its client is the admin.
 pub struct Guarded {
     gateway: Gateway,
-    folder: TempDir,
+    pub folder: TempDir,
     reloads: AtomicUsize,
 }
 
@@ -57,6 +57,14 @@ impl Guarded {
         let mut gateway = Gateway::from_command(&mut command).await;
         gateway.client = gateway.client_as(|it| it.token = Some(secret("admin")));
         Self { gateway, folder, reloads: 0.into() }
+    }
+
+    /// Kills it, and starts another with the same settings. They must name the data folder.
+    pub async fn restart(&mut self) {
+        self.gateway.process.kill().await;
+        let mut command = toolgate(["serve", "--listen", "127.0.0.1:0", "--config", "t.toml"]);
+        self.gateway = Gateway::from_command(command.current_dir(self.folder.path())).await;
+        self.gateway.client = self.as_key("admin");
     }
 
     /// Returns once the gateway has taken or refused them.
@@ -108,14 +116,14 @@ impl Deref for Guarded {
 }
 
 /// The offered tools that a client sees.
-async fn sees(client: &Client) -> String {
+pub async fn sees(client: &Client) -> String {
     let names = client.list_tools().await.unwrap().tools.into_iter().map(|tool| tool.name);
     Vec::from_iter(names.filter(|name| !PINNED.contains(&name.as_str()))).join(" ")
 }
 
 /// The message of a refusal, which must have this status.
 #[track_caller]
-fn turned_away<T: std::fmt::Debug>(outcome: Result<T, Error>, code: Code) -> String {
+pub fn turned_away<T: std::fmt::Debug>(outcome: Result<T, Error>, code: Code) -> String {
     match outcome {
         Err(Error::Refused(status)) if status.code() == code => status.message().into(),
         other => panic!("expected {code:?}, not {other:?}"),

@@ -4,20 +4,22 @@ use super::*;
 
 #[tokio::test]
 async fn each_route_admits_exactly_its_roles() {
-    let gateway = Guarded::with(&key("caller", "caller", "")).await;
+    let gateway =
+        Guarded::with(&(key("caller", "caller", "") + &key("approver", "approver", ""))).await;
     let minted = gateway.client.mint_token(MintTokenRequest::default()).await.unwrap().token;
     let holders = [
         ("none", None),
         ("wrong", Some("wrong".into())),
         ("caller", Some(secret("caller"))),
         ("provider", Some(secret("provider"))),
+        ("approver", Some(secret("approver"))),
         ("admin", Some(secret("admin"))),
         ("delegated", Some(minted)),
     ];
     let (anyone, known, callers) = (
-        "none wrong caller provider admin delegated",
-        "caller provider admin delegated",
-        "caller admin delegated",
+        "none wrong caller provider approver admin delegated",
+        "caller provider approver admin delegated",
+        "caller approver admin delegated",
     );
     for (path, admitted) in [
         ("/healthz", anyone),
@@ -29,6 +31,12 @@ async fn each_route_admits_exactly_its_roles() {
         ("/console/state", "admin"),
         ("/console/tool", "admin"),
         ("/metrics", "admin"),
+        ("/login", anyone),
+        ("/toolgate.v1.LoginService/BeginLogin", anyone),
+        ("/approvals", "approver admin"),
+        ("/toolgate.v1.ApprovalService/DecideApproval", "approver admin"),
+        ("/toolgate.v1.KeyService/ListKeys", "admin"),
+        ("/toolgate.v1.AdminService/GetWebhookSecret", "admin"),
         ("/nowhere", known),
         ("//mcp", "admin"),
         ("/grpc.reflection.v1.ServerReflection/ServerReflectionInfo", known),

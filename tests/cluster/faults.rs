@@ -67,12 +67,18 @@ enum Victim {
     Etcd,
 }
 
-struct Rig {
-    cluster: Cluster,
+pub struct Rig {
+    pub cluster: Cluster,
     providers: Vec<Process>,
     /// What is not healed yet. A victim has one fault at a time.
     open: BTreeMap<Victim, Fault>,
     history: Arc<Mutex<History>>,
+    /// As the providers printed them.
+    pub guarded_runs: Vec<String>,
+}
+
+fn number(variable: &str, usual: usize) -> usize {
+    std::env::var(variable).map_or(usual, |it| it.parse().unwrap())
 }
 
 fn provider(cluster: &Cluster, at: usize) -> Process {
@@ -82,6 +88,52 @@ fn provider(cluster: &Cluster, at: usize) -> Process {
 }
 
 impl Rig {
+    pub async fn new(cluster: Cluster) -> (Self, Rng) {
+        let history = History { pinned: cluster.nodes[0].list().await.tools, ..History::default() };
+        let providers = (0..BUNDLES.len() * 3).map(|at| provider(&cluster, at)).collect();
+        let rig = Self {
+            cluster,
+            providers,
+            open: BTreeMap::new(),
+            history: Arc::new(history.into()),
+            guarded_runs: Vec::new(),
+        };
+        eventually("a whole cluster", async || rig.agree().await).await;
+        (rig, Rng::with_seed(number("FAULT_SEED", 7400) as u64))
+    }
+
+    pub async fn run_schedule(&mut self, usual_count: usize, random: &mut Rng) {
+        let count = number("FAULTS", usual_count);
+        println!("{count} faults from seed {}", number("FAULT_SEED", 7400));
+        let mut schedule = Vec::from_iter(FAULTS.into_iter().cycle().take(count));
+        random.shuffle(&mut schedule);
+        for round in schedule.chunks(FAULTS_PER_ROUND) {
+            for &fault in round {
+                self.inflict(fault, random).await;
+                let is_long = random.usize(..20) == 0;
+                sleep(if is_long { LONG_PAUSE } else { Duration::from_millis(random.u64(..500)) })
+                    .await;
+                if let Some(&victim) = random.choice(self.open.keys()).filter(|_| random.bool()) {
+                    self.heal(victim).await;
+                }
+            }
+            // Last the processes, which may need the rest in order to stop.
+            for victim in Vec::from_iter(self.open.keys().rev().copied()) {
+                self.heal(victim).await;
+            }
+            let healed = Instant::now();
+            eventually("agreement", async || self.agree().await).await;
+            self.history.lock().recoveries.push(healed.elapsed());
+        }
+    }
+
+    pub async fn stop_providers(&mut self) {
+        for at in 0..self.providers.len() {
+            self.providers[at].signal(Signal::TERM);
+            self.collect_runs(at).await;
+        }
+    }
+
     async fn inflict(&mut self, fault: Fault, random: &mut Rng) {
         let (node, provider) = (random.usize(..3), random.usize(..self.providers.len()));
         let victim = match fault {
@@ -131,8 +183,12 @@ impl Rig {
     }
 
     async fn collect_runs(&mut self, at: usize) {
-        let ids = self.providers[at].ended().await.out;
-        self.history.lock().runs.extend(ids.lines().map(|id| id.parse::<u64>().unwrap()));
+        for line in self.providers[at].ended().await.out.lines() {
+            match line.parse() {
+                Ok(id) => self.history.lock().runs.push(id),
+                Err(_) => self.guarded_runs.push(line.into()),
+            }
+        }
     }
 
     /// All nodes list every bundle alike, and see every provider active or on standby.
@@ -212,15 +268,7 @@ async fn keep_listing(client: Client, history: Arc<Mutex<History>>) {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn the_rules_hold_under_faults() {
-    let number = |name, usual| std::env::var(name).map_or(usual, |it| it.parse().unwrap());
-    let (count, seed) = (number("FAULTS", 36), number("FAULT_SEED", 7400));
-    let mut random = Rng::with_seed(seed as u64);
-    let cluster = Cluster::of(3).await;
-    let history = History { pinned: cluster.nodes[0].list().await.tools, ..History::default() };
-    let providers = (0..BUNDLES.len() * 3).map(|at| provider(&cluster, at)).collect();
-    let mut rig =
-        Rig { cluster, providers, open: BTreeMap::new(), history: Arc::new(history.into()) };
-    eventually("a whole cluster", async || rig.agree().await).await;
+    let (mut rig, mut random) = Rig::new(Cluster::of(3).await).await;
 
     let (done, mut callers, mut listers) =
         (CancellationToken::new(), JoinSet::new(), JoinSet::new());
@@ -235,36 +283,14 @@ async fn the_rules_hold_under_faults() {
             ));
         }
     }
-    let mut schedule = Vec::from_iter(FAULTS.into_iter().cycle().take(count));
-    random.shuffle(&mut schedule);
-    for round in schedule.chunks(FAULTS_PER_ROUND) {
-        for &fault in round {
-            rig.inflict(fault, &mut random).await;
-            let is_long = random.usize(..20) == 0;
-            sleep(if is_long { LONG_PAUSE } else { Duration::from_millis(random.u64(..500)) })
-                .await;
-            if let Some(&victim) = random.choice(rig.open.keys()).filter(|_| random.bool()) {
-                rig.heal(victim).await;
-            }
-        }
-        // Last the processes, which may need the rest in order to stop.
-        for victim in Vec::from_iter(rig.open.keys().rev().copied()) {
-            rig.heal(victim).await;
-        }
-        let healed = Instant::now();
-        eventually("agreement", async || rig.agree().await).await;
-        rig.history.lock().recoveries.push(healed.elapsed());
-    }
+    rig.run_schedule(36, &mut random).await;
     done.cancel();
     callers.join_all().await;
     assert!(listers.try_join_next().is_none());
-    for at in 0..rig.providers.len() {
-        rig.providers[at].signal(Signal::TERM);
-        rig.collect_runs(at).await;
-    }
+    rig.stop_providers().await;
 
     let history = rig.history.lock();
-    println!("{count} faults from seed {seed}. {}", history.summary());
+    println!("{}", history.summary());
     assert_eq!(history.violations(), [""; 0]);
     history.assert_planted_faults_are_caught();
 }

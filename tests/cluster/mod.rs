@@ -1,5 +1,6 @@
 //! Real nodes on a real etcd.
 
+mod approval_faults;
 mod broken_stream;
 mod calls;
 mod catalog;
@@ -8,6 +9,7 @@ mod etcd_auth;
 mod etcd_outage;
 mod everything;
 mod faults;
+mod governing;
 mod history;
 mod joining;
 mod leaving;
@@ -151,5 +153,6 @@ async fn told(
 }
 
 fn witness(bundle: &str, edition: &str, urls: &str) -> Process {
-    Process::start(example("witness").args([bundle, edition, "--gateway", urls]))
+    let token = crate::access::secret("admin");
+    Process::start(example("witness").args([bundle, edition, "--gateway", urls, "--token", &token]))
 }

@@ -26,6 +26,13 @@ impl Mcp {
         Self::declaring(gateway, version, json!({})).await
     }
 
+    /// One of MCP 2026, which sends nothing before its first request.
+    pub async fn with_token(gateway: &Gateway, token: &str) -> Self {
+        let mut mcp = Self::connect(gateway, MODERN).await;
+        mcp.headers.insert("authorization", format!("Bearer {token}").parse().unwrap());
+        mcp
+    }
+
     /// One that can fill in forms.
     pub async fn answering(gateway: &Gateway, version: &'static str) -> Self {
         Self::declaring(gateway, version, json!({"elicitation": {}})).await

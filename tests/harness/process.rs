@@ -30,6 +30,7 @@ pub fn toolgate(arguments: impl IntoIterator<Item = impl AsRef<OsStr>>) -> Comma
         "XDG_DATA_HOME",
         format!("{}/data/{}", env!("CARGO_TARGET_TMPDIR"), uuid::Uuid::new_v4()),
     );
+    command.env("XDG_CONFIG_HOME", format!("{}/no config", env!("CARGO_TARGET_TMPDIR")));
     command.args(arguments).stdin(Stdio::null());
     command
 }
@@ -67,6 +68,10 @@ impl Process {
     /// The same for standard output.
     pub async fn printed(&self, part: &str) -> String {
         rest_of_line(self.out.clone(), part).await
+    }
+
+    pub fn output(&self) -> String {
+        self.out.borrow().clone()
     }
 
     pub fn log(&self) -> String {

@@ -45,7 +45,7 @@ async function tryTool(name, text) {
 
 assert.equal((await page.goto(url)).status(), 401);
 for (const [key, outcome] of [
-  [reader, "needs the role admin"],
+  [reader, "needs the role approver"],
   [admin, "Live"],
 ]) {
   await sees("#sign-in", "for admins");

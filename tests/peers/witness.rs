@@ -24,13 +24,20 @@ struct Arguments {
     /// Its result is then the id that its caller answers with.
     #[serde(default)]
     asks: bool,
+    /// Its run is then printed with its subject and the edition.
+    #[serde(default)]
+    is_guarded: bool,
 }
 
 async fn work(
-    Arguments { id, wait_ms, asks }: Arguments,
+    Arguments { id, wait_ms, asks, is_guarded }: Arguments,
     context: Context,
+    edition: String,
 ) -> Result<String, ToolError> {
-    println!("{id}");
+    match is_guarded {
+        true => println!("{id} {} {edition}", context.caller().subject),
+        false => println!("{id}"),
+    }
     if asks {
         let answer = context.ask(Question::sample("Which call is this?", 9)).await?;
         return Ok(answer["id"].to_string());
@@ -42,7 +49,12 @@ async fn work(
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> Result<(), Error> {
     let Flags { bundle, edition, options } = Flags::parse();
-    let tool = |suffix: &str| Tool::new(&format!("{bundle}_{suffix}"), &edition, work);
+    let tool = |suffix: &str| {
+        let own = edition.clone();
+        Tool::new(&format!("{bundle}_{suffix}"), &edition, move |it, context| {
+            work(it, context, own.clone())
+        })
+    };
     let tools = [tool("once"), tool("again").idempotent(), tool(&edition)];
     Provider::new(&bundle).bundle(&bundle, tools).run(options).await
 }

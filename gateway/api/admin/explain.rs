@@ -12,7 +12,7 @@ use crate::{
         auth::{Caller, Credential, Hidden},
         call::check_model,
         catalog::{RESERVED_AGAINST_LOOPS, RESERVED_FOR},
-        config::{Family, Rate, Role},
+        config::{Family, Role},
     },
     proto::{
         Scope, ToolName, Workspace, codes,
@@ -26,22 +26,27 @@ use crate::{
 /// Of replicas that are all in the same trouble, a few say enough.
 const MAX_BUNDLES: usize = 5;
 
-fn finding(kind: &str, fact: impl Into<String>, remedy: impl Into<String>) -> Finding {
+pub(super) fn finding(kind: &str, fact: impl Into<String>, remedy: impl Into<String>) -> Finding {
     Finding { kind: kind.into(), fact: fact.into(), remedy: remedy.into() }
 }
 
-/// The caller that an admin looks through: the key of this name, or with none their own.
+/// The caller that an admin looks through: the key or the person of this name, or with none their own.
 pub(in crate::gateway) fn viewer(
     admin: &Admin,
     own: Arc<Credential>,
-    key: &str,
+    (name, groups): (&str, &[String]),
     headers: &HeaderMap,
 ) -> Result<Caller, Status> {
-    let credential = match key {
+    let policy = admin.authority.policy();
+    let credential = match name {
+        _ if !groups.is_empty() || name.starts_with("oidc:") => {
+            let person = policy.person(name, groups.into());
+            Arc::new(person.ok_or_else(|| Status::not_found("this gateway has no [oidc], and so no people or groups"))?)
+        }
         "" => own,
         // Not repeated: it may be the key itself rather than its name.
-        name => admin.authority.policy().key_named(name).ok_or_else(|| {
-            Status::not_found("no key has that name; give the name that it has in the settings")
+        name => policy.key_named(name).ok_or_else(|| {
+            Status::not_found("no key has that name; give one that `toolgate keys list` shows as working, or for a person add --groups")
         })?,
     };
     if !credential.acts_as(Role::Caller) {
@@ -50,7 +55,7 @@ pub(in crate::gateway) fn viewer(
     Ok(Caller::new(credential, headers)?)
 }
 
-pub(in crate::gateway) fn explain(
+pub(super) fn availability(
     admin: &Admin,
     providers: &[AttachedProvider],
     caller: &Caller,
@@ -149,13 +154,8 @@ pub(in crate::gateway) fn explain(
     let notes = found.iter().flat_map(|it| it.definition.notes.sentences());
     findings.extend(notes.map(|it| finding("unchecked", it, "")));
     findings.extend(offers);
-    if let Some(Rate { calls, per }) = caller.credential.rate().filter(|_| callable) {
-        let fact = format!(
-            "Beyond {} in {}, calls give RATE_LIMITED.",
-            counted(calls.get(), "call"),
-            humantime::format_duration(per)
-        );
-        findings.push(finding("rate", fact, ""));
+    if let Some(rate) = caller.credential.rate().filter(|_| callable) {
+        findings.push(finding("rate", format!("Beyond {rate}, calls give RATE_LIMITED."), ""));
     }
     ExplainToolResponse { callable, findings }
 }

@@ -1,20 +1,29 @@
 //! What operators are shown: `AdminService`, `toolgate why` and `/metrics`. It changes nothing.
 
 mod explain;
+mod explain_rules;
 mod scrape;
 mod service;
+mod unmatched;
 
 use std::sync::Arc;
 
-pub(super) use explain::{explain, viewer};
+pub(super) use explain::viewer;
 pub(super) use scrape::scrape;
+pub(in crate::gateway) use unmatched::UnmatchedGlobs;
 
 use crate::{
     gateway::{
-        auth::Authority, budget::Budget, cluster::Cluster, config::Settings,
-        features::chats::Chats, metrics::Monitor, upstream::Registry,
+        auth::{Authority, Caller},
+        budget::Budget,
+        call::ArgumentChecker,
+        cluster::Cluster,
+        config::Settings,
+        features::{approvals::Approvals, chats::Chats},
+        metrics::Monitor,
+        upstream::Registry,
     },
-    proto::v1::AttachedProvider,
+    proto::v1::{AttachedProvider, ExplainToolResponse},
 };
 
 /// The parts whose state it reads.
@@ -27,9 +36,33 @@ pub(in crate::gateway) struct Admin {
     pub monitor: Arc<Monitor>,
     pub budget: Arc<Budget>,
     pub chats: Option<Arc<Chats>>,
+    pub approvals: Arc<Approvals>,
+    pub checker: ArgumentChecker,
+    pub unmatched: Arc<UnmatchedGlobs>,
 }
 
 impl Admin {
+    /// `arguments` is empty if none are given.
+    pub(super) async fn explain(
+        &self,
+        caller: &Caller,
+        tool: &str,
+        arguments: &str,
+    ) -> ExplainToolResponse {
+        let mut why = explain::availability(self, &self.all_providers().await, caller, tool);
+        let found = self.registry.snapshot().offered(caller, tool);
+        if let Some(found) = found.filter(|_| !caller.is_denied(tool)) {
+            let (findings, is_refused) =
+                explain_rules::rulings(self, caller, &found, arguments).await;
+            let at = if is_refused { 0 } else { why.findings.len() };
+            why.findings.splice(at..at, findings);
+            why.callable &= !is_refused;
+        }
+        why.findings.extend(explain_rules::groups(self, caller));
+        why.findings.extend(explain_rules::unmatched_globs(self, caller).await);
+        why
+    }
+
     /// With those of the other nodes that answer, oldest first.
     pub(super) async fn all_providers(&self) -> Vec<AttachedProvider> {
         let mut all = self.registry.list_own_providers().await;

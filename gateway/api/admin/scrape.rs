@@ -53,6 +53,7 @@ fn read(admin: &Admin) -> Registry {
             .with_label_values(&[state.word()])
             .set(statuses.filter(|it| it.state() == state).count() as i64);
     }
+    gauge("toolgate_held_calls", "Calls that wait for an approval.", admin.approvals.held_calls());
     let tasks = Handle::current().metrics().num_alive_tasks();
     gauge("toolgate_tasks", "Asynchronous tasks that are alive in this process.", tasks);
     gauge(
@@ -95,6 +96,12 @@ fn read(admin: &Admin) -> Registry {
             "toolgate_etcd_up",
             "Whether this node can use etcd.",
             etcd_problem.is_empty().into(),
+        );
+        let differing = nodes.iter().filter(|it| it.linked && !it.problem.is_empty()).count();
+        gauge(
+            "toolgate_differing_peers",
+            "Linked nodes whose settings differ from this one's.",
+            differing,
         );
         let peers =
             gauges("toolgate_peers", "The other nodes, by the state of our link.", &["state"]);

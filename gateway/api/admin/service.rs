@@ -2,13 +2,13 @@
 
 use tonic::{Request, Response, Status};
 
-use super::{Admin, explain, viewer};
+use super::{Admin, viewer};
 use crate::{
     gateway::auth::credential_of,
     proto::v1::{
-        ExplainToolRequest, ExplainToolResponse, ListDefinitionsRequest, ListDefinitionsResponse,
-        ListProvidersRequest, ListProvidersResponse, OfferedDefinition,
-        admin_service_server::AdminService,
+        ExplainToolRequest, ExplainToolResponse, GetWebhookSecretRequest, GetWebhookSecretResponse,
+        ListDefinitionsRequest, ListDefinitionsResponse, ListProvidersRequest,
+        ListProvidersResponse, OfferedDefinition, admin_service_server::AdminService,
     },
 };
 
@@ -19,9 +19,18 @@ impl AdminService for Admin {
         request: Request<ExplainToolRequest>,
     ) -> Result<Response<ExplainToolResponse>, Status> {
         self.registry.ensure_joined()?;
-        let ExplainToolRequest { tool, key } = request.get_ref();
-        let caller = viewer(self, credential_of(&request)?, key, request.metadata().as_ref())?;
-        Ok(Response::new(explain(self, &self.all_providers().await, &caller, tool)))
+        let ExplainToolRequest { tool, key, groups, arguments_json } = request.get_ref();
+        let caller =
+            viewer(self, credential_of(&request)?, (key, groups), request.metadata().as_ref())?;
+        Ok(Response::new(self.explain(&caller, tool, arguments_json).await))
+    }
+
+    async fn get_webhook_secret(
+        &self,
+        request: Request<GetWebhookSecretRequest>,
+    ) -> Result<Response<GetWebhookSecretResponse>, Status> {
+        credential_of(&request)?;
+        Ok(Response::new(GetWebhookSecretResponse { secret: self.approvals.webhook_secret() }))
     }
 
     async fn list_definitions(

@@ -1,5 +1,7 @@
 // Polls the gateway, and wires up the page.
 
+import { drawApprovals, listApprovals, showApprovalsProblem } from "./approvals.js";
+import { beginLogin, finishLogin, isOffered, renewIfDue } from "./login.js";
 import { find, make, request } from "./page.js";
 import { draw, remember } from "./tables.js";
 import { openTool } from "./tool.js";
@@ -9,8 +11,15 @@ const POLL_MS = 1000;
 const [main, signIn] = [find("main", HTMLElement), find("#sign-in", HTMLFormElement)];
 const [viewAs, pause] = [find("#view-as", HTMLSelectElement), find("#pause", HTMLButtonElement)];
 const [name, token] = [find("#name", HTMLInputElement), find("#token", HTMLInputElement)];
+const [single, signOut] = [
+  find("#single", HTMLButtonElement),
+  find("#sign-out", HTMLButtonElement),
+];
 /** @type {import("./tables.js").State | undefined} */
 let state;
+/** Undefined until the gateway has answered. @type {boolean | undefined} */
+let isAdmin;
+let isListing = false;
 
 /** @type {(text: string, tone: string) => void} */
 function say(text, tone) {
@@ -27,36 +36,90 @@ function offerKeys(keys) {
   viewAs.append(...keys.filter((it) => !known.includes(it)).map((it) => make("option", "", it)));
 }
 
+/** @param {string} why */
+async function askToSignIn(why) {
+  for (const dialog of document.querySelectorAll("dialog")) dialog.close();
+  [main.hidden, signIn.hidden] = [true, false];
+  signOut.hidden = !sessionStorage.getItem("token");
+  say(why, "warn");
+  single.hidden = !(await isOffered().catch(() => false));
+  (single.hidden ? token : single).focus();
+}
+
+async function refreshApprovals() {
+  const response = await listApprovals({ without_arguments: "true" });
+  if (response.ok) {
+    const page = await response.json();
+    signOut.textContent = `Sign out ${page.you}`;
+    await drawApprovals(page);
+  } else if (![401, 403].includes(response.status)) showApprovalsProblem(await response.text());
+  return response;
+}
+
+/** The rest of the page must go on while the database hangs. */
+async function refreshApprovalsAside() {
+  if (isListing) return;
+  isListing = true;
+  await refreshApprovals().catch(() => showApprovalsProblem("no answer came"));
+  isListing = false;
+}
+
+/** @param {boolean} admin */
+function showPage(admin) {
+  [isAdmin, main.hidden, signIn.hidden] = [admin, false, true];
+  signOut.hidden = !sessionStorage.getItem("token");
+  document.body.classList.toggle("approver", !admin);
+}
+
+async function refreshAsApprover() {
+  const response = await refreshApprovals();
+  if ([401, 403].includes(response.status)) return askToSignIn(await response.text());
+  showPage(false);
+  say("Live", "good");
+}
+
 async function refresh() {
   const key = viewAs.value;
   try {
+    await renewIfDue();
+    if (isAdmin === false) return await refreshAsApprover();
     const response = await request(`console/state?${new URLSearchParams({ key })}`, {});
-    if ([401, 403].includes(response.status)) {
-      [main.hidden, signIn.hidden] = [true, false];
-      token.focus();
-      return say(sessionStorage.getItem("token") ? await response.text() : "Signed out", "warn");
-    }
+    if (response.status === 403) return await refreshAsApprover();
+    if (response.status === 401)
+      return askToSignIn(sessionStorage.getItem("token") ? await response.text() : "Signed out");
     // The key has left the settings.
     if (response.status === 400) viewAs.value = "";
     if (!response.ok) throw new Error(await response.text());
     /** @type {import("./tables.js").State} */
     const now = await response.json();
     if (key !== viewAs.value) return;
-    [state, main.hidden, signIn.hidden] = [now, false, true];
+    state = now;
+    showPage(true);
     offerKeys(now.keys);
     remember(now);
     draw(now);
     say(`Live, version ${now.version}`, "good");
+    refreshApprovalsAside();
   } catch (error) {
     say(`No answer, so this is out of date (${error})`, "bad");
   }
 }
 
+/** @param {Error} error */
+const failToSignIn = (error) => askToSignIn(`The sign-in failed: ${error.message}`);
+
 signIn.addEventListener("submit", (event) => {
   event.preventDefault();
+  sessionStorage.clear();
   sessionStorage.setItem("token", token.value.trim());
+  isAdmin = undefined;
   signIn.reset();
   refresh();
+});
+single.addEventListener("click", () => beginLogin().catch(failToSignIn));
+signOut.addEventListener("click", () => {
+  sessionStorage.clear();
+  location.reload();
 });
 find("#find", HTMLFormElement).addEventListener("submit", (event) => {
   event.preventDefault();
@@ -73,6 +136,7 @@ pause.addEventListener("click", () => {
   if (pause.ariaPressed === "true") say("Paused", "warn");
 });
 
+await finishLogin().catch(failToSignIn);
 for (;;) {
   if (pause.ariaPressed !== "true" && signIn.hidden && !document.hidden) await refresh();
   await new Promise((resolve) => setTimeout(resolve, POLL_MS));

@@ -1,8 +1,9 @@
 //! The console at `/`: a page that is built into the binary, and the JSON that it polls.
 //!
 //! That JSON is the page's own business, and no public API.
-//! It reads the node only through [`Admin`].
+//! It reaches the node only through [`Admin`] and [`Login`].
 
+mod people;
 mod state;
 
 use std::sync::Arc;
@@ -20,24 +21,29 @@ use http::{
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::admin::{Admin, explain, viewer};
-use crate::gateway::auth::{Caller, Credential};
+use super::admin::{Admin, viewer};
+use crate::gateway::auth::{Caller, Credential, Login};
 
 /// A second line of defence: the page builds no HTML from anyone's text.
 const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; img-src data:; \
                       connect-src 'self'; form-action 'none'; frame-ancestors 'none'; base-uri 'none'";
 const SCRIPT: &str = "text/javascript; charset=utf-8";
-const ASSETS: [(&str, &str, &str); 5] = [
+const ASSETS: [(&str, &str, &str); 7] = [
     ("/assets/style.css", "text/css; charset=utf-8", include_str!("style.css")),
+    ("/assets/approvals.js", SCRIPT, include_str!("approvals.js")),
+    ("/assets/login.js", SCRIPT, include_str!("login.js")),
     ("/assets/main.js", SCRIPT, include_str!("main.js")),
     ("/assets/page.js", SCRIPT, include_str!("page.js")),
     ("/assets/tables.js", SCRIPT, include_str!("tables.js")),
     ("/assets/tool.js", SCRIPT, include_str!("tool.js")),
 ];
 
-pub(super) fn routes(admin: &Arc<Admin>) -> Router {
+pub(super) fn routes(admin: &Arc<Admin>, login: &Arc<Login>) -> Router {
     let api = Router::new().route("/console/state", get(state)).route("/console/tool", get(tool));
-    let all = api.with_state(admin.clone()).route("/", get(async || page()));
+    let all = api
+        .with_state(admin.clone())
+        .route("/", get(async || page()))
+        .merge(people::routes(admin, login));
     ASSETS
         .into_iter()
         .fold(all, |all, (path, kind, text)| all.route(path, get(async move || served(kind, text))))
@@ -73,7 +79,8 @@ fn look_through(
     key: &str,
     headers: &HeaderMap,
 ) -> Result<Caller, HttpError> {
-    viewer(admin, own, key, headers).map_err(|why| (StatusCode::BAD_REQUEST, why.message().into()))
+    viewer(admin, own, (key, &[]), headers)
+        .map_err(|why| (StatusCode::BAD_REQUEST, why.message().into()))
 }
 
 async fn state(
@@ -95,7 +102,7 @@ async fn tool(
     headers: HeaderMap,
 ) -> Result<Response, HttpError> {
     let caller = look_through(&admin, own, &key, &headers)?;
-    let why = explain(&admin, &admin.all_providers().await, &caller, &name);
+    let why = admin.explain(&caller, &name, "").await;
     let definition = admin.registry.snapshot().offered(&caller, &name).map(|found| {
         let tool = &found.definition.tool;
         let [input, output] = [&tool.input_schema_json, &tool.output_schema_json]

@@ -35,6 +35,7 @@ pub(super) async fn of(admin: &Arc<Admin>, viewer: Option<Caller>) -> Value {
         "nodes": nodes.unwrap_or_default(),
         "trace_url": admin.settings.trace_url,
         "keys": admin.authority.policy().key_names(),
+        "warnings": Value::from_iter(admin.unmatched.found.lock().iter().map(|it| format!("{} {}", it.fact, it.remedy))),
         "tools": tools(admin, &providers, viewer),
         "providers": Value::from_iter(providers.iter().map(provider)),
         "activity": Value::from_iter([admin.monitor.activity(&admin.registry.node_id, etcd_problem)].into_iter().chain(others)),

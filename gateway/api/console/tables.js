@@ -16,7 +16,7 @@ import { find, make, showRows } from "./page.js";
  * @typedef {{node: string, etcd_problem: string | null, calls: Call[], timeline: Happening[],
  *   totals: Record<string, Totals>}} Activity
  * @typedef {{node_id: string, address: string, linked: boolean, problem: string}} Peer
- * @typedef {{version: string, node: string, nodes: Peer[], keys: string[],
+ * @typedef {{version: string, node: string, nodes: Peer[], keys: string[], warnings: string[],
  *   trace_url: string | null, tools: Tool[], providers: Provider[], activity: Activity[]}} State
  */
 
@@ -88,7 +88,7 @@ function toolButton(name, workspace) {
 function bar({ ms }) {
   const parts = PARTS.map((name) => {
     const part = make("span", name);
-    part.style.flexGrow = String((1000 * ms[name]) / ms.total);
+    part.style.flexGrow = String((1000 * ms[name]) / (ms.total - (ms.held ?? 0)));
     return part;
   });
   const title = PARTS.map((name) => `${name} ${duration(ms[name])}`).join(", ");
@@ -109,6 +109,13 @@ function traceLink({ trace_id: id, sampled }, template) {
 
 /** @param {State} state */
 export function draw(state) {
+  find("#warnings-section", HTMLElement).hidden = state.warnings.length === 0;
+  showRows(
+    "#warnings",
+    state.warnings.map((it) => [it, [cell(it, "prose warn")]]),
+    "",
+  );
+
   const filter = find("#name", HTMLInputElement).value.trim().toLowerCase();
   const tools = state.tools.filter((it) => it.name.toLowerCase().includes(filter));
   /** @type {[string, HTMLElement[]][]} */

@@ -3,6 +3,7 @@
 mod context;
 mod families;
 mod health;
+mod login;
 mod tokens;
 mod tools;
 
@@ -25,14 +26,16 @@ use tower::{Service, ServiceExt, service_fn};
 use super::admin::Admin;
 use crate::{
     gateway::{
-        auth::Authority,
+        auth::{Authority, Login},
         budget::RequestBudget,
-        features::{chats::Chats, team::Teams},
+        features::{chats::Chats, keys::Keys, team::Teams},
         transport::{BodyError, BodyReader, NoRoom, framing::PREFIX_BYTES},
     },
     proto::v1::{
         DESCRIPTORS, admin_service_server::AdminServiceServer,
-        context_service_server::ContextServiceServer, token_service_server::TokenServiceServer,
+        approval_service_server::ApprovalServiceServer,
+        context_service_server::ContextServiceServer, key_service_server::KeyServiceServer,
+        login_service_server::LoginServiceServer, token_service_server::TokenServiceServer,
         tool_service_server::ToolServiceServer,
     },
 };
@@ -51,13 +54,16 @@ pub(in crate::gateway) struct GrpcServices {
     pub bodies: Arc<BodyReader>,
     pub admin: Arc<Admin>,
     pub authority: Arc<Authority>,
+    pub keys: Arc<Keys>,
+    pub login: Arc<Login>,
     pub chats: Option<Arc<Chats>>,
     pub teams: Option<Arc<Teams>>,
     pub health: Health,
 }
 
 pub(super) fn routes(services: GrpcServices) -> Router {
-    let GrpcServices { tools, bodies, admin, authority, chats, teams, health } = services;
+    let GrpcServices { tools, bodies, admin, authority, keys, login, chats, teams, health } =
+        services;
     let context =
         ContextServiceServer::from_arc(tools.clone()).max_decoding_message_size(CONTEXT_BYTES);
     let tools =
@@ -71,7 +77,10 @@ pub(super) fn routes(services: GrpcServices) -> Router {
     let valid = "the descriptors were compiled with the program";
     mount_within_budget(tools, &bodies)
         .merge(mount_within_budget(context, &bodies))
+        .merge(mount(ApprovalServiceServer::new(admin.approvals.clone())).layer(at_most(SMALL)))
         .merge(mount(AdminServiceServer::from_arc(admin)).layer(at_most(SMALL)))
+        .merge(mount(KeyServiceServer::new(keys)).layer(at_most(SMALL)))
+        .merge(mount(LoginServiceServer::from_arc(login)).layer(at_most(SMALL)))
         .merge(mount(TokenServiceServer::new(tokens::TokenApi { authority })).layer(at_most(SMALL)))
         .merge(families::routes(chats, teams, &bodies))
         .merge(mount(health.service()).layer(at_most(TINY)))

@@ -52,7 +52,7 @@ impl HostApi {
     /// What makes the database grow counts against the host's rate.
     async fn admit_write<T>(&self, request: Request<T>) -> Result<(Caller, T), Status> {
         let (host, request) = self.admit(request).await?;
-        host.credential.count_call().map_err(|wait| {
+        host.credential.count_call().await.map_err(|wait| {
             let message = format!("This credential is over its rate. Retry in {wait:.1?}.");
             RequestError::Refused(Code::ResourceExhausted, codes::RATE_LIMITED, message)
         })?;
@@ -128,7 +128,7 @@ impl ChatService for HostApi {
                 Ok((row, _)) => row,
                 // Its first call may still be running. The mark that keeps that out takes room.
                 Err(RequestError::Refused(..))
-                    if check_id(&chat_id).is_ok() && host.credential.count_call().is_ok() =>
+                    if check_id(&chat_id).is_ok() && host.credential.try_count_call().is_ok() =>
                 {
                     0
                 }

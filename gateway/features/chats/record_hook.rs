@@ -40,7 +40,7 @@ impl Hook for RecordHook {
         // A caller over its rate must not make the database grow. Other refusals have not counted yet.
         match refusal {
             Some(Refusal::RateLimited(_)) => return None,
-            Some(_) => call.caller.credential.count_call().ok()?,
+            Some(_) => call.caller.credential.try_count_call().ok()?,
             None => {}
         }
         let recorded = RecordedCall {

@@ -239,13 +239,21 @@ pub(in crate::gateway) struct AuditPermit(Option<Arc<Shared>>);
 
 impl AuditPermit {
     /// Queues the line at once. The future ends when it is written, or the file has failed.
-    pub fn write(mut self, report: Arc<CallReport>) -> impl Future<Output = ()> + use<> {
+    pub fn write(self, report: Arc<CallReport>) -> impl Future<Output = ()> + use<> {
+        self.write_line(Line::Call(report))
+    }
+
+    pub(super) async fn write_other(self, line: Value) {
+        self.write_line(Line::Other(line.into())).await;
+    }
+
+    fn write_line(mut self, line: Line) -> impl Future<Output = ()> + use<> {
         let (sender, written) = oneshot::channel::<()>();
         if let Some(shared) = self.0.take() {
             let mut state = shared.state.lock();
             state.running -= 1;
             let sender = Some(sender).filter(|_| !state.is_failing());
-            state.queue.push_back((Line::Call(report), sender));
+            state.queue.push_back((line, sender));
             drop(state);
             shared.work.notify_one();
         }

@@ -1,0 +1,119 @@
+//! Calls that wait for a person. It knows which rules ask, but not why they do.
+//!
+//! A request is a row, and a held call only watches it. So any node can decide it, and the same call
+//! can come again at any node, or after a restart.
+
+mod confirm;
+mod hold;
+mod request;
+mod service;
+mod store;
+mod webhook;
+
+use std::{
+    collections::HashSet,
+    sync::{
+        Arc,
+        atomic::{AtomicUsize, Ordering::Relaxed},
+    },
+    time::Duration,
+};
+
+use dashmap::DashMap;
+pub(in crate::gateway) use hold::Gate;
+use tokio::{
+    sync::{Notify, watch},
+    time::{sleep, timeout},
+};
+use tracing::warn;
+
+use self::webhook::Webhook;
+use crate::gateway::{
+    auth::Authority,
+    config::{Limits, Settings},
+    db::{LazyDatabase, RequestError},
+    metrics::Monitor,
+    shutdown::Shutdown,
+};
+
+/// How soon a held call learns of a decision at another node.
+const POLL_INTERVAL: Duration = Duration::from_millis(250);
+const STORE_TIMEOUT: Duration = Duration::from_secs(5);
+const SWEEP_INTERVAL: Duration = Duration::from_mins(10);
+
+pub(in crate::gateway) struct Approvals {
+    limits: Limits,
+    database: Arc<LazyDatabase>,
+    authority: Arc<Authority>,
+    monitor: Arc<Monitor>,
+    shutdown: Arc<Shutdown>,
+    webhook: Webhook,
+    /// How many calls of each subject are at the gate.
+    held: DashMap<String, u32>,
+    total_held: AtomicUsize,
+    /// The ids of all pending requests. Each held call is a receiver.
+    pending: watch::Sender<HashSet<String>>,
+    /// A call has begun to wait, or this node has taken a decision.
+    poll_now: Notify,
+}
+
+impl Approvals {
+    pub fn new(
+        settings: &Settings,
+        database: Arc<LazyDatabase>,
+        authority: Arc<Authority>,
+        monitor: Arc<Monitor>,
+        shutdown: Arc<Shutdown>,
+    ) -> Arc<Self> {
+        let (webhook, held, total_held, pending, poll_now) = Default::default();
+        let limits = settings.limits.clone();
+        Arc::new(Self {
+            limits,
+            database,
+            authority,
+            monitor,
+            shutdown,
+            webhook,
+            held,
+            total_held,
+            pending,
+            poll_now,
+        })
+    }
+
+    pub fn held_calls(&self) -> usize {
+        self.total_held.load(Relaxed)
+    }
+
+    /// Never ends.
+    pub async fn run(&self) {
+        tokio::join!(self.keep_polling(), self.keep_sweeping());
+    }
+
+    async fn keep_polling(&self) {
+        loop {
+            self.poll_now.notified().await;
+            while !self.pending.is_closed() {
+                let reading = async {
+                    Ok::<_, RequestError>(store::pending_ids(self.database.get().await?).await?)
+                };
+                // While it fails, held calls wait out their time.
+                if let Ok(Ok(ids)) = timeout(STORE_TIMEOUT, reading).await {
+                    self.pending.send_replace(ids);
+                }
+                let _ = timeout(POLL_INTERVAL, self.poll_now.notified()).await;
+            }
+        }
+    }
+
+    async fn keep_sweeping(&self) {
+        loop {
+            sleep(SWEEP_INTERVAL).await;
+            if let Some(database) = self.database.if_open()
+                && let Err(error) = store::sweep(database).await
+            {
+                warn!("cannot delete old approvals: {error}");
+            }
+        }
+    }
+}
