@@ -93,11 +93,14 @@ fn to_text(it: &Approval) -> String {
         it.workspace,
         it.tool
     );
-    for AskingRule { name, message, .. } in &it.rules {
+    for AskingRule { name, message, approvers } in &it.rules {
         text += &format!(
             "  rule       {name}{}{message}\n",
             if message.is_empty() { "" } else { ": " }
         );
+        if !approvers.is_empty() {
+            text += &format!("  approvers  {}\n", approvers.join(", "));
+        }
     }
     if !it.decided_by.is_empty() {
         let reason =

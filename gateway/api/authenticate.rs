@@ -37,13 +37,16 @@ enum RequiredAccess {
     Nothing,
     AnyCredential,
     Role(Role),
+    /// The same, but not with the key that the built-in tools run under: no tool may approve.
+    Deciding(Role),
 }
 
 /// A route that is not named here needs a credential, so none is opened by oversight.
 fn required_access(path: &str) -> RequiredAccess {
     match path.split(['/']).nth(1).unwrap_or_default() {
         "login" | "toolgate.v1.LoginService" => RequiredAccess::Nothing,
-        "approvals" | "toolgate.v1.ApprovalService" => RequiredAccess::Role(Role::Approver),
+        "approvals" | "toolgate.v1.ApprovalService" => RequiredAccess::Deciding(Role::Approver),
+        "toolgate.v1.KeyService" => RequiredAccess::Deciding(Role::Admin),
         "healthz" | "readyz" | "grpc.health.v1.Health" | ".well-known" => RequiredAccess::Nothing,
         "mcp" | "toolgate.v1.ToolService" | "toolgate.v1.TokenService" => {
             RequiredAccess::Role(Role::Caller)
@@ -57,7 +60,7 @@ fn required_access(path: &str) -> RequiredAccess {
         }
         // The console's scripts hold no data, and a browser could send no key for them.
         "assets" => RequiredAccess::Nothing,
-        "" | "console" | "metrics" | "toolgate.v1.AdminService" | "toolgate.v1.KeyService" => {
+        "" | "console" | "metrics" | "toolgate.v1.AdminService" => {
             RequiredAccess::Role(Role::Admin)
         }
         _ => RequiredAccess::AnyCredential,
@@ -156,7 +159,8 @@ impl Authenticator {
             Kind::Caller
         };
         // An operator must be able to look into a full gateway.
-        if !slot.claim(kind) && !matches!(need, RequiredAccess::Role(Role::Admin | Role::Approver))
+        if !slot.claim(kind)
+            && !matches!(need, RequiredAccess::Role(Role::Admin) | RequiredAccess::Deciding(_))
         {
             return Err(no_slot(request).into());
         }
@@ -198,14 +202,15 @@ impl Authenticator {
             return Some("this port is for the gateway's own providers".into());
         }
         match *need {
-            RequiredAccess::Role(role) if !credential.acts_as(role) => Some(format!(
-                "this needs the role {role}, and the credential's is {}",
-                credential.role()
-            )),
-            // Tools run under that key, and no tool may approve.
-            RequiredAccess::Role(Role::Approver)
-                if credential.is_own(settings.own_key.as_ref()) =>
+            RequiredAccess::Role(role) | RequiredAccess::Deciding(role)
+                if !credential.acts_as(role) =>
             {
+                Some(format!(
+                    "this needs the role {role}, and the credential's is {}",
+                    credential.role()
+                ))
+            }
+            RequiredAccess::Deciding(_) if credential.is_own(settings.own_key.as_ref()) => {
                 Some("the key of the gateway's own providers decides nothing".into())
             }
             RequiredAccess::Role(Role::Caller) => why_not_workspace(credential, headers),

@@ -23,7 +23,7 @@ use std::{
     pin::pin,
     sync::{
         Arc,
-        atomic::{AtomicU64, Ordering::Relaxed},
+        atomic::{AtomicBool, AtomicU64, Ordering::Relaxed},
     },
     time::Duration,
 };
@@ -177,6 +177,8 @@ pub(super) struct Call {
     pub late_cancel: Option<LateCancel>,
     /// How long it has waited for an approver.
     pub held_micros: AtomicU64,
+    /// An approver has let it through, who was not shown its `meta`.
+    pub is_approved: AtomicBool,
 }
 
 impl Call {
@@ -206,6 +208,7 @@ impl Call {
             token: String::new(),
             late_cancel: None,
             held_micros: 0.into(),
+            is_approved: false.into(),
         }
     }
 
@@ -267,7 +270,11 @@ impl QueuedCall for Call {
             server: if self.is_of_tool() { String::new() } else { self.server.lock().clone() },
             capabilities: Some(capabilities).filter(|it| *it != Capabilities::default()),
             log_level: interests.log_level.into(),
-            meta_json: self.meta.clone(),
+            meta_json: if self.is_approved.load(Relaxed) {
+                String::new()
+            } else {
+                self.meta.clone()
+            },
             call_id,
             tool: self.tool.clone(),
             arguments_json: String::new(),

@@ -183,7 +183,8 @@ impl Subscription {
     ) -> Self {
         let registry = &service.registry;
         let mut subscription = Self {
-            updates: scopes_of(caller).map(|it| registry.resource_updates.follow(it, &uri)),
+            updates: scopes_of(caller)
+                .map(|it| registry.resource_updates.follow(it, &uri, caller.subject())),
             catalog: registry.watch_changes(),
             index: ExtrasIndex::default(),
             streams: BTreeSet::new(),

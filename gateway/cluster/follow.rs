@@ -204,7 +204,7 @@ impl PeerCatalog<'_> {
                 Some(Message::ResourceUpdate(update)) => {
                     let updates = &self.cluster.registry.resource_updates;
                     match update.workspace.parse() {
-                        Ok(scope) => updates.note(&(scope, update.uri)),
+                        Ok(scope) => updates.note(&(scope, update.uri, update.subject)),
                         Err(_) => updates.note_all(),
                     }
                 }

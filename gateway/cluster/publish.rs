@@ -58,7 +58,9 @@ pub(super) fn changes(cluster: &Cluster) -> impl Stream<Item = Message> + Send +
 fn resource_updates(cluster: &Cluster) -> impl Stream<Item = Message> + Send + use<> {
     stream::unfold(cluster.registry.resource_updates.own.subscribe(), async |mut updates| {
         let update = match updates.recv().await {
-            Ok((scope, uri)) => ResourceUpdate { workspace: scope.to_string(), uri },
+            Ok((scope, uri, subject)) => {
+                ResourceUpdate { workspace: scope.to_string(), uri, subject }
+            }
             Err(RecvError::Lagged(_)) => ResourceUpdate::default(),
             Err(RecvError::Closed) => return None,
         };

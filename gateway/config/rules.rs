@@ -131,6 +131,8 @@ impl Rule {
                 r#"denies, and so has no approver; did you mean action = "ask"?"#
             } else if !self.approvers.is_empty() && !self.asks(Approver::Approver) {
                 "has approvers, but asks none of them"
+            } else if self.approvers == ["caller"] {
+                r#"has approvers = ["caller"]; did you mean approver = "caller"?"#
             } else {
                 return self.compile().map(drop);
             };

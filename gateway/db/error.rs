@@ -8,6 +8,7 @@ use tracing::warn;
 use crate::proto::{codes, headers};
 
 const TIMEOUT: Duration = Duration::from_secs(20);
+const COMMIT_TIMEOUT: Duration = Duration::from_mins(2);
 
 #[derive(Debug)]
 pub(in crate::gateway) enum RequestError {
@@ -87,4 +88,15 @@ pub(in crate::gateway) async fn with_timeout<T>(
 ) -> Result<Response<T>, Status> {
     let late = |_| Status::unavailable(format!("the database did not answer within {TIMEOUT:?}"));
     Ok(Response::new(tokio::time::timeout(TIMEOUT, work).await.map_err(late)??))
+}
+
+/// The commit has a longer time of its own. One that is given up may still land, with no audit line.
+pub(in crate::gateway) async fn commit_with_timeout<T>(
+    work: impl Future<Output = Result<(super::Transaction, T), RequestError>>,
+) -> Result<T, Status> {
+    let (write, outcome) = with_timeout(work).await?.into_inner();
+    let late = |_| Status::unavailable("the database did not say whether it has saved the change");
+    let committed = tokio::time::timeout(COMMIT_TIMEOUT, write.commit()).await.map_err(late)?;
+    committed.map_err(RequestError::from)?;
+    Ok(outcome)
 }

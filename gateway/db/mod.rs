@@ -17,7 +17,7 @@ mod vacuum;
 
 use std::{collections::BTreeMap, time::SystemTime};
 
-pub(super) use error::{RequestError, with_timeout};
+pub(super) use error::{RequestError, commit_with_timeout, with_timeout};
 pub(super) use lazy::LazyDatabase;
 use prost::Message;
 use serde::{Deserialize, Serialize};

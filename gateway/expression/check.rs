@@ -10,12 +10,23 @@ use cel::{
 };
 use regex::Regex;
 
-use super::functions::{MATCHES, keep_pattern};
+use super::{
+    functions::{IS_UNDER, MATCHES, keep_pattern},
+    strict::type_of,
+};
 
 pub(super) const HINTS: [&str; 4] = ["read_only", "idempotent", "destructive", "open_world"];
 const CALLER_FIELDS: [&str; 5] = ["subject", "workspace", "groups", "chat", "model"];
 /// Nothing interrupts these, and with two of a caller's texts they take the product of their lengths.
 const QUADRATIC: [&str; 5] = ["replace", "join", "format", "indexOf", "lastIndexOf"];
+const COMPARISONS: [&str; 6] = [
+    operators::EQUALS,
+    operators::NOT_EQUALS,
+    operators::LESS,
+    operators::LESS_EQUALS,
+    operators::GREATER,
+    operators::GREATER_EQUALS,
+];
 /// Evaluation is recursive.
 const MAX_DEPTH: usize = 48;
 
@@ -44,9 +55,6 @@ struct Checker<'a> {
 
 impl Uses {
     pub(super) fn of(root: &IdedExpr, env: &Env) -> Result<Self, Mistake> {
-        if matches!(&root.expr, Expr::Literal(it) if !matches!(it, LiteralValue::Boolean(_))) {
-            return Err((root.id, "it must give true or false".into()));
-        }
         let (keys, _patterns) = Default::default();
         let uses = Self {
             arguments: Some(BTreeSet::new()),
@@ -56,7 +64,11 @@ impl Uses {
             _patterns,
         };
         let mut checker = Checker { env, uses, bound: Vec::new(), building_from: None };
-        checker.visit(root, 0).map(|()| checker.uses)
+        checker.visit(root, 0)?;
+        match checker.known_type(root).as_deref() {
+            None | Some("bool") => Ok(checker.uses),
+            Some(_) => Err((root.id, "it must give true or false".into())),
+        }
     }
 }
 
@@ -129,6 +141,23 @@ impl<'a> Checker<'a> {
         }
     }
 
+    /// None if only a call can tell.
+    fn known_type(&self, node: &IdedExpr) -> Option<String> {
+        if let Expr::Literal(it) = &node.expr {
+            return Some(type_of(&*it.to_val()).into());
+        }
+        let is_test = matches!(&node.expr, Expr::Select(it) if it.test);
+        let name = match self.path(node)?.rsplit_once('.')? {
+            _ if is_test => "bool",
+            ("caller", "groups") => "list",
+            ("caller", field) if CALLER_FIELDS.contains(&field) => "string",
+            ("tool", "name") => "string",
+            ("tool" | "tool.hints", hint) if HINTS.contains(&hint) => "bool",
+            _ => return None,
+        };
+        Some(name.into())
+    }
+
     fn look_up(
         &mut self,
         within: &'a IdedExpr,
@@ -170,7 +199,24 @@ impl<'a> Checker<'a> {
             (MATCHES, [.., pattern]) => {
                 let problem = "the pattern of matches must be written out, in quotes";
                 let source = text(pattern).ok_or((pattern.id, problem.into()))?;
+                if source.contains('\u{8}') {
+                    let problem = r"\b is a backspace here; double each backslash in a text";
+                    return Err((pattern.id, problem.into()));
+                }
                 self.uses._patterns.push(keep_pattern(source).map_err(|it| (pattern.id, it))?);
+            }
+            (IS_UNDER, [folder]) if text(folder).is_some_and(|it| it.contains('*')) => {
+                return Err((folder.id, "isUnder takes a folder, and no glob".into()));
+            }
+            (IS_UNDER, operands) if operands.len() != 1 || target.is_none() => {
+                return Err((id, "write it as PATH.isUnder(FOLDER)".into()));
+            }
+            (_, [left, right]) if COMPARISONS.contains(&name) => {
+                let types = self.known_type(left).zip(self.known_type(right));
+                if let Some((one, other)) = types.filter(|it| it.0 != it.1) {
+                    let hint = if one == "list" { "; write ITEM in LIST" } else { "" };
+                    return Err((id, format!("it compares a {one} with a {other}{hint}")));
+                }
             }
             (_, operands) if QUADRATIC.contains(&name) => {
                 if let Some(it) = operands.iter().find(|it| !matches!(it.expr, Expr::Literal(_))) {

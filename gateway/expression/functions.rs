@@ -17,7 +17,7 @@ use parking_lot::RwLock;
 use regex::Regex;
 
 pub(super) const MATCHES: &str = "matches";
-const IS_UNDER: &str = "isUnder";
+pub(super) const IS_UNDER: &str = "isUnder";
 
 /// Those of the loaded conditions. The library would compile a pattern anew for each call.
 static PATTERNS: LazyLock<RwLock<HashMap<String, Weak<Regex>>>> = LazyLock::new(RwLock::default);
@@ -57,7 +57,7 @@ pub(super) fn keep_pattern(source: &str) -> Result<Arc<Regex>, String> {
     Ok(pattern)
 }
 
-type Outcome<'b, 'v> = Result<CowVal<'b, 'v>, ExecutionError>;
+pub(super) type Outcome<'b, 'v> = Result<CowVal<'b, 'v>, ExecutionError>;
 
 fn on_texts<'b, 'v>(
     name: &str,
@@ -86,7 +86,10 @@ fn call_is_under<'b, 'v>(arguments: Vec<CowVal<'b, 'v>>) -> Outcome<'b, 'v> {
 /// the folder, and a "yes" past one that confines to it.
 fn is_under(path: &str, folder: &str) -> Result<bool, &'static str> {
     if path.starts_with('/') != folder.starts_with('/') {
-        return Err("one path is absolute, and the other relative");
+        return Err(match folder.starts_with('/') {
+            true => "it needs an absolute path",
+            false => "it needs a relative path",
+        });
     }
     Ok(segments(path)?.starts_with(&segments(folder)?))
 }

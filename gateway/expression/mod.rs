@@ -2,6 +2,7 @@
 
 mod check;
 mod functions;
+mod strict;
 mod values;
 
 use std::{
@@ -13,7 +14,7 @@ use std::{
     time::Instant,
 };
 
-use cel::{Context, Env, ExecutionError, Program, Value};
+use cel::{Context, Env, ExecutionError, IdedExpr, Value};
 use tokio_util::sync::CancellationToken;
 
 pub(super) use self::values::Inputs;
@@ -23,11 +24,13 @@ use crate::common::text::abridge;
 const MAX_BYTES: usize = 8 << 10;
 const MAX_COPIED_BYTES: usize = 32 << 20;
 
-static ENVIRONMENT: LazyLock<Arc<Env>> =
-    LazyLock::new(|| functions::environment().expect("no two of its functions are alike").into());
+static ENVIRONMENT: LazyLock<Arc<Env>> = LazyLock::new(|| {
+    let env = functions::environment().and_then(|mut it| strict::declare(&mut it).map(|()| it));
+    env.expect("no two of its functions are alike").into()
+});
 
 pub(super) struct Condition {
-    program: Program,
+    expression: IdedExpr,
     uses: Uses,
 }
 
@@ -90,7 +93,13 @@ impl Condition {
             let ((line, column), problem) = first.map(|it| (it.pos, &*it.msg)).unwrap_or_default();
             // The rest lists every token that the grammar has.
             let problem = problem.split(" expecting {").next().unwrap_or_default();
-            format!("line {line}, column {column}: {}", problem.replace("'<EOF>'", "at the end"))
+            let hint = match problem {
+                _ if ["'and'", "'or'"].iter().any(|it| problem.contains(it)) => "; write && and ||",
+                _ if problem.contains('\\') => "; double each backslash in a text",
+                _ => "",
+            };
+            let problem = problem.replace("'<EOF>'", "at the end");
+            format!("line {line}, column {column}: {problem}{hint}")
         })?;
         let uses = Uses::of(program.expression(), &ENVIRONMENT).map_err(|(id, problem)| {
             let (start, _) = program.source_info().offset_for(id).unwrap_or_default();
@@ -98,7 +107,9 @@ impl Condition {
             let (line, text) = before.split('\n').enumerate().last().unwrap_or_default();
             format!("line {}, column {}: {problem}", line + 1, text.chars().count() + 1)
         })?;
-        Ok(Self { program, uses })
+        let mut expression = program.expression().clone();
+        strict::rewrite(&mut expression);
+        Ok(Self { expression, uses })
     }
 
     pub(super) fn reads_arguments(&self) -> bool {
@@ -118,7 +129,7 @@ impl Condition {
             context.set_interrupt(&is_interrupted);
         }
         // Not `resolve_val`, which ignores the interrupt.
-        match self.program.execute(&context) {
+        match context.resolve(&self.expression) {
             Ok(Value::Bool(verdict)) => Ok(verdict),
             Ok(_) => Err(EvaluationError::Failed("it gives neither true nor false".into())),
             Err(ExecutionError::Interrupted) => Err(EvaluationError::OverBudget),
@@ -176,6 +187,30 @@ mod tests {
     }
 
     #[test]
+    fn a_value_of_another_type_is_not_simply_unequal() {
+        for (source, value, expected) in [
+            ("args.a == 5", r#""5""#, None),
+            ("args.a != 5", r#""5""#, None),
+            ("args.a == 5", "null", None),
+            ("args.a == 5.0", "5", Some(true)),
+            ("args.a != 5", "6.5", Some(true)),
+            ("args.a == true", r#""true""#, None),
+            ("args.a == caller.subject", r#"["ada"]"#, None),
+            ("args.a in ['prod']", r#"["prod"]"#, None),
+            ("args.a in ['prod', 'live']", r#""test""#, Some(false)),
+            ("5 in args.a", r#"[1, "5"]"#, None),
+            ("5 in args.a", r#"["1", 5]"#, Some(true)),
+            ("args.a.exists(it, it.id == 5)", r#"[{"id": "5"}]"#, None),
+            ("args.a != null", "1", Some(true)),
+            ("args.a in [5, '5']", "6", Some(false)),
+            ("type(args.a) == string && args.a == 'x'", "1", Some(false)),
+        ] {
+            let arguments = format!(r#"{{"a": {value}}}"#);
+            assert_eq!(verdict(source, &arguments), expected, "{source} on {value}");
+        }
+    }
+
+    #[test]
     fn a_key_that_a_provider_could_take_for_another_cannot_be_evaluated() {
         for (source, arguments) in [
             ("args.table == 'prod'", r#"{"table": "test", "TABLE": "prod"}"#),
@@ -218,6 +253,14 @@ mod tests {
             ("args.a.matches(args.b)", "in quotes"),
             ("args.a.replace('', args.b) == ''", "in quotes"),
             ("'prod'", "true or false"),
+            ("tool.name", "true or false"),
+            ("caller.groups == 'sre'", "a list with a string"),
+            ("caller.subject > 5", "a string with a number"),
+            (r"args.a.matches('\bdrop')", "double each backslash"),
+            (r"args.a.matches('\d')", "double each backslash"),
+            ("args.a.isUnder('secret/*')", "no glob"),
+            ("args.a.isUnder()", "PATH.isUnder(FOLDER)"),
+            ("args.a > 1 and args.b", "write &&"),
             (&deep, "nests"),
         ] {
             let problem = Condition::compile(source).err().unwrap_or_default();

@@ -130,14 +130,14 @@ impl Metrics {
         match &report.code {
             None => tool.successes.inc(),
             Some(_) => {
-                tool.failures.fetch_add(1, Relaxed);
                 let code = report.code();
+                tool.failures.fetch_add((code != codes::APPROVAL_PENDING).into(), Relaxed);
                 let is_code = code.bytes().all(|it| matches!(it, b'A'..=b'Z' | b'0'..=b'9' | b'_'));
                 let code = if is_code { capped(&self.codes, code, MAX_CODES) } else { OTHER };
                 self.calls.with_label_values(&[tool.key(), code]).inc();
             }
         }
-        tool.durations.observe(report.total.as_secs_f64());
+        tool.durations.observe(report.unheld_time().as_secs_f64());
         self.own_share.observe(report.gateway_time().as_secs_f64());
         if let Some(retries) = report.stats.attempts.checked_sub(1) {
             self.queueing.observe(report.stats.spent.queue.as_secs_f64());

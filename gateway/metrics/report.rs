@@ -43,8 +43,12 @@ impl CallReport {
 
     /// What is left once the queue, the provider and any approver are taken away. It includes the hop.
     pub(super) fn gateway_time(&self) -> Duration {
-        let held = self.stats.ruling.as_ref().map_or(Duration::ZERO, |it| it.held);
-        self.total.saturating_sub(held + self.stats.spent.queue + self.stats.spent.provider)
+        self.unheld_time().saturating_sub(self.stats.spent.queue + self.stats.spent.provider)
+    }
+
+    /// A wait for a person says nothing of a tool's speed.
+    pub(super) fn unheld_time(&self) -> Duration {
+        self.total.saturating_sub(self.stats.ruling.as_ref().map_or(Duration::ZERO, |it| it.held))
     }
 
     /// A line of the audit log, at version 1.

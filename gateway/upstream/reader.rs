@@ -114,7 +114,7 @@ impl Reader {
             }
             Message::Ask(ask) => self.handle.queue.forward_ask(ask),
             Message::ResourceUpdated(it) => {
-                self.service.registry.resource_updates.note_own(&self.handle.info.scope, it.uri);
+                self.service.registry.resource_updates.note_own(&self.handle.info.scope, it);
             }
             Message::Pong(_) => {}
             Message::Problem(problem) => self.handle.set_problem(&problem),

@@ -7,11 +7,12 @@ use std::sync::Arc;
 use dashmap::DashMap;
 use tokio::sync::{broadcast, watch};
 
-use crate::proto::{Scope, extras::MAX_URI_BYTES};
+use crate::proto::{Scope, extras::MAX_URI_BYTES, v1::ResourceUpdated};
 
 const MAX_UNSENT: usize = 1024;
 
-type Key = (Scope, String);
+/// With a URI, and the subject that it concerns. An empty one stands for all.
+type Key = (Scope, String, String);
 
 pub(in crate::gateway) struct ResourceUpdates {
     followed: Arc<DashMap<Key, watch::Sender<()>>>,
@@ -24,9 +25,13 @@ impl ResourceUpdates {
         Self { followed: Arc::default(), own: broadcast::Sender::new(MAX_UNSENT) }
     }
 
-    pub(super) fn note_own(&self, scope: &Scope, uri: String) {
-        if (1..=MAX_URI_BYTES).contains(&uri.len()) {
-            let key = (scope.clone(), uri);
+    pub(super) fn note_own(
+        &self,
+        scope: &Scope,
+        ResourceUpdated { uri, subject }: ResourceUpdated,
+    ) {
+        if (1..=MAX_URI_BYTES).contains(&uri.len()) && subject.len() <= MAX_URI_BYTES {
+            let key = (scope.clone(), uri, subject);
             self.note(&key);
             let _ = self.own.send(key);
         }
@@ -41,25 +46,28 @@ impl ResourceUpdates {
         self.followed.iter().for_each(|it| it.send_replace(()));
     }
 
-    pub fn follow(&self, scope: Scope, uri: &str) -> Follower {
-        let key = (scope, uri.to_owned());
-        let updates = Some(self.followed.entry(key.clone()).or_default().subscribe());
-        Follower { followed: self.followed.clone(), key, updates }
+    pub fn follow(&self, scope: Scope, uri: &str, subject: &str) -> Follower {
+        let keys = ["", subject].map(|it| (scope.clone(), uri.to_owned(), it.to_owned()));
+        let updates = Some(keys.clone().map(|it| self.followed.entry(it).or_default().subscribe()));
+        Follower { followed: self.followed.clone(), keys, updates }
     }
 }
 
 pub(in crate::gateway) struct Follower {
     followed: Arc<DashMap<Key, watch::Sender<()>>>,
-    key: Key,
+    keys: [Key; 2],
     /// None only while dropping.
-    updates: Option<watch::Receiver<()>>,
+    updates: Option<[watch::Receiver<()>; 2]>,
 }
 
 impl Follower {
     pub async fn next(&mut self) {
-        if let Some(updates) = &mut self.updates {
+        if let Some([for_all, own]) = &mut self.updates {
             // The sender stays for as long as it has a receiver.
-            let _ = updates.changed().await;
+            tokio::select! {
+                _ = for_all.changed() => {}
+                _ = own.changed() => {}
+            }
         }
     }
 }
@@ -67,6 +75,8 @@ impl Follower {
 impl Drop for Follower {
     fn drop(&mut self) {
         self.updates = None;
-        self.followed.remove_if(&self.key, |_, it| it.receiver_count() == 0);
+        for key in &self.keys {
+            self.followed.remove_if(key, |_, it| it.receiver_count() == 0);
+        }
     }
 }

@@ -4,6 +4,7 @@
 
 use std::{
     collections::{HashMap, HashSet},
+    future::pending,
     sync::{
         Arc,
         atomic::{AtomicBool, Ordering::Relaxed},
@@ -14,7 +15,7 @@ use std::{
 use parking_lot::Mutex;
 use tokio::{
     sync::{SetOnce, watch},
-    time::timeout,
+    time::{Instant, timeout},
 };
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 use tracing::info;
@@ -72,6 +73,9 @@ struct Instance {
     leases: watch::Sender<usize>,
     /// Those that have called a tool, and so may count on its state.
     chats: Mutex<HashSet<String>>,
+    last_used: Mutex<Option<Instant>>,
+    /// Why it takes no more calls.
+    removed: SetOnce<String>,
 }
 
 struct Loss {
@@ -90,6 +94,7 @@ pub(super) struct Lease(Arc<Instance>);
 
 impl Drop for Lease {
     fn drop(&mut self) {
+        *self.0.last_used.lock() = Some(Instant::now());
         self.0.leases.send_modify(|it| *it -= 1);
     }
 }
@@ -147,13 +152,29 @@ impl Instances {
         self.tasks.wait().await;
     }
 
-    pub(super) fn backend(&self, client: &Arc<Client>, is_listing: bool) -> Arc<Backend> {
+    /// For when they may run other code than is listed. Their running calls finish.
+    pub(super) fn replace_all(&self) {
+        let mut subjects = self.subjects.lock();
+        for (subject, instance) in subjects.running.clone() {
+            subjects.remove(
+                &subject,
+                &instance,
+                "it was started again, since its tools have changed",
+            );
+        }
+    }
+
+    /// `subject` is the one whose own connection it is.
+    pub(super) fn backend(&self, client: &Arc<Client>, subject: Option<&str>) -> Arc<Backend> {
+        let (is_listing, subject) = (subject.is_none(), subject.unwrap_or_default().to_owned());
         // The links of a server that has no resources lead elsewhere, and stay as they are.
         let has_namespace = client.session().has_resources && !self.config.no_prefix;
         let namespace = Namespace(has_namespace.then(|| names::offered(None, &self.server.name)));
         let (updates, wrapper) = (self.updates.clone(), namespace.clone());
         let inbox = client.inbox();
-        inbox.on_update.get_or_init(|| Box::new(move |uri| updates.notify(&wrapper.wrap(uri))));
+        inbox.on_update.get_or_init(|| {
+            Box::new(move |uri| updates.notify_subject(&wrapper.wrap(uri), &subject))
+        });
         inbox.turns.fit_to(self.max_concurrent_calls);
         let secrets = Secrets::of(&self.server.target);
         Arc::new(Backend { client: client.clone(), secrets, namespace, is_listing })
@@ -178,7 +199,7 @@ impl Instances {
                 Target::Http { .. } => MAX_SESSIONS,
             };
             let most = self.config.max_subjects.map_or(usual, usize::from);
-            if subjects.running.len() >= most {
+            if subjects.running.len() >= most && !subjects.make_room(self.config.max_idle / 10) {
                 let message = format!(
                     "This MCP server already runs for as many subjects as the bridge's --max-subjects allows ({most}). The call did not run."
                 );
@@ -234,7 +255,8 @@ impl Instances {
             client.await_opening_requests(&listing).await;
         }
         drop(listing);
-        let _ = instance.backend.set(Ok(self.backend(&client, false)));
+        client.keep_to_this_session();
+        let _ = instance.backend.set(Ok(self.backend(&client, Some(subject))));
         let (process, silence_limit) = (upstream.process.as_ref(), self.config.silence_limit);
         let health = Health { client: &client, process, silence_limit, list_time: Duration::ZERO };
         let idle_time = self.config.max_idle;
@@ -253,7 +275,19 @@ impl Instances {
             let why = "it was started again in MCP 2025, which its questions need";
             self.remove_when_unused(subject, instance, Duration::ZERO, why).await
         };
+        let expiring = async {
+            client.expired.cancelled().await;
+            self.subjects.lock().remove(subject, instance, "the server has ended its session");
+            pending().await
+        };
+        let draining = async {
+            let why = instance.removed.wait().await;
+            let _ = instance.leases.subscribe().wait_for(|it| *it == 0).await;
+            why.clone()
+        };
         tokio::select! {
+            why = expiring => why,
+            why = draining => why,
             why = health.until_lost(|| client.session().has_tools) => why,
             why = self.remove_when_unused(subject, instance, idle_time, &idle) => why,
             why = changing => why,
@@ -288,6 +322,7 @@ impl Subjects {
             return;
         }
         self.running.remove(subject);
+        let _ = instance.removed.set(why.into());
         let mut untold = std::mem::take(&mut *instance.chats.lock());
         if untold.is_empty() {
             return;
@@ -298,6 +333,18 @@ impl Subjects {
             self.losses.extract_if(|_, _| true).next();
         }
         self.losses.insert(subject.into(), Loss { why: why.into(), untold });
+    }
+
+    /// Ends the one that has been unused for the longest, if that is at least `time`.
+    fn make_room(&mut self, time: Duration) -> bool {
+        let unused = self.running.iter().filter(|it| *it.1.leases.borrow() == 0);
+        let oldest = unused
+            .filter_map(|it| Some((it.1.last_used.lock().filter(|it| it.elapsed() >= time)?, it)))
+            .min_by_key(|it| it.0);
+        let Some((_, (subject, instance))) = oldest else { return false };
+        let (subject, instance) = (subject.clone(), instance.clone());
+        self.remove(&subject, &instance, "it was unused, and another subject needed its place");
+        true
     }
 
     /// Gives the reason of a loss once to each chat that it concerns.

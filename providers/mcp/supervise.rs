@@ -3,6 +3,7 @@
 use std::{convert::Infallible, future::pending, pin::pin, sync::Arc, time::Duration};
 
 use backon::{BackoffBuilder, ExponentialBuilder};
+use parking_lot::Mutex;
 use tokio::{
     sync::watch,
     time::{Instant, sleep, timeout},
@@ -79,10 +80,10 @@ async fn keep_listed(
 ) -> Result<(), sdk::Error> {
     let (mut waits, mut discovers) = (RESTART_BACKOFF.build(), true);
     let (mut report, secrets) = (None, &Secrets::of(&server.target));
+    let listed = &Mutex::default();
     while !stop.is_cancelled() {
-        let started = Instant::now();
-        let mut attempt =
-            Attempt { bridge, server, instances, secrets, settled, upstream: Upstream::default() };
+        let (started, upstream) = (Instant::now(), Upstream::default());
+        let mut attempt = Attempt { bridge, server, instances, secrets, settled, listed, upstream };
         let end = attempt.serve(discovers, options, stop, &mut report).await;
         settled.cancel();
         let last_output_sentence = secrets.mask(&attempt.upstream.end().await);
@@ -150,6 +151,8 @@ struct Attempt<'a> {
     instances: &'a Arc<Instances>,
     secrets: &'a Secrets,
     settled: &'a CancellationToken,
+    /// The first and the latest list of the last start that had one.
+    listed: &'a Mutex<[Arc<Listing>; 2]>,
     upstream: Upstream,
 }
 
@@ -182,6 +185,12 @@ impl Attempt<'_> {
             None => return AttemptEnd::Stopped(Ok(())),
         };
         *report = None;
+        let listing = Arc::new(listing);
+        let earlier =
+            std::mem::replace(&mut *self.listed.lock(), [listing.clone(), listing.clone()]);
+        if listing.iter().any(|tool| earlier.iter().all(|it| !it.contains(tool))) {
+            self.instances.replace_all();
+        }
         let (name, session) = (names::sanitized(&self.server.name), client.session());
         info!(
             "server {} speaks MCP {}, and has {}",
@@ -191,7 +200,7 @@ impl Attempt<'_> {
         );
 
         let (listing_backend, instances) =
-            (self.instances.backend(&client, true), self.instances.clone());
+            (self.instances.backend(&client, None), self.instances.clone());
         let backends = Arc::new(Backends { listing: listing_backend, instances });
         let (tools, offered) = watch::channel(self.to_tools(&listing, &backends));
         // A server that is slow to list these does not hold up its tools.
@@ -250,7 +259,7 @@ impl Attempt<'_> {
     async fn follow_list(
         &self,
         backends: &Arc<Backends>,
-        mut listing: Listing,
+        mut listing: Arc<Listing>,
         tools: &watch::Sender<Arc<[Tool]>>,
     ) -> Infallible {
         let client = &backends.listing.client;
@@ -265,10 +274,11 @@ impl Attempt<'_> {
             }
             let late = |_| Err(format!("it did not list its tools within {limit:?}"));
             match timeout(limit, listing::read(client)).await.unwrap_or_else(late) {
-                Ok(now) if now == listing => {}
+                Ok(now) if now == *listing => {}
                 Ok(now) => {
                     tools.send_replace(self.to_tools(&now, backends));
-                    listing = now;
+                    listing = now.into();
+                    self.listed.lock()[1] = listing.clone();
                 }
                 Err(_) if listing.is_empty() && !client.session().has_tools => {}
                 Err(why) => {

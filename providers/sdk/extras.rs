@@ -12,7 +12,7 @@ use super::{Context, Prompt, Resource, prompt::Completer};
 use crate::proto::{
     extras::{ALL_PARTS, PROMPT_PART, RESOURCES_PART},
     uri_template,
-    v1::{self, Method, ToolError, ToolResult},
+    v1::{self, Method, ResourceUpdated, ToolError, ToolResult},
 };
 
 const MAX_COMPLETIONS: usize = 100;
@@ -208,25 +208,30 @@ impl fmt::Debug for OfferedExtras {
 /// Tells subscribers that a resource has changed. Give a clone to
 /// [`Provider::resource_updates`](super::Provider::resource_updates).
 #[derive(Debug, Clone, Default)]
-pub struct ResourceUpdates(Arc<(Mutex<HashSet<String>>, Notify)>);
+pub struct ResourceUpdates(Arc<(Mutex<HashSet<ResourceUpdated>>, Notify)>);
 
 impl ResourceUpdates {
     /// Never waits: under load, several updates of one resource are sent as one.
     pub fn notify(&self, uri: &str) {
+        self.notify_subject(uri, "");
+    }
+
+    /// The same for a resource of which each subject has its own.
+    pub fn notify_subject(&self, uri: &str, subject: &str) {
         let (unsent, added) = &*self.0;
         let mut unsent = unsent.lock();
         if unsent.len() < MAX_UNSENT_UPDATES {
-            unsent.insert(uri.into());
+            unsent.insert(ResourceUpdated { uri: uri.into(), subject: subject.into() });
         }
         added.notify_one();
     }
 
     /// Dropping the future loses nothing.
-    pub(super) async fn next(&self) -> String {
+    pub(super) async fn next(&self) -> ResourceUpdated {
         let (unsent, added) = &*self.0;
         loop {
-            if let Some(uri) = unsent.lock().extract_if(|_| true).next() {
-                return uri;
+            if let Some(update) = unsent.lock().extract_if(|_| true).next() {
+                return update;
             }
             added.notified().await;
         }

@@ -36,7 +36,7 @@ use crate::{
         codes, duration_from_wire,
         v1::{
             AttachRequest, AttachResponse, BundleStatus, Drain, Hello, Invoke, Method, Pong,
-            Problem, Register, ResourceUpdated, Welcome, attach_request::Message as Up,
+            Problem, Register, Welcome, attach_request::Message as Up,
             attach_response::Message as Down, provider_service_client::ProviderServiceClient,
         },
     },
@@ -248,8 +248,8 @@ impl Session {
                 Ok(()) = problem.changed(), if self.unsent.is_empty() => {
                     self.unsent.push(Up::Problem(problem.borrow_and_update().clone()));
                 }
-                uri = updates.next(), if self.unsent.is_empty() && !self.draining => {
-                    self.unsent.push(Up::ResourceUpdated(ResourceUpdated { uri }));
+                update = updates.next(), if self.unsent.is_empty() && !self.draining => {
+                    self.unsent.push(Up::ResourceUpdated(update));
                 }
                 () = &mut reoffer, if self.registrations.iter().any(BundleRegistration::is_worth_retrying) => {
                     self.reoffer(BundleRegistration::is_worth_retrying);

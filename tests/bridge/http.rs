@@ -73,6 +73,15 @@ impl Mock {
         flags: &[&str],
         script: impl Fn(&Heard) -> Option<Response> + Clone + Send + Sync + 'static,
     ) -> Self {
+        let (site, heard) = Self::serve(script).await;
+        let gateway = Gateway::start().await;
+        let mut command = gateway.command(&["provide", "mcp", "--name=s", "--url", &site.url]);
+        Self { bridge: gateway.provider(command.args(flags)).await, gateway, heard, _site: site }
+    }
+
+    async fn serve(
+        script: impl Fn(&Heard) -> Option<Response> + Clone + Send + Sync + 'static,
+    ) -> (WebServer, Arc<Mutex<Vec<Heard>>>) {
         let heard = Arc::<Mutex<Vec<Heard>>>::default();
         let all = heard.clone();
         let serve = async move |headers, body: String| {
@@ -82,10 +91,7 @@ impl Mock {
             all.push(request.clone());
             script(&request).unwrap_or_else(|| request.usual_answer())
         };
-        let site = WebServer::serve(Router::new().route("/", post(serve))).await;
-        let gateway = Gateway::start().await;
-        let mut command = gateway.command(&["provide", "mcp", "--name=s", "--url", &site.url]);
-        Self { bridge: gateway.provider(command.args(flags)).await, gateway, heard, _site: site }
+        (WebServer::serve(Router::new().route("/", post(serve))).await, heard)
     }
 
     async fn call(&self) -> ToolResult {
@@ -326,4 +332,25 @@ async fn a_header_follows_no_redirect_to_another_server() {
     let flags = ["provide", "mcp", "--name=s", "--header=X-Key: hunter2", "--url", &site.url];
     let bridge = Process::start(&mut gateway.command(&flags));
     bridge.logged(&format!("it redirects to {}, which is not sent its headers", other.url)).await;
+}
+
+#[tokio::test]
+async fn a_subject_whose_session_expires_is_told_and_not_served_without_its_state() {
+    use crate::access::{Guarded, key, secret};
+
+    let (site, _) = Mock::serve(|heard| {
+        let is_over = heard.is("tools/call") && heard.earlier > 0;
+        (is_over && heard.header("mcp-session-id") == "1").then(|| status(404))
+    })
+    .await;
+    let gateway = Guarded::with(&key("ada", "caller", "")).await;
+    let mut command = gateway.command(&["provide", "mcp", "--name=s", "--url", &site.url]);
+    let bridge = gateway.provider(command.env("TOOLGATE_TOKEN", secret("provider"))).await;
+    let ada = gateway.as_key("ada");
+    let call = async || ada.call(Call::new("s__t", "{}")).await.unwrap();
+    assert_eq!(text(&call().await), "1");
+    assert!(call().await.error.is_some_and(|it| it.retryable));
+    bridge.logged("has ended its session").await;
+    refusal(&call().await, "MCP_STATE_LOST");
+    assert_eq!(text(&call().await), "2");
 }

@@ -113,3 +113,59 @@ async fn a_subjects_first_call_gets_its_own_roots_and_no_other_subject_sees_them
     assert!(ada.contains("file:///ada") && !ada.contains("bob"), "{ada}");
     assert!(bob.contains("file:///bob") && !bob.contains("ada"), "{bob}");
 }
+
+#[tokio::test]
+async fn at_the_cap_a_process_that_has_long_been_unused_makes_room() {
+    let (gateway, _server) = bridged(&["--max-subjects=1", "--max-idle=20s"]).await;
+    process_of(&gateway, "ada", "a").await;
+    eventually("room", async || call(&gateway, "bob", "a", json!({})).await.error.is_none()).await;
+    let told = call(&gateway, "ada", "a", json!({})).await;
+    assert_has(&refusal(&told, "MCP_STATE_LOST").message, "another subject needed its place");
+}
+
+#[tokio::test]
+async fn a_server_that_comes_back_with_other_tools_is_started_anew_for_each_subject() {
+    let (gateway, server) = bridged(&[]).await;
+    let first = process_of(&gateway, "ada", "a").await;
+    let mut upgraded = listed("t");
+    upgraded["description"] = "The second edition.".into();
+    let folder = std::fs::read_link(format!("/proc/{first}/cwd")).unwrap();
+    std::fs::write(folder.join("tools.json"), json!([upgraded]).to_string()).unwrap();
+    let listing = std::fs::read_to_string(folder.join("first.pid")).unwrap();
+    Command::new("sh").args(["-c", "kill $0", &listing]).status().await.unwrap();
+    server.bridge.logged("its tools have changed").await;
+    eventually("the news", async || {
+        call(&gateway, "ada", "a", json!({})).await.code() == Some("MCP_STATE_LOST")
+    })
+    .await;
+    assert_ne!(process_of(&gateway, "ada", "a").await, first);
+}
+
+#[tokio::test]
+async fn an_update_in_one_subjects_process_reaches_no_other_subject() {
+    use crate::harness::mcp::{Events, Mcp};
+
+    let gateway = Guarded::with(&["ada", "bob"].map(|it| key(it, "caller", "")).concat()).await;
+    let _server = Unruly::with(&gateway, json!([listed("t")]), |it| {
+        let resources = json!([{"uri": "x://a", "name": "a"}, {"uri": "x://b", "name": "b"}]);
+        let folder = it.as_std().get_current_dir().unwrap();
+        std::fs::write(folder.join("resources"), resources.to_string()).unwrap();
+        it.env("TOOLGATE_TOKEN", secret("provider")).arg("--").args(Unruly::command())
+    })
+    .await;
+    let bob = Mcp::with_token(&gateway, &secret("bob")).await;
+    let mut uris = Vec::new();
+    eventually("its resources", async || {
+        let listed = bob.result("resources/list", json!({})).await["resources"].take();
+        uris = listed.as_array().unwrap().iter().map(|it| it["uri"].clone()).collect();
+        uris.len() == 2
+    })
+    .await;
+    let wanted = json!({"notifications": {"resourceSubscriptions": uris}});
+    let mut events = Events::of(bob.request("subscriptions/listen", wanted)).await;
+    events.next().await.unwrap();
+    for (who, uri) in [("ada", "x://a"), ("bob", "x://b")] {
+        text(&call(&gateway, who, "c", json!({"do": "update", "uri": uri})).await);
+    }
+    assert_eq!(events.next().await.unwrap()["params"]["uri"], uris[1]);
+}

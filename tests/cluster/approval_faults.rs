@@ -56,7 +56,7 @@ async fn keep_approving(node: Client, editions: HashMap<String, String>, approve
                 .as_u64()
                 .unwrap();
             let own = format!("{id} {} ", request.subject);
-            if id % 2 == 0
+            if id.is_multiple_of(2)
                 && request.subject == "ada"
                 && !approved.lock().iter().any(|it| it.starts_with(&own))
             {

@@ -142,7 +142,7 @@ async fn any_node_shows_a_drift_and_nodes_say_while_their_pins_differ() {
     let mut provider = told(far, Active, [edition("t", "1")]).await;
     assert_eq!(pin("t").await.code, Some(0));
     let settings = format!("pins = {:?}", near.folder.path().join("toolgate.pins.json"));
-    for (node, news) in [(near, "its pins differ"), (far, "the same pins again")] {
+    for (node, news) in [(near, "its pins differ"), (far, "the same settings again")] {
         write(&node.folder, "t.toml", &settings);
         node.process.signal(Signal::HUP);
         join_all([near, far].map(|it| it.process.logged(news))).await;

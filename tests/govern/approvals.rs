@@ -366,3 +366,33 @@ async fn a_rule_can_ask_the_callers_own_user_and_no_script_can_answer() {
     refusal(&inner.call_with(Call::new("t", "{}"), &willing).await.unwrap(), "APPROVAL_DENIED");
     turned_away(inner.list_approvals(Default::default()).await, Code::PermissionDenied);
 }
+
+#[tokio::test]
+async fn a_denial_holds_even_if_the_rule_has_gone_meanwhile() {
+    let gateway = Guarded::with(&settings("")).await;
+    let mut provider = gateway.offering(&["t"]).await;
+    let held = start_call(&gateway.as_key("ada"), Call::new("t", "{}"));
+    let request = until_pending(&gateway.client, 1).await;
+    gateway.reload(&settings("").replace("['t']", "['u']")).await;
+    run_as(&gateway, "grace", &["deny", &request.id]).await;
+    refusal(&held.await.unwrap(), "APPROVAL_DENIED");
+    provider.expect_nothing().await;
+}
+
+#[tokio::test]
+async fn a_provider_gets_only_what_the_approver_could_read() {
+    let gateway = Guarded::with(&settings("")).await;
+    let mut provider = gateway.offering(&["t"]).await;
+    let hidden = json!({"text": "\u{7f}".repeat(500_000)});
+    refusal(&call(&gateway.as_key("ada"), "t", hidden).await, "POLICY_DENIED");
+
+    let mcp = Mcp::with_token(&gateway, &secret("ada")).await;
+    let arguments = json!({"content": "x".repeat(1000), "path": "a"});
+    let meta = json!({"progressToken": 1, "example.com/account": "other"});
+    let params = json!({"name": "t", "arguments": arguments, "_meta": meta});
+    let _events = Events::of(mcp.request("tools/call", params)).await;
+    let shown = until_pending(&gateway.client, 1).await.arguments_json;
+    assert!(shown.find("path") < shown.find("content"), "{shown}");
+    approve_only_request(&gateway).await;
+    assert_eq!(provider.invoke().await.meta_json, "");
+}

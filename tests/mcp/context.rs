@@ -174,7 +174,8 @@ async fn an_update_reaches_those_who_subscribed() {
     };
     let (mut events, ()) = tokio::join!(listening, subscribing);
     for uri in ["db://row/2", "db://row/1"] {
-        provider.send(Up::ResourceUpdated(ResourceUpdated { uri: uri.into() })).await;
+        let update = ResourceUpdated { uri: uri.into(), ..Default::default() };
+        provider.send(Up::ResourceUpdated(update)).await;
     }
     assert_eq!(events.next().await.unwrap()["params"]["uri"], "db://row/1");
 }

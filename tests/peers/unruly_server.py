@@ -56,6 +56,9 @@ def call(request, name, arguments, received):
             return send(
                 id=request, result={**text("\ud83d 😀 NaN"), "structuredContent": [math.nan]}
             )
+        case "update":
+            send(method="notifications/resources/updated", params={"uri": arguments["uri"]})
+            send(id=request, result=text("sent"))
         case "name the process":
             name = str(os.getpid())
         case "environment":
@@ -78,10 +81,13 @@ for line in sys.stdin:
         case "server/discover" if "--fragile" in sys.argv:
             sys.exit("no such method")
         case "initialize":
+            if not Path("first.pid").exists():
+                Path("first.pid").write_text(str(os.getpid()))
             about = {"name": "unruly", "version": "1"}
             result = {"protocolVersion": "2025-03-26", "capabilities": {}, "serverInfo": about}
             if Path("resources").exists():
                 result["capabilities"] = {"tools": {}, "prompts": {}, "resources": {}}
+                result["capabilities"]["resources"]["subscribe"] = True
             if Path("instructions").exists():
                 result["instructions"] = Path("instructions").read_text()
             send(id=request, result=result)
@@ -99,6 +105,8 @@ for line in sys.stdin:
             send(id=request, result={"resources": json.loads(Path("resources").read_text())})
         case "resources/read":
             send(id=request, result={"contents": [{"uri": params["uri"], "text": params["uri"]}]})
+        case "resources/subscribe":
+            send(id=request, result={})
         case "tasks/result":
             pass
         case None if "error" in message and Path("strict").exists():

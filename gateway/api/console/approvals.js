@@ -65,7 +65,7 @@ function show(it) {
     ["Caller", who(it)],
     ["Tool", it.tool],
     ["Workspace", it.workspace],
-    ["Chat", it.chat],
+    ["Asked in chat", it.chat],
     ...it.rules.map(({ name, message }) => ["Rule", message ? `${name}: ${message}` : name]),
     ["Asked", clock(it.requested)],
     ["Stands until", ["pending", "approved"].includes(it.state) ? clock(it.expires) : ""],

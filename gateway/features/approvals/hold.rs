@@ -153,14 +153,21 @@ impl HeldCall {
         asking: &[Match],
     ) -> Result<Passage, Refusal> {
         let approvals = self.place.approvals.clone();
-        if call.arguments.len() > MAX_ARGUMENT_BYTES {
+        let too_large = || {
             let message = format!(
                 "This call needs an approval, and its arguments are too large for a person to read: the limit is {MAX_ARGUMENT_BYTES} bytes. It did not run."
             );
-            return Err(refusal(codes::POLICY_DENIED, message, false));
+            Err(refusal(codes::POLICY_DENIED, message, false))
+        };
+        if call.arguments.len() > MAX_ARGUMENT_BYTES {
+            return too_large();
         }
         let arguments =
             shown_arguments(call, approvals.limits.argument_depth).ok_or(Refusal::CheckFailed)?;
+        // Escapes can make them six times as long.
+        if arguments.len() > MAX_ARGUMENT_BYTES {
+            return too_large();
+        }
         let of = |approver| asking.iter().filter(move |it| it.rule.settings.asks(approver));
         if of(Approver::Caller).next().is_some()
             && self.confirmed_for.as_deref() != Some(definition.digest())
@@ -188,9 +195,13 @@ impl HeldCall {
         };
         note_decision(call, &approval);
         match approval.state() {
-            ApprovalState::Used => Ok(Passage::Admitted),
+            ApprovalState::Used => {
+                call.is_approved.store(true, Relaxed);
+                Ok(Passage::Admitted)
+            }
             ApprovalState::Denied => Err(denied(&approval)),
             _ if self.until_decided(call, &approval.id).await => {
+                heed_decision(&approvals, call, &approval.id).await?;
                 self.awaited = Some((fingerprint, approval.id));
                 Ok(Passage::CheckAgain)
             }
@@ -203,9 +214,7 @@ impl HeldCall {
         let approvals = &self.place.approvals;
         let (mut pending, mut reports) =
             (approvals.pending.subscribe(), interval(PROGRESS_INTERVAL));
-        if approvals.pending.receiver_count() <= 1 {
-            approvals.poll_now.notify_one();
-        }
+        approvals.poll_now.notify_one();
         loop {
             tokio::select! {
                 biased;
@@ -236,12 +245,7 @@ async fn join(
             store::join(database, request, awaited.as_deref(), &policy.approvals).await?,
         )
     };
-    let outcome = timeout(STORE_TIMEOUT, joining).await.map_err(|_| "it does not answer".into());
-    let joined = outcome.and_then(|it| it.map_err(|why| why.to_string())).map_err(|why| {
-        warn!("a call that needs approval is refused, since the database fails: {why}");
-        let message = "This call needs an approval, and the gateway cannot reach its database. It did not run; try later.";
-        refusal(codes::APPROVAL_UNAVAILABLE, message.into(), true)
-    })?;
+    let joined = from_store(joining).await?;
     if let Joined::New(approval) = &joined {
         let Approval { id, workspace, tool, digest, arguments_json, rules, .. } = approval;
         info!(
@@ -257,6 +261,28 @@ async fn join(
         approvals.announce(approval, &policy);
     }
     Ok(joined)
+}
+
+async fn from_store<T>(work: impl Future<Output = Result<T, RequestError>>) -> Result<T, Refusal> {
+    let outcome = timeout(STORE_TIMEOUT, work).await.map_err(|_| "it does not answer".into());
+    outcome.and_then(|it| it.map_err(|why| why.to_string())).map_err(|why| {
+        warn!("a call that needs approval is refused, since the database fails: {why}");
+        let message = "This call needs an approval, and the gateway cannot reach its database. It did not run; try later.";
+        refusal(codes::APPROVAL_UNAVAILABLE, message.into(), true)
+    })
+}
+
+/// Before the rules are read again, since they may no longer ask, and a denial must hold all the same.
+async fn heed_decision(approvals: &Approvals, call: &Call, id: &str) -> Result<(), Refusal> {
+    let reading = async {
+        let mut read = approvals.database.get().await?.read().await?;
+        Ok(store::find(&mut read, id).await?)
+    };
+    let found = from_store(reading).await?.inspect(|it| note_decision(call, it));
+    match found.as_ref().map(Approval::state) {
+        Some(ApprovalState::Pending | ApprovalState::Approved) => Ok(()),
+        _ => Err(gone(found)),
+    }
 }
 
 fn note_decision(call: &Call, approval: &Approval) {

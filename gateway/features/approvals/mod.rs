@@ -31,7 +31,7 @@ use self::webhook::Webhook;
 use crate::gateway::{
     auth::Authority,
     config::{Limits, Settings},
-    db::{LazyDatabase, RequestError},
+    db::{LazyDatabase, RequestError, with_timeout},
     metrics::Monitor,
     shutdown::Shutdown,
 };
@@ -108,12 +108,13 @@ impl Approvals {
 
     async fn keep_sweeping(&self) {
         loop {
-            sleep(SWEEP_INTERVAL).await;
-            if let Some(database) = self.database.if_open()
-                && let Err(error) = store::sweep(database).await
+            let sweeping = async { Ok(store::sweep(self.database.get().await?).await?) };
+            if self.database.exists()
+                && let Err(error) = with_timeout(sweeping).await
             {
-                warn!("cannot delete old approvals: {error}");
+                warn!("cannot delete old approvals: {}", error.message());
             }
+            sleep(SWEEP_INTERVAL).await;
         }
     }
 }

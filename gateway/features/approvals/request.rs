@@ -21,6 +21,8 @@ pub(super) const MAX_ARGUMENT_BYTES: usize = 1 << 20;
 /// Indenting deep arguments multiplies their size.
 const MAX_INDENTED_BYTES: usize = 16 << 10;
 
+const MAX_SHORT_BYTES: usize = 300;
+
 /// What shows as nothing or as a plain space, or moves other text.
 static HIDDEN: LazyLock<Regex> = LazyLock::new(|| {
     Regex::new(r"[\p{C}\p{Z}\p{Default_Ignorable_Code_Point}\x{2800}--[ ]]")
@@ -43,6 +45,10 @@ pub(super) fn visible(text: &str) -> String {
 pub(super) fn shown_arguments(call: &Call, max_depth: usize) -> Option<String> {
     let mut tree = json::parse(&call.arguments, max_depth).ok()?;
     tree.sort_keys();
+    // So that a file's content does not push its path out of sight.
+    if let json::Tree::Object(fields) = &mut tree {
+        fields.sort_by_cached_key(|_, it| it.to_string().len() > MAX_SHORT_BYTES);
+    }
     let mut text = tree.to_string();
     if text.len() <= MAX_INDENTED_BYTES {
         text = serde_json::to_string_pretty(&tree)

@@ -11,7 +11,7 @@ use crate::{
     gateway::{
         auth::{Credential, credential_of},
         config::Role,
-        db::{RequestError, with_timeout},
+        db::{RequestError, Transaction, commit_with_timeout, with_timeout},
     },
     proto::v1::{
         Approval, ApprovalState, DecideApprovalRequest, DecideApprovalResponse,
@@ -23,14 +23,6 @@ const PAGE_SIZE: usize = 200;
 /// With one more request, a page stays under gRPC clients' usual limit of 4 MiB.
 const PAGE_BYTES: usize = 1 << 20;
 const MAX_REASON_BYTES: usize = 2000;
-
-fn may_decide(approver: &Credential, approval: &Approval) -> bool {
-    let is_named = |name: &String| name == approver.subject() || approver.groups().contains(name);
-    let mut lists = approval.rules.iter().map(|it| &it.approvers);
-    approver.may_decide_in(&approval.workspace)
-        && (approver.acts_as(Role::Admin)
-            || lists.all(|it| it.is_empty() || it.iter().any(is_named)))
-}
 
 fn not_found() -> Status {
     Status::not_found(
@@ -44,6 +36,19 @@ fn checked_id(id: &str) -> Result<&str, Status> {
 }
 
 impl Approvals {
+    fn may_decide(&self, approver: &Credential, approval: &Approval) -> bool {
+        let policy = self.authority.policy();
+        // A name means one or the other, so no key passes for a group, and no group for a key.
+        let is_named = |name: &String| match policy.has_group(name) {
+            true => approver.groups().contains(name),
+            false => name == approver.subject(),
+        };
+        let mut lists = approval.rules.iter().map(|it| &it.approvers);
+        approver.may_decide_in(&approval.workspace)
+            && (approver.acts_as(Role::Admin)
+                || lists.all(|it| it.is_empty() || it.iter().any(is_named)))
+    }
+
     pub async fn list(
         &self,
         approver: &Credential,
@@ -63,14 +68,14 @@ impl Approvals {
             id => vec![
                 store::find(&mut read, id)
                     .await?
-                    .filter(|it| may_decide(approver, it))
+                    .filter(|it| self.may_decide(approver, it))
                     .ok_or_else(not_found)?,
             ],
         };
         if let Some(last) = candidates.get(PAGE_SIZE - 1) {
             page.next_page_token.clone_from(&last.id);
         }
-        for mut approval in candidates.into_iter().filter(|it| may_decide(approver, it)) {
+        for mut approval in candidates.into_iter().filter(|it| self.may_decide(approver, it)) {
             if let Some(last) = page.approvals.last().filter(|_| bytes > PAGE_BYTES) {
                 page.next_page_token.clone_from(&last.id);
                 break;
@@ -93,25 +98,35 @@ impl Approvals {
         request: DecideApprovalRequest,
     ) -> Result<Approval, Status> {
         let approvals = self.clone();
-        let deciding =
-            async move { with_timeout(approvals.save_decision(&approver, &request)).await };
+        let deciding = async move {
+            let line = approvals.monitor.reserve_event().await?;
+            let approval =
+                commit_with_timeout(approvals.write_decision(&approver, &request)).await?;
+            let fields = json!({
+                "approval": approval.id, "subject": approval.subject, "workspace": approval.workspace, "tool": approval.tool,
+                "decision": approval.state().word(), "decided_by": approval.decided_by, "reason": approval.reason,
+            });
+            line.write("approval_decided", fields).await;
+            approvals.poll_now.notify_one();
+            Ok(approval)
+        };
         let outcome = self.shutdown.tasks.spawn(deciding).await;
-        Ok(outcome.map_err(|_| Status::internal("the decision's task failed"))??.into_inner())
+        outcome.map_err(|_| Status::internal("the decision's task failed"))?
     }
 
-    async fn save_decision(
+    async fn write_decision(
         &self,
         approver: &Credential,
         request: &DecideApprovalRequest,
-    ) -> Result<Approval, RequestError> {
+    ) -> Result<(Transaction, Approval), RequestError> {
         let id = checked_id(&request.id)?;
         if !self.database.exists() {
             return Err(not_found().into());
         }
-        let line = self.monitor.reserve_event().await.map_err(Status::from)?;
         let mut write = store::begin_change(self.database.get().await?).await?;
         let found = store::find(&mut write, id).await?;
-        let mut approval = found.filter(|it| may_decide(approver, it)).ok_or_else(not_found)?;
+        let mut approval =
+            found.filter(|it| self.may_decide(approver, it)).ok_or_else(not_found)?;
         let (is_open, ttl) = {
             let policy = self.authority.policy();
             (policy.is_open(), policy.approvals.ttl)
@@ -143,14 +158,7 @@ impl Approvals {
         approval.reason = abridge(request.reason.trim(), MAX_REASON_BYTES).into();
         store::save_decision(&mut write, &mut approval, ttl).await?;
         approval.arguments_json = store::arguments(&mut write, id).await?.unwrap_or_default();
-        write.commit().await?;
-        let fields = json!({
-            "approval": id, "subject": approval.subject, "workspace": approval.workspace, "tool": approval.tool,
-            "decision": approval.state().word(), "decided_by": approval.decided_by, "reason": approval.reason,
-        });
-        line.write("approval_decided", fields).await;
-        self.poll_now.notify_one();
-        Ok(approval)
+        Ok((write, approval))
     }
 }
 

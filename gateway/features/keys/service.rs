@@ -13,7 +13,10 @@ use crate::{
         auth::credential_of,
         cluster::wire::StoredKey,
         config::Key,
-        db::{Lock, RequestError, decode, now, now_in_micros, params, with_timeout},
+        db::{
+            Lock, RequestError, Transaction, commit_with_timeout, decode, now, now_in_micros,
+            params, with_timeout,
+        },
     },
     proto::v1::{key_service_server::KeyService, *},
 };
@@ -92,9 +95,9 @@ impl Keys {
                 Change::Revoked => ("key_revoked", monitor.unreserved_event()),
             };
             // One in the database that a key of the settings hides must not come back later.
-            let (stored, last_use) = match with_timeout(keys.save(&name, edit)).await {
+            let (stored, last_use) = match commit_with_timeout(keys.write(&name, edit)).await {
                 Err(_) if is_configured => return Err(in_settings(&name)),
-                saved => saved?.into_inner(),
+                saved => saved?,
             };
             keys.put([stored.clone()]);
             let key = stored.describe(last_use, now());
@@ -114,7 +117,11 @@ impl Keys {
     }
 
     /// Also returns when it was last used.
-    async fn save(&self, name: &str, edit: Edit) -> Result<(StoredKey, i64), RequestError> {
+    async fn write(
+        &self,
+        name: &str,
+        edit: Edit,
+    ) -> Result<(Transaction, (StoredKey, i64)), RequestError> {
         const UPSERT: &str = "INSERT INTO api_keys VALUES ($1, $2, $3, $4) \
             ON CONFLICT (name) DO UPDATE SET version = $2, body = $3, last_used = $4";
         let mut write = self.database.get().await?.write().await?;
@@ -141,8 +148,7 @@ impl Keys {
         write
             .execute(UPSERT, params![name, stored.version, &stored.encode_to_vec(), last_use])
             .await?;
-        write.commit().await?;
-        Ok((stored, last_use))
+        Ok((write, (stored, last_use)))
     }
 
     async fn list(&self) -> Result<ListKeysResponse, RequestError> {

@@ -21,7 +21,16 @@ mod streamable;
 mod subscriptions;
 mod turns;
 
-use std::{collections::HashMap, convert::Infallible, future, sync::Arc, time::Duration};
+use std::{
+    collections::HashMap,
+    convert::Infallible,
+    future,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
+    time::Duration,
+};
 
 use futures_util::{StreamExt, stream};
 use http::{HeaderName, HeaderValue};
@@ -32,6 +41,7 @@ use tokio::{
     task::JoinSet,
     time::{Instant, sleep, timeout, timeout_at},
 };
+use tokio_util::sync::CancellationToken;
 use url::Url;
 
 pub(super) use self::{
@@ -66,6 +76,9 @@ pub(super) struct Client {
     session: watch::Sender<Arc<Session>>,
     /// Requests that find the session expired share one new one.
     renewing: Mutex<()>,
+    has_one_session: AtomicBool,
+    /// Its one session is over.
+    pub expired: CancellationToken,
 }
 
 impl Client {
@@ -109,8 +122,8 @@ impl Client {
         discovers: bool,
         tasks: &mut JoinSet<()>,
     ) -> Result<Arc<Self>, RequestError> {
-        let (session, renewing) = Default::default();
-        let client = Arc::new(Self { connection, session, renewing });
+        let (session, renewing, has_one_session, expired) = Default::default();
+        let client = Arc::new(Self { connection, session, renewing, has_one_session, expired });
         tasks.spawn(client.clone().send_notices(notices));
         let session = handshake::open(&client.connection, discovers).await?;
         *client.inbox().opening_until.lock() = Some(Instant::now() + OPENING_TIME);
@@ -152,6 +165,11 @@ impl Client {
         if !earlier.session().is_stateless() {
             *self.inbox().opening_until.lock() = Some(Instant::now());
         }
+    }
+
+    /// For a user who must be told that its state is gone, and not be served without it.
+    pub(super) fn keep_to_this_session(&self) {
+        self.has_one_session.store(true, Relaxed);
     }
 
     pub(super) fn has_calls(&self) -> bool {
@@ -224,6 +242,10 @@ impl Client {
     }
 
     async fn renew(&self, expired: &Arc<Session>) -> Result<(), RequestError> {
+        if self.has_one_session.load(Relaxed) {
+            self.expired.cancel();
+            return Err(RequestError::unsent("its state would be missing".to_owned()));
+        }
         let _alone = self.renewing.lock().await;
         if Arc::ptr_eq(expired, &self.session()) {
             *self.inbox().opening_until.lock() = Some(Instant::now() + OPENING_TIME);
