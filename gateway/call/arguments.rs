@@ -4,6 +4,7 @@
 //! must not hold up the thread that serves other calls.
 
 use std::{
+    hash::{BuildHasher, RandomState},
     panic::{AssertUnwindSafe, catch_unwind},
     sync::{Arc, LazyLock},
     time::{Duration, Instant},
@@ -96,6 +97,9 @@ pub(in crate::gateway) struct ArgumentChecker {
     max_depth: usize,
     /// In units of `QUICK_BYTES`.
     room: Arc<Semaphore>,
+    /// By the hash of a subject. So another's call waits for one of its costly conditions, not for all.
+    rule_turns: Arc<[Semaphore; 256]>,
+    hasher: RandomState,
 }
 
 impl ArgumentChecker {
@@ -105,6 +109,8 @@ impl ArgumentChecker {
             max_bytes: limits.argument_bytes,
             max_depth: limits.argument_depth,
             room: Arc::new(Semaphore::new(room)),
+            rule_turns: Arc::new([const { Semaphore::const_new(1) }; 256]),
+            hasher: RandomState::new(),
         }
     }
 
@@ -179,6 +185,8 @@ impl ArgumentChecker {
         found: &ResolvedTool,
         text: &ByteString,
     ) -> Result<Decision, Refusal> {
+        let turn = self.hasher.hash_one(caller.subject()) as u8;
+        let _turn = self.rule_turns[usize::from(turn)].acquire().await;
         let (rules, caller, tool, max_depth) =
             (rules.clone(), caller.clone(), found.clone(), self.max_depth);
         let deciding = self.on_thread(found, text, move |text, abandoned| {

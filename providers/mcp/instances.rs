@@ -14,8 +14,8 @@ use std::{
 
 use parking_lot::Mutex;
 use tokio::{
-    sync::{SetOnce, watch},
-    time::{Instant, timeout},
+    sync::{Notify, Semaphore, SetOnce, watch},
+    time::{Instant, sleep, timeout},
 };
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 use tracing::info;
@@ -24,7 +24,9 @@ use super::{
     Bridge, Config,
     call::Backend,
     client::Client,
+    drift::Listed,
     health::Health,
+    listing::{self, Listing},
     names,
     secrets::Secrets,
     server::{Limit, Server, Target},
@@ -41,11 +43,13 @@ use crate::{
 };
 
 const STATE_LOST: &str = "MCP_STATE_LOST";
+const OUTDATED: &str = "its tools have changed, and are being listed again";
 const MAX_PROCESSES: usize = 50;
 const MAX_SESSIONS: usize = 1000;
 /// Of one subject, and of subjects, that are yet to be told of a loss.
 const MAX_CHATS: usize = 256;
 const MAX_LOSSES: usize = 10_000;
+const MAX_RESTART_DELAY: Duration = Duration::from_mins(1);
 
 /// All connections to one server. They outlive a restart of the one that lists it.
 pub(super) struct Instances {
@@ -54,9 +58,13 @@ pub(super) struct Instances {
     keeper: Keeper,
     max_concurrent_calls: Option<u32>,
     pub updates: ResourceUpdates,
+    pub listed: Mutex<Listed>,
+    disputed: Notify,
     /// One has turned out to ask its questions only in a version of MCP that has sessions.
     needs_session: AtomicBool,
     subjects: Mutex<Subjects>,
+    /// Held until a process has ended, which is later than it leaves `subjects`.
+    places: Semaphore,
     tasks: TaskTracker,
     stop: CancellationToken,
 }
@@ -99,6 +107,14 @@ impl Drop for Lease {
     }
 }
 
+fn max_subjects(config: &Config, server: &Server) -> usize {
+    let usual = match server.target {
+        Target::Stdio { .. } => MAX_PROCESSES,
+        Target::Http { .. } => MAX_SESSIONS,
+    };
+    config.max_subjects.map_or(usual, usize::from)
+}
+
 impl Backends {
     /// The caller's own, which is started if need be.
     pub(super) async fn for_caller(
@@ -117,6 +133,11 @@ impl Backends {
         let chat = is_tool.then_some(&*caller.chat_id);
         let lease = instances.lease(context, chat, &listing.client)?;
         let backend = lease.0.backend.wait().await.clone().map_err(|why| {
+            // Not declined, since the gateway would try again just while the tool is absent.
+            if why.starts_with(OUTDATED) {
+                let message = format!("This call to an MCP server did not run: {why}");
+                return ToolError::new(codes::PROVIDER_UNAVAILABLE, message).with_retryable(true);
+            }
             let message = format!(
                 "The MCP server did not start for this caller: {why} The call did not run. If the server cannot run twice, an operator can mark it as shared."
             );
@@ -139,8 +160,13 @@ impl Instances {
             keeper: bridge.keeper.clone(),
             max_concurrent_calls: options.max_concurrent_calls,
             updates: ResourceUpdates::default(),
+            listed: Mutex::default(),
+            disputed: Notify::new(),
             needs_session: false.into(),
             subjects: Mutex::default(),
+            places: Semaphore::new(
+                max_subjects(&bridge.config, server).min(Semaphore::MAX_PERMITS),
+            ),
             tasks: TaskTracker::new(),
             stop: CancellationToken::new(),
         })
@@ -152,8 +178,23 @@ impl Instances {
         self.tasks.wait().await;
     }
 
-    /// For when they may run other code than is listed. Their running calls finish.
-    pub(super) fn replace_all(&self) {
+    /// Waits for a moment with no call, if one comes soon, so that the restart holds none up.
+    pub(super) async fn until_listing_is_outdated(&self) {
+        while !self.listed.lock().is_outdated() {
+            self.disputed.notified().await;
+        }
+        let is_busy = || self.subjects.lock().running.values().any(|it| *it.leases.borrow() > 0);
+        let until = Instant::now() + MAX_RESTART_DELAY;
+        while is_busy() && Instant::now() < until {
+            sleep(Duration::from_millis(50)).await;
+        }
+    }
+
+    /// Ends the processes that may run other code than is now listed. Their running calls finish.
+    pub(super) fn note_start(&self, listing: &Arc<Listing>) {
+        if !self.listed.lock().note_start(listing) {
+            return;
+        }
         let mut subjects = self.subjects.lock();
         for (subject, instance) in subjects.running.clone() {
             subjects.remove(
@@ -194,11 +235,7 @@ impl Instances {
             return Err(ToolError::new(STATE_LOST, message).with_retryable(true));
         }
         if !subjects.running.contains_key(subject) {
-            let usual = match self.server.target {
-                Target::Stdio { .. } => MAX_PROCESSES,
-                Target::Http { .. } => MAX_SESSIONS,
-            };
-            let most = self.config.max_subjects.map_or(usual, usize::from);
+            let most = max_subjects(&self.config, &self.server);
             if subjects.running.len() >= most && !subjects.make_room(self.config.max_idle / 10) {
                 let message = format!(
                     "This MCP server already runs for as many subjects as the bridge's --max-subjects allows ({most}). The call did not run."
@@ -223,7 +260,15 @@ impl Instances {
         has_roots: bool,
     ) {
         let (mut upstream, secrets) = (Upstream::default(), Secrets::of(&self.server.target));
-        let serving = self.serve(&mut upstream, &subject, &instance, listing, has_roots);
+        let mut place = None;
+        let serving = async {
+            let limit = self.config.start_limit(&self.server).time;
+            place = timeout(limit, self.places.acquire()).await.ok();
+            match place {
+                Some(_) => self.serve(&mut upstream, &subject, &instance, listing, has_roots).await,
+                None => "the one whose place it takes has not ended".into(),
+            }
+        };
         let why = self.stop.run_until_cancelled(serving).await;
         let why = secrets.mask(why.as_deref().unwrap_or("the bridge is stopping"));
         let why = abridge(&why, 1000);
@@ -255,6 +300,15 @@ impl Instances {
             client.await_opening_requests(&listing).await;
         }
         drop(listing);
+        // A process runs what is installed when it starts. Sessions all meet the same program.
+        if upstream.process.is_some()
+            && self.listed.lock().is_worth_comparing()
+            && let Ok(Ok(own)) = timeout(time, listing::read(&client)).await
+            && self.listed.lock().is_outdated_by(&own)
+        {
+            self.disputed.notify_one();
+            return OUTDATED.into();
+        }
         client.keep_to_this_session();
         let _ = instance.backend.set(Ok(self.backend(&client, Some(subject))));
         let (process, silence_limit) = (upstream.process.as_ref(), self.config.silence_limit);

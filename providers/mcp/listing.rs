@@ -11,7 +11,7 @@ use super::{
 use crate::{common::text::abridge, proto::v1::Hints};
 
 /// A tool as its server describes it. Schemas stay text, so that their numbers keep their digits.
-#[derive(PartialEq)]
+#[derive(Default, PartialEq)]
 pub(super) struct ListedTool {
     pub name: String,
     pub title: String,

@@ -5,6 +5,7 @@
 
 mod call;
 mod client;
+mod drift;
 mod extras;
 mod headers;
 mod health;

@@ -3,7 +3,6 @@
 use std::{convert::Infallible, future::pending, pin::pin, sync::Arc, time::Duration};
 
 use backon::{BackoffBuilder, ExponentialBuilder};
-use parking_lot::Mutex;
 use tokio::{
     sync::watch,
     time::{Instant, sleep, timeout},
@@ -54,6 +53,8 @@ enum AttemptEnd {
     NoHandshake(String),
     Lost(String),
     NeedsSession,
+    /// A newer process lists other tools.
+    Outdated,
 }
 
 /// Cancels `settled` once the server's tools are registered, or it has failed.
@@ -80,10 +81,9 @@ async fn keep_listed(
 ) -> Result<(), sdk::Error> {
     let (mut waits, mut discovers) = (RESTART_BACKOFF.build(), true);
     let (mut report, secrets) = (None, &Secrets::of(&server.target));
-    let listed = &Mutex::default();
     while !stop.is_cancelled() {
         let (started, upstream) = (Instant::now(), Upstream::default());
-        let mut attempt = Attempt { bridge, server, instances, secrets, settled, listed, upstream };
+        let mut attempt = Attempt { bridge, server, instances, secrets, settled, upstream };
         let end = attempt.serve(discovers, options, stop, &mut report).await;
         settled.cancel();
         let last_output_sentence = secrets.mask(&attempt.upstream.end().await);
@@ -96,6 +96,10 @@ async fn keep_listed(
                     quote(&server.name)
                 );
                 discovers = false;
+                continue;
+            }
+            AttemptEnd::Outdated => {
+                info!("server {} starts again, since its tools have changed", quote(&server.name));
                 continue;
             }
             // Some older servers die of being asked for the newer protocol.
@@ -151,8 +155,6 @@ struct Attempt<'a> {
     instances: &'a Arc<Instances>,
     secrets: &'a Secrets,
     settled: &'a CancellationToken,
-    /// The first and the latest list of the last start that had one.
-    listed: &'a Mutex<[Arc<Listing>; 2]>,
     upstream: Upstream,
 }
 
@@ -186,11 +188,7 @@ impl Attempt<'_> {
         };
         *report = None;
         let listing = Arc::new(listing);
-        let earlier =
-            std::mem::replace(&mut *self.listed.lock(), [listing.clone(), listing.clone()]);
-        if listing.iter().any(|tool| earlier.iter().all(|it| !it.contains(tool))) {
-            self.instances.replace_all();
-        }
+        self.instances.note_start(&listing);
         let (name, session) = (names::sanitized(&self.server.name), client.session());
         info!(
             "server {} speaks MCP {}, and has {}",
@@ -218,21 +216,32 @@ impl Attempt<'_> {
         let version = abridge(&session.server_version, 64).replace(char::is_control, "");
         let provider =
             provider.version(&version).changing_bundle_with_extras(&name, offered, offered_extras);
-        let running =
-            provider.run_noting_registration(options.clone(), stop.cancelled(), self.settled);
+        // Either way its running calls finish first.
+        let ending = stop.run_until_cancelled(self.instances.until_listing_is_outdated());
+        let running = provider.run_noting_registration(
+            options.clone(),
+            async { _ = ending.await },
+            self.settled,
+        );
         let mut providing = pin!(running);
         let process = self.upstream.process.as_ref();
         let silence_limit = self.bridge.config.silence_limit;
         let health = Health { client: &client, process, silence_limit, list_time };
         let end = tokio::select! {
-            outcome = &mut providing => return AttemptEnd::Stopped(outcome),
+            outcome = &mut providing => return match outcome {
+                Ok(()) if !stop.is_cancelled() => AttemptEnd::Outdated,
+                outcome => AttemptEnd::Stopped(outcome),
+            },
             why = health.until_lost(|| !tools.borrow().is_empty()) => AttemptEnd::Lost(why),
             () = until_session_is_due(&client) => AttemptEnd::NeedsSession,
             never = self.follow_list(&backends, listing, &tools) => match never {},
             never = following_extras => match never {},
         };
         client.inbox().closed.cancel();
-        timeout(LAST_RESULTS_TIMEOUT, providing).await.map_or(end, AttemptEnd::Stopped)
+        match timeout(LAST_RESULTS_TIMEOUT, providing).await {
+            Ok(outcome) if outcome.is_err() || stop.is_cancelled() => AttemptEnd::Stopped(outcome),
+            _ => end,
+        }
     }
 
     /// Also returns how long the listing took.
@@ -278,7 +287,7 @@ impl Attempt<'_> {
                 Ok(now) => {
                     tools.send_replace(self.to_tools(&now, backends));
                     listing = now.into();
-                    self.listed.lock()[1] = listing.clone();
+                    self.instances.listed.lock().note_change(&listing);
                 }
                 Err(_) if listing.is_empty() && !client.session().has_tools => {}
                 Err(why) => {

@@ -30,6 +30,15 @@ async fn answering(gateway: &Guarded, who: &str, caller: &Answering, arguments: 
     text(&within("a result", client.call_with(call, caller)).await.unwrap())
 }
 
+/// Changes what the server of that process lists from now on. Returns its folder.
+fn upgrade(process: &str) -> std::path::PathBuf {
+    let mut upgraded = listed("t");
+    upgraded["description"] = "The second edition.".into();
+    let folder = std::fs::read_link(format!("/proc/{process}/cwd")).unwrap();
+    std::fs::write(folder.join("tools.json"), json!([upgraded]).to_string()).unwrap();
+    folder
+}
+
 fn asking(method: &str) -> Value {
     json!({"do": "ask", "method": method, "params": {"messages": [], "maxTokens": 1}})
 }
@@ -127,10 +136,7 @@ async fn at_the_cap_a_process_that_has_long_been_unused_makes_room() {
 async fn a_server_that_comes_back_with_other_tools_is_started_anew_for_each_subject() {
     let (gateway, server) = bridged(&[]).await;
     let first = process_of(&gateway, "ada", "a").await;
-    let mut upgraded = listed("t");
-    upgraded["description"] = "The second edition.".into();
-    let folder = std::fs::read_link(format!("/proc/{first}/cwd")).unwrap();
-    std::fs::write(folder.join("tools.json"), json!([upgraded]).to_string()).unwrap();
+    let folder = upgrade(&first);
     let listing = std::fs::read_to_string(folder.join("first.pid")).unwrap();
     Command::new("sh").args(["-c", "kill $0", &listing]).status().await.unwrap();
     server.bridge.logged("its tools have changed").await;
@@ -168,4 +174,18 @@ async fn an_update_in_one_subjects_process_reaches_no_other_subject() {
         text(&call(&gateway, who, "c", json!({"do": "update", "uri": uri})).await);
     }
     assert_eq!(events.next().await.unwrap()["params"]["uri"], uris[1]);
+}
+
+#[tokio::test]
+async fn a_server_that_is_upgraded_on_disk_runs_nothing_under_its_old_definition() {
+    let (gateway, server) = bridged(&[]).await;
+    let first = process_of(&gateway, "ada", "a").await;
+    upgrade(&first);
+    refusal(&call(&gateway, "bob", "a", json!({})).await, "PROVIDER_UNAVAILABLE");
+    server.bridge.logged("starts again, since its tools have changed").await;
+    eventually("its result", async || call(&gateway, "bob", "a", json!({})).await.error.is_none())
+        .await;
+    let tools = gateway.as_key("bob").list_tools().await.unwrap().tools;
+    assert!(tools.iter().any(|it| it.description == "The second edition."));
+    refusal(&call(&gateway, "ada", "a", json!({})).await, "MCP_STATE_LOST");
 }

@@ -96,12 +96,15 @@ async fn a_revocation_reaches_every_node_by_either_way_and_keys_outlast_an_outag
     // One node can hear of it only from its peer, and the other only from the database.
     wires[1].stall();
     cluster.nodes[2].inbound.stall();
-    admin.revoke_key(RevokeKeyRequest { name: "gone".into() }).await.unwrap();
-    turned_away(holder(&cluster.nodes[1], &gone).list_tools().await, Code::Unauthenticated);
-    for (node, mut watch) in cluster.nodes.iter().zip(watches) {
-        while within("the watch's end", watch.next()).await.is_ok() {}
-        turned_away(holder(node, &gone).list_tools().await, Code::Unauthenticated);
-    }
+    let began = std::time::Instant::now();
+    let ending = async {
+        for (node, mut watch) in cluster.nodes.iter().zip(watches) {
+            while within("the watch's end", watch.next()).await.is_ok() {}
+            turned_away(holder(node, &gone).list_tools().await, Code::Unauthenticated);
+        }
+        println!("revoked at every node after {:?}", began.elapsed());
+    };
+    tokio::join!(admin.revoke_key(RevokeKeyRequest { name: "gone".into() }), ending).0.unwrap();
     cluster.nodes[2].inbound.restore();
 
     wires.iter().for_each(TcpProxy::cut);

@@ -147,3 +147,14 @@ async fn a_lead_in_code_mode_gets_a_teammate_in_code_mode() {
     let tools = rig.take_over("mate").await.0.0.list_tools().await.unwrap().tools;
     assert_eq!(Vec::from_iter(tools.iter().map(|it| &it.name)), ["run_code"]);
 }
+
+#[tokio::test]
+async fn a_teammates_call_is_ruled_as_its_leads() {
+    let rule =
+        crate::govern::rule("no", "a", "deny", "when = \"args.n > 1 && caller.subject == 'ann'\"");
+    let rig = Rig::with(&rule).await;
+    let (_team, _tool) = (rig.team(&PUPPET).await, rig.scripted(&["a"]).await.answering("ran"));
+    let (teammate, _) = rig.puppet(&rig.agent("c"), "first").await;
+    text(&teammate.call("a", json!({"n": 1})).await);
+    refusal(&teammate.call("a", json!({"n": 2})).await, "POLICY_DENIED");
+}

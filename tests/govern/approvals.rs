@@ -396,3 +396,16 @@ async fn a_provider_gets_only_what_the_approver_could_read() {
     approve_only_request(&gateway).await;
     assert_eq!(provider.invoke().await.meta_json, "");
 }
+
+#[tokio::test]
+async fn a_burst_of_requests_is_no_failure_of_the_database() {
+    let gateway = Guarded::with(&settings("wait = '0s'\nper_subject = 1000")).await;
+    let (ada, _provider) = (gateway.as_key("ada"), gateway.offering(&["t"]).await);
+    let calls =
+        Vec::from_iter((0..500).map(|it| start_call(&ada, Call::new("t", json!({"n": it})))));
+    for call in calls {
+        refusal(&call.await.unwrap(), "APPROVAL_PENDING");
+    }
+    let is_request = |it: &&Value| it["event"] == "approval_requested";
+    assert_eq!(audit_lines(&gateway).iter().filter(is_request).count(), 500);
+}

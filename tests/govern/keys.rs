@@ -137,3 +137,18 @@ async fn what_cannot_be_done_says_why() {
         "no credentials",
     );
 }
+
+#[tokio::test]
+async fn a_rotation_that_would_cut_an_overlap_short_is_refused() {
+    let gateway = Guarded::with("data_dir = '.'").await;
+    let first = gateway.client.create_key(new_key("ci")).await.unwrap().secret;
+    let rotate = ["keys", "rotate", "ci", "--overlap=1h"];
+    for _ in 0..3 {
+        run_as(&gateway, "admin", &rotate).await;
+    }
+    let fourth = Process::start(gateway.command(&rotate).env("TOOLGATE_TOKEN", secret("admin")))
+        .ended()
+        .await;
+    assert_has(&fourth.err, "still work");
+    gateway.holder(&first).list_tools().await.unwrap();
+}

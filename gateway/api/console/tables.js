@@ -22,7 +22,7 @@ import { find, make, showRows } from "./page.js";
 
 const MAX_ROWS = 300;
 const WINDOW_MS = 60_000;
-const PARTS = ["gateway", "hop", "queue", "provider"];
+const PARTS = ["held", "gateway", "hop", "queue", "provider"];
 
 /** The totals of the last minute's polls, oldest first. @type {{at: number, nodes: Map<string, Map<string, Totals>>}[]} */
 const history = [];
@@ -86,12 +86,13 @@ function toolButton(name, workspace) {
 
 /** @param {Call} call */
 function bar({ ms }) {
-  const parts = PARTS.map((name) => {
+  const names = PARTS.filter((name) => name in ms);
+  const parts = names.map((name) => {
     const part = make("span", name);
-    part.style.flexGrow = String((1000 * ms[name]) / (ms.total - (ms.held ?? 0)));
+    part.style.flexGrow = String((1000 * ms[name]) / ms.total);
     return part;
   });
-  const title = PARTS.map((name) => `${name} ${duration(ms[name])}`).join(", ");
+  const title = names.map((name) => `${name} ${duration(ms[name])}`).join(", ");
   return make(
     "td",
     "",

@@ -1,6 +1,8 @@
 //! Holds one call until its request is decided, or its time is up.
 
 use std::{
+    future::ready,
+    pin::pin,
     sync::{Arc, atomic::Ordering::Relaxed},
     time::Duration,
 };
@@ -8,7 +10,10 @@ use std::{
 use futures_util::{FutureExt, future::BoxFuture};
 use serde_json::json;
 use sha2::{Digest, Sha256};
-use tokio::time::{Instant, interval, sleep_until, timeout};
+use tokio::{
+    sync::SemaphorePermit,
+    time::{Instant, interval, sleep_until, timeout},
+};
 use tracing::{info, warn};
 
 use super::{
@@ -23,7 +28,7 @@ use crate::{
         call::{ApprovalGate, Call, Hold, Passage, Refusal},
         catalog::Definition,
         config::Approver,
-        db::RequestError,
+        db::{RequestError, commit_with_timeout},
         shutdown::Phase,
         upstream::QueuedCall,
     },
@@ -33,6 +38,7 @@ use crate::{
     },
 };
 
+const SILENT: &str = "it does not answer";
 const PROGRESS_INTERVAL: Duration = Duration::from_secs(5);
 /// So that the answer reaches a caller before its own deadline does.
 const DEADLINE_MARGIN: Duration = Duration::from_millis(100);
@@ -237,6 +243,7 @@ async fn join(
     awaited: Option<String>,
 ) -> Result<Joined, Refusal> {
     let approvals = &place.approvals;
+    let turn = wait_for_turn(approvals).await?;
     let line = approvals.monitor.reserve_event().await.map_err(|_| Refusal::AuditUnavailable)?;
     let policy = Arc::clone(&approvals.authority.policy());
     let joining = async {
@@ -245,7 +252,11 @@ async fn join(
             store::join(database, request, awaited.as_deref(), &policy.approvals).await?,
         )
     };
-    let joined = from_store(joining).await?;
+    let written = from_store(joining).await?;
+    let joined =
+        commit_with_timeout(ready(Ok(written))).await.map_err(|it| unavailable(it.message()))?;
+    approvals.joined.fetch_add(1, Relaxed);
+    drop(turn);
     if let Joined::New(approval) = &joined {
         let Approval { id, workspace, tool, digest, arguments_json, rules, .. } = approval;
         info!(
@@ -264,12 +275,26 @@ async fn join(
 }
 
 async fn from_store<T>(work: impl Future<Output = Result<T, RequestError>>) -> Result<T, Refusal> {
-    let outcome = timeout(STORE_TIMEOUT, work).await.map_err(|_| "it does not answer".into());
-    outcome.and_then(|it| it.map_err(|why| why.to_string())).map_err(|why| {
-        warn!("a call that needs approval is refused, since the database fails: {why}");
-        let message = "This call needs an approval, and the gateway cannot reach its database. It did not run; try later.";
-        refusal(codes::APPROVAL_UNAVAILABLE, message.into(), true)
-    })
+    let outcome = timeout(STORE_TIMEOUT, work).await.map_err(|_| unavailable(SILENT))?;
+    outcome.map_err(|why| unavailable(&why.to_string()))
+}
+
+async fn wait_for_turn(approvals: &Approvals) -> Result<SemaphorePermit<'_>, Refusal> {
+    let mut waiting = pin!(approvals.joining.acquire());
+    loop {
+        let before = approvals.joined.load(Relaxed);
+        match timeout(STORE_TIMEOUT, &mut waiting).await {
+            Ok(turn) => return turn.map_err(|_| Refusal::CheckFailed),
+            Err(_) if approvals.joined.load(Relaxed) == before => return Err(unavailable(SILENT)),
+            Err(_) => {}
+        }
+    }
+}
+
+fn unavailable(why: &str) -> Refusal {
+    warn!("a call that needs approval is refused, since the database fails: {why}");
+    let message = "This call needs an approval, and the gateway cannot reach its database. It did not run; try later.";
+    refusal(codes::APPROVAL_UNAVAILABLE, message.into(), true)
 }
 
 /// Before the rules are read again, since they may no longer ask, and a denial must hold all the same.

@@ -22,7 +22,7 @@ use std::{
 use dashmap::DashMap;
 pub(in crate::gateway) use hold::Gate;
 use tokio::{
-    sync::{Notify, watch},
+    sync::{Notify, Semaphore, watch},
     time::{sleep, timeout},
 };
 use tracing::warn;
@@ -39,6 +39,7 @@ use crate::gateway::{
 /// How soon a held call learns of a decision at another node.
 const POLL_INTERVAL: Duration = Duration::from_millis(250);
 const STORE_TIMEOUT: Duration = Duration::from_secs(5);
+const MAX_JOINING: usize = 2;
 const SWEEP_INTERVAL: Duration = Duration::from_mins(10);
 
 pub(in crate::gateway) struct Approvals {
@@ -55,6 +56,10 @@ pub(in crate::gateway) struct Approvals {
     pending: watch::Sender<HashSet<String>>,
     /// A call has begun to wait, or this node has taken a decision.
     poll_now: Notify,
+    /// Calls queue here rather than in the database, where a decision or a revocation would wait behind them.
+    joining: Semaphore,
+    /// How many have got through, which tells a long queue from a failed database.
+    joined: AtomicUsize,
 }
 
 impl Approvals {
@@ -78,6 +83,8 @@ impl Approvals {
             total_held,
             pending,
             poll_now,
+            joining: Semaphore::new(MAX_JOINING),
+            joined: 0.into(),
         })
     }
 

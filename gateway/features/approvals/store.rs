@@ -52,13 +52,13 @@ pub(super) async fn begin_change(database: &Database) -> Result<Transaction> {
 }
 
 /// Finds or makes the call's request, and uses it if it is approved. `awaited` is the id of the one
-/// that the call has been held for.
+/// that the call has been held for. It is yet to be committed.
 pub(super) async fn join(
     database: &Database,
     Request { fingerprint, subject, mut approval }: Request,
     awaited: Option<&str>,
     settings: &ApprovalSettings,
-) -> Result<Joined> {
+) -> Result<(Transaction, Joined)> {
     let mut write = begin_change(database).await?;
     let open = format!("{COLUMNS} WHERE fingerprint = $1 AND expires > $2");
     let open =
@@ -81,7 +81,7 @@ pub(super) async fn join(
             if write.number(COUNT, params![PENDING, now(), &subject]).await?
                 >= settings.per_subject.get().into()
             {
-                return Ok(Joined::TooMany);
+                return Ok((write, Joined::TooMany));
             }
             write
                 .execute(
@@ -112,7 +112,7 @@ pub(super) async fn join(
             })
         }
     };
-    write.commit().await.map(|()| joined)
+    Ok((write, joined))
 }
 
 /// Without its arguments.

@@ -14,7 +14,6 @@ use crate::{
     proto::v1::{ApiKey, Globs, KeyRate, KeyState},
 };
 
-/// A rotation beyond it ends the oldest at once.
 const MAX_SECRETS: usize = 4;
 
 fn parse_all<T: std::str::FromStr<Err = String>>(texts: &[String]) -> Result<Vec<T>, String> {
@@ -80,6 +79,11 @@ impl StoredKey {
             Some(_) if !self.is_revoked => KeyState::Expired,
             _ => KeyState::Revoked,
         }
+    }
+
+    /// Whether a further secret would push out one that still works.
+    pub(super) fn is_full(&self, now: i64) -> bool {
+        self.secrets.get(MAX_SECRETS - 1).is_some_and(|it| it.ends.is_none_or(|it| it > now))
     }
 
     /// Gives it a new secret, and ends the earlier ones by `overlap_end`.

@@ -221,6 +221,11 @@ impl KeyService for Arc<Keys> {
         let kept = secret.clone();
         let rotate = move |earlier, now| {
             let mut stored = unrevoked(earlier)?;
+            if overlap > 0 && stored.is_full(now) {
+                return Err(Status::failed_precondition(
+                    "too many of its earlier secrets still work; wait, or rotate it with no overlap, which ends them all",
+                ));
+            }
             stored.add_secret(&kept, now, lifetime.or(stored.lifetime), now + overlap);
             Ok(stored)
         };
