@@ -91,7 +91,8 @@ impl CallRate {
         let is_first_unsent = self.limiter.with(subject, |bucket, own| {
             let left = bucket.left().map_err(NotCounted::OverRate)?;
             if others > 0 {
-                let share = left.saturating_add(own.unconfirmed) / (others + 1);
+                // Of half, since exchanges cross, and so `left` may lack the others' latest shares.
+                let share = left.saturating_add(own.unconfirmed) / 2 / (others + 1);
                 if own.unconfirmed >= share.max(1) {
                     return Err(NotCounted::OverShare);
                 }
