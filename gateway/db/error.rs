@@ -8,6 +8,7 @@ use tracing::warn;
 use crate::proto::{codes, headers};
 
 const TIMEOUT: Duration = Duration::from_secs(20);
+pub(in crate::gateway) const SHORT_TIMEOUT: Duration = Duration::from_secs(5);
 const COMMIT_TIMEOUT: Duration = Duration::from_mins(2);
 
 #[derive(Debug)]
@@ -90,13 +91,24 @@ pub(in crate::gateway) async fn with_timeout<T>(
     Ok(Response::new(tokio::time::timeout(TIMEOUT, work).await.map_err(late)??))
 }
 
-/// The commit has a longer time of its own. One that is given up may still land, with no audit line.
+/// For polls, and for what a call waits on.
+pub(in crate::gateway) async fn with_short_timeout<T>(
+    work: impl Future<Output = Result<T, RequestError>>,
+) -> Result<T, RequestError> {
+    tokio::time::timeout(SHORT_TIMEOUT, work).await.map_err(|_| sqlx::Error::PoolTimedOut)?
+}
+
+/// The commit has a longer time of its own.
 pub(in crate::gateway) async fn commit_with_timeout<T>(
     work: impl Future<Output = Result<(super::Transaction, T), RequestError>>,
 ) -> Result<T, Status> {
     let (write, outcome) = with_timeout(work).await?.into_inner();
+    commit(write).await.map(|()| outcome)
+}
+
+/// One that is given up may still land, with no audit line.
+pub(in crate::gateway) async fn commit(write: super::Transaction) -> Result<(), Status> {
     let late = |_| Status::unavailable("the database did not say whether it has saved the change");
     let committed = tokio::time::timeout(COMMIT_TIMEOUT, write.commit()).await.map_err(late)?;
-    committed.map_err(RequestError::from)?;
-    Ok(outcome)
+    Ok(committed.map_err(RequestError::from)?)
 }

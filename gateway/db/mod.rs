@@ -17,7 +17,9 @@ mod vacuum;
 
 use std::{collections::BTreeMap, time::SystemTime};
 
-pub(super) use error::{RequestError, commit_with_timeout, with_timeout};
+pub(super) use error::{
+    RequestError, SHORT_TIMEOUT, commit, commit_with_timeout, with_short_timeout, with_timeout,
+};
 pub(super) use lazy::LazyDatabase;
 use prost::Message;
 use serde::{Deserialize, Serialize};

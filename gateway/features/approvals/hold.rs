@@ -1,7 +1,6 @@
 //! Holds one call until its request is decided, or its time is up.
 
 use std::{
-    future::ready,
     pin::pin,
     sync::{Arc, atomic::Ordering::Relaxed},
     time::Duration,
@@ -17,7 +16,7 @@ use tokio::{
 use tracing::{info, warn};
 
 use super::{
-    Approvals, STORE_TIMEOUT, confirm,
+    Approvals, confirm,
     request::{MAX_ARGUMENT_BYTES, Request, shown_arguments},
     store::{self, Joined},
 };
@@ -28,7 +27,7 @@ use crate::{
         call::{ApprovalGate, Call, Hold, Passage, Refusal},
         catalog::Definition,
         config::Approver,
-        db::{RequestError, commit_with_timeout},
+        db::{RequestError, SHORT_TIMEOUT, commit, with_short_timeout},
         shutdown::Phase,
         upstream::QueuedCall,
     },
@@ -38,7 +37,6 @@ use crate::{
     },
 };
 
-const SILENT: &str = "it does not answer";
 const PROGRESS_INTERVAL: Duration = Duration::from_secs(5);
 /// So that the answer reaches a caller before its own deadline does.
 const DEADLINE_MARGIN: Duration = Duration::from_millis(100);
@@ -252,9 +250,8 @@ async fn join(
             store::join(database, request, awaited.as_deref(), &policy.approvals).await?,
         )
     };
-    let written = from_store(joining).await?;
-    let joined =
-        commit_with_timeout(ready(Ok(written))).await.map_err(|it| unavailable(it.message()))?;
+    let (write, joined) = from_store(joining).await?;
+    commit(write).await.map_err(|it| unavailable(it.message()))?;
     approvals.joined.fetch_add(1, Relaxed);
     drop(turn);
     if let Joined::New(approval) = &joined {
@@ -275,17 +272,18 @@ async fn join(
 }
 
 async fn from_store<T>(work: impl Future<Output = Result<T, RequestError>>) -> Result<T, Refusal> {
-    let outcome = timeout(STORE_TIMEOUT, work).await.map_err(|_| unavailable(SILENT))?;
-    outcome.map_err(|why| unavailable(&why.to_string()))
+    with_short_timeout(work).await.map_err(|why| unavailable(&why.to_string()))
 }
 
 async fn wait_for_turn(approvals: &Approvals) -> Result<SemaphorePermit<'_>, Refusal> {
     let mut waiting = pin!(approvals.joining.acquire());
     loop {
         let before = approvals.joined.load(Relaxed);
-        match timeout(STORE_TIMEOUT, &mut waiting).await {
+        match timeout(SHORT_TIMEOUT, &mut waiting).await {
             Ok(turn) => return turn.map_err(|_| Refusal::CheckFailed),
-            Err(_) if approvals.joined.load(Relaxed) == before => return Err(unavailable(SILENT)),
+            Err(_) if approvals.joined.load(Relaxed) == before => {
+                return Err(unavailable("it does not answer"));
+            }
             Err(_) => {}
         }
     }

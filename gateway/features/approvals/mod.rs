@@ -31,14 +31,13 @@ use self::webhook::Webhook;
 use crate::gateway::{
     auth::Authority,
     config::{Limits, Settings},
-    db::{LazyDatabase, RequestError, with_timeout},
+    db::{LazyDatabase, RequestError, with_short_timeout, with_timeout},
     metrics::Monitor,
     shutdown::Shutdown,
 };
 
 /// How soon a held call learns of a decision at another node.
 const POLL_INTERVAL: Duration = Duration::from_millis(250);
-const STORE_TIMEOUT: Duration = Duration::from_secs(5);
 const MAX_JOINING: usize = 2;
 const SWEEP_INTERVAL: Duration = Duration::from_mins(10);
 
@@ -105,7 +104,7 @@ impl Approvals {
                     Ok::<_, RequestError>(store::pending_ids(self.database.get().await?).await?)
                 };
                 // While it fails, held calls wait out their time.
-                if let Ok(Ok(ids)) = timeout(STORE_TIMEOUT, reading).await {
+                if let Ok(ids) = with_short_timeout(reading).await {
                     self.pending.send_replace(ids);
                 }
                 let _ = timeout(POLL_INTERVAL, self.poll_now.notified()).await;

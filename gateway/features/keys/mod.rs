@@ -24,14 +24,13 @@ use crate::{
     gateway::{
         auth::{Authority, ManagedKeys},
         cluster::{Cluster, wire::StoredKey},
-        db::{LazyDatabase, RequestError, decode, now, params},
+        db::{LazyDatabase, RequestError, decode, now, params, with_short_timeout},
         metrics::Monitor,
         shutdown::Shutdown,
     },
 };
 
 const POLL_INTERVAL: Duration = Duration::from_millis(500);
-const STORE_TIMEOUT: Duration = Duration::from_secs(5);
 const EXPIRY_CHECK: Duration = Duration::from_millis(100);
 /// A key that is in constant use costs one write in this many milliseconds.
 const USE_PRECISION: i64 = 60_000;
@@ -81,8 +80,8 @@ impl Keys {
             return;
         }
         // Opening has no time limit, since it may have to migrate.
-        let is_loaded =
-            self.database.get().await.is_ok() && bounded(self.read_changes()).await.is_ok();
+        let is_loaded = self.database.get().await.is_ok()
+            && with_short_timeout(self.read_changes()).await.is_ok();
         self.authority.lacks_managed_keys.store(!is_loaded, Relaxed);
     }
 
@@ -104,9 +103,9 @@ impl Keys {
             }
             let polling = async {
                 self.database.get().await?;
-                bounded(self.read_changes()).await?;
+                with_short_timeout(self.read_changes()).await?;
                 self.authority.lacks_managed_keys.store(false, Relaxed);
-                bounded(self.save_uses(USE_PRECISION)).await
+                with_short_timeout(self.save_uses(USE_PRECISION)).await
             };
             let outcome = polling.await;
             match (&outcome, is_failing) {
@@ -206,8 +205,4 @@ impl Keys {
     pub async fn flush(&self) {
         let _ = timeout(POLL_INTERVAL, self.save_uses(0)).await;
     }
-}
-
-async fn bounded(work: impl Future<Output = Result<(), RequestError>>) -> Result<(), RequestError> {
-    timeout(STORE_TIMEOUT, work).await.unwrap_or(Err(sqlx::Error::PoolTimedOut.into()))
 }

@@ -6,7 +6,7 @@ use prost::Message;
 use serde_json::json;
 use tonic::{Request, Response, Status};
 
-use super::{Keys, bounded, record};
+use super::{Keys, record};
 use crate::{
     common::text::quote,
     gateway::{
@@ -15,7 +15,7 @@ use crate::{
         config::Key,
         db::{
             Lock, RequestError, Transaction, commit_with_timeout, decode, now, now_in_micros,
-            params, with_timeout,
+            params, with_short_timeout, with_timeout,
         },
     },
     proto::v1::{key_service_server::KeyService, *},
@@ -156,7 +156,7 @@ impl Keys {
         let configured = |it| ApiKey { state: KeyState::InSettings.into(), ..record::to_wire(it) };
         let mut keys = Vec::from_iter(policy.configured_keys.iter().map(configured));
         if self.is_in_use() {
-            bounded(self.save_uses(0)).await?;
+            with_short_timeout(self.save_uses(0)).await?;
             let mut read = self.database.get().await?.read().await?;
             for (body, last_use) in
                 read.all::<(Vec<u8>, i64)>("SELECT body, last_used FROM api_keys", &[]).await?
