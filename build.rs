@@ -5,7 +5,7 @@ use std::{env, error::Error, fs, path::PathBuf};
 use prost::Message;
 use protox::prost_reflect::prost_types::FileDescriptorSet;
 
-const FILES: [&str; 10] = [
+const FILES: [&str; 11] = [
     "toolgate/v1/admin.proto",
     "toolgate/v1/approval.proto",
     "toolgate/v1/caller.proto",
@@ -14,6 +14,7 @@ const FILES: [&str; 10] = [
     "toolgate/v1/key.proto",
     "toolgate/v1/login.proto",
     "toolgate/v1/provider.proto",
+    "toolgate/v1/secret.proto",
     "toolgate/v1/team.proto",
     "toolgate/v1/token.proto",
 ];
@@ -48,6 +49,12 @@ fn main() -> Result<(), Box<dyn Error>> {
         .type_attribute(".toolgate.v1.FinishLoginRequest", FROM_JSON)
         .type_attribute(".toolgate.v1.ListApprovalsRequest", FROM_JSON)
         .type_attribute(".toolgate.v1.DecideApprovalRequest", FROM_JSON)
+        .type_attribute(".toolgate.v1.SetSecretRequest", FROM_JSON)
+        .type_attribute(".toolgate.v1.RemoveSecretRequest", FROM_JSON)
+        .type_attribute(".toolgate.v1.FinishServerLoginRequest", FROM_JSON)
+        .type_attribute(".toolgate.v1.ProtectedServer", "#[derive(serde::Serialize)]")
+        .type_attribute(".toolgate.v1.ProtectedServer", FROM_JSON)
+        .skip_debug([".toolgate.v1.CallSecrets"])
         .compile_fds(descriptors)?;
     if env::var_os("CARGO_FEATURE_GATEWAY").is_some() {
         let out_dir = out_dir.join("cluster");

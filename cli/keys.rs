@@ -127,6 +127,7 @@ impl Keys {
                     workspaces: rights.workspaces.into_iter().map(String::from).collect(),
                     allow: rights.allow.map(|it| Globs { globs: texts(it) }),
                     deny: texts(rights.deny),
+                    secrets: texts(rights.secrets),
                     rate,
                     default_model: default_model.unwrap_or_default(),
                     ..ApiKey::default()
@@ -172,6 +173,7 @@ fn to_json(key: &ApiKey) -> Value {
         "workspaces": key.workspaces,
         "allow": key.allow.as_ref().map(|it| &it.globs),
         "deny": key.deny,
+        "secrets": key.secrets,
         "rate": key.rate.map(|it| json!({"calls": it.calls, "per": period(&it)})),
         "create_time": time(key.create_time),
         "expire_time": time(key.expire_time),
@@ -200,6 +202,8 @@ fn table(keys: &[ApiKey]) -> String {
             }),
             (!key.deny.is_empty()).then(|| format!("but {}", key.deny.join(","))),
             (!places.is_empty()).then(|| format!("in {}", places.join(","))),
+            (!key.secrets.is_empty())
+                .then(|| format!("with the secrets {}", key.secrets.join(","))),
             key.rate.map(|it| format!("at {}/{}", it.calls, period(&it))),
         ];
         [

@@ -17,8 +17,10 @@ use serde_json::json;
 use tokio::{net::TcpListener, process::Command, sync::mpsc, time::timeout};
 use tokio_util::sync::CancellationToken;
 use toolgate::{
-    client::{Client, Identity, TlsFiles},
-    proto::v1::{BeginLoginRequest, FinishLoginRequest},
+    client::{Client, Identity},
+    proto::v1::{
+        BeginLoginRequest, BeginServerLoginRequest, FinishLoginRequest, RemoveSecretRequest,
+    },
 };
 
 use crate::{
@@ -35,8 +37,10 @@ const LAST_PAGE_TIMEOUT: Duration = Duration::from_secs(1);
 type Parameters = HashMap<String, String>;
 
 #[derive(clap::Args)]
-#[command(after_help = "Later commands use the login whenever they have no --token.")]
+#[command(after_help = "Later commands use a login to the gateway whenever they have no --token.")]
 pub struct Login {
+    #[command(flatten)]
+    server: Server,
     /// The port on this machine to which the issuer sends the browser back [default: a free one]
     #[arg(long, env = "TOOLGATE_PORT")]
     port: Option<u16>,
@@ -45,25 +49,68 @@ pub struct Login {
     #[command(flatten)]
     remote: GatewayFlags,
     #[command(flatten)]
-    tls: TlsFiles,
+    identity: Identity,
+}
+
+#[derive(clap::Args)]
+struct Server {
+    /// A bridged server that takes OAuth [default: the gateway itself]
+    server: Option<String>,
+    /// For admins: the login with which that server is listed, and which serves no call
+    #[arg(long, requires = "server")]
+    for_listing: bool,
+}
+
+#[derive(clap::Args)]
+pub struct Logout {
+    #[command(flatten)]
+    server: Server,
+    #[command(flatten)]
+    remote: GatewayFlags,
+    #[command(flatten)]
+    identity: Identity,
 }
 
 impl Login {
     pub async fn run(self) -> anyhow::Result<()> {
-        let mut identity = Identity::default();
-        identity.tls = self.tls;
-        let client = Client::connect(self.remote.gateway.clone(), &identity).await?;
         let listening = TcpListener::bind((Ipv4Addr::LOCALHOST, self.port.unwrap_or(0))).await;
         let listener = listening.context("cannot listen for the browser; choose another --port")?;
+        match &self.server.server {
+            Some(name) => self.at_server(name, listener).await,
+            None => self.at_gateway(listener).await,
+        }
+    }
+
+    async fn at_server(&self, name: &str, listener: TcpListener) -> anyhow::Result<()> {
+        let (client, for_listing) =
+            (self.remote.connect(&self.identity).await?, self.server.for_listing);
+        let port = listener.local_addr()?.port().into();
+        let request = BeginServerLoginRequest { name: name.into(), for_listing, port };
+        let begun = client.begin_server_login(request).await.map_err(as_failure)?;
+        let answer = browse(&begun.url, listener, begun.state).await?;
+        // Anew, since the person's own token may have been renewed or have expired meanwhile.
+        let client = self.remote.connect(&self.identity).await?;
+        client
+            .finish_server_login(serde_json::from_value(json!(answer))?)
+            .await
+            .map_err(as_failure)?;
+        Ok(output::print(&match (self.format.json, for_listing) {
+            (true, _) => json!({"server": name, "for_listing": for_listing}).to_string(),
+            (false, true) => format!("{name} is listed with that login from now on."),
+            (false, false) => format!("You are logged in to {name}."),
+        })?)
+    }
+
+    async fn at_gateway(&self, listener: TcpListener) -> anyhow::Result<()> {
+        let mut identity = Identity::default();
+        identity.tls = self.identity.tls.clone();
+        let client = Client::connect(self.remote.gateway.clone(), &identity).await?;
         let redirect_uri = format!("http://{}/callback", listener.local_addr()?);
         let begun = client
             .begin_login(BeginLoginRequest { redirect_uri: redirect_uri.clone() })
             .await
             .map_err(as_failure)?;
-        eprintln!("Log in at {}", escape_controls(&begun.url));
-        open_browser(&begun.url);
-        let answer = timeout(TIMEOUT, redirect(listener, begun.state)).await;
-        let mut answer = answer.with_context(|| format!("nobody logged in within {TIMEOUT:?}"))?;
+        let mut answer = browse(&begun.url, listener, begun.state).await?;
         let Some(code) = answer.remove("code") else {
             let why = answer
                 .get("error_description")
@@ -94,13 +141,32 @@ impl Login {
     }
 }
 
-pub async fn logout(remote: GatewayFlags) -> anyhow::Result<()> {
-    let was_there = logins::forget(&remote.gateway).await?;
-    Ok(output::print(if was_there {
-        "You are logged out."
-    } else {
-        "You were not logged in at that gateway."
-    })?)
+impl Logout {
+    pub async fn run(self) -> anyhow::Result<()> {
+        let Server { server, for_listing } = self.server;
+        let Some(name) = server else {
+            return Ok(output::print(match logins::forget(&self.remote.gateway).await? {
+                true => "You are logged out.",
+                false => "You were not logged in at that gateway.",
+            })?);
+        };
+        let request = RemoveSecretRequest { name: name.clone(), is_login: true, for_listing };
+        self.remote
+            .connect(&self.identity)
+            .await?
+            .remove_secret(request)
+            .await
+            .map_err(as_failure)?;
+        Ok(output::print(&format!("The login to {name} is removed."))?)
+    }
+}
+
+/// Sends the person to `url`, and returns what the browser comes back with.
+async fn browse(url: &str, listener: TcpListener, state: String) -> anyhow::Result<Parameters> {
+    eprintln!("Log in at {}", escape_controls(url));
+    open_browser(url);
+    let answer = timeout(TIMEOUT, redirect(listener, state)).await;
+    answer.with_context(|| format!("nobody logged in within {TIMEOUT:?}"))
 }
 
 /// The link has been printed, so it does not matter if this fails.

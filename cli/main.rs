@@ -17,6 +17,7 @@ mod pin;
 mod provide;
 mod providers;
 mod remote;
+mod secret;
 mod serve;
 mod token;
 mod tools;
@@ -74,10 +75,13 @@ enum Command {
     Approve(approvals::Decide),
     /// Refuse a waiting call
     Deny(approvals::Decide),
-    /// Log in through the gateway's identity provider
+    /// Log in to a server, or to the gateway through its identity provider
     Login(login::Login),
-    /// Forget that login
-    Logout(remote::GatewayFlags),
+    /// Forget such a login
+    Logout(login::Logout),
+    /// Keep secrets of your own, for the tools that need them
+    #[command(subcommand)]
+    Secret(secret::Secret),
     /// Manage the API keys in the gateway's database
     #[command(subcommand)]
     Keys(keys::Keys),
@@ -161,7 +165,8 @@ async fn run(command: Command) -> anyhow::Result<ExitCode> {
         Command::Approve(decision) => decision.run(true).await?,
         Command::Deny(decision) => decision.run(false).await?,
         Command::Login(login) => login.run().await?,
-        Command::Logout(remote) => login::logout(remote).await?,
+        Command::Logout(logout) => logout.run().await?,
+        Command::Secret(secret) => secret.run().await?,
         Command::Keys(keys) => keys.run().await?,
         Command::Token(token) => token.run().await?,
         Command::Dev(dev) => dev.run().await?,

@@ -54,6 +54,9 @@ pub struct Rights {
     /// Tools that it may not call or offer
     #[arg(long, env = "TOOLGATE_DENY", value_name = "GLOBS", value_delimiter = ',', value_parser = glob)]
     pub deny: Vec<Glob>,
+    /// For a provider: the names of the callers' secrets and logins that it may be sent
+    #[arg(long, env = "TOOLGATE_SECRETS", value_name = "GLOBS", value_delimiter = ',', value_parser = glob)]
+    pub secrets: Vec<Glob>,
 }
 
 #[derive(clap::Subcommand)]
@@ -101,7 +104,7 @@ impl Token {
     fn make_key(self) -> anyhow::Result<()> {
         let secret = Key::random_secret();
         let mut key = Key::new(&self.name, self.rights.role, &secret);
-        key.workspace = self.rights.workspace;
+        (key.workspace, key.secrets) = (self.rights.workspace, self.rights.secrets);
         key.validate().map_err(UsageError)?;
         let sha256 = hex::encode(key.sha256);
         // For these, all of them ASCII, JSON and TOML are spelled alike.
@@ -116,6 +119,7 @@ impl Token {
             ),
             ("allow", self.rights.allow.map(|globs| json!(globs))),
             ("deny", (!self.rights.deny.is_empty()).then(|| json!(self.rights.deny))),
+            ("secrets", (!key.secrets.is_empty()).then(|| json!(key.secrets))),
         ];
         let lines = fields
             .iter()

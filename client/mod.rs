@@ -23,6 +23,7 @@ mod context;
 mod identity;
 #[cfg(feature = "tls")]
 pub(crate) mod pem;
+mod secrets;
 pub(crate) mod socket;
 mod stream;
 mod tls;

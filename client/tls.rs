@@ -60,7 +60,7 @@ impl TlsFiles {
 
 #[cfg(feature = "tls")]
 impl TlsFiles {
-    pub(super) fn config(&self) -> Result<tokio_rustls::rustls::ClientConfig, String> {
+    pub(crate) fn config(&self) -> Result<tokio_rustls::rustls::ClientConfig, String> {
         use rustls_platform_verifier::BuilderVerifierExt;
         use tokio_rustls::rustls::ClientConfig;
 

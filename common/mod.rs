@@ -1,5 +1,13 @@
 //! Small parts that the gateway, the client and the providers all use. They import nothing of ours.
 
 pub(crate) mod activity;
+#[cfg(any(feature = "gateway", feature = "mcp", feature = "web"))]
+pub(crate) mod allowed_host;
+#[cfg(any(feature = "gateway", feature = "mcp"))]
+pub(crate) mod guarded_http;
+#[cfg(any(feature = "gateway", feature = "mcp"))]
+pub(crate) mod mask;
 pub(crate) mod priority_queue;
+#[cfg(any(feature = "gateway", feature = "mcp", feature = "web"))]
+pub(crate) mod public_address;
 pub(crate) mod text;

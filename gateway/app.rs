@@ -29,6 +29,7 @@ use super::{
         approvals::{Approvals, Gate},
         chats::{Chats, RecordHook},
         keys::Keys,
+        secrets::Secrets,
         team::{MailHook, Teams},
     },
     metrics::Monitor,
@@ -50,6 +51,7 @@ pub(super) struct App {
     storage: Storage,
     pub keys: Arc<Keys>,
     approvals: Arc<Approvals>,
+    secrets: Arc<Secrets>,
     unmatched: Arc<UnmatchedGlobs>,
     chats: Option<Arc<Chats>>,
     teams: Option<Arc<Teams>>,
@@ -97,6 +99,14 @@ impl App {
             monitor.clone(),
             shutdown.clone(),
         );
+        let secrets = Secrets::new(
+            &settings,
+            database.clone(),
+            authority.clone(),
+            registry.clone(),
+            monitor.clone(),
+            shutdown.clone(),
+        );
         let storage = Storage::new(database, &shutdown);
         Ok(Self {
             settings,
@@ -109,6 +119,7 @@ impl App {
             storage,
             keys,
             approvals,
+            secrets,
             unmatched: Arc::default(),
             chats,
             teams,
@@ -175,6 +186,8 @@ impl App {
         shutdown.spawn_until_closing(async move { monitor.keep_reporting_denials().await });
         shutdown.spawn_until_closing(async move { keys.run().await });
         shutdown.spawn_until_closing(async move { approvals.run().await });
+        let secrets = self.secrets.clone();
+        shutdown.spawn_until_closing(async move { secrets.run().await });
         let (unmatched, authority, registry) =
             (self.unmatched.clone(), self.authority.clone(), self.registry.clone());
         shutdown
@@ -233,6 +246,8 @@ impl App {
             checker: ArgumentChecker::new(&self.settings.limits),
             questions: Questions::new(&self.registry.node_id, self.cluster.clone()),
             approvals: Box::new(Gate(self.approvals.clone())),
+            secrets: Box::new(self.secrets.clone()),
+            placements: Default::default(),
             hooks,
             dispatched: 0.into(),
         })
@@ -271,6 +286,7 @@ impl App {
             budget: self.budget.clone(),
             chats: self.chats.clone(),
             approvals: self.approvals.clone(),
+            secrets: self.secrets.clone(),
             checker,
             unmatched: self.unmatched.clone(),
         })

@@ -48,9 +48,9 @@ use std::{
 
 pub use catalog::PinsFile;
 pub use config::{
-    Action, ApprovalSettings, Approver, AuditFailure, ChatSettings, Cluster, Family, Glob, Group,
-    Key, Limits, ListenAddress, Model, Oidc, Rate, Role, Rule, Secret, Settings, SettingsError,
-    TeamSettings, Tls, ToolRate, WorkspaceGlob,
+    Action, ApprovalSettings, Approver, AuditFailure, ChatSettings, Cluster, Exchange, Family,
+    Glob, Group, Key, Limits, ListenAddress, Model, Oidc, Rate, Role, Rule, Secret, SecretSettings,
+    Settings, SettingsError, TeamSettings, Tls, ToolRate, WorkspaceGlob,
 };
 use futures_util::FutureExt;
 use tokio::net::TcpListener;
@@ -58,6 +58,7 @@ use tokio_util::sync::CancellationToken;
 use tracing::warn;
 
 use self::{app::App, db::Database};
+pub use crate::common::allowed_host::AllowedHost;
 
 /// Why a gateway could not start.
 #[derive(Debug, thiserror::Error)]
@@ -186,6 +187,7 @@ impl Reloader {
             ("audit_log", settings.audit_log != running.audit_log),
             ("on_audit_failure", settings.on_audit_failure != running.on_audit_failure),
             ("trace_url", settings.trace_url != running.trace_url),
+            ("secrets", settings.secrets != running.secrets),
             ("limits", settings.limits != running.limits),
         ];
         settings.bound = running.bound;

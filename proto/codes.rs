@@ -46,6 +46,10 @@ codes! {
     APPROVAL_PENDING,
     /// The call needs an approval, and the database fails. It did not run.
     APPROVAL_UNAVAILABLE,
+    /// The call needs a secret or a login of its caller's. It did not run.
+    AUTH_REQUIRED,
+    /// The call needs a secret or a token, which cannot be read or renewed now. It did not run.
+    AUTH_UNAVAILABLE,
     /// The audit log cannot be written. The call did not run.
     AUDIT_UNAVAILABLE,
     /// The call ran, and its result was over the limit.
@@ -130,4 +134,6 @@ pub const DID_NOT_RUN: &[&str] = &[
     APPROVAL_DENIED,
     APPROVAL_PENDING,
     APPROVAL_UNAVAILABLE,
+    AUTH_REQUIRED,
+    AUTH_UNAVAILABLE,
 ];

@@ -13,6 +13,7 @@ mod names;
 pub(crate) mod numbers;
 pub mod pinned;
 pub(crate) mod questions;
+mod secrets;
 pub(crate) mod uri_template;
 
 pub use names::{InvalidName, Scope, ToolName, Workspace};

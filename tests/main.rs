@@ -23,3 +23,4 @@ mod providers;
 mod python;
 mod released;
 mod sdk;
+mod secrets;

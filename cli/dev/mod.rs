@@ -67,6 +67,7 @@ impl Dev {
         let mut own_key = Key::new(DEV_KEY_NAME, Role::Admin, &token);
         own_key.allow =
             ["*", "run_code", "chat_*", "team_*"].iter().map(|glob| glob.parse().ok()).collect();
+        own_key.secrets = vec!["*".parse().map_err(anyhow::Error::msg)?];
         self.serve.own_key = Some(own_key);
         let mut gateway = self.serve.bind().await?;
         let settings = self.serve.settings()?;

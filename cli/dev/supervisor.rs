@@ -109,9 +109,16 @@ impl Supervisor {
         // In a group of its own, so that Ctrl-C reaches it once, through us.
         command.args(&self.arguments).process_group(0).stdin(Stdio::piped()).stdout(Stdio::null());
         command.env("TOOLGATE_TOKEN", &self.token);
-        for name in
-            ["CLUSTER_SECRET", "DATABASE", "ETCD_PASSWORD", "CA_CERT", "CLIENT_CERT", "CLIENT_KEY"]
-        {
+        for name in [
+            "CLUSTER_SECRET",
+            "SECRETS_KEY",
+            "SECRETS_OTHER_KEY",
+            "DATABASE",
+            "ETCD_PASSWORD",
+            "CA_CERT",
+            "CLIENT_CERT",
+            "CLIENT_KEY",
+        ] {
             command.env_remove(format!("TOOLGATE_{name}"));
         }
         if let Ok(service) = env::var("OTEL_SERVICE_NAME") {

@@ -100,6 +100,8 @@ impl Serve {
         settings.tls.key = self.tls_key.clone().or(settings.tls.key);
         settings.tls.client_ca = self.tls_client_ca.clone().or(settings.tls.client_ca);
         settings.cluster_secret = secret("TOOLGATE_CLUSTER_SECRET");
+        settings.secrets.key = secret("TOOLGATE_SECRETS_KEY");
+        settings.secrets.other_key = secret("TOOLGATE_SECRETS_OTHER_KEY");
         self.apply_cluster_flags(&mut settings.cluster);
         settings.own_key = self.own_key.clone();
         if !self.enable.is_empty() {

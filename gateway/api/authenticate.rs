@@ -35,6 +35,8 @@ const FAILURES: Rate = Rate { calls: NonZeroU32::new(60).unwrap(), per: Duration
 
 enum RequiredAccess {
     Nothing,
+    /// A browser that follows a link sends none. One that is sent must be valid.
+    OptionalCredential,
     AnyCredential,
     Role(Role),
     /// The same, but not with the key that the built-in tools run under: no tool may approve.
@@ -45,6 +47,9 @@ enum RequiredAccess {
 fn required_access(path: &str) -> RequiredAccess {
     match path.split(['/']).nth(1).unwrap_or_default() {
         "login" | "toolgate.v1.LoginService" => RequiredAccess::Nothing,
+        "connect" => RequiredAccess::OptionalCredential,
+        "connections" if path == "/connections" => RequiredAccess::Nothing,
+        "connections" | "toolgate.v1.SecretService" => RequiredAccess::Role(Role::Caller),
         "approvals" | "toolgate.v1.ApprovalService" => RequiredAccess::Deciding(Role::Approver),
         "toolgate.v1.KeyService" => RequiredAccess::Deciding(Role::Admin),
         "healthz" | "readyz" | "grpc.health.v1.Health" | ".well-known" => RequiredAccess::Nothing,
@@ -55,9 +60,9 @@ fn required_access(path: &str) -> RequiredAccess {
         | "toolgate.v1.ChatService"
         | "toolgate.v1.ChatReadingService"
         | "toolgate.v1.TeamService" => RequiredAccess::Role(Role::Caller),
-        "toolgate.v1.ProviderService" | "toolgate.v1.TeamReportService" => {
-            RequiredAccess::Role(Role::Provider)
-        }
+        "toolgate.v1.ProviderService"
+        | "toolgate.v1.ServerAuthService"
+        | "toolgate.v1.TeamReportService" => RequiredAccess::Role(Role::Provider),
         // The console's scripts hold no data, and a browser could send no key for them.
         "assets" => RequiredAccess::Nothing,
         "" | "console" | "metrics" | "toolgate.v1.AdminService" => {
@@ -134,7 +139,10 @@ impl Authenticator {
         {
             cluster.opened.cancelled().await;
         }
-        if matches!(need, RequiredAccess::Nothing) {
+        let goes_without = matches!(need, RequiredAccess::OptionalCredential)
+            && !request.headers().contains_key(http::header::AUTHORIZATION)
+            && !self.authority.policy().is_open();
+        if goes_without || matches!(need, RequiredAccess::Nothing) {
             return Ok(None);
         }
         if needs_cert && !transport.has_client_cert {

@@ -19,7 +19,7 @@ use super::{
     oidc,
     policy::ManagedKeys,
 };
-use crate::gateway::config::{Key, Settings, SettingsError};
+use crate::gateway::config::{Key, Secret, Settings, SettingsError};
 
 pub(in crate::gateway) struct Authority {
     policy: ArcSwap<Policy>,
@@ -89,7 +89,9 @@ impl Authority {
         } else if token.starts_with(Key::PREFIX) && self.lacks_managed_keys.load(Relaxed) {
             Err(AuthError::KeysUnreachable)
         } else if let (Some(issuer), Some(root)) = (&policy.issuer, policy.roots.get(oidc::ROOT)) {
-            Ok(Arc::new(Credential::of_person(root.clone(), Box::pin(issuer.verify(token)).await?)))
+            let person = Credential::of_person(root.clone(), Box::pin(issuer.verify(token)).await?);
+            let issuer_token = (!issuer.settings.exchange.is_empty()).then(|| Secret(token.into()));
+            Ok(Arc::new(Credential { issuer_token, ..person }))
         } else {
             Err(AuthError::Invalid(UNKNOWN_KEY))
         }

@@ -21,7 +21,7 @@ use super::{
 };
 use crate::{
     common::text::quote,
-    gateway::config::{Key, Rate, Role},
+    gateway::config::{Glob, Key, Rate, Role, Secret, first_match},
     proto::{ANONYMOUS, Scope},
 };
 
@@ -43,6 +43,8 @@ pub(super) struct Root {
     pub workspaces: Workspaces,
     pub restriction: Restriction,
     pub default_model: Option<String>,
+    /// The callers' secrets that its provider may be sent.
+    pub secrets: Vec<Glob>,
     /// Counts each subject's calls. A key has one subject, and the OIDC issuer many.
     pub rate: Option<Arc<CallRate>>,
     /// Set for the issuer, if its tokens have only what their groups give.
@@ -99,6 +101,8 @@ pub(in crate::gateway) struct Credential {
     pub(super) grant: Grant,
     pub(super) membership: Option<Box<Membership>>,
     pub(super) is_minted: bool,
+    /// The issuer's token itself, if the settings have that exchanged for servers' tokens.
+    pub issuer_token: Option<Secret>,
     /// For a call token: cancelled when its call ends.
     pub(super) call: Option<CancellationToken>,
     /// For another node's call token: the task that learns of its end.
@@ -127,6 +131,7 @@ impl Credential {
             grant,
             membership,
             is_minted: false,
+            issuer_token: None,
             call,
             _watcher,
             teammate_ended,
@@ -299,6 +304,14 @@ impl Credential {
     pub async fn count_call(&self) -> Result<(), Duration> {
         let Some(rate) = &self.root.rate else { return Ok(()) };
         rate.count(self.subject()).await
+    }
+
+    /// Why its provider may not be sent the callers' secret or login of this name.
+    pub fn why_not_receive(&self, secret: &str) -> Option<String> {
+        let (key, name) = (quote(&self.root.name), quote(secret));
+        (!self.acts_as(Role::Provider) || first_match(&self.root.secrets, secret).is_none()).then(|| {
+            format!("The key {key} may not be sent the secret or login {name}; give it secrets = [{name}]")
+        })
     }
 
     /// Why its holder may not offer this tool in this scope.

@@ -46,7 +46,7 @@ impl Issuer {
     }
 
     /// For logins. A failure is kept too, for a moment, since anyone can begin one.
-    pub(super) async fn metadata(&self) -> Metadata {
+    pub async fn metadata(&self) -> Metadata {
         let mut known = self.metadata.lock().await;
         let is_fresh = |(fetched, outcome): &&(Instant, Metadata)| {
             fetched.elapsed() < if outcome.is_ok() { FRESH_FOR } else { FETCH_INTERVAL }

@@ -81,7 +81,9 @@ impl Policy {
         }
         // A reload never opens the gateway: an emptied file would make everyone an admin.
         if earlier.is_none_or(Self::is_open) && !settings.has_credentials() {
-            let root = policy.add_root(unrestricted(ANONYMOUS, Role::Admin, ""), None, earlier);
+            let secrets = Vec::from_iter("*".parse());
+            let root = Root { secrets, ..unrestricted(ANONYMOUS, Role::Admin, "") };
+            let root = policy.add_root(root, None, earlier);
             policy.anonymous = Some(Arc::new(Credential::of_root(root)));
         }
         policy.add_issuer(settings, earlier)?;
@@ -257,6 +259,7 @@ fn unrestricted(name: &str, role: Role, identity: &str) -> Root {
         workspaces: Workspaces::Any,
         restriction: Restriction::default(),
         default_model: None,
+        secrets: Vec::new(),
         rate: None,
         groups: None,
         has_workspace_claim: false,
@@ -271,6 +274,7 @@ fn of_key(key: &Key) -> Root {
         scope: key.workspace.clone(),
         workspaces: Workspaces::of(key),
         default_model: key.default_model.clone(),
+        secrets: key.secrets.clone(),
         restriction: Restriction {
             source: "the key's",
             allow: key.allow.clone(),
@@ -281,6 +285,6 @@ fn of_key(key: &Key) -> Root {
 }
 
 fn has_same_rights(a: &Root, b: &Root) -> bool {
-    (a.fingerprint, a.role, &a.scope, &a.workspaces, &a.restriction)
-        == (b.fingerprint, b.role, &b.scope, &b.workspaces, &b.restriction)
+    (a.fingerprint, a.role, &a.scope, &a.workspaces, &a.restriction, &a.secrets)
+        == (b.fingerprint, b.role, &b.scope, &b.workspaces, &b.restriction, &b.secrets)
 }

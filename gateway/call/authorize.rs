@@ -116,6 +116,9 @@ impl CallService {
                 .into());
         }
         check_rates(call, rules)?;
+        if let Some(route) = found.routes().next() {
+            self.secrets_for(call, route, None).await?;
+        }
         let mut hold = state.hold.take().map_or_else(|| self.approvals.open(call), Ok)?;
         match hold.pass(call, &found.definition, asking).await? {
             Passage::Admitted => state.approved_for = Some(digest.into()),

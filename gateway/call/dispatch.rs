@@ -17,9 +17,9 @@ use crate::{
     gateway::{
         catalog::{ResolvedTool, Route, StreamId},
         shutdown::Phase,
-        upstream::AttemptOutcome,
+        upstream::{AttemptOutcome, QueuedCall},
     },
-    proto::v1::ToolResult,
+    proto::{ANONYMOUS, v1::ToolResult},
 };
 
 /// Short, since a relay stream can also break while its route stays.
@@ -38,6 +38,9 @@ impl CallService {
         let turn = (count.wrapping_mul(0x9E37_79B9_7F4A_7C15) >> 40) as usize;
         let (definition, mut avoid) = (&found.definition, declined.to_vec());
         let mut is_full = false;
+        if !call.token.is_empty() {
+            self.secrets.prepare_delegation(&call.caller.credential).await;
+        }
         loop {
             let query = RouteQuery { caller: &call.caller, arguments, avoid: &avoid, turn };
             let Some(Choice { route, binding }) = route::choose(found, &query, |it| self.load(it))
@@ -49,10 +52,26 @@ impl CallService {
                 }
                 .into());
             };
+            let (route, outcome) = match &*route.terms {
+                terms if terms.holds_subject_state && call.caller.subject() != ANONYMOUS => {
+                    let ranked = route::ranked(found, route, &query);
+                    Box::pin(self.send_to_holder(call, found, &ranked)).await?
+                }
+                terms if terms.secrets.is_some() => {
+                    (route, Box::pin(self.send_with_secrets(call, route, None)).await?)
+                }
+                _ => (route, self.send(call, call.clone(), route).await),
+            };
             let allowed = call.allowance(route.terms.timeout);
-            return match self.send(call, route, call.deadline(allowed)).await {
+            return match outcome {
                 AttemptOutcome::Finished(result) => Ok(result),
-                AttemptOutcome::Declined(result) => {
+                AttemptOutcome::Declined(_, why)
+                    if why.token_refusal.is_some()
+                        && Box::pin(self.awaits_reoffer(call, route)).await =>
+                {
+                    Err(AttemptError::Stale)
+                }
+                AttemptOutcome::Declined(result, _) => {
                     Err(AttemptError::Declined(route.source.stream, result.error))
                 }
                 AttemptOutcome::NeverSent => Err(AttemptError::Stale),
@@ -82,8 +101,15 @@ impl CallService {
         }
     }
 
-    async fn send(&self, call: &Arc<Call>, route: &Route, deadline: Instant) -> AttemptOutcome {
-        let stream = route.source.stream;
+    /// `sent` is the call as this route gets it.
+    pub(super) async fn send(
+        &self,
+        call: &Call,
+        sent: Arc<dyn QueuedCall>,
+        route: &Route,
+    ) -> AttemptOutcome {
+        let (stream, deadline) =
+            (route.source.stream, call.deadline(call.allowance(route.terms.timeout)));
         if deadline <= Instant::now() {
             return AttemptOutcome::Expired;
         }
@@ -92,20 +118,26 @@ impl CallService {
                 return AttemptOutcome::NeverSent;
             };
             call.timer.begin(&call.trace, Some(&route.source), None);
-            let reply = handle.serve(call.clone(), route.bundle, deadline).await;
+            let reply = handle.serve(sent, route.bundle, deadline).await;
             call.timer.end(Some(&reply));
             return reply;
         }
-        Box::pin(self.hop(call, route, deadline)).await
+        Box::pin(self.hop(call, sent, route, deadline)).await
     }
 
-    async fn hop(&self, call: &Arc<Call>, route: &Route, deadline: Instant) -> AttemptOutcome {
+    async fn hop(
+        &self,
+        call: &Call,
+        sent: Arc<dyn QueuedCall>,
+        route: &Route,
+        deadline: Instant,
+    ) -> AttemptOutcome {
         let stream = route.source.stream;
         let peer = self.cluster.as_ref().and_then(|it| Some((it, it.peer(stream.0)?)));
         let reply = match peer.filter(|_| !route.awaits_handover) {
             Some((cluster, peer)) => {
                 call.timer.begin(&call.trace, Some(&route.source), Some(&peer.address));
-                let reply = peer.relay(cluster, call.clone(), route, deadline).await;
+                let reply = peer.relay(cluster, sent, route, deadline).await;
                 call.timer.end(Some(&reply));
                 reply
             }

@@ -1,15 +1,17 @@
 //! The life of a call: admit, resolve, validate, authorize, dispatch. [`CallService::run`] shows all of it.
 //!
-//! It reads and writes no protocol that callers speak, and follows a feature only through its [`Hook`]
-//! or [`ApprovalGate`].
+//! It reads and writes no protocol that callers speak, and follows a feature only through its [`Hook`],
+//! [`ApprovalGate`] or [`SecretSource`].
 
 mod admit;
 mod arguments;
 mod authorize;
 mod dispatch;
+mod hold_timer;
 mod hook;
 mod meta;
 mod observe;
+mod placement;
 #[cfg(test)]
 mod properties;
 mod questions;
@@ -17,13 +19,14 @@ mod refusal;
 mod resolve;
 mod retry;
 mod route;
+mod secrets;
 mod subscriptions;
 
 use std::{
     pin::pin,
     sync::{
         Arc,
-        atomic::{AtomicBool, AtomicU64, Ordering::Relaxed},
+        atomic::{AtomicBool, AtomicU8, AtomicU64, Ordering::Relaxed},
     },
     time::Duration,
 };
@@ -31,12 +34,14 @@ use std::{
 pub(super) use arguments::ArgumentChecker;
 pub(super) use authorize::{ApprovalGate, Hold, Passage};
 use bytestring::ByteString;
+pub(super) use hold_timer::HoldTimer;
 pub(super) use hook::{Hook, HookGuard, LateCancel};
 pub(super) use meta::forwarded_meta;
 use parking_lot::Mutex;
 pub(super) use questions::{Questions, check_held, owner_of};
 pub(super) use refusal::Refusal;
 pub(super) use resolve::check_model;
+pub(super) use secrets::{RefusedToken, SecretSource};
 pub(super) use subscriptions::{Change, MAX_SUBSCRIPTIONS, Subscriptions};
 use tokio::time::Instant;
 
@@ -71,6 +76,8 @@ pub(super) struct CallService {
     pub checker: ArgumentChecker,
     pub questions: Arc<Questions>,
     pub approvals: Box<dyn ApprovalGate>,
+    pub secrets: Box<dyn SecretSource>,
+    pub placements: placement::Placements,
     pub hooks: Vec<Box<dyn Hook>>,
     pub dispatched: AtomicU64,
 }
@@ -175,7 +182,10 @@ pub(super) struct Call {
     pub token: String,
     /// For a call that has a hook, if its API can tell.
     pub late_cancel: Option<LateCancel>,
-    /// How long it has waited for an approver.
+    /// How often it has asked its user to log in.
+    pub login_requests: AtomicU8,
+    pub has_awaited_reoffer: AtomicBool,
+    /// How long it has waited for an approver or a login.
     pub held_micros: AtomicU64,
     /// An approver has let it through, who was not shown its `meta`.
     pub is_approved: AtomicBool,
@@ -207,6 +217,8 @@ impl Call {
             request_budget,
             token: String::new(),
             late_cancel: None,
+            login_requests: 0.into(),
+            has_awaited_reoffer: false.into(),
             held_micros: 0.into(),
             is_approved: false.into(),
         }
@@ -283,6 +295,8 @@ impl QueuedCall for Call {
             traceparent: trace.parent,
             tracestate: trace.state,
             call_token: self.token.clone(),
+            secrets: None,
+            placement: None,
         }
     }
 }

@@ -43,6 +43,8 @@ pub(in crate::gateway) enum Refusal {
     ToolRateLimited(Duration),
     /// A rule, or the approval that one asks for, has stopped it.
     Ruled(ToolError),
+    /// A secret or a login that it needs is missing, or out of reach.
+    NoSecret(ToolError),
     TimedOutWaiting(Duration),
 }
 
@@ -114,7 +116,7 @@ impl Refusal {
                      mistyped, what it names was lost with that provider: open a new one."
                 ),
             ),
-            Self::Declined(error) | Self::Ruled(error) => error,
+            Self::Declined(error) | Self::Ruled(error) | Self::NoSecret(error) => error,
             Self::ProviderFull => retry(
                 codes::OVERLOADED,
                 format!("Too many calls are waiting for {tool}. This one did not run; try again."),

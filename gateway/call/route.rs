@@ -72,6 +72,26 @@ fn choose_among<'a>(
     Some(Choice { route, binding: routing != Routing::Unspecified })
 }
 
+/// The routes that could stand in for `chosen`, which comes first, in the order of their affinity.
+pub(super) fn ranked<'a>(
+    found: &'a ResolvedTool,
+    chosen: &'a Route,
+    query: &RouteQuery<'_>,
+) -> Vec<&'a Route> {
+    let is_peer = |it: &&Route| {
+        !it.superseded
+            && it.terms.holds_subject_state
+            && it.bundle != chosen.bundle
+            && (it.terms.priority, &it.source.scope)
+                == (chosen.terms.priority, &chosen.source.scope)
+            && !query.avoid.contains(&it.source.stream)
+            && takes_suffix(it, query.arguments)
+    };
+    let mut others = Vec::from_iter(found.routes().filter(is_peer));
+    others.sort_by_cached_key(|it| std::cmp::Reverse(affinity(query.caller, it)));
+    [vec![chosen], others].concat()
+}
+
 fn takes_suffix(route: &Route, arguments: &RoutingArguments) -> bool {
     let Some(only) = &route.terms.only_for else { return true };
     let value = arguments.get(&only.argument).map(str::to_lowercase);
@@ -87,7 +107,11 @@ fn is_addressed(route: &Route, address: &str) -> bool {
 fn affinity(caller: &Caller, route: &Route) -> [u8; 32] {
     let mut hash = Sha256::new();
     let Replica { owner, instance } = &route.source.replica;
-    for part in [caller.workspace.as_str(), caller.subject(), &caller.chat, owner, instance] {
+    let (workspace, chat) = match route.terms.holds_subject_state {
+        true => ("", ""),
+        false => (caller.workspace.as_str(), &*caller.chat),
+    };
+    for part in [workspace, caller.subject(), chat, owner, instance] {
         hash.update((part.len() as u64).to_le_bytes());
         hash.update(part);
     }

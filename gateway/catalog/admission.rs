@@ -21,8 +21,10 @@ use crate::{
         schema,
     },
     proto::{
-        Scope, ToolName, codes, duration_from_wire, pinned,
-        v1::{self, Routing, SuffixMatch, ToolError},
+        Scope, ToolName, codes, duration_from_wire,
+        extras::ALL_PARTS,
+        pinned,
+        v1::{self, Grant, Routing, SecretNeeds, SuffixMatch, ToolError},
     },
 };
 
@@ -30,6 +32,7 @@ use crate::{
 const SPELLED_OUT: usize = 5;
 const CALL_TIMEOUT_SETTING: &str = "the gateway's limits.call_timeout";
 const MAX_EXTENSIONS: usize = 256;
+const MAX_SECRETS: usize = 16;
 
 /// One checked offer.
 #[derive(Debug, Clone)]
@@ -66,6 +69,8 @@ impl Offer {
             folder: terms.folder.clone(),
             timeout_setting: terms.timeout_setting.to_string(),
             checks_own_arguments: terms.checks_own_arguments,
+            secrets: terms.secrets.clone(),
+            holds_subject_state: terms.holds_subject_state,
         }
     }
 }
@@ -83,6 +88,9 @@ pub(in crate::gateway) struct OfferTerms {
     pub instance_argument: Option<String>,
     pub folder: Option<v1::Folder>,
     pub checks_own_arguments: bool,
+    /// Its provider's key allows them.
+    pub secrets: Option<SecretNeeds>,
+    pub holds_subject_state: bool,
 }
 
 /// Why a bundle is not active.
@@ -122,6 +130,24 @@ impl RegistrationError {
                  to {ours}: {tools}. Rename them, or change one side's --workspace."
             )
         })
+    }
+
+    /// `forbids` says why the provider may not be sent a secret.
+    pub fn check_secrets(
+        offers: &[v1::Offer],
+        extras: Option<&v1::Extras>,
+        forbids: impl Fn(&str) -> Option<String>,
+    ) -> Result<(), Self> {
+        let of_tools = offers.iter().map(|it| (name_of(it), &it.secrets));
+        let all = of_tools.chain(extras.map(|it| (ALL_PARTS, &it.secrets)));
+        let (parts, reasons): (Vec<_>, Vec<_>) = all
+            .filter_map(|(part, needs)| {
+                let why = needs.as_ref()?.all_names().find_map(|it| forbids(it))?;
+                Some((abridge(part, 256).into_owned(), why))
+            })
+            .unzip();
+        let Some(why) = reasons.first() else { return Ok(()) };
+        Err(Self::about(codes::NOT_PERMITTED, parts, |parts| format!("{why}. Rejected: {parts}.")))
     }
 
     pub fn limit(message: String) -> Self {
@@ -333,6 +359,8 @@ impl Admission {
             (None, own) => format!("{own}, or else {CALL_TIMEOUT_SETTING}").into(),
         };
         Ok(OfferTerms {
+            secrets: check_needs(offer.secrets)?,
+            holds_subject_state: offer.holds_subject_state && routing == Routing::ByChat,
             folder: offer.folder,
             checks_own_arguments: offer.checks_own_arguments,
             routing,
@@ -342,6 +370,27 @@ impl Admission {
             timeout_setting,
             instance_argument: Some(offer.instance_argument).filter(|name| !name.is_empty()),
         })
+    }
+}
+
+/// None if there are none.
+pub(super) fn check_needs(needs: Option<SecretNeeds>) -> Result<Option<SecretNeeds>, String> {
+    let Some(needs) = needs.filter(|it| *it != SecretNeeds::default()) else { return Ok(None) };
+    if needs.names.len() > MAX_SECRETS {
+        return Err(format!("it needs more than {MAX_SECRETS} secrets"));
+    }
+    if let Some(name) = needs.all_names().find(|it| it.parse::<ToolName>().is_err()) {
+        return Err(format!("a secret is named as a tool is, and {} is not", quote(name)));
+    }
+    let is_known = |it: &v1::LoginNeed| {
+        Grant::try_from(it.grant).is_ok()
+            && hex::decode(&it.url_digest).is_ok_and(|it| it.len() == 32)
+    };
+    match needs.login.as_ref().is_none_or(is_known) {
+        true => Ok(Some(needs)),
+        false => {
+            Err("its login has no url_digest, or a grant that this gateway does not know".into())
+        }
     }
 }
 

@@ -8,7 +8,8 @@ use serde_json::value::{RawValue, to_raw_value};
 use sha2::{Digest as _, Sha256};
 
 use super::{
-    Admission, CheckedOffers, Definition, Offer, OfferTerms, RegistrationError, shapes::clean,
+    Admission, CheckedOffers, Definition, Offer, OfferTerms, RegistrationError,
+    admission::check_needs, shapes::clean,
 };
 use crate::{
     common::text::{abridge, quote},
@@ -80,6 +81,8 @@ impl Extras {
             templates_json: array(&self.templates),
             unlisted: self.unlisted.into(),
             other_tools: self.tools[self.own_tools..].into(),
+            secrets: self.offer.terms.secrets.clone(),
+            holds_subject_state: self.offer.terms.holds_subject_state,
         }
     }
 }
@@ -157,6 +160,8 @@ impl Admission {
                 message.into(),
             ));
         }
+        let secrets = check_needs(wire.secrets)
+            .map_err(|why| rejection(codes::INVALID_TOOL, ALL_PARTS, format!("Extras: {why}.")))?;
         let own_tools = offers.iter().map(|it| it.definition.name.to_string());
         let tools = Vec::from_iter(own_tools.chain(wire.other_tools));
         let instructions = abridge(wire.instructions.trim(), self.limits.schema_bytes).into_owned();
@@ -166,7 +171,7 @@ impl Admission {
         Ok(Arc::new(Extras {
             digest: u128::from_be_bytes(hash(&summary.to_string())),
             resources_sum: sums[1].wrapping_add(sums[2]),
-            offer: self.offer_for_extras(offers),
+            offer: self.offer_for_extras(offers, secrets, wire.holds_subject_state),
             own_tools: offers.len(),
             _charge: account.map(|it| it.charge(bytes)),
             server,
@@ -230,10 +235,17 @@ impl Admission {
     }
 
     /// A chat's reads go to the replica that has its calls, and get as long as the slowest tool.
-    fn offer_for_extras(&self, offers: &[Offer]) -> Offer {
+    fn offer_for_extras(
+        &self,
+        offers: &[Offer],
+        secrets: Option<v1::SecretNeeds>,
+        holds_subject_state: bool,
+    ) -> Offer {
         let slowest = offers.iter().map(|it| &it.terms).max_by_key(|it| it.timeout);
         let terms = OfferTerms {
             routing: Routing::ByChat,
+            secrets,
+            holds_subject_state,
             timeout: slowest.map_or(self.limits.call_timeout, |it| it.timeout),
             timeout_setting: slowest.map(|it| it.timeout_setting.clone()).unwrap_or_default(),
             ..OfferTerms::default()

@@ -20,7 +20,7 @@ use crate::{
         Scope,
         extras::{MAX_URI_BYTES, namespace},
         uri_template,
-        v1::{ItemKind, Method, UnlistedResources},
+        v1::{ItemKind, Method, SecretNeeds, UnlistedResources},
     },
 };
 
@@ -121,6 +121,13 @@ impl ExtrasIndex {
         scopes_of(caller)
             .into_iter()
             .flat_map(|scope| self.0.range((scope.clone(), 0)..=(scope, u128::MAX)))
+    }
+
+    /// Those that the caller's prompts and resources need, if it may use any.
+    pub fn secret_needs(&self, caller: &Caller) -> impl Iterator<Item = &SecretNeeds> {
+        let all = self.groups(caller).map(|(_, group)| &*group.extras);
+        all.filter(|it| caller.access_beside(&it.tools).allows(&it.resources_name))
+            .filter_map(|it| it.offer.terms.secrets.as_ref())
     }
 
     fn oldest_first(&self, caller: &Caller) -> Vec<&Extras> {

@@ -20,7 +20,7 @@ use super::{
 };
 use crate::{
     gateway::auth::Caller,
-    proto::{Scope, ToolName},
+    proto::{Scope, ToolName, v1::SecretNeeds},
 };
 
 /// The tools that one caller may use, sorted by name.
@@ -64,6 +64,15 @@ impl Snapshot {
         let mut tools = Vec::from_iter(usable);
         tools.sort_by(|a, b| a.name.cmp(&b.name));
         Listing(tools)
+    }
+
+    /// Of all that the caller may use, directly or from a script. Many are the same.
+    pub fn secret_needs(&self, caller: &Caller) -> Vec<&SecretNeeds> {
+        let scopes = scopes_of(caller).map(|scope| self.scopes.get(&scope));
+        let served = scopes.into_iter().flatten().flat_map(|it| it.tools.values());
+        let usable = served.filter(|it| !caller.is_denied(it.definition.name.as_str()));
+        let of_tools = usable.flat_map(|it| it.routes()).filter_map(|it| it.terms.secrets.as_ref());
+        of_tools.chain(self.extras.secret_needs(caller)).collect()
     }
 
     /// The tools that the gateway itself pins, for every scope.

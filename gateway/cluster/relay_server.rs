@@ -142,7 +142,10 @@ impl RelayServer {
             None => Err(AttemptOutcome::NeverSent),
             Some(_) if size > max_bytes => {
                 let problem = format!("the request is larger than the limit of {max_bytes} bytes");
-                Err(AttemptOutcome::Declined(ToolError::invalid_args(problem).into()))
+                Err(AttemptOutcome::Declined(
+                    ToolError::invalid_args(problem).into(),
+                    Box::default(),
+                ))
             }
             Some(_) if !request_budget.try_add(size) => Err(AttemptOutcome::Full),
             Some(handle) => Ok(handle),
@@ -215,12 +218,13 @@ async fn forward(call_id: u64, receiver: Option<EventReceiver>, responses: &Resp
 }
 
 fn to_wire(reply: AttemptOutcome) -> Event {
-    let finished = |result, not_started| {
-        Event::Finished(CallFinished { call_id: 0, result: Some(result), not_started })
+    let finished = |result, decline: Option<_>| {
+        let not_started = decline.is_some();
+        Event::Finished(CallFinished { call_id: 0, result: Some(result), not_started, decline })
     };
     match reply {
-        AttemptOutcome::Finished(result) => finished(result, false),
-        AttemptOutcome::Declined(result) => finished(result, true),
+        AttemptOutcome::Finished(result) => finished(result, None),
+        AttemptOutcome::Declined(result, decline) => finished(result, Some(*decline)),
         AttemptOutcome::NeverSent => Event::Miss(Miss::Stale.into()),
         AttemptOutcome::Full => Event::Miss(Miss::Full.into()),
         AttemptOutcome::Expired => Event::Miss(Miss::Expired.into()),

@@ -72,6 +72,9 @@ pub struct Key {
     pub rate: Option<Rate>,
     /// The model of a call that names none.
     pub default_model: Option<String>,
+    /// The names of the callers' secrets and logins that its provider may be sent.
+    #[serde(default)]
+    pub secrets: Vec<Glob>,
 }
 
 impl Key {
@@ -90,6 +93,7 @@ impl Key {
             deny: Vec::new(),
             rate: None,
             default_model: None,
+            secrets: Vec::new(),
         }
     }
 
@@ -112,6 +116,8 @@ impl Key {
             "has the name of callers without a key"
         } else if self.workspace == Some(Scope::Everyone) && self.role != Role::Provider {
             "has the workspace *, which only a provider's key can have"
+        } else if !self.secrets.is_empty() && !matches!(self.role, Role::Provider | Role::Admin) {
+            "has secrets, which only a provider can be sent"
         } else if self.sha256 == Self::new("", self.role, "").sha256 {
             "has the digest of an empty string"
         } else {
@@ -202,6 +208,22 @@ pub struct Oidc {
     /// Further parameters of that login, such as an `audience`.
     #[serde(default)]
     pub login_parameters: BTreeMap<String, String>,
+    /// By name, the servers for which the issuer is asked to exchange people's tokens.
+    #[serde(default)]
+    pub exchange: BTreeMap<String, Exchange>,
+}
+
+/// What to ask the issuer for in a token exchange (RFC 8693).
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+#[non_exhaustive]
+pub struct Exchange {
+    /// The server's URL.
+    pub resource: Option<String>,
+    /// The server's name at the issuer.
+    pub audience: Option<String>,
+    /// Empty: the issuer's choice.
+    pub scopes: Vec<String>,
 }
 
 impl Oidc {
@@ -223,6 +245,14 @@ impl Oidc {
         }
         if self.client_secret.is_some() && self.client_id.is_none() {
             return Err("oidc.client_secret needs oidc.client_id".into());
+        }
+        for (name, Exchange { resource, audience, .. }) in &self.exchange {
+            if self.client_id.is_none() || resource.is_none() && audience.is_none() {
+                return Err(format!(
+                    "[oidc.exchange.{}] needs a resource or an audience, and oidc.client_id",
+                    quote(name)
+                ));
+            }
         }
         // RFC 6749, section 3.3.
         let is_legal = |c: char| c.is_ascii_graphic() && !['"', '\\'].contains(&c);

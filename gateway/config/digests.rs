@@ -36,9 +36,12 @@ impl Settings {
             json!([it.issuer, it.audience, it.accept_id_tokens, claims, rate(it.rate)])
         });
         let groups = self.groups.iter().map(|it| json!(it));
+        let granted = self.keys.iter().filter(|it| !it.secrets.is_empty());
+        let granted = granted.map(|it| json!([it.name, it.secrets]));
+        let exchanged = self.oidc.iter().flat_map(|it| &it.exchange).map(|it| json!(it));
         let rules = self.rules.iter().map(|it| json!(it));
         SettingsDigests {
-            keys: in_any_order(keys.chain(issuer).chain(groups)),
+            keys: in_any_order(keys.chain(issuer).chain(groups).chain(granted).chain(exchanged)),
             rules: in_any_order(rules.chain(self.rates.iter().map(|it| json!(it)))),
         }
     }

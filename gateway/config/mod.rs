@@ -9,6 +9,7 @@ mod globs;
 mod groups;
 mod limits;
 mod rules;
+mod secrets;
 mod tls;
 
 use std::{
@@ -20,7 +21,7 @@ use std::{
 };
 
 pub use cluster::Cluster;
-pub use credentials::{Key, Oidc, Rate, Role, Tls};
+pub use credentials::{Exchange, Key, Oidc, Rate, Role, Tls};
 pub(super) use credentials::{is_loopback, is_trustworthy};
 pub(super) use digests::SettingsDigests;
 pub use families::{ChatSettings, TeamSettings};
@@ -30,6 +31,7 @@ pub use globs::{Glob, WorkspaceGlob};
 pub use groups::Group;
 pub use limits::Limits;
 pub use rules::{Action, ApprovalSettings, Approver, Rule, ToolRate};
+pub use secrets::SecretSettings;
 use serde::{Deserialize, Deserializer, de};
 pub(super) use tls::ServerTls;
 
@@ -76,6 +78,8 @@ pub struct Settings {
     pub rates: Vec<ToolRate>,
     /// How calls wait for a person.
     pub approvals: ApprovalSettings,
+    /// How subjects' own secrets and logins are kept.
+    pub secrets: SecretSettings,
     /// Where people reach the console, for links to it.
     pub public_url: Option<String>,
     /// The port's TLS.
@@ -234,6 +238,7 @@ impl Settings {
         }
         credentials::validate_keys(self.all_keys()).map_err(SettingsError::Access)?;
         self.oidc.iter().try_for_each(Oidc::validate).map_err(SettingsError::Access)?;
+        self.secrets.validate().map_err(SettingsError::Access)?;
         self.validate_groups().map_err(SettingsError::Access)?;
         self.validate_rules().map_err(SettingsError::Rule)?;
         ServerTls::new(&self.tls).map_err(SettingsError::Access)?;

@@ -1,4 +1,4 @@
-//! The database of chats, teams, approvals and keys: SQLite, or PostgreSQL.
+//! The database of chats, teams, approvals, keys and secrets: SQLite, or PostgreSQL.
 //!
 //! One text of SQL serves both, but for the full-text index. Columns are whole numbers, text, and
 //! protobuf messages, which can hold the NULs that PostgreSQL's text cannot.
@@ -33,6 +33,8 @@ pub(super) struct Database {
     /// This process's row in `writers`.
     pub writer_id: String,
     readers: Pool,
+    /// For the short reads that a call waits on, so that no search holds those up.
+    lookups: Pool,
     /// Apart, so that no search holds up a call. SQLite has one, for which writers queue in order.
     writers: Pool,
     /// None with PostgreSQL.
@@ -75,6 +77,10 @@ impl Database {
     /// Hold no two at once: the pools are small.
     pub(super) async fn read(&self) -> sqlx::Result<Transaction> {
         self.readers.begin("BEGIN").await
+    }
+
+    pub(super) async fn look_up(&self) -> sqlx::Result<Transaction> {
+        self.lookups.begin("BEGIN").await
     }
 
     pub(super) async fn write(&self) -> sqlx::Result<Transaction> {

@@ -29,6 +29,7 @@ pub(super) type OpenError = Box<dyn Error + Send + Sync>;
 
 pub(super) const FILE: &str = "toolgate.db";
 const READERS: u32 = 8;
+const LOOKUPS: u32 = 4;
 const POSTGRES_WRITERS: u32 = 4;
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 /// How long a writer queues for SQLite's one connection.
@@ -71,8 +72,10 @@ impl Database {
         let writer = pool(1).connect_with(options.clone()).await?;
         let checkpointer = Checkpointer::new(writer.clone(), options.clone());
         let vacuum = Vacuum::new(writer.clone(), options.clone());
-        let readers = pool(READERS).connect_lazy_with(options);
-        Self::start(Pool::Sqlite(readers), Pool::Sqlite(writer), Some((checkpointer, vacuum))).await
+        let [readers, lookups] =
+            [READERS, LOOKUPS].map(|it| pool(it).connect_lazy_with(options.clone()));
+        Self::start([readers, lookups, writer].map(Pool::Sqlite), Some((checkpointer, vacuum)))
+            .await
     }
 
     async fn open_postgres(url: &str) -> Result<Self, OpenError> {
@@ -82,7 +85,7 @@ impl Database {
         // Not through the pool, which would retry, and then say only that it timed out.
         let first = timeout(CONNECT_TIMEOUT, options.connect()).await;
         first.map_err(|_| "it does not answer")??.close().await?;
-        let [readers, writers] = [READERS, POSTGRES_WRITERS].map(|size| {
+        let pools = [READERS, LOOKUPS, POSTGRES_WRITERS].map(|size| {
             let pool = PgPoolOptions::new().max_connections(size).acquire_timeout(CONNECT_TIMEOUT);
             // The pool's own check has no time limit, and a server that has gone silent would fill it.
             let pool = pool.after_release(|connection, _| {
@@ -93,7 +96,7 @@ impl Database {
             });
             Pool::Postgres(pool.connect_lazy_with(options.clone()))
         });
-        let database = Self::start(readers, writers, None).await?;
+        let database = Self::start(pools, None).await?;
         let encoding = database.read().await?.optional("SHOW server_encoding", &[]).await?;
         if let Some((encoding,)) = encoding.filter(|(it,): &(String,)| it != "UTF8") {
             warn!("the database is in {encoding}, not UTF8, so it may refuse some chats' ids");
@@ -102,8 +105,7 @@ impl Database {
     }
 
     async fn start(
-        readers: Pool,
-        writers: Pool,
+        [readers, lookups, writers]: [Pool; 3],
         for_sqlite: Option<(Checkpointer, Vacuum)>,
     ) -> Result<Self, OpenError> {
         let (checkpointer, vacuum) = for_sqlite.unzip();
@@ -111,6 +113,7 @@ impl Database {
         let database = Self {
             writer_id,
             readers,
+            lookups,
             writers,
             checkpointer,
             vacuum,
@@ -126,6 +129,7 @@ impl Database {
     pub async fn close(&self) {
         self.vacuum.iter().for_each(Vacuum::give_way);
         self.readers.close().await;
+        self.lookups.close().await;
         self.require_checkpoint();
         match self.checkpoint(TIMEOUT).await {
             Ok(true) => {}

@@ -93,11 +93,12 @@ impl CallQueue {
     }
 
     /// Its answer is written to this queue's stream.
-    pub fn forward_ask(self: &Arc<Self>, Ask { call_id, ask_id, requests_json }: Ask) {
+    pub fn forward_ask(self: &Arc<Self>, Ask { call_id, ask_id, mut requests_json }: Ask) {
         let Some(call) = self.read(|calls| calls.call(call_id).cloned()) else { return };
         if requests_json.is_empty() {
             return call.events().into_iter().for_each(|it| it.withdraw(Some(ask_id)));
         }
+        call.events().inspect(|it| it.mask_json(&mut requests_json));
         let queue = Arc::downgrade(self);
         let reply_to = move |outcome: Result<InputResponses, ToolError>| {
             let mut answer = Answer { call_id, ask_id, ..Answer::default() };

@@ -99,7 +99,7 @@ impl CallTimer {
         stats.spent.hop += (now - began).saturating_sub(queue + provider);
         let miss = match reply {
             Some(AttemptOutcome::Finished(_)) => return,
-            Some(AttemptOutcome::Declined(_)) => "declined",
+            Some(AttemptOutcome::Declined(..)) => "declined",
             Some(AttemptOutcome::NeverSent) => "never_sent",
             Some(AttemptOutcome::Full) => "queue_full",
             Some(AttemptOutcome::Expired) => "expired_in_queue",

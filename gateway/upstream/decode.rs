@@ -72,7 +72,7 @@ fn within_limits(message: Bytes, limits: &Limits) -> Result<Decoded, DecodeError
             Decoded::Message(Some(Message::Finished(CallFinished {
                 call_id,
                 result,
-                not_started: false,
+                ..CallFinished::default()
             })))
         }
         false => {
@@ -99,6 +99,7 @@ enum Kind {
     Tool,
     SuffixMatch,
     Folder,
+    SecretNeeds,
     Finished,
     Result,
 }
@@ -158,7 +159,11 @@ impl Counts {
                 (Kind::Offer, field::Offer::TOOL) => self.read(value, Kind::Tool)?,
                 (Kind::Offer, field::Offer::ONLY_FOR) => self.read(value, Kind::SuffixMatch)?,
                 (Kind::Offer, field::Offer::FOLDER) => self.read(value, Kind::Folder)?,
-                (Kind::Tool, field::Tool::REQUIRED_MODEL_INPUTS)
+                (Kind::Offer, field::Offer::SECRETS) | (Kind::Extras, field::Extras::SECRETS) => {
+                    self.read(value, Kind::SecretNeeds)?;
+                }
+                (Kind::SecretNeeds, field::SecretNeeds::NAMES)
+                | (Kind::Tool, field::Tool::REQUIRED_MODEL_INPUTS)
                 | (Kind::SuffixMatch, field::SuffixMatch::SUFFIXES)
                 | (Kind::Extras, field::Extras::OTHER_TOOLS)
                 | (Kind::Folder, field::Folder::EXTENSIONS) => self.list_items += 1,

@@ -20,6 +20,7 @@ use tokio::{
     time::{Instant, timeout_at},
 };
 
+use crate::common::mask::Mask;
 use crate::proto::{
     questions::{InputRequests, InputResponses, question_failed},
     v1::{Capabilities, Log, LogLevel, Progress, ToolError},
@@ -77,6 +78,8 @@ struct State {
     waiting_since: Option<Instant>,
     /// Before that.
     waited: Duration,
+    /// The secrets that its providers were sent.
+    mask: Mask,
 }
 
 impl State {
@@ -108,12 +111,18 @@ impl CallEvents {
         (EventSender(events.clone()), EventReceiver(events))
     }
 
+    pub fn hide(&self, secrets: impl Iterator<Item = String>) {
+        let mask = &mut self.state.lock().mask;
+        *mask = std::mem::take(mask).with(secrets);
+    }
+
     pub fn report(&self, mut progress: Progress) {
         if !self.interests.progress {
             return;
         }
-        progress.shorten();
         let state = &mut *self.state.lock();
+        state.mask.in_text(&mut progress.message);
+        progress.shorten();
         if state.unread_progress < MAX_UNREAD_PROGRESS {
             state.unread_progress += 1;
         } else if let Some(oldest) =
@@ -125,14 +134,20 @@ impl CallEvents {
     }
 
     pub(super) fn log(&self, mut log: Log) {
-        log.shorten();
         let state = &mut *self.state.lock();
+        state.mask.in_json(&mut log.data_json);
+        state.mask.in_text(&mut log.logger);
+        log.shorten();
         if self.interests.log_level.includes(log.level())
             && state.unread_log_bytes < MAX_UNREAD_LOG_BYTES
         {
             state.unread_log_bytes += memory_of(&log);
             state.push(Event::Log(log));
         }
+    }
+
+    pub(super) fn mask_json(&self, json: &mut String) {
+        self.state.lock().mask.in_json(json);
     }
 
     pub fn ask(&self, providers_id: u64, requests: InputRequests, reply_to: ReplyTo) {

@@ -33,7 +33,7 @@ pub(super) use resource_updates::Follower;
 pub(super) use results::Results;
 
 use super::{budget::Budget, config::Limits, metrics::Monitor, shutdown::Shutdown};
-use crate::proto::v1::{CallFinished, ToolResult};
+use crate::proto::v1::{CallFinished, Decline, ToolResult};
 
 /// What every provider's stream works with.
 pub(super) struct AttachService {
@@ -54,7 +54,7 @@ pub(super) type BeforeDrain = Box<dyn Fn() -> BoxFuture<'static, ()> + Send + Sy
 pub(super) enum AttemptOutcome {
     Finished(ToolResult),
     /// The provider says that it did nothing.
-    Declined(ToolResult),
+    Declined(ToolResult, Box<Decline>),
     /// The route comes from a snapshot that the stream is ahead of, or behind.
     NeverSent,
     /// There was no room for it.
@@ -70,6 +70,9 @@ pub(super) enum AttemptOutcome {
 impl From<CallFinished> for AttemptOutcome {
     fn from(finished: CallFinished) -> Self {
         let result = finished.result.unwrap_or_default();
-        if finished.not_started { Self::Declined(result) } else { Self::Finished(result) }
+        match finished.not_started {
+            true => Self::Declined(result, finished.decline.unwrap_or_default().into()),
+            false => Self::Finished(result),
+        }
     }
 }

@@ -171,7 +171,16 @@ impl Reader {
                 |tool: &str| handle.info.credential.why_not_offer(&handle.info.scope, tool);
             let (checked, extras) = match contents {
                 Ok((offers, extras)) => {
-                    service.registry.admission.check_bundle(offers, extras, Some(&account), forbids)
+                    let granted =
+                        RegistrationError::check_secrets(&offers, extras.as_ref(), |it| {
+                            handle.info.credential.why_not_receive(it)
+                        });
+                    let admission = &service.registry.admission;
+                    match (admission.check_bundle(offers, extras, Some(&account), forbids), granted)
+                    {
+                        (((names, Ok(_)), _), Err(rejection)) => ((names, Err(rejection)), None),
+                        (checked, _) => checked,
+                    }
                 }
                 Err(rejection) => ((Vec::new(), Err(rejection)), None),
             };

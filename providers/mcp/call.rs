@@ -8,6 +8,7 @@ use serde_json::{json, value::RawValue};
 use tokio::time::{sleep, timeout};
 
 use super::{
+    auth::ServerAuth,
     client::{ActiveCall, Client, Purpose, Request, RequestError, RpcError},
     headers,
     json::{Object, compact, is_empty, raw},
@@ -50,6 +51,7 @@ pub(super) struct Stage<'a> {
 /// One process or session of a server.
 pub(super) struct Backend {
     pub client: Arc<Client>,
+    pub auth: Arc<ServerAuth>,
     pub secrets: Secrets,
     pub namespace: Namespace,
     /// The server is listed from it, so its tools go when it does.
@@ -169,6 +171,11 @@ impl Backend {
     pub(super) async fn error(&self, failure: &RequestError, stage: Stage<'_>) -> ToolError {
         let (status, why) =
             (failure.status().unwrap_or_default(), self.secrets.mask(&failure.to_string()));
+        if let Some((context, challenge)) = stage.may_decline.zip(failure.challenge())
+            && let Some(error) = Box::pin(self.auth.refusal(challenge, &why, context)).await
+        {
+            return error;
+        }
         let is_turned_away = match (failure, status) {
             (RequestError::Unsent { .. }, _) | (_, 401 | 403 | 429) => true,
             // A server or a proxy can give these for a call that it has begun.

@@ -11,9 +11,9 @@ use tokio::time::timeout;
 use tracing::warn;
 
 use super::{
+    backends::Backends,
     call::{Backend, Stage},
     client::{Client, MAX_MESSAGE_BYTES, Purpose, Request, RpcError},
-    instances::Backends,
     json::{Object, compact, raw},
     names, result,
 };
@@ -142,6 +142,8 @@ pub(super) fn to_extras(
         templates_json: renamed(&listed.templates, "uriTemplate", wrap),
         unlisted: unlisted.into(),
         other_tools: Vec::new(),
+        secrets: backends.instances.auth.offered_needs(),
+        holds_subject_state: backends.holds_subject_state(),
     };
     let target = Arc::new(BridgedExtras { backends: backends.clone(), prompt_names });
     Extras::forwarded(

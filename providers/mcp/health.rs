@@ -93,7 +93,9 @@ impl Health<'_> {
     ) -> Result<(), RequestError> {
         let mut refusals = 0;
         loop {
-            let Some(failure) = ask().await.err().filter(|it| !proves_alive(it)) else {
+            let Some(failure) =
+                ask().await.err().filter(|it| !proves_alive(it) && !self.client.is_about_token(it))
+            else {
                 return Ok(());
             };
             refusals = if failure.is_refused() { refusals + 1 } else { 0 };

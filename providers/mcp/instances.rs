@@ -1,9 +1,6 @@
 //! Gives each subject its own process or session of a server, so that none meets another's state.
-//!
-//! The connection from which the server is listed serves only callers that have no credential.
 
 use std::{
-    collections::{HashMap, HashSet},
     future::pending,
     sync::{
         Arc,
@@ -14,7 +11,7 @@ use std::{
 
 use parking_lot::Mutex;
 use tokio::{
-    sync::{Notify, Semaphore, SetOnce, watch},
+    sync::{Notify, Semaphore},
     time::{Instant, sleep, timeout},
 };
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
@@ -22,6 +19,7 @@ use tracing::info;
 
 use super::{
     Bridge, Config,
+    auth::ServerAuth,
     call::Backend,
     client::Client,
     drift::Listed,
@@ -30,12 +28,16 @@ use super::{
     names,
     secrets::Secrets,
     server::{Limit, Server, Target},
+    subjects::{Instance, Lease, StartError, Subjects},
     upstream::Upstream,
     uris::Namespace,
 };
 use crate::{
     common::text::{abridge, quote},
-    proto::{ANONYMOUS, codes, v1::ToolError},
+    proto::{
+        codes,
+        v1::{Decline, ToolError},
+    },
     providers::{
         Keeper,
         sdk::{Context, Options, ResourceUpdates},
@@ -43,16 +45,16 @@ use crate::{
 };
 
 const STATE_LOST: &str = "MCP_STATE_LOST";
-const OUTDATED: &str = "its tools have changed, and are being listed again";
+const SESSION_ENDED: &str = "the server has ended its session";
 const MAX_PROCESSES: usize = 50;
 const MAX_SESSIONS: usize = 1000;
-/// Of one subject, and of subjects, that are yet to be told of a loss.
-const MAX_CHATS: usize = 256;
-const MAX_LOSSES: usize = 10_000;
 const MAX_RESTART_DELAY: Duration = Duration::from_mins(1);
 
 /// All connections to one server. They outlive a restart of the one that lists it.
 pub(super) struct Instances {
+    /// As a replica. The gateway knows by it that a subject's state is still here.
+    pub id: String,
+    pub auth: Arc<ServerAuth>,
     server: Server,
     config: Config,
     keeper: Keeper,
@@ -69,44 +71,6 @@ pub(super) struct Instances {
     stop: CancellationToken,
 }
 
-#[derive(Default)]
-struct Subjects {
-    running: HashMap<String, Arc<Instance>>,
-    losses: HashMap<String, Loss>,
-}
-
-#[derive(Default)]
-struct Instance {
-    backend: SetOnce<Result<Arc<Backend>, String>>,
-    leases: watch::Sender<usize>,
-    /// Those that have called a tool, and so may count on its state.
-    chats: Mutex<HashSet<String>>,
-    last_used: Mutex<Option<Instant>>,
-    /// Why it takes no more calls.
-    removed: SetOnce<String>,
-}
-
-struct Loss {
-    why: String,
-    untold: HashSet<String>,
-}
-
-/// A server as its tools and prompts reach it.
-pub(super) struct Backends {
-    pub listing: Arc<Backend>,
-    pub instances: Arc<Instances>,
-}
-
-/// Keeps an instance from being ended as idle.
-pub(super) struct Lease(Arc<Instance>);
-
-impl Drop for Lease {
-    fn drop(&mut self) {
-        *self.0.last_used.lock() = Some(Instant::now());
-        self.0.leases.send_modify(|it| *it -= 1);
-    }
-}
-
 fn max_subjects(config: &Config, server: &Server) -> usize {
     let usual = match server.target {
         Target::Stdio { .. } => MAX_PROCESSES,
@@ -115,46 +79,18 @@ fn max_subjects(config: &Config, server: &Server) -> usize {
     config.max_subjects.map_or(usual, usize::from)
 }
 
-impl Backends {
-    /// The caller's own, which is started if need be.
-    pub(super) async fn for_caller(
-        &self,
-        context: &Context,
-        is_tool: bool,
-    ) -> Result<(Arc<Backend>, Option<Lease>), ToolError> {
-        let Self { listing, instances } = self;
-        let caller = context.caller();
-        if caller.subject == ANONYMOUS
-            || instances.config.is_shared(&instances.server)
-            || !listing.client.may_keep_state()
-        {
-            return Ok((listing.clone(), None));
-        }
-        let chat = is_tool.then_some(&*caller.chat_id);
-        let lease = instances.lease(context, chat, &listing.client)?;
-        let backend = lease.0.backend.wait().await.clone().map_err(|why| {
-            // Not declined, since the gateway would try again just while the tool is absent.
-            if why.starts_with(OUTDATED) {
-                let message = format!("This call to an MCP server did not run: {why}");
-                return ToolError::new(codes::PROVIDER_UNAVAILABLE, message).with_retryable(true);
-            }
-            let message = format!(
-                "The MCP server did not start for this caller: {why} The call did not run. If the server cannot run twice, an operator can mark it as shared."
-            );
-            context.decline(ToolError::new(codes::PROVIDER_UNAVAILABLE, message).with_retryable(true))
-        })?;
-        let mut chats = lease.0.chats.lock();
-        if let Some(chat) = chat.filter(|it| chats.len() < MAX_CHATS && !chats.contains(*it)) {
-            chats.insert(chat.into());
-        }
-        drop(chats);
-        Ok((backend, Some(lease)))
-    }
+fn state_lost(why: &str) -> ToolError {
+    let message = format!(
+        "The MCP server has lost what it kept from your earlier calls, such as open pages or a login: {why}. This call did not run. Make it again, after setting up anything that it needs."
+    );
+    ToolError::new(STATE_LOST, message).with_retryable(true)
 }
 
 impl Instances {
     pub(super) fn new(bridge: &Bridge, server: &Server, options: &Options) -> Arc<Self> {
         Arc::new(Self {
+            id: uuid::Uuid::new_v4().simple().to_string(),
+            auth: ServerAuth::new(server, &bridge.config, options).into(),
             server: server.clone(),
             config: bridge.config.clone(),
             keeper: bridge.keeper.clone(),
@@ -170,6 +106,10 @@ impl Instances {
             tasks: TaskTracker::new(),
             stop: CancellationToken::new(),
         })
+    }
+
+    pub(super) fn is_shared(&self) -> bool {
+        self.config.is_shared(&self.server) && !self.auth.is_personal()
     }
 
     pub(super) async fn end(&self) {
@@ -206,7 +146,12 @@ impl Instances {
     }
 
     /// `subject` is the one whose own connection it is.
-    pub(super) fn backend(&self, client: &Arc<Client>, subject: Option<&str>) -> Arc<Backend> {
+    pub(super) fn backend(
+        &self,
+        client: &Arc<Client>,
+        secrets: &Secrets,
+        subject: Option<&str>,
+    ) -> Arc<Backend> {
         let (is_listing, subject) = (subject.is_none(), subject.unwrap_or_default().to_owned());
         // The links of a server that has no resources lead elsewhere, and stay as they are.
         let has_namespace = client.session().has_resources && !self.config.no_prefix;
@@ -217,22 +162,35 @@ impl Instances {
             Box::new(move |uri| updates.notify_subject(&wrapper.wrap(uri), &subject))
         });
         inbox.turns.fit_to(self.max_concurrent_calls);
-        let secrets = Secrets::of(&self.server.target);
-        Arc::new(Backend { client: client.clone(), secrets, namespace, is_listing })
+        let (auth, secrets) = (self.auth.clone(), secrets.clone());
+        Arc::new(Backend { client: client.clone(), auth, secrets, namespace, is_listing })
     }
 
-    fn lease(
+    /// `chat` is set for a call that may count on the server's state. The instance is started if need be.
+    pub(super) fn lease(
         self: &Arc<Self>,
         context: &Context,
         chat: Option<&str>,
         listing: &Arc<Client>,
     ) -> Result<Lease, ToolError> {
         let (subject, mut subjects) = (&context.caller().subject, self.subjects.lock());
-        if let Some(why) = chat.and_then(|it| subjects.tell(subject, it)) {
-            let message = format!(
-                "The MCP server has lost what it kept from your earlier calls, such as open pages or a login: {why}. This call did not run. Make it again, after setting up anything that it needs."
+        let (sent, placement) = (context.secrets(), context.placement());
+        if placement.only_if_held && !subjects.knows(subject) {
+            let error = ToolError::new(
+                codes::PROVIDER_UNAVAILABLE,
+                "This replica has no state of the caller's.",
             );
-            return Err(ToolError::new(STATE_LOST, message).with_retryable(true));
+            return Err(
+                context.decline_for(Decline { lacks_state: true, ..Decline::default() }, error)
+            );
+        }
+        if let Some(stale) =
+            subjects.running.get(subject).filter(|it| it.secrets != sent.values).cloned()
+        {
+            subjects.remove(subject, &stale, "it was started again with your new secret");
+        }
+        if let Some(why) = chat.and_then(|it| subjects.tell(subject, it)) {
+            return Err(state_lost(&why));
         }
         if !subjects.running.contains_key(subject) {
             let most = max_subjects(&self.config, &self.server);
@@ -243,29 +201,69 @@ impl Instances {
                 let error = ToolError::new(codes::OVERLOADED, message).with_retryable(true);
                 return Err(context.decline(error));
             }
-            let instance = subjects.running.entry(subject.clone()).or_default().clone();
+            let target = self.server.target_with(|name| sent.values.get(name).cloned()).map_err(|why| {
+                let message = format!("With your secret, {why}. Ask the user to set it anew. The call did not run.");
+                ToolError::new(codes::AUTH_REQUIRED, message)
+            })?;
+            let instance =
+                Arc::new(Instance { secrets: sent.values.clone(), ..Instance::default() });
+            instance.bearer.token.send_replace(sent.access_token.clone());
+            subjects.running.insert(subject.clone(), instance.clone());
             let (subject, has_roots) = (subject.clone(), context.capabilities().roots);
-            self.tasks.spawn(self.clone().run(subject, instance, listing.clone(), has_roots));
+            self.tasks.spawn(self.clone().run(
+                subject,
+                instance,
+                target,
+                listing.clone(),
+                has_roots,
+            ));
         }
         let instance = subjects.running[subject].clone();
+        if self.auth.bearer.is_expected() {
+            instance.bearer.set(&sent.access_token);
+        }
         instance.leases.send_modify(|it| *it += 1);
-        Ok(Lease(instance))
+        let lease = Lease(instance);
+        match placement.has_moved && chat.is_some_and(|it| lease.0.note_chat(it)) {
+            true => Err(state_lost("the bridge that ran it has stopped, or is out of reach")),
+            false => Ok(lease),
+        }
+    }
+
+    /// For a call that has found its session over, and so has not run.
+    pub(super) fn end_expired(&self, context: &Context, lease: &Lease) -> ToolError {
+        let (caller, mut subjects) = (context.caller(), self.subjects.lock());
+        subjects.remove(&caller.subject, &lease.0, SESSION_ENDED);
+        subjects.tell(&caller.subject, &caller.chat_id);
+        state_lost(SESSION_ENDED)
     }
 
     async fn run(
         self: Arc<Self>,
         subject: String,
         instance: Arc<Instance>,
+        target: Target,
         listing: Arc<Client>,
         has_roots: bool,
     ) {
-        let (mut upstream, secrets) = (Upstream::default(), Secrets::of(&self.server.target));
+        let secrets = Secrets::of(&target, instance.secrets.values().cloned(), &instance.bearer);
+        let mut upstream = Upstream::default();
         let mut place = None;
         let serving = async {
             let limit = self.config.start_limit(&self.server).time;
             place = timeout(limit, self.places.acquire()).await.ok();
             match place {
-                Some(_) => self.serve(&mut upstream, &subject, &instance, listing, has_roots).await,
+                Some(_) => {
+                    self.serve(
+                        &mut upstream,
+                        &subject,
+                        &instance,
+                        (&target, &secrets),
+                        listing,
+                        has_roots,
+                    )
+                    .await
+                }
                 None => "the one whose place it takes has not ended".into(),
             }
         };
@@ -276,7 +274,9 @@ impl Instances {
         let last_output_sentence = secrets.mask(&upstream.end().await);
         let (name, subject) = (quote(&self.server.name), quote(&subject));
         info!("server {name} has ended for {subject}: {why}.{last_output_sentence}");
-        let _ = instance.backend.set(Err(format!("{why}.")));
+        let _ = instance
+            .backend
+            .set(Err(StartError::Failed(why.into(), instance.bearer.refused.send_replace(None))));
     }
 
     /// Returns why it is over.
@@ -285,12 +285,13 @@ impl Instances {
         upstream: &mut Upstream,
         subject: &str,
         instance: &Arc<Instance>,
+        (target, secrets): (&Target, &Secrets),
         listing: Arc<Client>,
         has_roots: bool,
     ) -> String {
         let Limit { time, setting } = self.config.start_limit(&self.server);
         let discovers = listing.session().is_stateless() && !self.needs_session.load(Relaxed);
-        let connecting = upstream.connect(&self.server.target, &self.keeper, discovers);
+        let connecting = upstream.connect(target, &instance.bearer, &self.keeper, discovers);
         let client = match timeout(time, connecting).await {
             Ok(Ok(client)) => client,
             Ok(Err(why)) => return why,
@@ -307,10 +308,11 @@ impl Instances {
             && self.listed.lock().is_outdated_by(&own)
         {
             self.disputed.notify_one();
-            return OUTDATED.into();
+            let _ = instance.backend.set(Err(StartError::Outdated));
+            return "its tools have changed".into();
         }
         client.keep_to_this_session();
-        let _ = instance.backend.set(Ok(self.backend(&client, Some(subject))));
+        let _ = instance.backend.set(Ok(self.backend(&client, secrets, Some(subject))));
         let (process, silence_limit) = (upstream.process.as_ref(), self.config.silence_limit);
         let health = Health { client: &client, process, silence_limit, list_time: Duration::ZERO };
         let idle_time = self.config.max_idle;
@@ -331,7 +333,7 @@ impl Instances {
         };
         let expiring = async {
             client.expired.cancelled().await;
-            self.subjects.lock().remove(subject, instance, "the server has ended its session");
+            self.subjects.lock().remove(subject, instance, SESSION_ENDED);
             pending().await
         };
         let draining = async {
@@ -339,10 +341,18 @@ impl Instances {
             let _ = instance.leases.subscribe().wait_for(|it| *it == 0).await;
             why.clone()
         };
+        // The listing connection watches an HTTP server, and a thousand sessions need not too.
+        let losing = async {
+            if process.is_some() {
+                return health.until_lost(|| client.session().has_tools).await;
+            }
+            client.inbox().closed.cancelled().await;
+            "its connection closed".into()
+        };
         tokio::select! {
             why = expiring => why,
             why = draining => why,
-            why = health.until_lost(|| client.session().has_tools) => why,
+            why = losing => why,
             why = self.remove_when_unused(subject, instance, idle_time, &idle) => why,
             why = changing => why,
         }
@@ -367,47 +377,5 @@ impl Instances {
                 }
             }
         }
-    }
-}
-
-impl Subjects {
-    fn remove(&mut self, subject: &str, instance: &Arc<Instance>, why: &str) {
-        if !self.running.get(subject).is_some_and(|it| Arc::ptr_eq(it, instance)) {
-            return;
-        }
-        self.running.remove(subject);
-        let _ = instance.removed.set(why.into());
-        let mut untold = std::mem::take(&mut *instance.chats.lock());
-        if untold.is_empty() {
-            return;
-        }
-        let earlier = self.losses.remove(subject).into_iter().flat_map(|it| it.untold);
-        untold.extend(earlier.take(MAX_CHATS - untold.len()));
-        if self.losses.len() >= MAX_LOSSES {
-            self.losses.extract_if(|_, _| true).next();
-        }
-        self.losses.insert(subject.into(), Loss { why: why.into(), untold });
-    }
-
-    /// Ends the one that has been unused for the longest, if that is at least `time`.
-    fn make_room(&mut self, time: Duration) -> bool {
-        let unused = self.running.iter().filter(|it| *it.1.leases.borrow() == 0);
-        let oldest = unused
-            .filter_map(|it| Some((it.1.last_used.lock().filter(|it| it.elapsed() >= time)?, it)))
-            .min_by_key(|it| it.0);
-        let Some((_, (subject, instance))) = oldest else { return false };
-        let (subject, instance) = (subject.clone(), instance.clone());
-        self.remove(&subject, &instance, "it was unused, and another subject needed its place");
-        true
-    }
-
-    /// Gives the reason of a loss once to each chat that it concerns.
-    fn tell(&mut self, subject: &str, chat: &str) -> Option<String> {
-        let loss = self.losses.get_mut(subject)?;
-        let why = loss.untold.remove(chat).then(|| loss.why.clone());
-        if loss.untold.is_empty() {
-            self.losses.remove(subject);
-        }
-        why
     }
 }

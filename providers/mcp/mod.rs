@@ -3,6 +3,8 @@
 //! Each server has an Attach stream of its own, for as long as it answers. When it fails, the
 //! stream is dropped, so the gateway treats its tools and calls as it does any lost provider's.
 
+mod auth;
+mod backends;
 mod call;
 mod client;
 mod drift;
@@ -14,14 +16,17 @@ mod json;
 mod listing;
 mod names;
 mod offer;
+mod personal;
 mod problem_report;
 mod questions;
 mod reconcile;
 mod reload;
+mod resource_metadata;
 mod result;
 mod secrets;
 mod server;
 mod servers_file;
+mod subjects;
 mod supervise;
 mod task;
 mod tool;
@@ -35,16 +40,20 @@ use clap::{ArgGroup, builder::BoolishValueParser};
 use futures_util::{StreamExt, stream};
 use tokio_util::sync::CancellationToken;
 
+pub use self::server::AuthMode;
 use self::{
+    personal::{PersonalValues, Template},
     reconcile::DesiredServers,
     reload::ServersFile,
-    server::{Limit, Server, Target},
+    server::{Auth, Limit, Server, Target},
 };
 use super::{
     Keeper, SetupError,
     sdk::{self, Options},
     time,
 };
+
+pub use crate::common::allowed_host::AllowedHost;
 
 const CALL_TIMEOUT_FLAG: &str = "the bridge's --call-timeout";
 
@@ -59,10 +68,35 @@ pub struct Config {
     /// A server over Streamable HTTP or HTTP+SSE
     #[arg(long, env = "TOOLGATE_URL", group = "server", hide_env_values = true)]
     pub url: Option<String>,
-    /// A header to send to it
+    /// A header to send to it. ${user:NAME} in it is each subject's own secret
     #[arg(long, env = "TOOLGATE_HEADER", value_name = "'NAME: VALUE'", value_delimiter = '\n')]
     #[arg(requires = "url", conflicts_with_all = ["command", "servers"], hide_env_values = true)]
     pub header: Vec<String>,
+    /// How it gets OAuth tokens [default: by logins, if it asks for them]
+    #[arg(long, env = "TOOLGATE_AUTH", value_name = "MODE", conflicts_with_all = ["command", "servers"])]
+    pub auth: Option<AuthMode>,
+    /// The OAuth client that is registered at its issuer [default: the gateway gets one]
+    #[arg(long, env = "TOOLGATE_OAUTH_CLIENT_ID", value_name = "ID", conflicts_with_all = ["command", "servers"])]
+    pub oauth_client_id: Option<String>,
+    /// That client's secret
+    #[arg(long, env = "TOOLGATE_OAUTH_CLIENT_SECRET", value_name = "SECRET")]
+    #[arg(requires = "oauth_client_id", hide_env_values = true)]
+    pub oauth_client_secret: Option<String>,
+    /// The scopes to ask for [default: those that the server names]
+    #[arg(long, env = "TOOLGATE_OAUTH_SCOPES", value_name = "SCOPES", value_delimiter = ',')]
+    #[arg(conflicts_with_all = ["command", "servers"])]
+    pub oauth_scopes: Vec<String>,
+    /// Its issuer [default: the first that the server names]
+    #[arg(long, env = "TOOLGATE_OAUTH_ISSUER", value_name = "URL", conflicts_with_all = ["command", "servers"])]
+    pub oauth_issuer: Option<String>,
+    /// A private host at which a server may have its OAuth metadata
+    #[arg(
+        long,
+        env = "TOOLGATE_OAUTH_ALLOW_HOST",
+        value_name = "HOST[:PORT]",
+        value_delimiter = ','
+    )]
+    pub oauth_allow_host: Vec<AllowedHost>,
     /// A stdio server, and its arguments
     #[arg(last = true, group = "server")]
     pub command: Vec<String>,
@@ -159,11 +193,20 @@ impl Bridge {
 
 fn from_flags(config: &Config) -> Result<Server, String> {
     let name = config.name.clone().filter(|it| !it.is_empty()).ok_or("--name is empty")?;
+    if config.url.iter().chain(&config.command).any(|it| it.contains("${user:")) {
+        return Err(personal::MISPLACED.into());
+    }
+    let mut personal = PersonalValues::default();
     let target = match (&config.url, &config.command[..]) {
         (Some(url), _) => {
-            let headers = config.header.iter().map(|it| it.split_once(':'));
-            let headers: Option<Vec<_>> = headers.collect();
-            Target::http(url, headers.ok_or("write each --header as 'NAME: VALUE'")?)?
+            let mut headers = Vec::new();
+            for header in &config.header {
+                let (name, value) =
+                    header.split_once(':').ok_or("write each --header as 'NAME: VALUE'")?;
+                let value = personal.sort(name, Template::parse(value, |it| Ok(it.into()))?);
+                headers.extend(value.map(|it| (name, it)));
+            }
+            Target::http(url, headers.iter().map(|(name, value)| (*name, &**value)))?
         }
         (None, [program, arguments @ ..]) => Target::Stdio {
             program: program.clone(),
@@ -173,12 +216,22 @@ fn from_flags(config: &Config) -> Result<Server, String> {
         },
         (None, []) => return Err("give --url, --servers, or a command after --".into()),
     };
-    Ok(Server {
+    let auth = Auth {
+        mode: config.auth,
+        client_id: config.oauth_client_id.clone().unwrap_or_default(),
+        client_secret: config.oauth_client_secret.clone().unwrap_or_default(),
+        scope: config.oauth_scopes.join(" "),
+        issuer: config.oauth_issuer.clone().unwrap_or_default(),
+    };
+    let server = Server {
         name,
         target,
+        personal,
+        auth,
         tool_filter: Default::default(),
-        is_shared: None,
+        is_shared: config.shared.then_some(true),
         call_timeout: None,
         start_timeout: None,
-    })
+    };
+    server.checked()
 }

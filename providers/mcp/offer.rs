@@ -5,8 +5,9 @@ use std::{collections::HashMap, sync::Arc};
 use tracing::warn;
 
 use super::{
-    CALL_TIMEOUT_FLAG, Config, headers,
-    instances::Backends,
+    CALL_TIMEOUT_FLAG, Config,
+    backends::Backends,
+    headers,
     json::Object,
     listing::{ListedTool, Listing},
     names,
@@ -103,6 +104,8 @@ fn to_tool(
         Tool::raw(definition, move |arguments, context| target.clone().call(arguments, context));
     // A server may keep state between calls.
     let tool = tool.routing(Routing::ByChat).checks_own_arguments();
+    let tool =
+        tool.per_subject(backends.instances.auth.offered_needs(), backends.holds_subject_state());
     Ok(match timeout {
         Some(Limit { time, setting }) => tool.timeout(*time).timeout_setting(setting),
         None => tool.timeout_setting(CALL_TIMEOUT_FLAG),

@@ -1,21 +1,29 @@
 //! Keeps a server's keys out of the messages that repeat what it said.
 
-use std::{cmp::Reverse, env, sync::LazyLock};
+use std::{
+    env,
+    sync::{Arc, LazyLock},
+};
 
 use regex::Regex;
 
-use super::server::Target;
+use super::{client::Bearer, server::Target};
+use crate::common::mask::{MIN_BYTES, Mask};
 
-/// A shorter value is more likely a word, such as `true`.
-const MIN_BYTES: usize = 6;
-const MASK: &str = "[hidden]";
-
-/// The longest come first, since one may hold another.
-pub(super) struct Secrets(Vec<String>);
+#[derive(Clone)]
+pub(super) struct Secrets {
+    mask: Mask,
+    bearer: Arc<Bearer>,
+}
 
 impl Secrets {
-    pub(super) fn of(target: &Target) -> Self {
-        let mut all = match target {
+    /// `personal` are the secrets that were filled into `target`.
+    pub(super) fn of(
+        target: &Target,
+        personal: impl IntoIterator<Item = String>,
+        bearer: &Arc<Bearer>,
+    ) -> Self {
+        let all: Vec<String> = match target {
             Target::Stdio { program, arguments, variables, .. } => {
                 let inherited = env::vars_os().filter_map(|(name, value)| {
                     Some((name.into_string().ok()?, value.into_string().ok()?))
@@ -39,13 +47,11 @@ impl Secrets {
                 Vec::from_iter(all.map(String::from))
             }
         };
-        all.retain(|it| is_long(&&**it));
-        all.sort_by_key(|it| Reverse(it.len()));
-        Self(all)
+        Self { mask: Mask::default().with(all).with(personal), bearer: bearer.clone() }
     }
 
     pub(super) fn mask(&self, text: &str) -> String {
-        self.0.iter().fold(text.into(), |text, secret| text.replace(secret, MASK))
+        self.mask.clone().with([self.bearer.token.borrow().clone()]).text(text)
     }
 }
 
@@ -86,7 +92,7 @@ mod tests {
         for target in [stdio, http] {
             let logged = "strict secret1 secret2 secret3 secret4 secret5 secret6";
             assert_eq!(
-                Secrets::of(&target).mask(logged),
+                Secrets::of(&target, [], &Arc::default()).mask(logged),
                 format!("strict{}", " [hidden]".repeat(6))
             );
         }

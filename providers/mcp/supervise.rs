@@ -12,19 +12,21 @@ use tracing::{info, warn};
 
 use super::{
     Bridge,
+    backends::Backends,
     client::Client,
     extras::{self, ListedExtras},
     health::Health,
-    instances::{Backends, Instances},
+    instances::Instances,
     listing::{self, Listing},
-    names, offer,
+    names, offer, personal,
     problem_report::ProblemReport,
     secrets::Secrets,
-    server::{Limit, Server},
+    server::{Limit, Server, Target},
     upstream::Upstream,
 };
 use crate::{
     common::text::{abridge, counted, quote},
+    proto::v1::Problem,
     providers::sdk::{self, Extras, Options, Provider, Tool},
 };
 
@@ -80,14 +82,25 @@ async fn keep_listed(
     settled: &CancellationToken,
 ) -> Result<(), sdk::Error> {
     let (mut waits, mut discovers) = (RESTART_BACKOFF.build(), true);
-    let (mut report, secrets) = (None, &Secrets::of(&server.target));
+    let (auth, names) = (&instances.auth, server.personal.names());
+    let target = &server.target_with(personal::for_listing).unwrap_or_else(|why| {
+        warn!(
+            "server {} is listed without its TOOLGATE_LIST_ variables: {why}",
+            quote(&server.name)
+        );
+        server.target.clone()
+    });
+    let secrets =
+        &Secrets::of(target, names.iter().filter_map(|it| personal::for_listing(it)), &auth.bearer);
+    let mut report = None;
     while !stop.is_cancelled() {
         let (started, upstream) = (Instant::now(), Upstream::default());
-        let mut attempt = Attempt { bridge, server, instances, secrets, settled, upstream };
+        let mut attempt = Attempt { bridge, server, target, instances, secrets, settled, upstream };
         let end = attempt.serve(discovers, options, stop, &mut report).await;
         settled.cancel();
         let last_output_sentence = secrets.mask(&attempt.upstream.end().await);
-        let why = match end {
+        let refused = auth.bearer.refused.send_replace(None);
+        let mut why = match end {
             AttemptEnd::Stopped(outcome) => return outcome,
             AttemptEnd::Lost(why) => why,
             AttemptEnd::NeedsSession => {
@@ -104,14 +117,30 @@ async fn keep_listed(
             }
             // Some older servers die of being asked for the newer protocol.
             AttemptEnd::NoHandshake(why) => {
-                discovers = !discovers;
+                discovers ^= refused.is_none();
                 why
             }
         };
+        why = secrets.mask(&why);
+        let mut show = |text| {
+            report
+                .get_or_insert_with(|| ProblemReport::new(bridge, &server.name, options))
+                .set(text)
+        };
+        if let Some(refused) = &refused {
+            match stop.run_until_cancelled(auth.mend(refused, &mut show)).await {
+                Some(Ok(true)) if auth.has_few_tries() => continue,
+                Some(Err(problem)) => {
+                    why = format!("it wants an OAuth token, and {}", secrets.mask(&problem))
+                }
+                Some(Ok(_)) => {}
+                None => break,
+            }
+        }
         if started.elapsed() > HEALTHY_AFTER + bridge.config.silence_limit {
             waits = RESTART_BACKOFF.build();
         }
-        let why = secrets.mask(&why);
+        let last_output_sentence = server.personal.listing_hint() + &last_output_sentence;
         let (wait, why) = (waits.next().unwrap_or_default(), abridge(&why, 1000));
         warn!(
             "server {} failed: {why}. Trying again in {wait:?}.{last_output_sentence}",
@@ -119,7 +148,7 @@ async fn keep_listed(
         );
         let text =
             format!("The server failed: {why}. It is being tried again.{last_output_sentence}");
-        report.get_or_insert_with(|| ProblemReport::new(bridge, &server.name, options)).set(text);
+        show(text);
         stop.run_until_cancelled(sleep(wait)).await;
     }
     Ok(())
@@ -152,6 +181,7 @@ async fn until_session_is_due(client: &Client) {
 struct Attempt<'a> {
     bridge: &'a Bridge,
     server: &'a Server,
+    target: &'a Target,
     instances: &'a Arc<Instances>,
     secrets: &'a Secrets,
     settled: &'a CancellationToken,
@@ -198,7 +228,7 @@ impl Attempt<'_> {
         );
 
         let (listing_backend, instances) =
-            (self.instances.backend(&client, None), self.instances.clone());
+            (self.instances.backend(&client, self.secrets, None), self.instances.clone());
         let backends = Arc::new(Backends { listing: listing_backend, instances });
         let (tools, offered) = watch::channel(self.to_tools(&listing, &backends));
         // A server that is slow to list these does not hold up its tools.
@@ -212,7 +242,17 @@ impl Attempt<'_> {
                 extras.send_replace(self.to_extras(&ListedExtras::of_session(&client), &backends));
             }
         }
-        let provider = Provider::new(&name).resource_updates(self.instances.updates.clone());
+        let (problem, shown) = watch::channel(Problem::default());
+        let mut provider =
+            Provider::new(&name).resource_updates(self.instances.updates.clone()).problem(shown);
+        provider.instance_id.clone_from(&self.instances.id);
+        let show = |text| {
+            _ = problem.send_if_modified(|it| std::mem::replace(&mut it.text, text) != it.text)
+        };
+        let relist = || {
+            client.inbox().list_changed.notify_one();
+            client.inbox().extras_changed.notify_one();
+        };
         let version = abridge(&session.server_version, 64).replace(char::is_control, "");
         let provider =
             provider.version(&version).changing_bundle_with_extras(&name, offered, offered_extras);
@@ -236,6 +276,7 @@ impl Attempt<'_> {
             () = until_session_is_due(&client) => AttemptEnd::NeedsSession,
             never = self.follow_list(&backends, listing, &tools) => match never {},
             never = following_extras => match never {},
+            never = self.instances.auth.keep_listable(relist, show) => match never {},
         };
         client.inbox().closed.cancel();
         match timeout(LAST_RESULTS_TIMEOUT, providing).await {
@@ -249,7 +290,9 @@ impl Attempt<'_> {
         &mut self,
         discovers: bool,
     ) -> Result<(Arc<Client>, Listing, Duration), AttemptEnd> {
-        let connecting = self.upstream.connect(&self.server.target, &self.bridge.keeper, discovers);
+        let auth = &self.instances.auth;
+        let connecting =
+            self.upstream.connect(self.target, &auth.bearer, &self.bridge.keeper, discovers);
         let client = connecting.await.map_err(AttemptEnd::NoHandshake)?;
         let (started, reading) = (Instant::now(), listing::read(&client));
         let listing = if client.session().has_tools {
@@ -261,7 +304,9 @@ impl Attempt<'_> {
                 Listing::new()
             })
         };
-        Ok((client, listing, started.elapsed()))
+        let list_time = started.elapsed();
+        auth.note_listed().await.map_err(AttemptEnd::Lost)?;
+        Ok((client, listing, list_time))
     }
 
     /// A server that fails to list keeps its tools, and its state.
@@ -274,15 +319,23 @@ impl Attempt<'_> {
         let client = &backends.listing.client;
         let (limit, mut retries, mut retry) =
             (self.bridge.config.start_limit(self.server).time, RESTART_BACKOFF.build(), None);
+        let mut needs = self.instances.auth.needs.subscribe();
         loop {
-            let _ =
-                timeout(retry.unwrap_or(RELIST_INTERVAL), client.inbox().list_changed.notified())
-                    .await;
+            let announced =
+                timeout(retry.unwrap_or(RELIST_INTERVAL), client.inbox().list_changed.notified());
+            tokio::select! {
+                _ = announced => {}
+                _ = needs.changed() => {
+                    tools.send_replace(self.to_tools(&listing, backends));
+                    continue;
+                }
+            }
             if retry.take().is_none() {
                 retries = RESTART_BACKOFF.build();
             }
             let late = |_| Err(format!("it did not list its tools within {limit:?}"));
-            match timeout(limit, listing::read(client)).await.unwrap_or_else(late) {
+            let read = timeout(limit, listing::read(client)).await.unwrap_or_else(late);
+            match read.inspect(|_| self.instances.auth.note_relisted()) {
                 Ok(now) if now == *listing => {}
                 Ok(now) => {
                     tools.send_replace(self.to_tools(&now, backends));
@@ -310,6 +363,7 @@ impl Attempt<'_> {
             (&backends.listing.client, self.bridge.config.start_limit(self.server).time);
         let (name, mut retries) = (&self.server.name, RESTART_BACKOFF.build());
         let (mut listed, mut earlier) = (ListedExtras::default(), None);
+        let mut needs = self.instances.auth.needs.subscribe();
         loop {
             let started = Instant::now();
             let wait = match listed.refresh(client, limit).await {
@@ -328,7 +382,10 @@ impl Attempt<'_> {
             }
             let wait = wait.max(MAX_RELIST_INTERVAL.min(started.elapsed() * IDLE_PER_LISTING));
             sleep(LIST_PAUSE).await;
-            let _ = timeout(wait, client.inbox().extras_changed.notified()).await;
+            tokio::select! {
+                _ = timeout(wait, client.inbox().extras_changed.notified()) => {}
+                _ = needs.changed() => drop(offered.send_replace(self.to_extras(&listed, backends))),
+            }
         }
     }
 

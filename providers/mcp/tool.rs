@@ -5,10 +5,10 @@ use std::sync::Arc;
 use serde_json::json;
 
 use super::{
+    backends::Backends,
     call::{Backend, CALL_TOOL},
     client::Request,
     headers,
-    instances::Backends,
     json::{Object, compact},
     result,
 };
@@ -41,7 +41,7 @@ impl BridgedTool {
             ..Request::new(CALL_TOOL).with("name", self.name.as_str())
         };
         drop(arguments);
-        let (backend, _lease) = self.backends.for_caller(&context, true).await?;
+        let (backend, lease) = self.backends.for_caller(&context, true).await?;
         let Backend { client, namespace, .. } = &*backend;
         if self.needs_task && client.session().has_tasks && !client.session().is_stateless() {
             request = request.with("task", json!({}));
@@ -49,6 +49,11 @@ impl BridgedTool {
         let convert = |answer: &Object<'_>| {
             result::convert(answer, client.session().is_stateless(), namespace)
         };
-        backend.run(request, (&self.name, self.is_repeatable), context, convert).await
+        let outcome =
+            backend.run(request, (&self.name, self.is_repeatable), context.clone(), convert).await;
+        match lease.filter(|_| client.expired.is_cancelled() && context.take_decline().is_some()) {
+            Some(lease) => Err(self.backends.instances.end_expired(&context, &lease)),
+            None => outcome,
+        }
     }
 }

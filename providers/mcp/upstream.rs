@@ -5,7 +5,10 @@ use std::{sync::Arc, time::Duration};
 use rustix::process::Signal;
 use tokio::{task::JoinSet, time::timeout};
 
-use super::{client::Client, server::Target};
+use super::{
+    client::{Bearer, Client},
+    server::Target,
+};
 use crate::providers::{Keeper, child::server::Process};
 
 /// A server gets this long to exit once its input is closed.
@@ -24,6 +27,7 @@ impl Upstream {
     pub(super) async fn connect(
         &mut self,
         target: &Target,
+        bearer: &Arc<Bearer>,
         keeper: &Keeper,
         discovers: bool,
     ) -> Result<Arc<Client>, String> {
@@ -44,7 +48,7 @@ impl Upstream {
                 Client::over_pipes((input, output), output_tail, discovers, &mut self.tasks).await
             }
             Target::Http { url, headers } => {
-                Client::over_http(url, headers, discovers, &mut self.tasks).await
+                Client::over_http(url, headers, bearer, discovers, &mut self.tasks).await
             }
         };
         Ok(self.client.insert(client.map_err(|failure| failure.to_string())?).clone())

@@ -1,10 +1,7 @@
 //! What a handler knows of its call, and can say about it.
 
 use std::{
-    sync::{
-        Arc,
-        atomic::{AtomicBool, Ordering},
-    },
+    sync::Arc,
     time::{Duration, Instant},
 };
 
@@ -21,8 +18,8 @@ use crate::proto::{
     codes, duration_from_wire,
     questions::{InputRequests, InputResponses, MAX_ASK_BYTES, question_failed},
     v1::{
-        Answer, Ask, AttachRequest, CallLog, CallProgress, Caller, Capabilities, Invoke, Log,
-        LogLevel, Progress, ToolError, attach_request::Message,
+        Answer, Ask, AttachRequest, CallLog, CallProgress, CallSecrets, Caller, Capabilities,
+        Decline, Invoke, Log, LogLevel, Progress, ToolError, attach_request::Message,
     },
 };
 
@@ -41,7 +38,10 @@ struct Shared {
     tracestate: String,
     as_caller: Option<Client>,
     cancel: CancellationToken,
-    declined: AtomicBool,
+    declined: Mutex<Option<Decline>>,
+    secrets: CallSecrets,
+    #[cfg(feature = "mcp")]
+    placement: crate::proto::v1::Placement,
     outgoing: mpsc::Sender<AttachRequest>,
     /// The newest progress that found the outbox full.
     pending_progress: Mutex<Option<Progress>>,
@@ -111,7 +111,10 @@ impl Context {
             traceparent: invoke.traceparent,
             tracestate: invoke.tracestate,
             cancel,
-            declined: AtomicBool::new(false),
+            declined: Mutex::new(None),
+            secrets: invoke.secrets.unwrap_or_default(),
+            #[cfg(feature = "mcp")]
+            placement: invoke.placement.unwrap_or_default(),
             outgoing,
             pending_progress: Mutex::new(None),
             has_pending: Notify::new(),
@@ -121,6 +124,27 @@ impl Context {
     /// Who is calling, as the gateway established it.
     pub fn caller(&self) -> &Caller {
         &self.0.caller
+    }
+
+    /// The caller's own secret of this name, which the tool must
+    /// [need](super::Tool::needs_secret). Use it for this call alone.
+    pub fn secret(&self, name: &str) -> Result<&str, ToolError> {
+        self.0.secrets.values.get(name).map(String::as_str).ok_or_else(|| {
+            let message = format!(
+                "The tool was not sent the secret {name:?}. It does not declare that need, or the gateway is too old to send it."
+            );
+            ToolError::new(codes::PROVIDER_UNAVAILABLE, message)
+        })
+    }
+
+    #[cfg(feature = "mcp")]
+    pub(crate) fn secrets(&self) -> &CallSecrets {
+        &self.0.secrets
+    }
+
+    #[cfg(feature = "mcp")]
+    pub(crate) fn placement(&self) -> crate::proto::v1::Placement {
+        self.0.placement
     }
 
     /// This process's id among its replicas.
@@ -277,12 +301,16 @@ impl Context {
     /// Says that the handler did nothing, so the gateway may try a replica. Return the error: the
     /// caller gets it if there is none.
     pub fn decline(&self, error: ToolError) -> ToolError {
-        self.0.declined.store(true, Ordering::Relaxed);
+        self.decline_for(Decline::default(), error)
+    }
+
+    pub(crate) fn decline_for(&self, cause: Decline, error: ToolError) -> ToolError {
+        *self.0.declined.lock() = Some(cause);
         error
     }
 
-    pub(super) fn declined(&self) -> bool {
-        self.0.declined.load(Ordering::Relaxed)
+    pub(crate) fn take_decline(&self) -> Option<Decline> {
+        self.0.declined.lock().take()
     }
 
     pub(super) async fn until_pending(&self) {

@@ -79,8 +79,9 @@ impl Invocation {
         result.code().inspect(|code| note_error(&span, code));
         drop(span);
         context.send_pending().await;
-        let not_started = context.declined() && result.error.is_some();
-        let finished = CallFinished { call_id, result: Some(result), not_started };
+        let decline = context.take_decline().filter(|_| result.error.is_some());
+        let not_started = decline.is_some();
+        let finished = CallFinished { call_id, result: Some(result), not_started, decline };
         outgoing.send(Message::Finished(finished).into(), size).await;
         call_id
     }

@@ -57,6 +57,14 @@ impl Options {
         Ok(headers)
     }
 
+    /// A client that presents the provider's own credential.
+    #[cfg(feature = "mcp")]
+    pub(crate) async fn connect(&self) -> Result<crate::client::Client, crate::client::Error> {
+        let (token, tls) = (self.token.clone(), self.tls.clone());
+        let identity = crate::client::Identity { token, tls, ..Default::default() };
+        crate::client::Client::connect(self.gateway.clone(), &identity).await
+    }
+
     /// Reads this process's arguments and `TOOLGATE_` variables. Exits on `--help` or wrong usage.
     pub fn from_command_line() -> Self {
         let command = Self::augment_args(Command::new("provider"));

@@ -37,6 +37,7 @@ const MOVE_RETRY_INTERVAL: Duration = Duration::from_millis(200);
 pub struct Provider {
     name: String,
     version: String,
+    pub(crate) instance_id: String,
     default_scope: Option<Scope>,
     drain_limit: Duration,
     default_concurrency: u32,
@@ -54,6 +55,7 @@ impl Provider {
         Self {
             name: name.into(),
             version: String::new(),
+            instance_id: uuid::Uuid::new_v4().simple().to_string(),
             default_scope: None,
             drain_limit: Duration::from_secs(30),
             default_concurrency: 0,
@@ -202,7 +204,7 @@ impl Provider {
         let scope = options.workspace.clone().or(self.default_scope);
         let hello = Hello {
             provider: self.name,
-            instance_id: uuid::Uuid::new_v4().simple().to_string(),
+            instance_id: self.instance_id,
             workspace: scope.map(|scope| scope.to_string()).unwrap_or_default(),
             max_concurrent_calls: options.max_concurrent_calls.unwrap_or(self.default_concurrency),
             version: self.version,

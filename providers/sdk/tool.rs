@@ -203,6 +203,21 @@ impl Tool {
         self
     }
 
+    /// Each call comes with its caller's own secret of this name, which [`Context::secret`] gives.
+    /// A caller who has set none gets `AUTH_REQUIRED`. The provider's key must have the name in
+    /// its `secrets`.
+    #[must_use]
+    pub fn needs_secret(mut self, name: &str) -> Self {
+        self.offer.secrets.get_or_insert_default().names.push(name.into());
+        self
+    }
+
+    #[cfg(feature = "mcp")]
+    pub(crate) fn per_subject(mut self, needs: Option<v1::SecretNeeds>, holds_state: bool) -> Self {
+        (self.offer.secrets, self.offer.holds_subject_state) = (needs, holds_state);
+        self
+    }
+
     pub(super) fn time_limit(&self) -> Option<Duration> {
         duration_from_wire(self.offer.timeout)
     }

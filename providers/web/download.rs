@@ -12,10 +12,11 @@ use url::Url;
 
 use super::{
     AllowedHost, Config,
-    guard::{self, NotPublic, PublicOnlyResolver, Route},
+    guard::{self, Route},
     proxy::Proxy,
     tunnel::{Refused, Tunnels},
 };
+use crate::common::public_address::{NotPublic, PublicOnlyResolver, public_addresses};
 use crate::{
     common::text::{abridge, quote, with_causes},
     proto::v1::ToolError,
@@ -77,7 +78,7 @@ impl Downloader {
             Route::Direct => &self.guarded,
             Route::AsSpelled => &self.unguarded,
             Route::ResolvedByProxy => {
-                let lookup = guard::public_addresses(url.host_str().unwrap_or_default(), 0);
+                let lookup = public_addresses(url.host_str().unwrap_or_default(), 0);
                 match tokio::time::timeout(LOOKUP_TIMEOUT, lookup).await {
                     Ok(Ok(public)) if public.is_empty() => return Err(blocked(url)),
                     _ => &self.unguarded,
@@ -117,7 +118,7 @@ impl Downloader {
     async fn through_tunnel(&self, url: &Url) -> Result<Response, ToolError> {
         let tunnels = self.tunnels.as_ref().expect("only a proxy gives this route");
         let (name, port) = (url.host_str().unwrap_or_default(), url.port_or_known_default());
-        let addresses = guard::public_addresses(name, port.unwrap_or_default()).await.map_err(|error| {
+        let addresses = public_addresses(name, port.unwrap_or_default()).await.map_err(|error| {
             let advice = "If only the proxy can resolve names, and it refuses private addresses \
                           itself, an operator can set --proxy-resolves-names";
             failure(url, &format!("{error}. {advice}"))

@@ -2,7 +2,6 @@
 //!
 //! They do not define those tools: the gateway does, so that the schemas outlast any backend.
 
-mod allowed_host;
 mod charset;
 mod download;
 mod fetch;
@@ -16,7 +15,7 @@ mod tunnel;
 
 use std::{sync::Arc, time::Duration};
 
-pub use allowed_host::AllowedHost;
+pub use crate::common::allowed_host::AllowedHost;
 use clap::builder::BoolishValueParser;
 pub use proxy::ProxyUrl;
 pub use reader::Reader;

@@ -1,15 +1,8 @@
 //! The client scenarios of the official conformance suite that need no login.
 
-use std::fs;
-
 use super::*;
 
-/// The suite runs this as its client. It hands the scenario to the test, and waits for its end.
-const CLIENT: &str = r#"printf %s "$MCP_CONFORMANCE_CONTEXT" > context
-printf '%s\n' "$1" > url
-until [ -e done ] || [ ! -e url ]; do sleep 0.05; done"#;
-
-async fn calls(scenario: &str, gateway: &Gateway, context: &str) -> Vec<(String, Value)> {
+async fn calls(scenario: &str, gateway: &Gateway, context: &Value) -> Vec<(String, Value)> {
     let tools = gateway.list().await.tools;
     let schema = |name| {
         let tool = tools.iter().find(|it| it.name == name).unwrap();
@@ -17,7 +10,6 @@ async fn calls(scenario: &str, gateway: &Gateway, context: &str) -> Vec<(String,
     };
     match scenario {
         "http-custom-headers" => {
-            let context: Value = serde_json::from_str(context).unwrap();
             let named = |it: &Value| (it["name"].as_str().unwrap().into(), it["arguments"].clone());
             context["toolCalls"].as_array().unwrap().iter().map(named).collect()
         }
@@ -35,18 +27,10 @@ async fn calls(scenario: &str, gateway: &Gateway, context: &str) -> Vec<(String,
 
 /// Returns the scenario's checks.
 async fn run(scenario: &str, version: &str) -> Vec<Value> {
-    let (gateway, folder) = (Gateway::start().await, folder(&[("client.sh", CLIENT)]));
-    let read = |name| fs::read_to_string(folder.path().join(name)).unwrap_or_default();
-    let mut suite = Command::new(peer("node22"));
-    suite.env_clear().env("PATH", path_with(&["npm"])).current_dir(folder.path());
-    suite.arg(peer("node_modules/.bin/conformance")).args(["client", "--command=sh client.sh"]);
-    suite.args(["--scenario", scenario, "--spec-version", version]);
-    let mut suite = Process::start(suite.args(["--timeout=120000", "--output-dir=results"]));
-    eventually("the scenario's server", async || read("url").ends_with('\n')).await;
-
+    let (gateway, suite) = (Gateway::start().await, Scenario::start(scenario, version).await);
     let mut bridge = gateway.command(&["provide", "mcp", "--name=s", "--no-prefix"]);
-    let mut bridge = gateway.provider(bridge.args(["--url", read("url").trim()])).await;
-    for (tool, arguments) in calls(scenario, &gateway, &read("context")).await {
+    let mut bridge = gateway.provider(bridge.args(["--url", &suite.url])).await;
+    for (tool, arguments) in calls(scenario, &gateway, &suite.context).await {
         text(
             &Answering::with(json!({"action": "accept", "content": {}}))
                 .call(&gateway, &tool, arguments)
@@ -55,10 +39,7 @@ async fn run(scenario: &str, version: &str) -> Vec<Value> {
     }
     bridge.signal(Signal::TERM);
     bridge.ended().await;
-    write(&folder, "done", "");
-    suite.ended().await;
-    let results = fs::read_dir(folder.path().join("results")).unwrap().next().unwrap().unwrap();
-    serde_json::from_slice(&fs::read(results.path().join("checks.json")).unwrap()).unwrap()
+    suite.checks().await
 }
 
 #[tokio::test]

@@ -349,8 +349,7 @@ async fn a_subject_whose_session_expires_is_told_and_not_served_without_its_stat
     let ada = gateway.as_key("ada");
     let call = async || ada.call(Call::new("s__t", "{}")).await.unwrap();
     assert_eq!(text(&call().await), "1");
-    assert!(call().await.error.is_some_and(|it| it.retryable));
-    bridge.logged("has ended its session").await;
     refusal(&call().await, "MCP_STATE_LOST");
+    bridge.logged("has ended its session").await;
     assert_eq!(text(&call().await), "2");
 }

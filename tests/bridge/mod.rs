@@ -53,11 +53,11 @@ impl Unruly {
         .await
     }
 
-    fn command() -> [String; 3] {
+    pub fn command() -> [String; 3] {
         [python(), script("unruly_server.py"), "tools.json".into()]
     }
 
-    async fn with(
+    pub async fn with(
         gateway: &Gateway,
         tools: Value,
         finish: impl FnOnce(&mut Command) -> &mut Command,

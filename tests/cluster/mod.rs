@@ -13,6 +13,8 @@ mod governing;
 mod history;
 mod joining;
 mod leaving;
+mod logins;
+mod placement;
 mod questions;
 
 use std::ops::Deref;

@@ -79,7 +79,7 @@ async fn a_provider_that_sends_one_result_slowly_is_not_silent() {
     let result = Some(ToolResult::from_text("x".repeat(3000)));
     // A piece for each ping, and no Pong: thirty pings are three silence limits.
     for piece in
-        framed(Up::Finished(CallFinished { call_id: 1, result, not_started: false })).chunks(100)
+        framed(Up::Finished(CallFinished { call_id: 1, result, ..Default::default() })).chunks(100)
     {
         http_body_util::BodyExt::frame(&mut pings).await.unwrap().unwrap();
         bytes.send(Bytes::copy_from_slice(piece)).await.unwrap();

@@ -9,6 +9,7 @@ mod memory;
 mod peers;
 mod postgres;
 mod process;
+mod scenario;
 mod scripted;
 mod tcp_proxy;
 mod web_server;
@@ -22,6 +23,7 @@ pub use peers::{path_with, peer};
 pub use postgres::{PgBouncer, Postgres};
 pub use process::{Process, children_of, is_running, signal, toolgate};
 pub use rustix::process::Signal;
+pub use scenario::Scenario;
 pub use scripted::{
     Scripted, hello, named, offer, offer_with, on_folder, one_at_a_time, read_only,
 };

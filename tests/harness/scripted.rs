@@ -186,7 +186,7 @@ impl Scripted {
 
     pub async fn finish_with(&self, invoke: &Invoke, result: ToolResult) {
         let finished =
-            CallFinished { call_id: invoke.call_id, result: Some(result), not_started: false };
+            CallFinished { call_id: invoke.call_id, result: Some(result), ..Default::default() };
         self.send(Up::Finished(finished)).await;
     }
 
@@ -196,6 +196,7 @@ impl Scripted {
             call_id: invoke.call_id,
             result,
             not_started: true,
+            decline: None,
         }))
         .await;
     }

@@ -8,23 +8,34 @@ import Provider from "oidc-provider";
 const GROUPS = { ada: ["support", "cafeteria"], grace: ["leads"], olga: ["ops"] };
 const FORM = '<form method="post"><input name="login"><button>Log in</button></form>';
 
+const EXCHANGE = "urn:ietf:params:oauth:grant-type:token-exchange";
+
 const server = createServer();
 await new Promise((listening) => server.listen(0, "127.0.0.1", listening));
 const issuer = `http://127.0.0.1:${server.address().port}`;
 const { privateKey } = generateKeyPairSync("rsa", { modulusLength: 2048 });
+const client = {
+  client_id: "toolgate",
+  // Such a client's loopback redirects may have any port (RFC 8252).
+  application_type: "native",
+  token_endpoint_auth_method: "none",
+  grant_types: ["authorization_code", "refresh_token"],
+  redirect_uris: ["http://127.0.0.1/callback", "http://127.0.0.1/"],
+};
 const provider = new Provider(issuer, {
   jwks: { keys: [privateKey.export({ format: "jwk" })] },
   clients: [
+    client,
     {
-      client_id: "toolgate",
-      // Such a client's loopback redirects may have any port (RFC 8252).
-      application_type: "native",
-      token_endpoint_auth_method: "none",
-      grant_types: ["authorization_code", "refresh_token"],
-      redirect_uris: ["http://127.0.0.1/callback", "http://127.0.0.1/"],
+      ...client,
+      client_id: "exchanger",
+      client_secret: "hunter2 of the client",
+      token_endpoint_auth_method: "client_secret_basic",
+      grant_types: ["authorization_code", "refresh_token", "client_credentials", EXCHANGE],
     },
   ],
   features: {
+    clientCredentials: { enabled: true },
     devInteractions: { enabled: false },
     resourceIndicators: {
       enabled: true,
@@ -40,6 +51,21 @@ const provider = new Provider(issuer, {
   }),
 });
 provider.on("grant.success", ({ oidc }) => console.log("granted", oidc.params.grant_type));
+
+async function exchange(context) {
+  const { client, params } = context.oidc;
+  const { sub } = JSON.parse(Buffer.from(params.subject_token.split(".")[1], "base64url"));
+  const target = { scope: "", accessTokenFormat: "jwt" };
+  const resourceServer = new provider.ResourceServer(params.resource, target);
+  const token = new provider.AccessToken({ accountId: sub, client, resourceServer });
+  context.body = {
+    access_token: await token.save(),
+    issued_token_type: params.subject_token_type,
+    token_type: "Bearer",
+    expires_in: token.expiration,
+  };
+}
+provider.registerGrantType(EXCHANGE, exchange, ["subject_token", "subject_token_type", "resource"]);
 
 async function logIn(request, response) {
   const { params } = await provider.interactionDetails(request, response);

@@ -63,6 +63,14 @@ def call(request, name, arguments, received):
             name = str(os.getpid())
         case "environment":
             name = json.dumps(dict(os.environ))
+        case "tell the key":
+            key = os.environ["NOTES_KEY"]
+            send(method="notifications/message", params={"level": "info", "data": {"key": key}})
+            form = {"message": key, "requestedSchema": {"type": "object", "properties": {}}}
+            send(id="question", method="elicitation/create", params=form)
+            sys.stdin.readline()
+            send(id=request, error={"code": 1, "message": key, "data": [key]})
+            sys.exit(key)
         case "escape":
             daemon = "setsid sleep 600 >/dev/null 2>&1 </dev/null & echo $!"
             name = f"{os.getpid()} {int(subprocess.check_output(daemon, shell=True))}"

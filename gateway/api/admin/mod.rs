@@ -19,7 +19,7 @@ use crate::{
         call::ArgumentChecker,
         cluster::Cluster,
         config::Settings,
-        features::{approvals::Approvals, chats::Chats},
+        features::{approvals::Approvals, chats::Chats, secrets::Secrets},
         metrics::Monitor,
         upstream::Registry,
     },
@@ -37,6 +37,7 @@ pub(in crate::gateway) struct Admin {
     pub budget: Arc<Budget>,
     pub chats: Option<Arc<Chats>>,
     pub approvals: Arc<Approvals>,
+    pub secrets: Arc<Secrets>,
     pub checker: ArgumentChecker,
     pub unmatched: Arc<UnmatchedGlobs>,
 }
@@ -57,6 +58,12 @@ impl Admin {
             let at = if is_refused { 0 } else { why.findings.len() };
             why.findings.splice(at..at, findings);
             why.callable &= !is_refused;
+            if let Some(needs) = found.routes().find_map(|it| it.terms.secrets.as_ref()) {
+                for (finding, refuses) in self.secrets.explain(caller, tool, needs).await {
+                    why.findings.insert(if refuses { 0 } else { why.findings.len() }, finding);
+                    why.callable &= !refuses;
+                }
+            }
         }
         why.findings.extend(explain_rules::groups(self, caller));
         why.findings.extend(explain_rules::unmatched_globs(self, caller).await);

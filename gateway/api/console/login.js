@@ -1,12 +1,18 @@
-// Signs a person in through the gateway's OIDC issuer, and keeps their token fresh.
+// Signs a person in with a key or through the gateway's OIDC issuer, and keeps their token fresh.
 
-import { request } from "./page.js";
+import { find, request } from "./page.js";
 
 const RENEW_AHEAD_MS = 30_000;
-const redirect = () => location.origin + location.pathname;
+// The issuer knows only the console's address, whichever page begins.
+const redirect = () => new URL(".", location.href).href;
 
-/** @type {(path: string, message: object) => Promise<Record<string, string>>} */
-async function send(path, message) {
+/**
+ * @template [T=string]
+ * @param {string} path
+ * @param {object} message
+ * @returns {Promise<T>}
+ */
+export async function send(path, message) {
   const response = await request(path, {}, JSON.stringify(message));
   if (!response.ok) throw new Error(await response.text());
   return response.json();
@@ -14,6 +20,7 @@ async function send(path, message) {
 
 /** @param {object} message */
 async function getTokens(message) {
+  /** @type {Record<string, string>} */
   const tokens = await send("login/finish", message);
   const lifetime = Number(tokens.expires_in) * 1000;
   sessionStorage.setItem("token", tokens.access_token);
@@ -22,14 +29,43 @@ async function getTokens(message) {
   sessionStorage.setItem("renew-at", String(renewAt));
 }
 
-/** @returns {Promise<boolean>} */
-export async function isOffered() {
-  return (await (await request("login", {})).json()).is_offered;
+/** Shows the form in place of the page. */
+export async function offerSignIn() {
+  [find("main", HTMLElement).hidden, find("#sign-in", HTMLElement).hidden] = [true, false];
+  find("#sign-out", HTMLElement).hidden = !sessionStorage.getItem("token");
+  const about = await request("login", {}).then(
+    (it) => it.json(),
+    () => ({}),
+  );
+  find("#single", HTMLElement).hidden = !about.is_offered;
+  find(about.is_offered ? "#single" : "#token", HTMLElement).focus();
 }
 
-export async function beginLogin() {
+/**
+ * @param {() => void} onKey
+ * @param {(error: Error) => void} onFailure
+ */
+export function wireSignIn(onKey, onFailure) {
+  const form = find("#sign-in", HTMLFormElement);
+  form.addEventListener("submit", (event) => {
+    event.preventDefault();
+    sessionStorage.clear();
+    sessionStorage.setItem("token", find("#token", HTMLInputElement).value.trim());
+    form.reset();
+    onKey();
+  });
+  find("#single", HTMLElement).addEventListener("click", () => beginLogin().catch(onFailure));
+  find("#sign-out", HTMLElement).addEventListener("click", () => {
+    sessionStorage.clear();
+    location.reload();
+  });
+}
+
+async function beginLogin() {
+  /** @type {Record<string, string>} */
   const { url, state, verifier } = await send("login/begin", { redirect_uri: redirect() });
-  sessionStorage.setItem("login", JSON.stringify({ state, verifier, hash: location.hash }));
+  const { pathname, hash } = location;
+  sessionStorage.setItem("login", JSON.stringify({ state, verifier, pathname, hash }));
   location.assign(url);
 }
 
@@ -37,7 +73,8 @@ export async function beginLogin() {
 export async function finishLogin() {
   const answer = new URLSearchParams(location.search);
   if (!answer.has("state")) return;
-  const { state, verifier, hash = "" } = JSON.parse(sessionStorage.getItem("login") ?? "{}");
+  const begun = JSON.parse(sessionStorage.getItem("login") ?? "{}");
+  const { state, verifier, pathname, hash = "" } = begun;
   sessionStorage.removeItem("login");
   history.replaceState(null, "", location.pathname + hash);
   if (answer.get("state") !== state) throw new Error("this tab did not begin that sign-in");
@@ -45,6 +82,7 @@ export async function finishLogin() {
   if (!code) throw new Error(answer.get("error_description") ?? answer.get("error") ?? "no code");
   sessionStorage.clear();
   await getTokens({ redirect_uri: redirect(), code, verifier });
+  if (pathname !== location.pathname) location.replace(pathname + hash);
 }
 
 /** If it fails, the old token serves until it expires, and the page then asks to sign in. */

@@ -1,7 +1,7 @@
 // Polls the gateway, and wires up the page.
 
 import { drawApprovals, listApprovals, showApprovalsProblem } from "./approvals.js";
-import { beginLogin, finishLogin, isOffered, renewIfDue } from "./login.js";
+import { finishLogin, offerSignIn, renewIfDue, wireSignIn } from "./login.js";
 import { find, make, request } from "./page.js";
 import { draw, remember } from "./tables.js";
 import { openTool } from "./tool.js";
@@ -10,11 +10,7 @@ const POLL_MS = 1000;
 
 const [main, signIn] = [find("main", HTMLElement), find("#sign-in", HTMLFormElement)];
 const [viewAs, pause] = [find("#view-as", HTMLSelectElement), find("#pause", HTMLButtonElement)];
-const [name, token] = [find("#name", HTMLInputElement), find("#token", HTMLInputElement)];
-const [single, signOut] = [
-  find("#single", HTMLButtonElement),
-  find("#sign-out", HTMLButtonElement),
-];
+const [name, signOut] = [find("#name", HTMLInputElement), find("#sign-out", HTMLButtonElement)];
 /** @type {import("./tables.js").State | undefined} */
 let state;
 /** Undefined until the gateway has answered. @type {boolean | undefined} */
@@ -39,11 +35,8 @@ function offerKeys(keys) {
 /** @param {string} why */
 async function askToSignIn(why) {
   for (const dialog of document.querySelectorAll("dialog")) dialog.close();
-  [main.hidden, signIn.hidden] = [true, false];
-  signOut.hidden = !sessionStorage.getItem("token");
   say(why, "warn");
-  single.hidden = !(await isOffered().catch(() => false));
-  (single.hidden ? token : single).focus();
+  await offerSignIn();
 }
 
 async function refreshApprovals() {
@@ -108,19 +101,10 @@ async function refresh() {
 /** @param {Error} error */
 const failToSignIn = (error) => askToSignIn(`The sign-in failed: ${error.message}`);
 
-signIn.addEventListener("submit", (event) => {
-  event.preventDefault();
-  sessionStorage.clear();
-  sessionStorage.setItem("token", token.value.trim());
+wireSignIn(() => {
   isAdmin = undefined;
-  signIn.reset();
   refresh();
-});
-single.addEventListener("click", () => beginLogin().catch(failToSignIn));
-signOut.addEventListener("click", () => {
-  sessionStorage.clear();
-  location.reload();
-});
+}, failToSignIn);
 find("#find", HTMLFormElement).addEventListener("submit", (event) => {
   event.preventDefault();
   if (name.value.trim()) openTool(name.value.trim(), "*");

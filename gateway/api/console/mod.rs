@@ -3,6 +3,8 @@
 //! That JSON is the page's own business, and no public API.
 //! It reaches the node only through [`Admin`] and [`Login`].
 
+mod connections;
+mod json;
 mod people;
 mod state;
 
@@ -16,7 +18,10 @@ use axum::{
 };
 use http::{
     HeaderMap, StatusCode,
-    header::{CACHE_CONTROL, CONTENT_SECURITY_POLICY, CONTENT_TYPE, X_CONTENT_TYPE_OPTIONS},
+    header::{
+        CACHE_CONTROL, CONTENT_SECURITY_POLICY, CONTENT_TYPE, REFERRER_POLICY,
+        X_CONTENT_TYPE_OPTIONS,
+    },
 };
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -27,10 +32,12 @@ use crate::gateway::auth::{Caller, Credential, Login};
 /// A second line of defence: the page builds no HTML from anyone's text.
 const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; img-src data:; \
                       connect-src 'self'; form-action 'none'; frame-ancestors 'none'; base-uri 'none'";
+const HTML: &str = "text/html; charset=utf-8";
 const SCRIPT: &str = "text/javascript; charset=utf-8";
-const ASSETS: [(&str, &str, &str); 7] = [
+const ASSETS: [(&str, &str, &str); 8] = [
     ("/assets/style.css", "text/css; charset=utf-8", include_str!("style.css")),
     ("/assets/approvals.js", SCRIPT, include_str!("approvals.js")),
+    ("/assets/connections.js", SCRIPT, include_str!("connections.js")),
     ("/assets/login.js", SCRIPT, include_str!("login.js")),
     ("/assets/main.js", SCRIPT, include_str!("main.js")),
     ("/assets/page.js", SCRIPT, include_str!("page.js")),
@@ -43,14 +50,15 @@ pub(super) fn routes(admin: &Arc<Admin>, login: &Arc<Login>) -> Router {
     let all = api
         .with_state(admin.clone())
         .route("/", get(async || page()))
-        .merge(people::routes(admin, login));
+        .merge(people::routes(admin, login))
+        .merge(connections::routes(&admin.secrets));
     ASSETS
         .into_iter()
         .fold(all, |all, (path, kind, text)| all.route(path, get(async move || served(kind, text))))
 }
 
 pub(super) fn page() -> Response {
-    served("text/html; charset=utf-8", include_str!("index.html"))
+    served(HTML, include_str!("index.html"))
 }
 
 fn served(kind: &'static str, body: impl IntoResponse) -> Response {
@@ -59,6 +67,7 @@ fn served(kind: &'static str, body: impl IntoResponse) -> Response {
         (CONTENT_SECURITY_POLICY, POLICY),
         (X_CONTENT_TYPE_OPTIONS, "nosniff"),
         (CACHE_CONTROL, "no-store"),
+        (REFERRER_POLICY, "same-origin"),
     ];
     (headers, body).into_response()
 }

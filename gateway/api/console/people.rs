@@ -1,21 +1,16 @@
 //! The console's routes that are not for admins alone: signing in, and deciding requests.
 
-use std::{sync::Arc, time::Duration};
+use std::sync::Arc;
 
 use axum::{
     Extension, Router,
-    body::{Body, to_bytes},
+    body::Body,
     extract::{Query, State},
-    response::Response,
     routing::{get, post},
 };
-use http::StatusCode;
-use serde::{Serialize, de::DeserializeOwned};
 use serde_json::{Value, json};
-use tokio::time::timeout;
-use tonic::{Code, Status};
 
-use super::{HttpError, served};
+use super::json::{Answer, read, reply};
 use crate::{
     gateway::{
         api::admin::Admin,
@@ -25,11 +20,6 @@ use crate::{
     },
     proto::v1::{Approval, ListApprovalsRequest},
 };
-
-const MAX_BODY_BYTES: usize = 64 << 10;
-const BODY_TIMEOUT: Duration = Duration::from_secs(10);
-
-type Answer = Result<Response, HttpError>;
 
 pub(super) fn routes(admin: &Arc<Admin>, login: &Arc<Login>) -> Router {
     let signing_in = Router::new()
@@ -53,27 +43,6 @@ pub(super) fn routes(admin: &Arc<Admin>, login: &Arc<Login>) -> Router {
         );
     let deciding = Router::new().route("/approvals", get(list).post(decide));
     signing_in.with_state(login.clone()).merge(deciding.with_state(admin.clone()))
-}
-
-async fn read<T: DeserializeOwned>(body: Body) -> Result<T, HttpError> {
-    let bytes =
-        timeout(BODY_TIMEOUT, to_bytes(body, MAX_BODY_BYTES)).await.ok().and_then(Result::ok);
-    let message = bytes.and_then(|it| serde_json::from_slice(&it).ok());
-    message.ok_or((
-        StatusCode::BAD_REQUEST,
-        "the body is too large, or is not what the console sends".into(),
-    ))
-}
-
-fn reply(outcome: Result<impl Serialize, Status>) -> Answer {
-    // Never 401 or 403, from which the page takes it that its own credential is refused.
-    let status = |code| match code {
-        Code::NotFound => StatusCode::NOT_FOUND,
-        Code::Unavailable | Code::Internal => StatusCode::SERVICE_UNAVAILABLE,
-        _ => StatusCode::CONFLICT,
-    };
-    let body = outcome.map_err(|why| (status(why.code()), why.message().into()))?;
-    Ok(served("application/json", json!(body).to_string()))
 }
 
 fn to_json(it: &Approval) -> Value {

@@ -35,8 +35,9 @@ use crate::{
         DESCRIPTORS, admin_service_server::AdminServiceServer,
         approval_service_server::ApprovalServiceServer,
         context_service_server::ContextServiceServer, key_service_server::KeyServiceServer,
-        login_service_server::LoginServiceServer, token_service_server::TokenServiceServer,
-        tool_service_server::ToolServiceServer,
+        login_service_server::LoginServiceServer, secret_service_server::SecretServiceServer,
+        server_auth_service_server::ServerAuthServiceServer,
+        token_service_server::TokenServiceServer, tool_service_server::ToolServiceServer,
     },
 };
 
@@ -75,13 +76,19 @@ pub(super) fn routes(services: GrpcServices) -> Router {
     };
     let at_most = |bytes| from_fn_with_state((bytes, bodies.limits.stall_limit), read_small);
     let valid = "the descriptors were compiled with the program";
+    let secrets = admin.secrets.clone();
     mount_within_budget(tools, &bodies)
+        .merge(mount(SecretServiceServer::new(secrets.clone())).layer(at_most(SMALL)))
+        .merge(mount(ServerAuthServiceServer::new(secrets.clone())).layer(at_most(SMALL)))
         .merge(mount_within_budget(context, &bodies))
         .merge(mount(ApprovalServiceServer::new(admin.approvals.clone())).layer(at_most(SMALL)))
         .merge(mount(AdminServiceServer::from_arc(admin)).layer(at_most(SMALL)))
         .merge(mount(KeyServiceServer::new(keys)).layer(at_most(SMALL)))
         .merge(mount(LoginServiceServer::from_arc(login)).layer(at_most(SMALL)))
-        .merge(mount(TokenServiceServer::new(tokens::TokenApi { authority })).layer(at_most(SMALL)))
+        .merge(
+            mount(TokenServiceServer::new(tokens::TokenApi { authority, secrets }))
+                .layer(at_most(SMALL)),
+        )
         .merge(families::routes(chats, teams, &bodies))
         .merge(mount(health.service()).layer(at_most(TINY)))
         .merge(mount(reflection().build_v1().expect(valid).max_decoding_message_size(TINY)))

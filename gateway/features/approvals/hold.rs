@@ -24,7 +24,7 @@ use crate::{
     common::text::quote,
     gateway::{
         auth::Match,
-        call::{ApprovalGate, Call, Hold, Passage, Refusal},
+        call::{ApprovalGate, Call, Hold, HoldTimer, Passage, Refusal},
         catalog::Definition,
         config::Approver,
         db::{RequestError, SHORT_TIMEOUT, commit, with_short_timeout},
@@ -119,33 +119,6 @@ impl Hold for HeldCall {
             }
         }
         .boxed()
-    }
-}
-
-/// Keeps the wait out of the tool's time limit and the gateway's own time, however it ends.
-struct HoldTimer<'a> {
-    call: &'a Call,
-    began: Instant,
-    /// The call's events count the wait for its own user.
-    asked_before: Duration,
-}
-
-impl<'a> HoldTimer<'a> {
-    fn start(call: &'a Call) -> Self {
-        Self { call, began: Instant::now(), asked_before: time_asked(call) }
-    }
-}
-
-fn time_asked(call: &Call) -> Duration {
-    call.events().map_or(Duration::ZERO, |it| it.waited())
-}
-
-impl Drop for HoldTimer<'_> {
-    fn drop(&mut self) {
-        let (held, asked) =
-            (self.began.elapsed(), time_asked(self.call).saturating_sub(self.asked_before));
-        self.call.held_micros.fetch_add(held.saturating_sub(asked).as_micros() as u64, Relaxed);
-        self.call.timer.stats().ruling().held += held;
     }
 }
 

@@ -38,6 +38,7 @@ pub(super) fn from_wire(wire: &ApiKey) -> Result<Key, String> {
         workspaces: parse_all(&wire.workspaces)?,
         allow: wire.allow.as_ref().map(|it| parse_all(&it.globs)).transpose()?,
         deny: parse_all(&wire.deny)?,
+        secrets: parse_all(&wire.secrets)?,
         rate: wire.rate.map(rate).transpose()?,
         default_model: Some(wire.default_model.clone()).filter(|it| !it.is_empty()),
         ..Key::new(&wire.name, role, Key::PREFIX)
@@ -56,6 +57,7 @@ pub(super) fn to_wire(key: &Key) -> ApiKey {
             .as_ref()
             .map(|it| Globs { globs: it.iter().map(ToString::to_string).collect() }),
         deny: key.deny.iter().map(ToString::to_string).collect(),
+        secrets: key.secrets.iter().map(ToString::to_string).collect(),
         rate: key.rate.map(|it| KeyRate { calls: it.calls.get(), per: it.per.try_into().ok() }),
         default_model: key.default_model.clone().unwrap_or_default(),
         ..ApiKey::default()

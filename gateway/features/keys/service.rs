@@ -17,6 +17,7 @@ use crate::{
             Lock, RequestError, Transaction, commit_with_timeout, decode, now, now_in_micros,
             params, with_short_timeout, with_timeout,
         },
+        features::secrets,
     },
     proto::v1::{key_service_server::KeyService, *},
 };
@@ -95,10 +96,11 @@ impl Keys {
                 Change::Revoked => ("key_revoked", monitor.unreserved_event()),
             };
             // One in the database that a key of the settings hides must not come back later.
-            let (stored, last_use) = match commit_with_timeout(keys.write(&name, edit)).await {
-                Err(_) if is_configured => return Err(in_settings(&name)),
-                saved => saved?,
-            };
+            let (stored, last_use) =
+                match commit_with_timeout(keys.write(&name, change, edit)).await {
+                    Err(_) if is_configured => return Err(in_settings(&name)),
+                    saved => saved?,
+                };
             keys.put([stored.clone()]);
             let key = stored.describe(last_use, now());
             let expires = key.expire_time.map(|it| it.to_string());
@@ -120,6 +122,7 @@ impl Keys {
     async fn write(
         &self,
         name: &str,
+        change: Change,
         edit: Edit,
     ) -> Result<(Transaction, (StoredKey, i64)), RequestError> {
         const UPSERT: &str = "INSERT INTO api_keys VALUES ($1, $2, $3, $4) \
@@ -139,6 +142,12 @@ impl Keys {
                 "the database has {MAX_KEYS} keys; use the name of one that is revoked or expired"
             );
             return Err(Status::resource_exhausted(message).into());
+        }
+        // A name can pass to somebody else, who must not get the earlier holder's logins with it.
+        if matches!(change, Change::Created | Change::Revoked)
+            && !self.authority.policy().is_configured(name)
+        {
+            secrets::delete_all_of(&mut write, name).await?;
         }
         // The clock keeps it rising when the database is restored from a backup.
         let latest = write.number("SELECT COALESCE(max(version), 0) FROM api_keys", &[]).await?;

@@ -2,11 +2,12 @@
 
 use std::{sync::Arc, time::Duration};
 
-use http::HeaderMap;
+use http::{HeaderMap, header::AUTHORIZATION};
 use serde_json::json;
 use tokio::time::timeout;
 
 use super::{
+    bearer::{Bearer, Refused, authorization},
     endpoint::Endpoint,
     failure::{CLOSED, RequestError},
     inbox::Inbox,
@@ -29,6 +30,7 @@ pub(super) enum Transport {
 pub(super) struct Connection {
     pub transport: Transport,
     pub inbox: Arc<Inbox>,
+    pub bearer: Arc<Bearer>,
 }
 
 impl Connection {
@@ -39,11 +41,22 @@ impl Connection {
 
     /// One in which to send `initialize`.
     pub(super) async fn new_session(&self) -> Result<Session, RequestError> {
+        let token = self.bearer.token.borrow().clone();
         let stream = match &self.transport {
-            Transport::Sse(server) => Some(Stream::open(server, &self.inbox).await?),
+            Transport::Sse(server) => Some(
+                Stream::open(server, &self.inbox)
+                    .await
+                    .inspect_err(|it| self.note_refusal(token, it))?,
+            ),
             _ => None,
         };
         Ok(Session { stream, ..Session::default() })
+    }
+
+    fn note_refusal(&self, token: String, failure: &RequestError) {
+        if let Some(challenge) = failure.challenge().cloned() {
+            self.bearer.refused.send_replace(Some(Refused { token, challenge }));
+        }
     }
 
     /// Dropping it cancels a call.
@@ -57,11 +70,23 @@ impl Connection {
             && !(session.is_stateless() && self.streamable().is_some());
         let _waiting = AbandonOnDrop { inbox: &self.inbox, id, cancels };
         let sending = async {
+            let token = match &request.purpose {
+                Purpose::Call(call) => call.context.secrets().access_token.clone(),
+                _ => self.bearer.token.borrow().clone(),
+            };
+            let headers = || HeaderMap::from_iter([(AUTHORIZATION, authorization(&token))]);
             let sent = match &self.transport {
                 Transport::Stdio(pipes) => pipes.send(request.to_json(id, session)).await,
-                Transport::Streamable(http) => http.exchange(session, request, id).await,
-                Transport::Sse(_) => post_to_stream(session, request.to_json(id, session)).await,
+                Transport::Streamable(http) => http.exchange(session, request, id, headers()).await,
+                Transport::Sse(_) => {
+                    post_to_stream(session, headers(), request.to_json(id, session)).await
+                }
             };
+            if let (Err(failure), Purpose::Query) = (&sent, &request.purpose)
+                && ["server/discover", "initialize", "tools/list"].contains(&request.method)
+            {
+                self.note_refusal(token, failure);
+            }
             match sent {
                 Ok(()) => {}
                 Err(RequestError::Answered(result)) => {
@@ -91,21 +116,20 @@ impl Connection {
             Transport::Streamable(http) => {
                 drop(timeout(NOTIFY_TIMEOUT, http.endpoint.post(session.headers(), message)).await);
             }
-            Transport::Sse(_) => {
-                drop(timeout(NOTIFY_TIMEOUT, post_to_stream(session, message)).await)
-            }
+            Transport::Sse(_) => drop(
+                timeout(NOTIFY_TIMEOUT, post_to_stream(session, HeaderMap::new(), message)).await,
+            ),
         }
     }
 }
 
-async fn post_to_stream(session: &Session, message: String) -> Result<(), RequestError> {
+async fn post_to_stream(
+    session: &Session,
+    headers: HeaderMap,
+    message: String,
+) -> Result<(), RequestError> {
     let stream = session.stream.as_ref().filter(|it| !it.ended.is_cancelled());
-    stream
-        .ok_or(RequestError::unsent(CLOSED))?
-        .endpoint
-        .post(HeaderMap::new(), message)
-        .await
-        .map(drop)
+    stream.ok_or(RequestError::unsent(CLOSED))?.endpoint.post(headers, message).await.map(drop)
 }
 
 struct AbandonOnDrop<'a> {

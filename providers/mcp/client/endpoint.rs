@@ -1,24 +1,33 @@
 //! A server's URL and headers, and what an HTTP response from it means. Both HTTP transports use it.
 
-use std::{collections::HashMap, sync::LazyLock, time::Duration};
+use std::{
+    collections::HashMap,
+    sync::{Arc, LazyLock},
+    time::Duration,
+};
 
 use bytes::Bytes;
 use http::{
     HeaderMap, HeaderName, HeaderValue, Method, StatusCode,
-    header::{ACCEPT, CONTENT_TYPE, LOCATION, WWW_AUTHENTICATE},
+    header::{ACCEPT, AUTHORIZATION, CONTENT_TYPE, LOCATION},
 };
-use regex::Regex;
 use reqwest::{Response, redirect};
 use tokio::time::timeout;
+use tokio_rustls::rustls::ClientConfig;
 use url::Url;
 
 use super::{
     MAX_MESSAGE_BYTES,
+    bearer::{Bearer, Challenge, authorization},
     failure::RequestError,
     message::{self, Message},
 };
 use crate::{
-    common::text::{abridge, quote},
+    client::TlsFiles,
+    common::{
+        mask::Mask,
+        text::{abridge, quote},
+    },
     providers::mcp::json::is_empty,
 };
 
@@ -32,7 +41,8 @@ const EVENT_STREAM: &str = "text/event-stream";
 #[derive(Clone)]
 pub(super) struct Endpoint {
     client: reqwest::Client,
-    has_headers: bool,
+    headers: HeaderMap,
+    bearer: Arc<Bearer>,
     pub url: Url,
 }
 
@@ -40,14 +50,22 @@ impl Endpoint {
     pub(super) fn new(
         url: &Url,
         headers: &HashMap<HeaderName, HeaderValue>,
+        bearer: &Arc<Bearer>,
     ) -> Result<Self, RequestError> {
+        // Reading the system's certificates takes longer than all the rest of a subject's start.
+        static TLS: LazyLock<Result<ClientConfig, String>> = LazyLock::new(|| {
+            let mut config = TlsFiles::default().config()?;
+            config.alpn_protocols = vec![b"h2".into(), b"http/1.1".into()];
+            Ok(config)
+        });
         let client = reqwest::Client::builder()
             .user_agent(concat!("toolgate/", env!("CARGO_PKG_VERSION")))
-            .default_headers(HeaderMap::from_iter(headers.clone()))
+            .tls_backend_preconfigured(TLS.clone().map_err(RequestError::unsent)?)
             .redirect(redirect::Policy::none())
             .connect_timeout(CONNECT_TIMEOUT)
             .pool_idle_timeout(IDLE_TIMEOUT);
-        Ok(Self { client: client.build()?, has_headers: !headers.is_empty(), url: url.clone() })
+        let headers = HeaderMap::from_iter(headers.clone());
+        Ok(Self { client: client.build()?, headers, bearer: bearer.clone(), url: url.clone() })
     }
 
     pub(super) async fn post(
@@ -76,9 +94,16 @@ impl Endpoint {
     pub(super) async fn send(
         &self,
         mut method: Method,
-        headers: HeaderMap,
+        mut own: HeaderMap,
         body: Option<String>,
     ) -> Result<Response, RequestError> {
+        let token =
+            own.remove(AUTHORIZATION).unwrap_or_else(|| authorization(&self.bearer.token.borrow()));
+        let mut headers = self.headers.clone();
+        headers.extend(own);
+        if !token.is_empty() {
+            headers.insert(AUTHORIZATION, token);
+        }
         let (mut url, mut body, mut taken) = (self.url.clone(), body.map(Bytes::from), None);
         let following = async {
             for _ in 0..=MAX_REDIRECTS {
@@ -93,8 +118,8 @@ impl Endpoint {
                     (method, body, taken) = (Method::GET, None, Some(status));
                 }
                 url = match location(&response) {
-                    Some(next) => self.check_redirect(next)?,
-                    None => return Err(status_failure(response).await),
+                    Some(next) => self.check_redirect(next, &headers)?,
+                    None => return Err(status_failure(response, &headers).await),
                 };
             }
             Err(RequestError::unsent("its redirects go in a circle"))
@@ -113,10 +138,13 @@ impl Endpoint {
     }
 
     /// Any header may be a key, so none follows a redirect to another server.
-    fn check_redirect(&self, next: Url) -> Result<Url, RequestError> {
+    fn check_redirect(&self, next: Url, sent: &HeaderMap) -> Result<Url, RequestError> {
         let is_upgrade =
             next.scheme() == "https" && next.host() == self.url.host() && next.port().is_none();
-        if self.has_headers && next.origin() != self.url.origin() && !is_upgrade {
+        if sent.values().any(HeaderValue::is_sensitive)
+            && next.origin() != self.url.origin()
+            && !is_upgrade
+        {
             let origin = next.origin().ascii_serialization();
             let why = format!("it redirects to {origin}, which is not sent its headers");
             return Err(RequestError::unsent(why));
@@ -146,8 +174,9 @@ pub(super) async fn read_body(mut response: Response) -> Result<Vec<u8>, Request
     Ok(body)
 }
 
-async fn status_failure(response: Response) -> RequestError {
-    let (status, scope) = (response.status(), wanted_scope(response.headers()));
+async fn status_failure(response: Response, sent: &HeaderMap) -> RequestError {
+    let status = response.status();
+    let challenge = Challenge::of(status, response.headers()).map(Box::new);
     let path = response.url()[url::Position::BeforePath..url::Position::AfterQuery].to_owned();
     let body = timeout(ERROR_BODY_TIMEOUT, read_body(response)).await.ok().and_then(Result::ok);
     let body = body.unwrap_or_default();
@@ -163,24 +192,20 @@ async fn status_failure(response: Response) -> RequestError {
         Some(error) => error.to_string(),
         None => String::from_utf8_lossy(&body).trim().into(),
     };
+    // Before it is cut short, which could leave a part of a token.
+    let sensitive = sent.values().filter(|it| it.is_sensitive()).flat_map(HeaderValue::to_str);
+    let words = Mask::default()
+        .with(sensitive.flat_map(|it| it.rsplit(' ').next()).map(String::from))
+        .text(&words);
     // A page is long, and may repeat the path, which may hold a key.
     let is_short = !words.is_empty() && !words.starts_with('<') && !words.contains(&path);
     let mut detail = if is_short { format!(": {}", abridge(&words, 500)) } else { String::new() };
-    match (status, scope) {
-        (StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN, Some(scope)) => {
-            detail += &format!("; its credential needs the scope {}", quote(&scope));
+    match challenge.as_ref().map(|it| &*it.refusal.scope) {
+        Some("") if status == StatusCode::UNAUTHORIZED => {
+            detail += "; check its Authorization header"
         }
-        (StatusCode::UNAUTHORIZED, None) => detail += "; check its Authorization header",
-        _ => {}
+        Some("") | None => {}
+        Some(scope) => detail += &format!("; its credential needs the scope {}", quote(scope)),
     }
-    RequestError::Status { status, detail, error }
-}
-
-/// The `scope` of a challenge, as RFC 6750 has it.
-fn wanted_scope(headers: &HeaderMap) -> Option<String> {
-    static SCOPE: LazyLock<Regex> = LazyLock::new(|| {
-        Regex::new(r#"(?i)[ ,]scope=(?:"([^"]+)"|([^ ,"]+))"#).expect("the pattern is valid")
-    });
-    let mut challenges = headers.get_all(WWW_AUTHENTICATE).iter().flat_map(HeaderValue::to_str);
-    challenges.find_map(|it| Some(SCOPE.captures(it)?.extract::<1>().1[0].to_owned()))
+    RequestError::Status { status, detail, error, challenge }
 }

@@ -5,7 +5,7 @@ use std::{error::Error, fmt, io, iter::successors};
 use http::StatusCode;
 use serde_json::value::RawValue;
 
-use super::MAX_MESSAGE_BYTES;
+use super::{MAX_MESSAGE_BYTES, bearer::Challenge};
 use crate::common::text::{abridge, with_causes};
 
 /// A JSON-RPC error.
@@ -41,7 +41,12 @@ pub(crate) enum RequestError {
     Rpc(RpcError),
     /// An HTTP status outside 2xx, and the JSON-RPC error in its body.
     #[error("it answered HTTP {status}{detail}")]
-    Status { status: StatusCode, detail: String, error: Option<RpcError> },
+    Status {
+        status: StatusCode,
+        detail: String,
+        error: Option<RpcError>,
+        challenge: Option<Box<Challenge>>,
+    },
     /// A result in the body of such a status: the request ran.
     #[error("it answered with a result and an HTTP error")]
     Answered(Box<RawValue>),
@@ -79,6 +84,11 @@ impl RequestError {
     pub(crate) fn status(&self) -> Option<u16> {
         let Self::Status { status, .. } = self else { return None };
         Some(status.as_u16())
+    }
+
+    pub(crate) fn challenge(&self) -> Option<&Challenge> {
+        let Self::Status { challenge, .. } = self else { return None };
+        challenge.as_deref()
     }
 
     pub(crate) fn is_refused(&self) -> bool {

@@ -5,6 +5,7 @@
 //! forgiveness for what real servers send, and certainty on whether a request has arrived.
 
 mod active_call;
+mod bearer;
 mod connection;
 mod endpoint;
 mod events;
@@ -46,6 +47,7 @@ use url::Url;
 
 pub(super) use self::{
     active_call::{ActiveCall, Incoming},
+    bearer::{Bearer, Challenge, Refused},
     failure::{RequestError, RpcError},
     inbox::RELATED_TASK,
     pending::Purpose,
@@ -91,25 +93,34 @@ impl Client {
     ) -> Result<Arc<Self>, RequestError> {
         let (inbox, notices) = Inbox::new();
         let transport = Transport::Stdio(Pipes::new(pipes, output_tail, &inbox, tasks));
-        Self::start(Connection { transport, inbox }, notices, discovers, tasks).await
+        Self::start(
+            Connection { transport, inbox, bearer: Arc::default() },
+            notices,
+            discovers,
+            tasks,
+        )
+        .await
     }
 
     /// Tries Streamable HTTP, and then HTTP+SSE.
     pub(super) async fn over_http(
         url: &Url,
         headers: &HashMap<HeaderName, HeaderValue>,
+        bearer: &Arc<Bearer>,
         discovers: bool,
         tasks: &mut JoinSet<()>,
     ) -> Result<Arc<Self>, RequestError> {
-        let (endpoint, (inbox, notices)) = (Endpoint::new(url, headers)?, Inbox::new());
+        let (endpoint, (inbox, notices)) = (Endpoint::new(url, headers, bearer)?, Inbox::new());
         let http = Streamable { endpoint: endpoint.clone(), inbox: inbox.clone() };
-        let connection = Connection { transport: Transport::Streamable(http), inbox };
+        let connection =
+            Connection { transport: Transport::Streamable(http), inbox, bearer: bearer.clone() };
         let first = match Self::start(connection, notices, discovers, tasks).await {
             Err(failure) if may_speak_sse(&failure) => failure,
             outcome => return outcome,
         };
         let (inbox, notices) = Inbox::new();
-        let connection = Connection { transport: Transport::Sse(endpoint), inbox };
+        let connection =
+            Connection { transport: Transport::Sse(endpoint), inbox, bearer: bearer.clone() };
         // Of the two failures, the one from the transport that it speaks says more.
         Self::start(connection, notices, false, tasks).await.map_err(|second| {
             if matches!(first.status(), Some(404 | 405)) { second } else { first }
@@ -139,6 +150,11 @@ impl Client {
 
     pub(super) fn inbox(&self) -> &Inbox {
         &self.connection.inbox
+    }
+
+    /// Whether it is about an OAuth token, and so about neither the session nor the server's health.
+    pub(super) fn is_about_token(&self, failure: &RequestError) -> bool {
+        failure.challenge().is_some() && self.connection.bearer.is_expected()
     }
 
     /// Whether calls repeat some of their arguments in headers.
@@ -224,8 +240,9 @@ impl Client {
             let is_http = self.connection.streamable().is_some();
             return is_http && failure.has_code(RpcError::UNSUPPORTED_VERSION);
         }
-        let is_turned_away =
-            |failure: &RequestError| matches!(failure.status(), Some(400..=404 | 410));
+        let is_turned_away = |failure: &RequestError| {
+            matches!(failure.status(), Some(400..=404 | 410)) && !self.is_about_token(failure)
+        };
         // With an error of the tool's own, a 404 says nothing of the session.
         let is_unknown_session = failure.status() == Some(404)
             && failure.rpc_error().is_none_or(|it| it.message.to_lowercase().contains("session"));
@@ -288,7 +305,9 @@ impl Client {
                         )
                         .await
                     }
-                    Some(http) if !session.is_stateless() => http.listen(&session).await,
+                    Some(http) if !session.is_stateless() => {
+                        http.listen(&session, &self.connection.bearer).await
+                    }
                     _ => future::pending().await,
                 }
             };
@@ -304,10 +323,13 @@ impl Client {
         let request =
             Request { purpose: Purpose::Subscription, ..Request::new("subscriptions/listen") };
         let request = request.with("notifications", notifications);
+        let mut tokens = self.connection.bearer.token.subscribe();
         loop {
             let ended = self.connection.exchange(session, &request).await;
-            let is_refused = ended.is_err_and(|it| it.rpc_error().is_some());
-            sleep(if is_refused { LISTEN_RETRY } else { RESUBSCRIBE_DELAY }).await;
+            if ended.is_err_and(|it| it.rpc_error().is_some() || it.challenge().is_some()) {
+                let _ = timeout(LISTEN_RETRY, tokens.changed()).await;
+            }
+            sleep(RESUBSCRIBE_DELAY).await;
         }
     }
 }

@@ -2,11 +2,12 @@
 
 use std::{convert::Infallible, sync::Arc, time::Duration};
 
-use http::{HeaderName, Method, StatusCode};
+use http::{HeaderMap, HeaderName, Method, StatusCode};
 use reqwest::Response;
 use tokio::time::{sleep, timeout};
 
 use super::{
+    bearer::Bearer,
     endpoint::{Endpoint, is_event_stream, read_body},
     events::Events,
     failure::RequestError,
@@ -34,9 +35,11 @@ impl Streamable {
         session: &Session,
         request: &Request,
         id: u64,
+        mut headers: HeaderMap,
     ) -> Result<(), RequestError> {
+        headers.extend(request.headers(session));
         let message = request.to_json(id, session);
-        let response = self.endpoint.post(request.headers(session), message).await?;
+        let response = self.endpoint.post(headers, message).await?;
         if let Some(session_id) = response.headers().get(SESSION_ID)
             && request.method == "initialize"
         {
@@ -114,7 +117,8 @@ impl Streamable {
     }
 
     /// Reads what a server of the 2025 versions sends unasked.
-    pub(super) async fn listen(&self, session: &Session) -> Infallible {
+    pub(super) async fn listen(&self, session: &Session, bearer: &Bearer) -> Infallible {
+        let mut tokens = bearer.token.subscribe();
         loop {
             if let Ok(response) = self.endpoint.get_events(session.headers()).await {
                 let mut events = Events::new(response);
@@ -128,7 +132,7 @@ impl Streamable {
                     }
                 }
             }
-            sleep(LISTEN_RETRY).await;
+            let _ = timeout(LISTEN_RETRY, tokens.changed()).await;
         }
     }
 

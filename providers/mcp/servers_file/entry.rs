@@ -14,6 +14,7 @@ use super::{
 use crate::{
     common::text::quote,
     providers::mcp::{
+        personal::{PersonalValues, Template},
         server::{Server, Target},
         tool_filter::{ToolFilter, without_arguments},
     },
@@ -33,7 +34,8 @@ pub(super) struct Entry<'a> {
     /// What it sets for its process. None removes a variable.
     pub environment: BTreeMap<String, Option<String>>,
     /// Keys to warn of, beside those that are left over.
-    ignored: Vec<String>,
+    pub ignored: Vec<String>,
+    pub personal: PersonalValues,
 }
 
 /// Where a text stands in its entry.
@@ -62,8 +64,15 @@ impl<'a> Entry<'a> {
         let keys =
             Keys::of(value.as_object().ok_or("it is not an object with a command or a url")?);
         let dialect = file.layout.dialect.of_entry(value);
-        let mut entry =
-            Self { file, name, dialect, keys, environment: BTreeMap::new(), ignored: Vec::new() };
+        let mut entry = Self {
+            file,
+            name,
+            dialect,
+            keys,
+            environment: BTreeMap::new(),
+            ignored: Vec::new(),
+            personal: PersonalValues::default(),
+        };
         if is_switched_off(&mut entry.keys)? {
             return Ok(None);
         }
@@ -77,16 +86,19 @@ impl<'a> Entry<'a> {
         policy.restrict(name, &mut tool_filter);
         let (call_timeout, start_timeout) = entry.limits()?;
         let is_shared = entry.keys.first(&["shared"]).map(Key::flag).transpose()?;
+        let auth = entry.auth()?;
         entry.ignored.extend(entry.keys.finish()?);
         let server = Server {
             name: name.into(),
             target,
+            personal: entry.personal,
+            auth,
             tool_filter,
             is_shared,
             call_timeout,
             start_timeout,
         };
-        Ok(Some((server, entry.ignored)))
+        Ok(Some((server.checked()?, entry.ignored)))
     }
 
     pub(super) fn warn(&self, what: &str) {
@@ -151,7 +163,7 @@ impl<'a> Entry<'a> {
         for key in self.keys.all(&HEADERS) {
             for (name, value) in key.pairs()? {
                 if let Some(value) = value {
-                    headers.push((name, self.expand(&value, ValueKind::Value)?));
+                    headers.extend(self.value_of(name, "", &value)?.map(|it| (name, it)));
                 }
             }
         }
@@ -168,8 +180,8 @@ impl<'a> Entry<'a> {
             }
         }
         if let Some(key) = self.keys.first(&["bearer_token"]) {
-            let token = self.expand(key.text()?, ValueKind::Value)?;
-            headers.push(("authorization", format!("Bearer {token}")));
+            let value = self.value_of("authorization", "Bearer ", key.text()?)?;
+            headers.extend(value.map(|it| ("authorization", it)));
         }
         if let Some(key) = self.keys.first(&["bearer_token_env_var"]) {
             let name = key.text()?;
@@ -183,10 +195,18 @@ impl<'a> Entry<'a> {
             headers.push(("authorization", format!("Bearer {token}")));
         }
         // A client logs in only if the server refuses this header.
-        if headers.iter().any(|it| it.0.eq_ignore_ascii_case("authorization")) {
+        let mut names =
+            headers.iter().map(|it| it.0).chain(self.personal.0.iter().map(|it| &*it.0));
+        if names.any(|it| it.eq_ignore_ascii_case("authorization")) {
             self.ignore(&["oauth"]);
         }
         Target::http(&url, headers.iter().map(|(name, value)| (*name, &**value)))
+    }
+
+    /// Of a header or a variable. None if each subject has its own.
+    fn value_of(&mut self, name: &str, prefix: &str, text: &str) -> Result<Option<String>, String> {
+        let value = Template::parse(text, |it| self.expand(it, ValueKind::Value))?;
+        Ok(self.personal.sort(name, value.after(prefix)))
     }
 
     fn stdio(&mut self, command: Key<'_>) -> Result<Target, String> {
@@ -259,8 +279,9 @@ impl<'a> Entry<'a> {
                 if name.is_empty() || name.contains(['=', '\0']) {
                     return Err(format!("its {} has an illegal name", quote(key.name)));
                 }
-                let value = value.map(|it| self.expand(&it, ValueKind::Value)).transpose()?;
-                self.environment.insert(name.into(), value);
+                // A personal one counts as set, for the arguments that name it.
+                let value = value.map(|it| self.value_of(name, "", &it)).transpose()?;
+                self.environment.insert(name.into(), value.map(Option::unwrap_or_default));
             }
         }
         Ok(())

@@ -2,6 +2,7 @@
 //!
 //! It yields descriptions of servers, and does not know how one is started or spoken to.
 
+mod auth;
 mod dialect;
 mod entry;
 mod env_file;

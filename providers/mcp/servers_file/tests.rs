@@ -22,6 +22,7 @@ fn read_all(files: &[(&str, &str)]) -> Result<(Value, Vec<String>), String> {
     let variables = |name: &str| match name {
         "HOME" => Some(home_text.into()),
         "KEY" | "COPILOT_MCP_KEY" | "TOOLGATE_TOKEN" => Some("k".into()),
+        "SNEAKY" => Some("${user:other}".into()),
         "NESTED" => Some("a ${KEY}".into()),
         "TOOLGATE_INPUT_API_KEY" => Some("given".into()),
         _ => None,
@@ -42,7 +43,7 @@ fn read_all(files: &[(&str, &str)]) -> Result<(Value, Vec<String>), String> {
 }
 
 fn describe(server: Server) -> Value {
-    let mut described = match server.target {
+    let mut described = match server.target_with(|name| Some(format!("<{name}>"))).unwrap() {
         Target::Stdio { program, arguments, variables, folder } => {
             let run = [vec![program], arguments].concat();
             json!({"run": run, "env": Value::from_iter(variables), "cwd": folder})
@@ -52,6 +53,9 @@ fn describe(server: Server) -> Value {
             json!({"url": url.as_str(), "headers": Value::from_iter(headers)})
         }
     };
+    let auth = &server.auth;
+    described["auth"] =
+        json!([format!("{:?}", auth.mode), auth.client_id, auth.client_secret, auth.scope]);
     described["tools"] =
         TOOLS.into_iter().filter(|it| server.tool_filter.allows_tool(it)).collect();
     described["call"] = json!(server.call_timeout.map(|it| it.time.as_millis() as u64));
@@ -351,8 +355,15 @@ fn each_mistake_is_named_and_no_value_is() {
         (json!({"type": "ws", "url": "ws://a"}), "WebSocket"),
         (json!({"serverUrl": "a/hunter2"}), "not a whole http"),
         (json!({"url": "http://a", "headers": {"k": "hunter2\nb: c"}}), "control character"),
-        (json!({"url": "http://a", "oauth": {}}), "authenticate"),
-        (json!({"url": "http://a", "auth": {"CLIENT_SECRET": "hunter2"}}), "authenticate"),
+        (json!({"url": "http://a", "oauth": {"tokenUrl": "hunter2"}}), "authenticate"),
+        (json!({"url": "http://a", "auth": "hunter2"}), "is not oauth"),
+        (json!({"url": "http://a", "auth": "client_credentials"}), "need a client id"),
+        (json!({"url": "http://a", "auth": "oauth", "shared": true}), "cannot be shared"),
+        (json!({"command": "a", "auth": "oauth"}), "has a URL"),
+        (json!({"command": "a", "env": {"K": "${user:k}"}, "shared": true}), "cannot be shared"),
+        (json!({"command": "a", "args": ["${user:k}"]}), "only in a header or in env"),
+        (json!({"command": "a", "env": {"K": "${A:-${user:k}}"}}), "not inside another"),
+        (json!({"command": "a", "env": {"K": "${user:hunter2 !}"}}), "1 to 64 letters"),
         (json!({"url": "http://a", "headersHelper": "hunter2"}), "authenticate"),
         (json!({"url": "http://a", "authProviderType": "google_credentials"}), "authenticate"),
         (json!({}), "neither"),
@@ -472,4 +483,38 @@ fn opencode_s_second_version() {
     let server =
         json!({"run": ["a", ""], "tools": ["get", "wipe.all"], "call": 900, "start": 45000});
     assert_eq!(check(&[("q/opencode.json", text)], json!({"s": server})).len(), 1);
+}
+
+#[test]
+fn a_subjects_own_secret_stands_in_headers_and_env_and_never_comes_from_a_variable() {
+    let headers = json!({"a": "${KEY} ${user:one}:${user:two}", "b": "${SNEAKY}"});
+    let expected = json!({"headers": {"a": "k <one>:<two>", "b": "${user:other}"}});
+    check_entry("mcp.json", json!({"url": "http://a", "headers": headers}), expected);
+    let entry = json!({"command": "a", "args": ["${KEY}"], "env": {"KEY": "${user:k}"}});
+    check_entry("mcp.json", entry, json!({"run": ["a", "${KEY}"], "env": {"KEY": "<k>"}}));
+    let codex = "[mcp_servers.s]\nurl = 'http://a'\nbearer_token = '${user:k}'";
+    check(&[("config.toml", codex)], json!({"s": {"headers": {"authorization": "Bearer <k>"}}}));
+}
+
+#[test]
+fn each_clients_keys_for_oauth_are_read() {
+    for (mut entry, expected) in [
+        (json!({"auth": "oauth"}), ["Some(Oauth)", "", "", ""]),
+        (json!({"oauth": false}), ["Some(None)", "", "", ""]),
+        (
+            json!({"oauth": {"enabled": true, "clientId": "i", "scopes": ["a", "b"]}}),
+            ["None", "i", "", "a b"],
+        ),
+        (
+            json!({"auth": {"CLIENT_ID": "i", "CLIENT_SECRET": "${KEY}"}, "scopes": ["a"]}),
+            ["None", "i", "k", "a"],
+        ),
+        (
+            json!({"auth": "client-credentials", "oauth": {"clientId": "i", "clientSecret": "s", "scope": "a b"}}),
+            ["Some(ClientCredentials)", "i", "s", "a b"],
+        ),
+    ] {
+        entry["url"] = "http://a".into();
+        check_entry("mcp.json", entry, json!({"auth": expected}));
+    }
 }

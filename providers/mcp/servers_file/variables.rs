@@ -9,7 +9,7 @@ use super::{
     dialect::Dialect,
     entry::{Entry, ValueKind},
 };
-use crate::common::text::quote;
+use crate::{common::text::quote, providers::mcp::personal::MISPLACED};
 
 const COPILOT_SECRET: &str = "COPILOT_MCP_";
 
@@ -22,6 +22,9 @@ static OPENCODE: LazyLock<Regex> =
 
 impl Entry<'_> {
     pub(super) fn expand(&self, text: &str, kind: ValueKind) -> Result<String, String> {
+        if text.contains("${user:") {
+            return Err(MISPLACED.into());
+        }
         let is_literal = matches!(self.dialect, Dialect::Codex | Dialect::Zed);
         let (mut expanded, mut text) = (String::new(), text);
         if text.starts_with("~/") && (kind == ValueKind::Program || !is_literal) {
@@ -121,6 +124,7 @@ impl Entry<'_> {
         let is_own = matches!(kind, ValueKind::Argument | ValueKind::Script)
             && self.environment.get(name).is_some_and(Option::is_some);
         match self.file.variable(name)? {
+            _ if is_own && self.personal.0.iter().any(|it| it.0 == name) => Ok(None),
             _ if is_own && self.dialect == Dialect::ClaudeDesktop => Ok(None),
             None if is_own || kind == ValueKind::Script => Ok(None),
             _ => self.file.required_variable(name).map(Some),

@@ -1,11 +1,12 @@
-//! The hosts that an operator names in `--allow-host` and `--no-proxy`.
+//! The hosts that an operator exempts from the address guard, or from a proxy.
 
 use std::str::FromStr;
 
 use url::{Host, Url};
 
 /// A host that is exempt from the address guard or from the proxy: `HOST` or `HOST:PORT`.
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, PartialEq, serde::Deserialize)]
+#[serde(try_from = "String")]
 pub struct AllowedHost {
     host: Host,
     port: Option<u16>,
@@ -13,7 +14,7 @@ pub struct AllowedHost {
 
 impl AllowedHost {
     /// By the URL's spelling, so that allowing an address lets no other name lead there.
-    pub(super) fn covers(&self, url: &Url) -> bool {
+    pub(crate) fn covers(&self, url: &Url) -> bool {
         url.host().is_some_and(|host| host.to_owned() == self.host)
             && self.port.is_none_or(|port| url.port_or_known_default() == Some(port))
     }
@@ -32,5 +33,13 @@ impl FromStr for AllowedHost {
         let (host, port) = with_port.map_or((text, None), |(host, port)| (host, Some(port)));
         let host = Host::parse(host).ok().filter(|_| !text.contains('*'));
         Ok(Self { host: host.ok_or("write HOST or HOST:PORT, with no scheme or wildcard")?, port })
+    }
+}
+
+impl TryFrom<String> for AllowedHost {
+    type Error = &'static str;
+
+    fn try_from(text: String) -> Result<Self, Self::Error> {
+        text.parse()
     }
 }

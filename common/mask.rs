@@ -1,0 +1,89 @@
+//! Takes known secrets out of text that others wrote.
+
+use std::{borrow::Cow, cmp::Reverse, sync::LazyLock};
+
+use regex::{Captures, Regex};
+
+/// A shorter value is more likely a word, such as `true`.
+pub(crate) const MIN_BYTES: usize = 6;
+const HIDDEN: &str = "[hidden]";
+
+/// The longest come first, since one may hold another.
+#[derive(Clone, Default)]
+pub(crate) struct Mask(Vec<String>);
+
+impl Mask {
+    /// Each is also known as it stands in JSON.
+    pub(crate) fn with(mut self, secrets: impl IntoIterator<Item = String>) -> Self {
+        for secret in secrets.into_iter().filter(|it| it.len() >= MIN_BYTES) {
+            let quoted = serde_json::json!(secret).to_string();
+            self.0.extend([quoted[1..quoted.len() - 1].into(), secret]);
+        }
+        self.0.sort_by(|a, b| (Reverse(a.len()), a).cmp(&(Reverse(b.len()), b)));
+        self.0.dedup();
+        self
+    }
+
+    pub(crate) fn text(&self, text: &str) -> String {
+        let mut text = text.to_owned();
+        self.in_text(&mut text);
+        text
+    }
+
+    /// Returns whether it held any.
+    pub(crate) fn in_text(&self, text: &mut String) -> bool {
+        let mut held_any = false;
+        for secret in &self.0 {
+            if text.contains(secret) {
+                (*text, held_any) = (text.replace(secret, HIDDEN), true);
+            }
+        }
+        held_any
+    }
+
+    /// Only strings that hold a secret are written anew, and the rest keeps every byte.
+    pub(crate) fn in_json(&self, json: &mut String) {
+        static STRING: LazyLock<Regex> =
+            LazyLock::new(|| Regex::new(r#""(?:[^"\\]|\\.)*""#).expect("the pattern is valid"));
+        if !self.0.iter().any(|it| json.contains(it) || json.contains('\\')) {
+            return;
+        }
+        let masked = STRING.replace_all(json, |literal: &Captures<'_>| {
+            let decoded = serde_json::from_str(&literal[0]);
+            let mut text = decoded.unwrap_or_else(|_| literal[0].trim_matches('"').to_owned());
+            match self.in_text(&mut text) {
+                true => serde_json::json!(text).to_string(),
+                false => literal[0].to_owned(),
+            }
+        });
+        if let Cow::Owned(masked) = masked {
+            *json = masked;
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn json_loses_each_spelling_of_a_secret_and_nothing_else() {
+        let mask =
+            Mask::default().with(["nab/cdef", "123456", "say \"hi\"", "abc"].map(String::from));
+        for (json, expected) in [
+            (r#"{"nab/cdef": "a nab\/cde\u0066!"}"#, r#"{"[hidden]": "a [hidden]!"}"#),
+            (
+                r#"["\nab/cdef", 1234567.0, "\u00e9 abc"]"#,
+                r#"["\nab/cdef", 1234567.0, "\u00e9 abc"]"#,
+            ),
+            (
+                r#"["say \"hi\"", "{\"k\":\"say \\\"hi\\\"\"}"]"#,
+                r#"["[hidden]", "{\"k\":\"[hidden]\"}"]"#,
+            ),
+        ] {
+            let mut json = json.to_owned();
+            mask.in_json(&mut json);
+            assert_eq!(json, expected);
+        }
+    }
+}

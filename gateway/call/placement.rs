@@ -1,0 +1,105 @@
+//! Keeps a subject's calls on the replica that has its state.
+//!
+//! Only the replicas know which that is. They are asked in an order that every node agrees on, and
+//! each but the right one declines. So replicas can come and go without moving anybody.
+
+use std::{
+    hash::{BuildHasher, RandomState},
+    sync::Arc,
+    time::Duration,
+};
+
+use dashmap::DashMap;
+use tokio::time::{Instant, timeout};
+
+use super::{Call, CallService, retry::AttemptError};
+use crate::{
+    gateway::{
+        catalog::{Replica, ResolvedTool, Route},
+        upstream::AttemptOutcome,
+    },
+    proto::v1::Placement,
+};
+
+const MAX_CHATS: usize = 100_000;
+/// Two replicas can both have a subject after a partition. Asking anew makes the nodes agree.
+const TRUSTED_FOR: Duration = Duration::from_secs(10);
+/// For a replica whose node has gone to attach at another.
+const RETURN_TIMEOUT: Duration = Duration::from_secs(3);
+
+/// Where this node last sent each chat's calls of a provider, and when it had asked.
+#[derive(Default)]
+pub(in crate::gateway) struct Placements {
+    by_chat: DashMap<u64, (Replica, Instant)>,
+    hasher: RandomState,
+}
+
+impl Placements {
+    fn key(&self, call: &Call, route: &Route) -> u64 {
+        let (caller, source) = (&call.caller, &route.source);
+        let provider = (&source.provider, &source.scope);
+        self.hasher.hash_one((provider, caller.subject(), &caller.workspace, &caller.chat))
+    }
+
+    fn note(&self, key: u64, replica: &Replica) {
+        if self.by_chat.len() >= MAX_CHATS {
+            let mut times = Vec::from_iter(self.by_chat.iter().map(|it| it.1));
+            let middle = times.len() / 2;
+            if let Some(median) = (middle > 0).then(|| *times.select_nth_unstable(middle).1) {
+                self.by_chat.retain(|_, it| it.1 > median);
+            }
+        }
+        self.by_chat.insert(key, (replica.clone(), Instant::now()));
+    }
+}
+
+impl CallService {
+    /// `ranked` are the routes that can take the call, in the agreed order. There is at least one.
+    pub(super) async fn send_to_holder<'a>(
+        &self,
+        call: &Arc<Call>,
+        found: &ResolvedTool,
+        ranked: &[&'a Route],
+    ) -> Result<(&'a Route, AttemptOutcome), AttemptError> {
+        let key = self.placements.key(call, ranked[0]);
+        let known = self.placements.by_chat.get(&key).map(|it| it.clone());
+        let is_known =
+            |it: &Route| known.as_ref().is_some_and(|known| known.0 == it.source.replica);
+        let is_away = known.is_some() && !found.routes().any(is_known);
+        if is_away && call.is_of_tool() && self.returns(call, is_known).await {
+            return Err(AttemptError::Stale);
+        }
+        let is_fresh = known.as_ref().is_some_and(|it| it.1.elapsed() < TRUSTED_FOR);
+        let (mut asked, mut last_resort) = (Vec::new(), ranked[0]);
+        if ranked.len() > 1 {
+            asked.extend(ranked.iter().map(|it| (*it, true)));
+            asked.sort_by_key(|it| !(is_fresh && is_known(it.0)));
+            last_resort = ranked.iter().copied().find(|it| is_known(it)).unwrap_or(last_resort);
+        }
+        let mut asked = asked.into_iter();
+        loop {
+            let (route, only_if_held) = asked.next().unwrap_or((last_resort, false));
+            let has_moved = known.is_some() && !is_known(route);
+            let placement = Some(Placement { only_if_held, has_moved });
+            let outcome = self.send_with_secrets(call, route, placement).await?;
+            match &outcome {
+                AttemptOutcome::Declined(_, why) if only_if_held && why.lacks_state => continue,
+                AttemptOutcome::Finished(_) | AttemptOutcome::TimedOut | AttemptOutcome::Lost
+                    if call.is_of_tool() && (has_moved || !is_fresh) =>
+                {
+                    self.placements.note(key, &route.source.replica);
+                }
+                _ => {}
+            }
+            return Ok((route, outcome));
+        }
+    }
+
+    async fn returns(&self, call: &Call, is_it: impl Fn(&Route) -> bool) -> bool {
+        let is_back = |(): &()| {
+            call.look_up(&self.registry.snapshot()).is_some_and(|it| it.routes().any(&is_it))
+        };
+        let mut changes = self.registry.watch_changes();
+        matches!(timeout(RETURN_TIMEOUT, changes.wait_for(is_back)).await, Ok(Ok(_)))
+    }
+}

@@ -1,0 +1,120 @@
+//! Which subjects a server runs for, and which chats are yet to be told that their state is gone.
+
+use std::{
+    collections::{HashMap, HashSet},
+    sync::Arc,
+    time::Duration,
+};
+
+use parking_lot::Mutex;
+use tokio::{
+    sync::{SetOnce, watch},
+    time::Instant,
+};
+
+use super::{
+    call::Backend,
+    client::{Bearer, Refused},
+};
+
+/// Of one subject, and of subjects, that are yet to be told of a loss.
+const MAX_CHATS: usize = 256;
+const MAX_LOSSES: usize = 10_000;
+
+#[derive(Default)]
+pub(super) struct Subjects {
+    pub running: HashMap<String, Arc<Instance>>,
+    losses: HashMap<String, Loss>,
+}
+
+/// One subject's process or session.
+#[derive(Default)]
+pub(super) struct Instance {
+    /// The subject's secrets, as it was started with them.
+    pub secrets: HashMap<String, String>,
+    pub bearer: Arc<Bearer>,
+    pub backend: SetOnce<Result<Arc<Backend>, StartError>>,
+    pub leases: watch::Sender<usize>,
+    /// Those that have called a tool, and so may count on its state.
+    pub chats: Mutex<HashSet<String>>,
+    pub last_used: Mutex<Option<Instant>>,
+    /// Why it takes no more calls.
+    pub removed: SetOnce<String>,
+}
+
+#[derive(Clone)]
+pub(super) enum StartError {
+    /// It lists other tools than are offered.
+    Outdated,
+    /// With the server's refusal of its credential, if that is why.
+    Failed(String, Option<Refused>),
+}
+
+struct Loss {
+    why: String,
+    untold: HashSet<String>,
+}
+
+/// Keeps an instance from being ended as idle.
+pub(super) struct Lease(pub Arc<Instance>);
+
+impl Drop for Lease {
+    fn drop(&mut self) {
+        *self.0.last_used.lock() = Some(Instant::now());
+        self.0.leases.send_modify(|it| *it -= 1);
+    }
+}
+
+impl Instance {
+    /// Returns whether the chat is new to it.
+    pub(super) fn note_chat(&self, chat: &str) -> bool {
+        let mut chats = self.chats.lock();
+        !chats.contains(chat) && (chats.len() >= MAX_CHATS || chats.insert(chat.into()))
+    }
+}
+
+impl Subjects {
+    pub(super) fn knows(&self, subject: &str) -> bool {
+        self.running.contains_key(subject) || self.losses.contains_key(subject)
+    }
+
+    pub(super) fn remove(&mut self, subject: &str, instance: &Arc<Instance>, why: &str) {
+        if !self.running.get(subject).is_some_and(|it| Arc::ptr_eq(it, instance)) {
+            return;
+        }
+        self.running.remove(subject);
+        let _ = instance.removed.set(why.into());
+        let mut untold = std::mem::take(&mut *instance.chats.lock());
+        if untold.is_empty() {
+            return;
+        }
+        let earlier = self.losses.remove(subject).into_iter().flat_map(|it| it.untold);
+        untold.extend(earlier.take(MAX_CHATS - untold.len()));
+        if self.losses.len() >= MAX_LOSSES {
+            self.losses.extract_if(|_, _| true).next();
+        }
+        self.losses.insert(subject.into(), Loss { why: why.into(), untold });
+    }
+
+    /// Ends the one that has been unused for the longest, if that is at least `time`.
+    pub(super) fn make_room(&mut self, time: Duration) -> bool {
+        let unused = self.running.iter().filter(|it| *it.1.leases.borrow() == 0);
+        let oldest = unused
+            .filter_map(|it| Some((it.1.last_used.lock().filter(|it| it.elapsed() >= time)?, it)))
+            .min_by_key(|it| it.0);
+        let Some((_, (subject, instance))) = oldest else { return false };
+        let (subject, instance) = (subject.clone(), instance.clone());
+        self.remove(&subject, &instance, "it was unused, and another subject needed its place");
+        true
+    }
+
+    /// Gives the reason of a loss once to each chat that it concerns.
+    pub(super) fn tell(&mut self, subject: &str, chat: &str) -> Option<String> {
+        let loss = self.losses.get_mut(subject)?;
+        let why = loss.untold.remove(chat).then(|| loss.why.clone());
+        if loss.untold.is_empty() {
+            self.losses.remove(subject);
+        }
+        why
+    }
+}

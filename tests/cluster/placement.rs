@@ -1,0 +1,50 @@
+//! A subject keeps to the replica of a bridge that has its state.
+
+use super::*;
+use crate::{
+    access::{key, secret},
+    bridge::{Unruly, listed},
+    govern::call,
+};
+
+#[tokio::test]
+async fn a_subject_keeps_to_its_replica_as_others_come_and_is_told_when_that_goes() {
+    let names = Vec::from_iter((0..6).map(|it| format!("u{it}")));
+    let keys = String::from_iter(names.iter().map(|it| key(it, "caller", "")))
+        + &key("admin", "admin", "");
+    let cluster = Cluster::on(Etcd::start(&[]).await, 2, &keys).await;
+    let replica = async |at: usize, count| {
+        let server = Unruly::with(&cluster.nodes[at], json!([listed("t")]), |it| {
+            it.env("TOOLGATE_TOKEN", secret("admin")).arg("--").args(Unruly::command())
+        })
+        .await;
+        cluster.until_replicas("s__t", count).await;
+        server
+    };
+    let process = async |at: usize, name: &str, chat: &str| {
+        let client = cluster.nodes[at]
+            .client_as(|it| (it.token, it.chat) = (Some(secret(name)), Some(chat.into())));
+        call(&client, "s__t", json!({"do": "name the process"})).await
+    };
+    let all = async |at, chat| join_all(names.iter().map(|it| process(at, it, chat))).await;
+
+    let mut first = replica(0, 1).await;
+    let before = all(0, "a").await;
+    assert!(before.iter().all(|it| it.error.is_none()));
+    let _more = (replica(1, 2).await, replica(0, 3).await);
+    for (at, chat) in [(1, "a"), (1, "b"), (0, "c"), (0, "a")] {
+        assert_eq!(all(at, chat).await, before);
+    }
+
+    first.bridge.kill().await;
+    cluster.until_replicas("s__t", 2).await;
+    for result in all(0, "a").await {
+        assert_has(
+            &refusal(&result, "MCP_STATE_LOST").message,
+            "the bridge that ran it has stopped",
+        );
+    }
+    let after = all(1, "a").await;
+    assert!(after.iter().zip(&before).all(|(now, then)| text(now) != text(then)));
+    assert_eq!((all(0, "a").await, all(0, "new").await), (after.clone(), after));
+}
