@@ -10,12 +10,13 @@ mod providers;
 mod scale;
 mod servers;
 mod strain;
+mod subjects;
 
 use std::{env, process};
 
 use anyhow::{Result, ensure};
 
-const PARTS: [&str; 12] = [
+const PARTS: [&str; 13] = [
     "idle",
     "small",
     "large",
@@ -28,6 +29,7 @@ const PARTS: [&str; 12] = [
     "scale",
     "strain",
     "isolation",
+    "subjects",
 ];
 
 #[global_allocator]
@@ -56,6 +58,7 @@ async fn main() -> Result<()> {
             "scale" => scale::run().await?,
             "strain" => strain::run().await?,
             "isolation" => isolation::run().await?,
+            "subjects" => subjects::run().await?,
             "soak" => strain::soak().await?,
             "baseline" => baseline::run().await?,
             other => anyhow::bail!("{other:?} is not one of {}, soak, baseline", PARTS.join(", ")),

@@ -46,7 +46,7 @@ fn free_address() -> Result<String> {
 
 impl Server {
     /// `line` and `settings` may say `ADDRESS`. The settings are in the file `settings`.
-    async fn start(
+    fn spawn(
         core: &str,
         program: &str,
         line: &str,
@@ -59,10 +59,18 @@ impl Server {
         command.args(["-c", core, program]).args(line.replace("ADDRESS", &address).split(' '));
         command.env_clear().env("PATH", env::var("PATH")?).envs(variables.iter().copied());
         let child = command.current_dir(folder.path()).stderr(Stdio::null()).spawn()?;
-        let server = Self { child, address, command, _folder: folder };
-        until(program, async || tokio::net::TcpStream::connect(&server.address).await.is_ok())
+        Ok(Self { child, address, command, _folder: folder })
+    }
+
+    async fn listening(self) -> Result<Self> {
+        until("a server", async || tokio::net::TcpStream::connect(&self.address).await.is_ok())
             .await?;
-        Ok(server)
+        Ok(self)
+    }
+
+    pub fn bridge(gateway: &Self, servers: &str, variables: &[(&str, &str)]) -> Result<Self> {
+        let line = format!("provide mcp --servers settings --gateway {}", gateway.address);
+        Self::spawn(LOAD_CORE, env!("CARGO_BIN_EXE_toolgate"), &line, servers, variables)
     }
 
     pub async fn toolgate(settings: &str, variables: &[(&str, &str)]) -> Result<Self> {
@@ -75,7 +83,8 @@ impl Server {
         variables: &[(&str, &str)],
     ) -> Result<Self> {
         let line = "serve --listen ADDRESS --config settings";
-        let server = Self::start(PROXY_CORE, program, line, settings, variables).await?;
+        let server =
+            Self::spawn(PROXY_CORE, program, line, settings, variables)?.listening().await?;
         // It takes a provider or a caller only once it is ready.
         until("readiness", async || server.get("/readyz").await.is_ok()).await?;
         Ok(server)
@@ -103,7 +112,9 @@ impl Server {
 
     pub async fn nginx(upstream: &str) -> Result<Self> {
         let settings = include_str!("nginx.conf").replace("UPSTREAM", upstream);
-        Self::start(PROXY_CORE, "nginx", "-p . -e stderr -c settings", &settings, &[]).await
+        Self::spawn(PROXY_CORE, "nginx", "-p . -e stderr -c settings", &settings, &[])?
+            .listening()
+            .await
     }
 
     pub async fn etcd() -> Result<Self> {
@@ -111,7 +122,7 @@ impl Server {
             "--listen-client-urls http://ADDRESS --advertise-client-urls http://ADDRESS --listen-peer-urls http://{}",
             free_address()?
         );
-        Self::start(LOAD_CORE, "etcd", &line, "", &[]).await
+        Self::spawn(LOAD_CORE, "etcd", &line, "", &[])?.listening().await
     }
 
     pub fn url(&self) -> Result<GatewayUrl> {

@@ -26,6 +26,7 @@ const FEW_FIELDS: usize = 4096;
 /// Suffixes, extensions and model inputs, on average.
 const LIST_ITEMS_PER_TOOL: usize = 128;
 
+#[expect(clippy::large_enum_variant, reason = "nearly all are of the large kind")]
 pub(super) enum Decoded {
     /// None: a kind that we do not know, from a newer provider.
     Message(Option<Message>),

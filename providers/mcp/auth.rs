@@ -130,10 +130,10 @@ impl ServerAuth {
         let mut shown = String::new();
         loop {
             let link = self.sync(Some(refused)).await?;
-            if link.is_empty() {
+            if !self.bearer.token.borrow().is_empty() {
                 self.tries.fetch_add(1, Relaxed);
                 return Ok(true);
-            } else if link != shown {
+            } else if !link.is_empty() && link != shown {
                 let how =
                     format!("open {link} or run `toolgate login {} --for-listing`", self.name);
                 warn!("server {} is listed only after a login: {how}", quote(&self.name));

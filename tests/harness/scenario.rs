@@ -23,7 +23,7 @@ impl Scenario {
         let mut suite = Command::new(peer("node22"));
         suite.env_clear().env("PATH", path_with(&["npm"])).current_dir(folder.path());
         suite.arg(peer("node_modules/.bin/conformance")).args(["client", "--command=sh client.sh"]);
-        suite.args(["--scenario", name, "--spec-version", version]);
+        suite.args(["--scenario", name, "--spec-version", version, "--force"]);
         let suite = Process::start(suite.args(["--timeout=120000", "--output-dir=results"]));
         eventually("the scenario's server", async || read("url").ends_with('\n')).await;
         let context = serde_json::from_str(&read("context")).unwrap_or_default();

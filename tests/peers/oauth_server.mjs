@@ -95,6 +95,8 @@ function mcpServer() {
 app.post("/control", express.json(), (request, response) => {
   Object.assign(settings, { forget: [] }, request.body);
   for (const kind of settings.forget) kept[kind].clear();
+  const changed = { jsonrpc: "2.0", method: "notifications/tools/list_changed" };
+  if (request.body.announces) for (const it of sessions.values()) it.send(changed);
   response.json({ ...seen, clients: kept.clients.size, sessions: sessions.size });
 });
 app.post("/allow/:code", express.urlencoded(), (request, response) => {

@@ -26,9 +26,9 @@ async fn use_the_tool(gateway: &Gateway) -> bool {
         if words.contains("it wants an OAuth token, and") {
             return false;
         }
-        // While one is being used, the bridge is shown the next.
-        if words.contains("/connect/") && (opened.is_empty() || error.code == "AUTH_REQUIRED") {
-            let link = link_in(if error.code == "AUTH_REQUIRED" { &error.message } else { &words });
+        let links =
+            words.split_whitespace().filter(|it| it.contains("/connect/")).map(String::from);
+        if let Some(link) = links.rev().find(|it| !opened.contains(it)) {
             if Browser::default().open(&link).await.status() != 200 {
                 return false;
             }

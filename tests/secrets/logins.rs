@@ -125,12 +125,19 @@ async fn tools_stay_when_the_listings_login_ends() {
     let Company { gateway, ada, crm, .. } = &company;
     crm.control(json!({"forget": ["access", "refresh"]})).await;
     company.log_in("ada", "crm__whoami").await;
-    let mut bridge = run_as(gateway, "admin", &["login", "crm", "--for-listing"]);
-    let mut login = Process::start(&mut bridge);
+    let problem = async || gateway.providers().await.remove(0).problem.unwrap_or_default().text;
+    eventually("its report", async || {
+        crm.control(json!({"announces": true})).await;
+        problem().await.contains("is listed only after a login")
+    })
+    .await;
     assert_eq!(text(&whoami(ada).await), "ada");
+    let mut login =
+        Process::start(&mut run_as(gateway, "admin", &["login", "crm", "--for-listing"]));
     Browser::default().log_in(&login.logged("Log in at ").await, "lister").await;
     assert_eq!(login.ended().await.code, Some(0));
-    assert!(!company.bridge.log().contains("failed"), "{}", company.bridge.log());
+    eventually("the report's end", async || problem().await.is_empty()).await;
+    assert_eq!(company.bridge.log().matches("speaks MCP").count(), 1);
 }
 
 #[tokio::test]

@@ -3,6 +3,8 @@
 //! Whoever begins one must prove at its end that they did. So the issuer's URL is of no use to
 //! somebody who passes it on in the hope of getting another person's account.
 
+use std::time::Duration;
+
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use tonic::Status;
@@ -27,6 +29,7 @@ use crate::{
     proto::v1::{BeginServerLoginResponse, FinishServerLoginRequest, ProtectedServer},
 };
 
+const USUAL_LOGIN_TIME: Duration = Duration::from_mins(1);
 const GONE: &str = "this link has been used, or has expired. Make the call again for a new one, or run `toolgate login SERVER`";
 
 /// Where a login ends.
@@ -56,6 +59,7 @@ struct Attempt {
     requested: Scopes,
     needs_iss: bool,
     expires: i64,
+    is_answered: bool,
 }
 
 impl Record for Attempt {
@@ -165,6 +169,7 @@ impl Secrets {
                 requested,
                 needs_iss: issuer.authorization_response_iss_parameter_supported == Some(true),
                 expires: now() + millis(LIFETIME),
+                is_answered: false,
             };
             self.store.put(&RowKey { target: state.clone(), ..key.clone() }, &attempt).await?;
             Ok(BeginServerLoginResponse { url, state })
@@ -248,10 +253,28 @@ impl Secrets {
     ) -> Result<String, Status> {
         let (key, attempt) =
             self.store.with_id::<Attempt>(&answer.state).await?.ok_or(Status::not_found(GONE))?;
+        let claim = |it: &mut Attempt| !std::mem::replace(&mut it.is_answered, true);
+        self.store.update(&key, claim).await?.ok_or(Status::not_found(GONE))?;
+        let outcome = self.redeem(key.clone(), attempt, answer, proof).await;
+        // Its row expires anyway.
+        let _ = self.store.delete::<Attempt>(&key).await;
+        outcome
+    }
+
+    /// Whether somebody has just begun the login that would have this row.
+    pub(super) async fn is_under_way(&self, login: &RowKey) -> Result<bool, SecretError> {
+        let is_recent = |it: Attempt| it.expires > now() + millis(LIFETIME - USUAL_LOGIN_TIME);
+        Ok(self.store.named(login).await?.into_iter().flat_map(|it| it.1).any(is_recent))
+    }
+
+    async fn redeem(
+        &self,
+        key: RowKey,
+        attempt: Attempt,
+        answer: FinishServerLoginRequest,
+        proof: Proof<'_>,
+    ) -> Result<String, Status> {
         let line = self.monitor.reserve_event().await?;
-        if !self.store.delete::<Attempt>(&key).await? {
-            return Err(Status::not_found(GONE));
-        }
         let has_cookie =
             matches!(&attempt.returns, Return::Browser(it) if Some(&**it) == proof.cookie);
         if !has_cookie

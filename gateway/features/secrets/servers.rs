@@ -122,6 +122,9 @@ impl ServerAuthService for Arc<Secrets> {
         let request =
             TokenRequest { need: &need, caller: None, tool: "", refused: refused.as_ref() };
         let mut response = GetListingTokenResponse::default();
+        // Before the login is read, so that one which ends in between is seen.
+        let is_under_way =
+            refused.is_some() && self.is_under_way(&self.login_key(None, &need)).await?;
         match (self.access_token(&request).await, &refused) {
             (Ok(login), _) => {
                 let left = (login.renew_at < i64::MAX).then(|| (login.renew_at - now()).max(1));
@@ -129,10 +132,10 @@ impl ServerAuthService for Arc<Secrets> {
                     left.and_then(|it| Duration::from_millis(it.cast_unsigned()).try_into().ok());
                 response.access_token = login.access_token;
             }
-            (Err(SecretError::Lacking(_)), Some(RefusedToken { refusal, .. })) => {
+            (Err(SecretError::Lacking(_)), Some(RefusedToken { refusal, .. })) if !is_under_way => {
                 response.login_url = self.link(self.lister(), &need, &refusal.scope).await?;
             }
-            (Err(SecretError::Lacking(_)), None) => {}
+            (Err(SecretError::Lacking(_)), _) => {}
             // The server may let itself be listed with no token.
             (Err(SecretError::Refused(_)), None) if need.grant() == Grant::TokenExchange => {}
             (Err(error), _) => return Err(error.into()),

@@ -119,7 +119,7 @@ impl Endpoint {
                 }
                 url = match location(&response) {
                     Some(next) => self.check_redirect(next, &headers)?,
-                    None => return Err(status_failure(response, &headers).await),
+                    None => return Err(self.status_failure(response, &headers).await),
                 };
             }
             Err(RequestError::unsent("its redirects go in a circle"))
@@ -135,6 +135,43 @@ impl Endpoint {
             }
             _ => failure,
         })
+    }
+
+    async fn status_failure(&self, response: Response, sent: &HeaderMap) -> RequestError {
+        let status = response.status();
+        let challenge = Challenge::of(status, response.headers()).map(Box::new);
+        let path = response.url()[url::Position::BeforePath..url::Position::AfterQuery].to_owned();
+        let body = timeout(ERROR_BODY_TIMEOUT, read_body(response)).await.ok().and_then(Result::ok);
+        let body = body.unwrap_or_default();
+        let outcome = message::parse(&body).into_iter().find_map(|message| match message {
+            Message::Response { outcome, .. } => Some(outcome),
+            _ => None,
+        });
+        let error = match outcome {
+            Some(Ok(result)) if !is_empty(&result) => return RequestError::Answered(result),
+            other => other.and_then(Result::err),
+        };
+        let words = match &error {
+            Some(error) => error.to_string(),
+            None => String::from_utf8_lossy(&body).trim().into(),
+        };
+        // Before it is cut short, which could leave a part of a token.
+        let sensitive = sent.values().filter(|it| it.is_sensitive()).flat_map(HeaderValue::to_str);
+        let words = Mask::default()
+            .with(sensitive.flat_map(|it| it.rsplit(' ').next()).map(String::from))
+            .text(&words);
+        // A page is long, and may repeat the path, which may hold a key.
+        let is_short = !words.is_empty() && !words.starts_with('<') && !words.contains(&path);
+        let mut detail =
+            if is_short { format!(": {}", abridge(&words, 500)) } else { String::new() };
+        match challenge.as_ref().map(|it| &*it.refusal.scope) {
+            Some("") if status == StatusCode::UNAUTHORIZED && !self.bearer.is_expected() => {
+                detail += "; check its Authorization header"
+            }
+            Some("") | None => {}
+            Some(scope) => detail += &format!("; its credential needs the scope {}", quote(scope)),
+        }
+        RequestError::Status { status, detail, error, challenge }
     }
 
     /// Any header may be a key, so none follows a redirect to another server.
@@ -172,40 +209,4 @@ pub(super) async fn read_body(mut response: Response) -> Result<Vec<u8>, Request
         body.extend_from_slice(&chunk);
     }
     Ok(body)
-}
-
-async fn status_failure(response: Response, sent: &HeaderMap) -> RequestError {
-    let status = response.status();
-    let challenge = Challenge::of(status, response.headers()).map(Box::new);
-    let path = response.url()[url::Position::BeforePath..url::Position::AfterQuery].to_owned();
-    let body = timeout(ERROR_BODY_TIMEOUT, read_body(response)).await.ok().and_then(Result::ok);
-    let body = body.unwrap_or_default();
-    let outcome = message::parse(&body).into_iter().find_map(|message| match message {
-        Message::Response { outcome, .. } => Some(outcome),
-        _ => None,
-    });
-    let error = match outcome {
-        Some(Ok(result)) if !is_empty(&result) => return RequestError::Answered(result),
-        other => other.and_then(Result::err),
-    };
-    let words = match &error {
-        Some(error) => error.to_string(),
-        None => String::from_utf8_lossy(&body).trim().into(),
-    };
-    // Before it is cut short, which could leave a part of a token.
-    let sensitive = sent.values().filter(|it| it.is_sensitive()).flat_map(HeaderValue::to_str);
-    let words = Mask::default()
-        .with(sensitive.flat_map(|it| it.rsplit(' ').next()).map(String::from))
-        .text(&words);
-    // A page is long, and may repeat the path, which may hold a key.
-    let is_short = !words.is_empty() && !words.starts_with('<') && !words.contains(&path);
-    let mut detail = if is_short { format!(": {}", abridge(&words, 500)) } else { String::new() };
-    match challenge.as_ref().map(|it| &*it.refusal.scope) {
-        Some("") if status == StatusCode::UNAUTHORIZED => {
-            detail += "; check its Authorization header"
-        }
-        Some("") | None => {}
-        Some(scope) => detail += &format!("; its credential needs the scope {}", quote(scope)),
-    }
-    RequestError::Status { status, detail, error, challenge }
 }
