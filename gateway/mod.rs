@@ -105,6 +105,7 @@ impl Gateway {
         if !settings.listen.is_loopback() && !is_tls {
             warn!("there is no TLS, so credentials cross the network readable; see [tls]");
         }
+        settings.secrets.cluster_secret.clone_from(&settings.cluster_secret);
         if settings.cluster_secret.is_none() {
             settings.cluster_secret = auth::token_secret(settings.data_folder().as_deref())?;
         }

@@ -24,7 +24,7 @@ mod properties;
 mod rates;
 mod restriction;
 mod rules;
-mod token_secret;
+mod secret_file;
 mod token_tools;
 mod workspaces;
 
@@ -41,5 +41,5 @@ pub(super) use origin::check_origin;
 pub(super) use policy::{ManagedKeys, Policy};
 pub(super) use rates::{NotCounted, Spending};
 pub(super) use rules::{Decision, Match, Rules};
-pub(super) use token_secret::token_secret;
+pub(super) use secret_file::{secrets_key, token_secret};
 pub(super) use token_tools::{RUN_CODE, receives_call_token};

@@ -22,6 +22,9 @@ pub struct SecretSettings {
     /// Only decrypts them, while the key is rotated.
     #[serde(skip)]
     pub other_key: Option<Secret>,
+    /// Only if the operator has given it.
+    #[serde(skip)]
+    pub(in crate::gateway) cluster_secret: Option<Secret>,
 }
 
 impl SecretSettings {

@@ -229,14 +229,24 @@ async fn the_key_that_encrypts_can_be_rotated() {
             (native(&gateway).await, gateway)
         };
         let (first, second) = ("the first long key", "the second long key");
-        let (_provider, gateway) = start(&[]).await;
+        let cluster_secret = ("TOOLGATE_CLUSTER_SECRET", "of the cluster");
+        let (_provider, mut gateway) = start(&[]).await;
+        if !database.is_empty() {
+            // The data folder may not last as long as that database.
+            let request = SetSecretRequest { name: "notes".into(), value: "ab".into() };
+            let refused = gateway.as_key("ada").set_secret(request).await.unwrap_err();
+            assert_has(&refused.to_string(), "sets TOOLGATE_SECRETS_KEY");
+            gateway = start(&[cluster_secret]).await.1;
+        }
         for at in 0..150 {
             set(&gateway.as_key("ada"), &format!("n{at}"), "x").await;
             set(&gateway.as_key("bob"), &format!("n{at}"), "x").await;
         }
         set(&gateway.as_key("ada"), "notes", "ab").await;
+        // That is how all delegated tokens are revoked.
+        std::fs::remove_file(data.path().join("token-secret")).unwrap();
         for (variables, changed, unreadable) in [
-            (&[("TOOLGATE_SECRETS_KEY", first)][..], 301, 0),
+            (&[("TOOLGATE_SECRETS_KEY", first), cluster_secret][..], 301, 0),
             (&[("TOOLGATE_SECRETS_KEY", second)], 0, 301),
             (&[("TOOLGATE_SECRETS_KEY", second), ("TOOLGATE_SECRETS_OTHER_KEY", first)], 301, 0),
             (&[("TOOLGATE_SECRETS_KEY", second)], 0, 0),

@@ -2,7 +2,7 @@
 //!
 //! Version 1 of the format is the byte 1, a nonce of 12 bytes, and the ciphertext with its tag.
 
-use std::num::NonZeroU32;
+use std::{num::NonZeroU32, path::PathBuf};
 
 use aws_lc_rs::{
     aead::{AES_256_GCM, Aad, NONCE_LEN, Nonce, RandomizedNonceKey},
@@ -11,48 +11,74 @@ use aws_lc_rs::{
 use tokio::{sync::OnceCell, task::spawn_blocking};
 
 use super::error::SecretError;
-use crate::gateway::config::{Secret, Settings};
+use crate::gateway::{
+    auth::secrets_key,
+    config::{Secret, SecretSettings, Settings},
+};
 
 const VERSION: u8 = 1;
 /// An operator's secret may be a short one, and whoever has a backup can guess at it at leisure.
 const ITERATIONS: NonZeroU32 = NonZeroU32::new(100_000).unwrap();
 
 pub(super) struct Cipher {
-    /// The first encrypts, and all decrypt.
-    secrets: Vec<Secret>,
+    sources: Sources,
     keys: OnceCell<Keys>,
 }
 
+#[derive(Clone)]
+struct Sources {
+    settings: SecretSettings,
+    folder: Option<PathBuf>,
+    /// The database is in that folder too, so a key there lasts as long as it does.
+    is_sqlite: bool,
+}
+
+/// The first encrypts, and all decrypt.
 pub(super) struct Keys(Vec<RandomizedNonceKey>);
 
 impl Cipher {
-    pub(super) fn new(settings: &Settings) -> Self {
-        let (own, usual) = (&settings.secrets, &settings.cluster_secret);
-        let mut secrets = Vec::from_iter(own.key.iter().chain(usual).cloned());
-        secrets.extend(own.other_key.clone().filter(|_| !secrets.is_empty()));
-        Self { secrets, keys: OnceCell::new() }
+    pub(super) fn new(all: &Settings) -> Self {
+        let (settings, is_sqlite) = (all.secrets.clone(), all.database.is_none());
+        let sources = Sources { settings, folder: all.data_folder(), is_sqlite };
+        Self { sources, keys: OnceCell::new() }
     }
 
     pub(super) async fn keys(&self) -> Result<&Keys, SecretError> {
         let derive = async || {
-            let secrets = self.secrets.clone();
-            let keys = spawn_blocking(move || Keys::derive(&secrets)).await.ok().flatten();
-            keys.ok_or(SecretError::Refused(
-                "the gateway has no lasting key to encrypt secrets with; an operator sets TOOLGATE_SECRETS_KEY".into(),
-            ))
+            let sources = self.sources.clone();
+            let keys = spawn_blocking(move || Keys::derive(&sources.read()?)).await;
+            keys.map_err(|error| SecretError::Unavailable(error.to_string()))?
         };
         self.keys.get_or_try_init(derive).await
     }
 }
 
+impl Sources {
+    fn read(self) -> Result<Vec<Secret>, SecretError> {
+        let SecretSettings { key, cluster_secret, other_key, .. } = self.settings;
+        let mut secrets = Vec::from_iter(key.into_iter().chain(cluster_secret));
+        if let Some(folder) = self.folder.filter(|_| self.is_sqlite || !secrets.is_empty()) {
+            let kept = secrets_key(&folder, secrets.is_empty());
+            secrets.extend(kept.map_err(SecretError::Unavailable)?);
+        }
+        match secrets.is_empty() {
+            true => Err(SecretError::Refused(
+                "the gateway has no key to encrypt secrets with; an operator sets TOOLGATE_SECRETS_KEY".into(),
+            )),
+            false => Ok(secrets.into_iter().chain(other_key).collect()),
+        }
+    }
+}
+
 impl Keys {
-    fn derive(secrets: &[Secret]) -> Option<Self> {
+    fn derive(secrets: &[Secret]) -> Result<Self, SecretError> {
         let keys = secrets.iter().map(|secret| {
             let (mut key, hash) = ([0; 32], pbkdf2::PBKDF2_HMAC_SHA256);
             pbkdf2::derive(hash, ITERATIONS, b"toolgate secrets 1", secret.0.as_bytes(), &mut key);
-            RandomizedNonceKey::new(&AES_256_GCM, &key).ok()
+            RandomizedNonceKey::new(&AES_256_GCM, &key)
         });
-        keys.collect::<Option<Vec<_>>>().filter(|it| !it.is_empty()).map(Self)
+        let keys = keys.collect::<Result<_, _>>();
+        keys.map(Self).map_err(|_| SecretError::Unavailable("making the key failed".into()))
     }
 
     /// It decrypts only with the same `place`, so nobody can copy it to another subject's row.

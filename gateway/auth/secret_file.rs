@@ -1,5 +1,4 @@
-//! The secret that signs delegated tokens when the operator gives none. It is kept in the data folder,
-//! so that they outlive a restart.
+//! Random secrets that are kept in the data folder, for when the operator gives none.
 
 use std::{
     fs::{self, DirBuilder, File},
@@ -12,17 +11,16 @@ use tracing::warn;
 
 use crate::gateway::config::{Secret, SettingsError};
 
-const FILE: &str = "token-secret";
 /// With the version of the format: 64 hex digits follow.
 const PREFIX: &str = "tgs1.";
 
-/// None if there is none yet and the folder cannot be written, as in a read-only container.
+/// Signs delegated tokens. None if there is none yet and the folder cannot be written, as in a read-only container.
 pub(in crate::gateway) fn token_secret(
     folder: Option<&Path>,
 ) -> Result<Option<Secret>, SettingsError> {
     let path =
         folder.ok_or_else(|| io::Error::other("there is no data folder")).and_then(|folder| {
-            let path = folder.join(FILE);
+            let path = folder.join("token-secret");
             if !path.try_exists()? {
                 create(folder, &path)?;
             }
@@ -36,17 +34,34 @@ pub(in crate::gateway) fn token_secret(
     }) else {
         return Ok(None);
     };
-    let refuse = |problem: &str| {
+    read(&path).map(Some).map_err(|problem| {
         SettingsError::Access(format!(
             "cannot use {}: {problem}. Restore it, or delete it, which ends all delegated tokens",
             path.display()
         ))
+    })
+}
+
+/// Encrypts subjects' secrets. It is not the one above, which is deleted to revoke tokens.
+pub(in crate::gateway) fn secrets_key(
+    folder: &Path,
+    may_create: bool,
+) -> Result<Option<Secret>, String> {
+    let path = folder.join("secrets-key");
+    let reading = || match path.exists() {
+        true => read(&path).map(Some),
+        false if may_create => create(folder, &path).and_then(|()| read(&path)).map(Some),
+        false => Ok(None),
     };
-    let text = fs::read_to_string(&path).map_err(|error| refuse(&error.to_string()))?;
+    reading().map_err(|problem| format!("cannot use {}: {problem}", path.display()))
+}
+
+fn read(path: &Path) -> io::Result<Secret> {
+    let text = fs::read_to_string(path)?;
     let digits = text.trim().strip_prefix(PREFIX).and_then(|it| hex::decode(it).ok());
     match digits.is_some_and(|it| it.len() == 32) {
-        true => Ok(Some(Secret(text.trim().into()))),
-        false => Err(refuse("it is damaged, or of a later Toolgate")),
+        true => Ok(Secret(text.trim().into())),
+        false => Err(io::Error::other("it is damaged, or of a later Toolgate")),
     }
 }
 
