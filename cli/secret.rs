@@ -83,6 +83,9 @@ impl Secret {
                 } else {
                     let mut names = Vec::from_iter(stored.map(|it| &*it.name));
                     names.dedup();
+                    if names.is_empty() {
+                        return Ok(());
+                    }
                     names.join("\n")
                 }
             }

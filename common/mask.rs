@@ -1,11 +1,10 @@
 //! Takes known secrets out of text that others wrote.
 
-use std::{borrow::Cow, cmp::Reverse, sync::LazyLock};
-
-use regex::{Captures, Regex};
+use std::{cmp::Reverse, collections::HashSet};
 
 /// A shorter value is more likely a word, such as `true`.
 pub(crate) const MIN_BYTES: usize = 6;
+const FRAGMENT_BYTES: usize = 12;
 const HIDDEN: &str = "[hidden]";
 
 /// The longest come first, since one may hold another.
@@ -24,10 +23,23 @@ impl Mask {
         self
     }
 
-    pub(crate) fn text(&self, text: &str) -> String {
+    /// For a message that may have been cut, or wrapped, in the middle of a secret.
+    pub(crate) fn with_fragments(&self, text: &str) -> String {
         let mut text = text.to_owned();
         self.in_text(&mut text);
-        text
+        let fragments: HashSet<_> =
+            self.0.iter().flat_map(|it| it.as_bytes().windows(FRAGMENT_BYTES)).collect();
+        let (mut masked, mut hidden_until) = (String::new(), None);
+        for (at, character) in text.char_indices() {
+            let end = at + FRAGMENT_BYTES;
+            if text.as_bytes().get(at..end).is_some_and(|it| fragments.contains(it)) {
+                masked += if hidden_until.is_some_and(|it| at <= it) { "" } else { HIDDEN };
+                hidden_until = Some(end);
+            } else if hidden_until.is_none_or(|it| at >= it) {
+                masked.push(character);
+            }
+        }
+        masked
     }
 
     /// Returns whether it held any.
@@ -42,7 +54,11 @@ impl Mask {
     }
 
     /// Only strings that hold a secret are written anew, and the rest keeps every byte.
+    #[cfg(feature = "gateway")]
     pub(crate) fn in_json(&self, json: &mut String) {
+        use std::{borrow::Cow, sync::LazyLock};
+
+        use regex::{Captures, Regex};
         static STRING: LazyLock<Regex> =
             LazyLock::new(|| Regex::new(r#""(?:[^"\\]|\\.)*""#).expect("the pattern is valid"));
         if !self.0.iter().any(|it| json.contains(it) || json.contains('\\')) {
@@ -65,6 +81,13 @@ impl Mask {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_message_loses_the_pieces_of_a_secret_too() {
+        let mask = Mask::default().with(["0123456789abcdéfghijklmnopqrstuvwxyz".into()]);
+        let message = "mnopqrstuvwxyz, 0123456789abcdé\n> fghijklmnopqrs… 0123";
+        assert_eq!(mask.with_fragments(message), "[hidden], [hidden]\n> [hidden]… 0123");
+    }
 
     #[test]
     fn json_loses_each_spelling_of_a_secret_and_nothing_else() {

@@ -219,7 +219,7 @@ impl App {
             shutdown.clone(),
             self.unmatched.clone(),
         );
-        let callbacks = self.callbacks(&mcp, grpc.tools.calls.questions.clone());
+        let callbacks = self.callbacks(&mcp, grpc.tools.calls.clone());
         let peers = cluster.as_ref().map(|it| it.endpoint(callbacks));
         let routes = Routes::new(
             authenticator,
@@ -292,7 +292,8 @@ impl App {
         })
     }
 
-    fn callbacks(&self, mcp: &Arc<McpService>, questions: Arc<Questions>) -> Callbacks {
+    fn callbacks(&self, mcp: &Arc<McpService>, calls: Arc<CallService>) -> Callbacks {
+        let questions = calls.questions.clone();
         let (chats, keys, mcp) = (self.chats.clone(), self.keys.clone(), mcp.clone());
         let (mcp_requests, sessions) = (mcp.mcp_requests.clone(), mcp.sessions.clone());
         Callbacks {
@@ -301,6 +302,7 @@ impl App {
             resume: Box::new(move |request| mcp.resume_here(request)),
             update_session: Box::new(move |request| sessions.update(&request).unwrap_or_default()),
             put_key: Box::new(move |key| keys.put([key])),
+            note_placement: Box::new(move |request| calls.placements.note_from_peer(request)),
             count_unrecorded: Box::new(move |owner| {
                 let chats = chats.clone();
                 Box::pin(async move {

@@ -41,7 +41,7 @@ use parking_lot::Mutex;
 pub(super) use questions::{Questions, check_held, owner_of};
 pub(super) use refusal::Refusal;
 pub(super) use resolve::check_model;
-pub(super) use secrets::{RefusedToken, SecretSource};
+pub(super) use secrets::{RefusedToken, SecretSource, Supplied};
 pub(super) use subscriptions::{Change, MAX_SUBSCRIPTIONS, Subscriptions};
 use tokio::time::Instant;
 

@@ -36,10 +36,16 @@ pub(in crate::gateway) trait SecretSource: Send + Sync {
         call: &'a Call,
         needs: &'a SecretNeeds,
         refused: Option<&'a RefusedToken>,
-    ) -> BoxFuture<'a, Result<Option<CallSecrets>, Refusal>>;
+    ) -> BoxFuture<'a, Result<Option<Supplied>, Refusal>>;
 
     /// Keeps what the tokens that descend from this credential will need of it.
     fn prepare_delegation<'a>(&'a self, credential: &'a Credential) -> BoxFuture<'a, ()>;
+}
+
+pub(in crate::gateway) struct Supplied {
+    pub secrets: CallSecrets,
+    /// It is not sent, but is hidden in what comes back.
+    pub earlier_token: String,
 }
 
 pub(in crate::gateway) struct RefusedToken {
@@ -63,7 +69,7 @@ impl CallService {
         call: &Call,
         route: &Route,
         refused: Option<&RefusedToken>,
-    ) -> Result<Option<CallSecrets>, AttemptError> {
+    ) -> Result<Option<Supplied>, AttemptError> {
         let Some(needs) = &route.terms.secrets else { return Ok(None) };
         self.secrets.supply(call, needs, refused).await?.map(Some).ok_or(AttemptError::Stale)
     }
@@ -77,8 +83,9 @@ impl CallService {
     ) -> Result<AttemptOutcome, AttemptError> {
         let (mut refused, mut refusals, mut mask) = (None, 0, Mask::default());
         loop {
-            let secrets = self.secrets_for(call, route, refused.as_ref()).await?;
-            let texts = || secrets.iter().flat_map(CallSecrets::texts);
+            let supplied = self.secrets_for(call, route, refused.as_ref()).await?;
+            let (secrets, earlier) = supplied.map(|it| (it.secrets, it.earlier_token)).unzip();
+            let texts = || secrets.iter().flat_map(CallSecrets::texts).chain(earlier.clone());
             call.events().inspect(|it| it.hide(texts()));
             mask = mask.with(texts());
             let sent = Arc::new(Personalized { call: call.clone(), secrets, placement });

@@ -384,12 +384,12 @@ pub(super) fn check_needs(needs: Option<SecretNeeds>) -> Result<Option<SecretNee
     }
     let is_known = |it: &v1::LoginNeed| {
         Grant::try_from(it.grant).is_ok()
-            && hex::decode(&it.url_digest).is_ok_and(|it| it.len() == 32)
+            && hex::decode(&it.server_digest).is_ok_and(|it| it.len() == 32)
     };
     match needs.login.as_ref().is_none_or(is_known) {
         true => Ok(Some(needs)),
         false => {
-            Err("its login has no url_digest, or a grant that this gateway does not know".into())
+            Err("its login has no server_digest, or a grant that this gateway does not know".into())
         }
     }
 }

@@ -31,6 +31,7 @@ pub(in crate::gateway) struct Callbacks {
     pub resume: Box<dyn Fn(ResumeRequest) -> BoxStream<'static, ResumeResponse> + Send + Sync>,
     pub update_session: Box<dyn Fn(UpdateSessionRequest) -> UpdateSessionResponse + Send + Sync>,
     pub put_key: Box<dyn Fn(StoredKey) + Send + Sync>,
+    pub note_placement: Box<dyn Fn(NotePlacementRequest) + Send + Sync>,
     pub count_unrecorded:
         Box<dyn Fn(CountUnrecordedRequest) -> BoxFuture<'static, u64> + Send + Sync>,
 }
@@ -139,6 +140,14 @@ impl NodeService for NodeApi {
     async fn put_key(&self, request: Request<PutKeyRequest>) -> Answer<PutKeyResponse> {
         request.into_inner().key.into_iter().for_each(&self.callbacks.put_key);
         Ok(Response::new(PutKeyResponse {}))
+    }
+
+    async fn note_placement(
+        &self,
+        request: Request<NotePlacementRequest>,
+    ) -> Answer<NotePlacementResponse> {
+        (self.callbacks.note_placement)(request.into_inner());
+        Ok(Response::new(NotePlacementResponse {}))
     }
 
     async fn get_activity(&self, _: Request<GetActivityRequest>) -> Answer<GetActivityResponse> {

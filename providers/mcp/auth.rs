@@ -119,7 +119,7 @@ impl ServerAuth {
 
     /// Gets the listing another token, and waits for a login if need be. `show` is given the words
     /// that ask for one. False: the server does not take OAuth.
-    pub(super) async fn mend(
+    pub(super) async fn get_listing_token(
         &self,
         refused: &Refused,
         mut show: impl FnMut(String),
@@ -144,6 +144,14 @@ impl ServerAuth {
         }
     }
 
+    /// After a failure. Some servers refuse an outdated token with another status than 401.
+    pub(super) async fn pause_and_sync(&self, time: Duration) {
+        sleep(time).await;
+        if self.needs.borrow().login.is_some() {
+            let _ = self.sync(None).await;
+        }
+    }
+
     /// While the server is served. Its tools stay even if its login ends, since calls have their own.
     pub(super) async fn keep_listable(
         &self,
@@ -159,7 +167,7 @@ impl ServerAuth {
             let (refused, has_login) =
                 (self.bearer.refused.send_replace(None), self.needs.borrow().login.is_some());
             let outcome = match &refused {
-                Some(refused) => self.mend(refused, &show).await.map(drop),
+                Some(refused) => self.get_listing_token(refused, &show).await.map(drop),
                 None if has_login => self.sync(None).await.map(drop),
                 None => Ok(()),
             };
@@ -232,6 +240,7 @@ impl ServerAuth {
             url: http.server.to_string(),
             grant: settings.grant().into(),
             is_issuer_fixed: !settings.issuer.is_empty(),
+            is_scope_fixed: !settings.scope.is_empty(),
             client_id: settings.client_id.clone(),
             client_secret: settings.client_secret.clone(),
             ..ProtectedServer::default()

@@ -61,7 +61,7 @@ impl Backends {
             let lease = instances.lease(context, chat, &listing.client)?;
             let (why, refused) = match lease.0.backend.wait().await.clone() {
                 Ok(backend) => {
-                    chat.map(|it| lease.0.note_chat(it));
+                    chat.inspect(|it| lease.0.note_chat(it));
                     return Ok((backend, Some(lease)));
                 }
                 // Not declined, since the gateway would try again just while the tool is absent.

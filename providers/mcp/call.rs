@@ -12,8 +12,9 @@ use super::{
     client::{ActiveCall, Client, Purpose, Request, RequestError, RpcError},
     headers,
     json::{Object, compact, is_empty, raw},
-    listing, questions,
-    secrets::Secrets,
+    listing,
+    mask::ServerMask,
+    questions,
     task::{Task, TaskError},
     uris::Namespace,
 };
@@ -52,7 +53,7 @@ pub(super) struct Stage<'a> {
 pub(super) struct Backend {
     pub client: Arc<Client>,
     pub auth: Arc<ServerAuth>,
-    pub secrets: Secrets,
+    pub mask: ServerMask,
     pub namespace: Namespace,
     /// The server is listed from it, so its tools go when it does.
     pub is_listing: bool,
@@ -170,7 +171,7 @@ impl Backend {
 
     pub(super) async fn error(&self, failure: &RequestError, stage: Stage<'_>) -> ToolError {
         let (status, why) =
-            (failure.status().unwrap_or_default(), self.secrets.mask(&failure.to_string()));
+            (failure.status().unwrap_or_default(), self.mask.text(&failure.to_string()));
         if let Some((context, challenge)) = stage.may_decline.zip(failure.challenge())
             && let Some(error) = Box::pin(self.auth.refusal(challenge, &why, context)).await
         {
@@ -200,7 +201,7 @@ impl Backend {
     }
 
     fn servers_error(&self, error: &RpcError, method: &str) -> ToolError {
-        let message = self.secrets.mask(&error.to_string());
+        let message = self.mask.text(&error.to_string());
         if self.client.session().is_stateless() && error.message.contains(NO_BACK_CHANNEL) {
             self.client.inbox().needs_session.cancel();
             let message = "This MCP server can ask its question only in an earlier version of MCP, in which the bridge now starts it again. The call did not finish. Make it again in a few seconds.";
@@ -216,15 +217,13 @@ impl Backend {
             }
             _ => PROTOCOL_ERROR,
         };
-        let data = error
-            .data
-            .as_ref()
-            .and_then(|it| RawValue::from_string(self.secrets.mask(it.get())).ok());
+        let data =
+            error.data.as_ref().and_then(|it| RawValue::from_string(self.mask.text(it.get())).ok());
         let data = data.map(|it| format!(r#","data":{it}"#)).unwrap_or_default();
         let mcp_error_json = format!(
             r#"{{"code":{},"message":{}{data}}}"#,
             error.code,
-            json!(self.secrets.mask(&error.message))
+            json!(self.mask.text(&error.message))
         );
         ToolError { mcp_error_json, ..ToolError::new(code, message) }
     }

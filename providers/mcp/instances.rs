@@ -25,8 +25,8 @@ use super::{
     drift::Listed,
     health::Health,
     listing::{self, Listing},
+    mask::ServerMask,
     names,
-    secrets::Secrets,
     server::{Limit, Server, Target},
     subjects::{Instance, Lease, StartError, Subjects},
     upstream::Upstream,
@@ -149,7 +149,7 @@ impl Instances {
     pub(super) fn backend(
         &self,
         client: &Arc<Client>,
-        secrets: &Secrets,
+        mask: &ServerMask,
         subject: Option<&str>,
     ) -> Arc<Backend> {
         let (is_listing, subject) = (subject.is_none(), subject.unwrap_or_default().to_owned());
@@ -162,8 +162,8 @@ impl Instances {
             Box::new(move |uri| updates.notify_subject(&wrapper.wrap(uri), &subject))
         });
         inbox.turns.fit_to(self.max_concurrent_calls);
-        let (auth, secrets) = (self.auth.clone(), secrets.clone());
-        Arc::new(Backend { client: client.clone(), auth, secrets, namespace, is_listing })
+        let (auth, mask) = (self.auth.clone(), mask.clone());
+        Arc::new(Backend { client: client.clone(), auth, mask, namespace, is_listing })
     }
 
     /// `chat` is set for a call that may count on the server's state. The instance is started if need be.
@@ -184,10 +184,8 @@ impl Instances {
                 context.decline_for(Decline { lacks_state: true, ..Decline::default() }, error)
             );
         }
-        if let Some(stale) =
-            subjects.running.get(subject).filter(|it| it.secrets != sent.values).cloned()
-        {
-            subjects.remove(subject, &stale, "it was started again with your new secret");
+        if let Some(stale) = subjects.running.get(subject).filter(|it| !it.adopt(sent)).cloned() {
+            subjects.remove(subject, &stale, "it was started again with your new secret or login");
         }
         if let Some(why) = chat.and_then(|it| subjects.tell(subject, it)) {
             return Err(state_lost(&why));
@@ -207,6 +205,7 @@ impl Instances {
             })?;
             let instance =
                 Arc::new(Instance { secrets: sent.values.clone(), ..Instance::default() });
+            instance.adopt(sent);
             instance.bearer.token.send_replace(sent.access_token.clone());
             subjects.running.insert(subject.clone(), instance.clone());
             let (subject, has_roots) = (subject.clone(), context.capabilities().roots);
@@ -224,7 +223,7 @@ impl Instances {
         }
         instance.leases.send_modify(|it| *it += 1);
         let lease = Lease(instance);
-        match placement.has_moved && chat.is_some_and(|it| lease.0.note_chat(it)) {
+        match placement.has_moved && chat.is_some() {
             true => Err(state_lost("the bridge that ran it has stopped, or is out of reach")),
             false => Ok(lease),
         }
@@ -246,7 +245,7 @@ impl Instances {
         listing: Arc<Client>,
         has_roots: bool,
     ) {
-        let secrets = Secrets::of(&target, instance.secrets.values().cloned(), &instance.bearer);
+        let mask = ServerMask::of(&target, instance.secrets.values().cloned(), &instance.bearer);
         let mut upstream = Upstream::default();
         let mut place = None;
         let serving = async {
@@ -258,7 +257,7 @@ impl Instances {
                         &mut upstream,
                         &subject,
                         &instance,
-                        (&target, &secrets),
+                        (&target, &mask),
                         listing,
                         has_roots,
                     )
@@ -268,10 +267,10 @@ impl Instances {
             }
         };
         let why = self.stop.run_until_cancelled(serving).await;
-        let why = secrets.mask(why.as_deref().unwrap_or("the bridge is stopping"));
+        let why = mask.text(why.as_deref().unwrap_or("the bridge is stopping"));
         let why = abridge(&why, 1000);
         self.subjects.lock().remove(&subject, &instance, &why);
-        let last_output_sentence = secrets.mask(&upstream.end().await);
+        let last_output_sentence = mask.text(&upstream.end().await);
         let (name, subject) = (quote(&self.server.name), quote(&subject));
         info!("server {name} has ended for {subject}: {why}.{last_output_sentence}");
         let _ = instance
@@ -285,7 +284,7 @@ impl Instances {
         upstream: &mut Upstream,
         subject: &str,
         instance: &Arc<Instance>,
-        (target, secrets): (&Target, &Secrets),
+        (target, mask): (&Target, &ServerMask),
         listing: Arc<Client>,
         has_roots: bool,
     ) -> String {
@@ -312,7 +311,7 @@ impl Instances {
             return "its tools have changed".into();
         }
         client.keep_to_this_session();
-        let _ = instance.backend.set(Ok(self.backend(&client, secrets, Some(subject))));
+        let _ = instance.backend.set(Ok(self.backend(&client, mask, Some(subject))));
         let (process, silence_limit) = (upstream.process.as_ref(), self.config.silence_limit);
         let health = Health { client: &client, process, silence_limit, list_time: Duration::ZERO };
         let idle_time = self.config.max_idle;

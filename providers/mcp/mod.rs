@@ -14,6 +14,7 @@ mod health;
 mod instances;
 mod json;
 mod listing;
+mod mask;
 mod names;
 mod offer;
 mod personal;
@@ -23,7 +24,6 @@ mod reconcile;
 mod reload;
 mod resource_metadata;
 mod result;
-mod secrets;
 mod server;
 mod servers_file;
 mod subjects;
@@ -203,7 +203,8 @@ fn from_flags(config: &Config) -> Result<Server, String> {
             for header in &config.header {
                 let (name, value) =
                     header.split_once(':').ok_or("write each --header as 'NAME: VALUE'")?;
-                let value = personal.sort(name, Template::parse(value, |it| Ok(it.into()))?);
+                let value =
+                    personal.keep_if_personal(name, Template::parse(value, |it| Ok(it.into()))?);
                 headers.extend(value.map(|it| (name, it)));
             }
             Target::http(url, headers.iter().map(|(name, value)| (*name, &**value)))?

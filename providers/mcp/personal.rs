@@ -56,7 +56,7 @@ impl Template {
 
 impl PersonalValues {
     /// Returns the value, unless it has a secret and is kept here.
-    pub(super) fn sort(&mut self, name: &str, value: Template) -> Option<String> {
+    pub(super) fn keep_if_personal(&mut self, name: &str, value: Template) -> Option<String> {
         let plain = value.fill(|_| None);
         self.0.extend(plain.is_none().then(|| (name.into(), value)));
         plain
@@ -67,12 +67,21 @@ impl PersonalValues {
         BTreeSet::from_iter(names).into_iter().collect()
     }
 
-    /// For the report of a server that does not start. Empty if listing lacks nothing.
+    /// For the report of a server that does not start.
     pub(super) fn listing_hint(&self) -> String {
-        let lacking = self.names().into_iter().find(|it| for_listing(it).is_none());
-        lacking.map_or_else(String::new, |name| {
-            format!(" It is listed without the secret {}; if it needs one for that, set {} for the bridge.", quote(&name), listing_variable(&name))
-        })
+        let hint = |name: &String| match for_listing(name) {
+            Some(_) => format!(
+                " It is listed with {} as the secret {}.",
+                listing_variable(name),
+                quote(name)
+            ),
+            None => format!(
+                " It is listed without the secret {}; if it needs one for that, set {} for the bridge.",
+                quote(name),
+                listing_variable(name)
+            ),
+        };
+        self.names().iter().map(hint).collect()
     }
 }
 

@@ -1,7 +1,7 @@
 //! Which subjects a server runs for, and which chats are yet to be told that their state is gone.
 
 use std::{
-    collections::{HashMap, HashSet},
+    collections::{HashMap, VecDeque},
     sync::Arc,
     time::Duration,
 };
@@ -16,9 +16,10 @@ use super::{
     call::Backend,
     client::{Bearer, Refused},
 };
+use crate::proto::v1::CallSecrets;
 
 /// Of one subject, and of subjects, that are yet to be told of a loss.
-const MAX_CHATS: usize = 256;
+const MAX_CHATS: usize = 1024;
 const MAX_LOSSES: usize = 10_000;
 
 #[derive(Default)]
@@ -32,11 +33,13 @@ pub(super) struct Subjects {
 pub(super) struct Instance {
     /// The subject's secrets, as it was started with them.
     pub secrets: HashMap<String, String>,
+    /// Empty until it is first sent a login.
+    pub login_id: Mutex<String>,
     pub bearer: Arc<Bearer>,
     pub backend: SetOnce<Result<Arc<Backend>, StartError>>,
     pub leases: watch::Sender<usize>,
-    /// Those that have called a tool, and so may count on its state.
-    pub chats: Mutex<HashSet<String>>,
+    /// Those that have called a tool, and so may count on its state. The latest is first.
+    pub chats: Mutex<VecDeque<String>>,
     pub last_used: Mutex<Option<Instant>>,
     /// Why it takes no more calls.
     pub removed: SetOnce<String>,
@@ -52,7 +55,7 @@ pub(super) enum StartError {
 
 struct Loss {
     why: String,
-    untold: HashSet<String>,
+    untold: VecDeque<String>,
 }
 
 /// Keeps an instance from being ended as idle.
@@ -66,11 +69,25 @@ impl Drop for Lease {
 }
 
 impl Instance {
-    /// Returns whether the chat is new to it.
-    pub(super) fn note_chat(&self, chat: &str) -> bool {
+    pub(super) fn note_chat(&self, chat: &str) {
         let mut chats = self.chats.lock();
-        !chats.contains(chat) && (chats.len() >= MAX_CHATS || chats.insert(chat.into()))
+        let known = take(&mut chats, chat);
+        chats.push_front(known.unwrap_or_else(|| chat.into()));
+        chats.truncate(MAX_CHATS);
     }
+
+    /// Returns false if these are not the credentials with which its state was made.
+    pub(super) fn adopt(&self, sent: &CallSecrets) -> bool {
+        let mut login_id = self.login_id.lock();
+        if login_id.is_empty() {
+            login_id.clone_from(&sent.login_id);
+        }
+        self.secrets == sent.values && *login_id == sent.login_id
+    }
+}
+
+fn take(chats: &mut VecDeque<String>, chat: &str) -> Option<String> {
+    chats.remove(chats.iter().position(|it| it == chat)?)
 }
 
 impl Subjects {
@@ -89,7 +106,9 @@ impl Subjects {
             return;
         }
         let earlier = self.losses.remove(subject).into_iter().flat_map(|it| it.untold);
-        untold.extend(earlier.take(MAX_CHATS - untold.len()));
+        let earlier = Vec::from_iter(earlier.filter(|it| !untold.contains(it)));
+        untold.extend(earlier);
+        untold.truncate(MAX_CHATS);
         if self.losses.len() >= MAX_LOSSES {
             self.losses.extract_if(|_, _| true).next();
         }
@@ -111,10 +130,27 @@ impl Subjects {
     /// Gives the reason of a loss once to each chat that it concerns.
     pub(super) fn tell(&mut self, subject: &str, chat: &str) -> Option<String> {
         let loss = self.losses.get_mut(subject)?;
-        let why = loss.untold.remove(chat).then(|| loss.why.clone());
+        let why = take(&mut loss.untold, chat).map(|_| loss.why.clone());
         if loss.untold.is_empty() {
             self.losses.remove(subject);
         }
         why
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn of_very_many_chats_the_latest_are_told() {
+        let (mut subjects, instance) = (Subjects::default(), Arc::new(Instance::default()));
+        subjects.running.insert("ada".into(), instance.clone());
+        for chat in (0..MAX_CHATS).chain([0, MAX_CHATS]) {
+            instance.note_chat(&chat.to_string());
+        }
+        subjects.remove("ada", &instance, "gone");
+        let told = [0, 1, MAX_CHATS, 0].map(|it| subjects.tell("ada", &it.to_string()).is_some());
+        assert_eq!(told, [true, false, true, false]);
     }
 }

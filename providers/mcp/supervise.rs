@@ -18,9 +18,9 @@ use super::{
     health::Health,
     instances::Instances,
     listing::{self, Listing},
+    mask::ServerMask,
     names, offer, personal,
     problem_report::ProblemReport,
-    secrets::Secrets,
     server::{Limit, Server, Target},
     upstream::Upstream,
 };
@@ -90,15 +90,18 @@ async fn keep_listed(
         );
         server.target.clone()
     });
-    let secrets =
-        &Secrets::of(target, names.iter().filter_map(|it| personal::for_listing(it)), &auth.bearer);
+    let mask = &ServerMask::of(
+        target,
+        names.iter().filter_map(|it| personal::for_listing(it)),
+        &auth.bearer,
+    );
     let mut report = None;
     while !stop.is_cancelled() {
         let (started, upstream) = (Instant::now(), Upstream::default());
-        let mut attempt = Attempt { bridge, server, target, instances, secrets, settled, upstream };
+        let mut attempt = Attempt { bridge, server, target, instances, mask, settled, upstream };
         let end = attempt.serve(discovers, options, stop, &mut report).await;
         settled.cancel();
-        let last_output_sentence = secrets.mask(&attempt.upstream.end().await);
+        let last_output_sentence = mask.text(&attempt.upstream.end().await);
         let refused = auth.bearer.refused.send_replace(None);
         let mut why = match end {
             AttemptEnd::Stopped(outcome) => return outcome,
@@ -121,17 +124,17 @@ async fn keep_listed(
                 why
             }
         };
-        why = secrets.mask(&why);
+        why = mask.text(&why);
         let mut show = |text| {
             report
                 .get_or_insert_with(|| ProblemReport::new(bridge, &server.name, options))
                 .set(text)
         };
         if let Some(refused) = &refused {
-            match stop.run_until_cancelled(auth.mend(refused, &mut show)).await {
+            match stop.run_until_cancelled(auth.get_listing_token(refused, &mut show)).await {
                 Some(Ok(true)) if auth.has_few_tries() => continue,
                 Some(Err(problem)) => {
-                    why = format!("it wants an OAuth token, and {}", secrets.mask(&problem))
+                    why = format!("it wants an OAuth token, and {}", mask.text(&problem))
                 }
                 Some(Ok(_)) => {}
                 None => break,
@@ -149,7 +152,7 @@ async fn keep_listed(
         let text =
             format!("The server failed: {why}. It is being tried again.{last_output_sentence}");
         show(text);
-        stop.run_until_cancelled(sleep(wait)).await;
+        stop.run_until_cancelled(auth.pause_and_sync(wait)).await;
     }
     Ok(())
 }
@@ -183,7 +186,7 @@ struct Attempt<'a> {
     server: &'a Server,
     target: &'a Target,
     instances: &'a Arc<Instances>,
-    secrets: &'a Secrets,
+    mask: &'a ServerMask,
     settled: &'a CancellationToken,
     upstream: Upstream,
 }
@@ -228,7 +231,7 @@ impl Attempt<'_> {
         );
 
         let (listing_backend, instances) =
-            (self.instances.backend(&client, self.secrets, None), self.instances.clone());
+            (self.instances.backend(&client, self.mask, None), self.instances.clone());
         let backends = Arc::new(Backends { listing: listing_backend, instances });
         let (tools, offered) = watch::channel(self.to_tools(&listing, &backends));
         // A server that is slow to list these does not hold up its tools.
@@ -344,7 +347,7 @@ impl Attempt<'_> {
                 }
                 Err(_) if listing.is_empty() && !client.session().has_tools => {}
                 Err(why) => {
-                    let why = self.secrets.mask(&why);
+                    let why = self.mask.text(&why);
                     warn!("server {} keeps its earlier list: {why}", quote(&self.server.name));
                     retry = retries.next();
                 }
@@ -372,7 +375,7 @@ impl Attempt<'_> {
                     RELIST_INTERVAL
                 }
                 Err(why) => {
-                    let why = self.secrets.mask(&why);
+                    let why = self.mask.text(&why);
                     warn!("server {} keeps an earlier list: {why}", quote(name));
                     retries.next().unwrap_or_default()
                 }

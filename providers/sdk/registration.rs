@@ -11,7 +11,9 @@ use super::{Tool, extras::OfferedExtras};
 use crate::{
     client::GatewayUrl,
     proto::{
-        codes, families,
+        codes,
+        extras::ALL_PARTS,
+        families,
         v1::{self, BundleState, BundleStatus, Register},
     },
 };
@@ -151,8 +153,11 @@ impl BundleRegistration {
             warn!("bundle {bundle} goes on without {}. {reason}", names.join(", "));
             self.is_partial = true;
             let have_changed = reason.code == codes::SCHEMA_CONFLICT;
-            let extras =
-                contents.extras.as_ref().map(|it| it.beside_fewer_tools(&names, have_changed));
+            let extras = contents
+                .extras
+                .as_ref()
+                .filter(|_| !named.contains(ALL_PARTS))
+                .map(|it| it.beside_fewer_tools(&names, have_changed));
             return Some(self.offer(Contents { tools: rest.into(), extras }));
         }
         // Whatever the bundle, a prompt or a resource must not cost it its tools.

@@ -28,7 +28,7 @@ async fn a_subject_keeps_to_its_replica_as_others_come_and_is_told_when_that_goe
     };
     let all = async |at, chat| join_all(names.iter().map(|it| process(at, it, chat))).await;
 
-    let mut first = replica(0, 1).await;
+    let first = replica(0, 1).await;
     let before = all(0, "a").await;
     assert!(before.iter().all(|it| it.error.is_none()));
     let _more = (replica(1, 2).await, replica(0, 3).await);
@@ -36,7 +36,7 @@ async fn a_subject_keeps_to_its_replica_as_others_come_and_is_told_when_that_goe
         assert_eq!(all(at, chat).await, before);
     }
 
-    first.bridge.kill().await;
+    first.bridge.signal(Signal::STOP);
     cluster.until_replicas("s__t", 2).await;
     for result in all(0, "a").await {
         assert_has(
@@ -44,7 +44,13 @@ async fn a_subject_keeps_to_its_replica_as_others_come_and_is_told_when_that_goe
             "the bridge that ran it has stopped",
         );
     }
+    // Its calls had all come through the other node.
+    for result in all(0, "b").await {
+        refusal(&result, "MCP_STATE_LOST");
+    }
     let after = all(1, "a").await;
     assert!(after.iter().zip(&before).all(|(now, then)| text(now) != text(then)));
+    first.bridge.signal(Signal::CONT);
+    cluster.until_replicas("s__t", 3).await;
     assert_eq!((all(0, "a").await, all(0, "new").await), (after.clone(), after));
 }

@@ -107,6 +107,9 @@ app.post("/allow/:code", express.urlencoded(), (request, response) => {
 app.post("/token", (_, response, next) =>
   settings.tokenStatus ? response.sendStatus(settings.tokenStatus) : next(),
 );
+app.all(["/token", "/.well-known/oauth-authorization-server"], (_, response, next) =>
+  settings.issuerStatus ? response.sendStatus(settings.issuerStatus) : next(),
+);
 const unlimited = { rateLimit: false };
 app.use(
   mcpAuthRouter({

@@ -75,10 +75,16 @@ async fn a_refused_token_is_renewed_once_and_an_outage_of_the_issuer_costs_no_lo
     }
     assert_eq!(crm.seen("sessions").await, 2);
 
-    crm.control(json!({"forget": ["access"], "tokenStatus": 503})).await;
-    assert!(refusal(&whoami(ada).await, "AUTH_UNAVAILABLE").retryable);
-    crm.control(json!({"tokenStatus": 0})).await;
-    eventually("its renewal", async || whoami(ada).await.text() == "ada").await;
+    // With the last, the refresh token would get no answer, so it must not be sent.
+    for outage in
+        [json!({"tokenStatus": 503}), json!({"tokenStatus": 502}), json!({"issuerStatus": 504})]
+    {
+        crm.control(outage).await;
+        crm.control(json!({"forget": ["access"]})).await;
+        assert!(refusal(&whoami(ada).await, "AUTH_UNAVAILABLE").retryable);
+        crm.control(json!({"tokenStatus": 0, "issuerStatus": 0})).await;
+        eventually("its renewal", async || whoami(ada).await.text() == "ada").await;
+    }
 
     crm.control(json!({"forget": ["access", "refresh"]})).await;
     assert_has(&refusal(&whoami(ada).await, "AUTH_REQUIRED").message, "has expired");
@@ -156,4 +162,17 @@ async fn a_bridge_whose_key_does_not_name_the_server_is_told_so() {
     let bridge =
         Process::start(crm.bridge(&gateway.address()).env("TOOLGATE_TOKEN", secret("provider")));
     bridge.logged(r#"give it secrets = ["crm"]"#).await;
+}
+
+#[tokio::test]
+async fn a_session_ends_with_the_login_that_began_it() {
+    let company = Company::start().await;
+    let Company { gateway, ada, .. } = &company;
+    company.log_in("ada", "crm__whoami").await;
+    assert_eq!(text(&whoami(ada).await), "ada");
+    printed_for(gateway, "ada", &["logout", "crm"]).await;
+    Browser::of("ada").log_in(&link_for(ada, "crm__whoami").await, "eve").await;
+    refusal(&whoami(ada).await, "MCP_STATE_LOST");
+    assert_eq!(text(&call(ada, "crm__whoami", json!({"expected": "eve"})).await), "eve");
+    assert_eq!(company.crm.seen("crossed").await, 0);
 }

@@ -132,6 +132,20 @@ async fn the_command_line_takes_a_value_as_people_save_it_and_shows_only_names()
 }
 
 #[tokio::test]
+async fn why_names_the_secret_that_a_bridges_key_lacks() {
+    let gateway = Guarded::with(&keys()).await;
+    let server = json!({"command": peer("node22"), "args": [peer("node_modules/.bin/mcp-server-everything")], "env": {"K": "${user:bank}"}});
+    write(&gateway.folder, "servers.json", json!({"mcpServers": {"s": server}}).to_string());
+    let bridge = Process::start(
+        run_as(&gateway, "bridge", &["provide", "mcp", "--servers=servers.json"])
+            .current_dir(gateway.folder.path()),
+    );
+    bridge.logged("is active").await;
+    let why = gateway.client.explain_tool("s__echo", Some("ada")).await.unwrap();
+    assert_has(&why.findings[0].remedy, r#"secrets = ["bank"]"#);
+}
+
+#[tokio::test]
 async fn a_provider_is_sent_only_what_its_key_and_its_offer_name() {
     let gateway = Guarded::with(&keys()).await;
     let ada = gateway.as_key("ada");

@@ -257,7 +257,11 @@ fn failing(providers: &[AttachedProvider], workspace: &Workspace, tool: &str) ->
             true => format!("The provider {name} may have it, and offers nothing. {text}"),
             false => format!("Its provider, {name}, offers nothing. {text}"),
         };
-        Some(finding("provider_failing", fact, "Its tools come by themselves once that is over."))
+        Some(finding(
+            "provider_failing",
+            fact,
+            "Mend what that names. Its tools then come by themselves.",
+        ))
     });
     findings.take(MAX_BUNDLES).collect()
 }

@@ -112,7 +112,7 @@ async function start() {
   if (!(await show())) return;
   const wanted = location.hash.slice(1);
   if (wanted.startsWith("/")) {
-    location.replace(await send("connections/open", { name: wanted.slice(1) }));
+    location.replace(await send("connections/open", { id: wanted.slice(1) }));
   } else if (wanted) await askForValue(wanted);
 }
 

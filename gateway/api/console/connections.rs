@@ -39,6 +39,11 @@ struct Named {
     name: String,
 }
 
+#[derive(Deserialize)]
+struct Opening {
+    id: String,
+}
+
 pub(super) fn routes(secrets: &Arc<Secrets>) -> Router {
     let set = async |State(it): Shared, Extension(own): Person, body| {
         reply(it.set(&own, read(body).await?).await)
@@ -107,8 +112,8 @@ async fn begin(
 }
 
 async fn open_from_page(State(secrets): Shared, Extension(own): Person, body: Body) -> Answer {
-    let Named { name } = read(body).await?;
-    match begin(&secrets, &name, &own).await {
+    let Opening { id } = read(body).await?;
+    match begin(&secrets, &id, &own).await {
         Ok((url, cookie)) => Ok(([(SET_COOKIE, cookie)], reply(Ok(url))?).into_response()),
         Err(why) => reply(Err::<(), _>(why)),
     }
@@ -156,7 +161,7 @@ fn outcome(outcome: Result<String, Status>) -> Response {
         Ok(name) => (
             StatusCode::OK,
             format!("You are logged in to {name}"),
-            "You can close this tab, and make the call again.".into(),
+            "You can close this tab. If a call has asked for this login, make it again.".into(),
         ),
         Err(why) => {
             let status = match why.code() {

@@ -49,6 +49,10 @@ impl Secrets {
             let remedy = match kind {
                 "auth_unavailable" | "token_exchange" | "client_credentials" | "secret_ready"
                 | "login_ready" => String::new(),
+                "secret_unreadable" => format!(
+                    "Give the gateway the earlier key as TOOLGATE_SECRETS_OTHER_KEY. If that is lost, the caller runs {}.",
+                    need.command()
+                ),
                 _ => format!(
                     "The caller runs {}, or opens {}/connections.",
                     need.command(),

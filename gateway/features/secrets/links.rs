@@ -18,7 +18,7 @@ pub(super) const LIFETIME: Duration = Duration::from_mins(10);
 /// Its row's owner is whose login it makes, and its target is its id.
 #[derive(Serialize, Deserialize)]
 pub(super) struct Link {
-    pub url_digest: String,
+    pub server_digest: String,
     /// What the server has asked for, besides its usual scopes.
     pub scopes: Scopes,
     expires: i64,
@@ -41,10 +41,10 @@ impl Secrets {
         scope: &str,
     ) -> Result<String, SecretError> {
         let key = RowKey::new(subject, &need.name, &uuid::Uuid::new_v4().simple().to_string());
-        let (url_digest, scopes) = (need.url_digest.clone(), oauth::scopes(scope));
-        let new = Link { url_digest, scopes, expires: now() + millis(LIFETIME) };
+        let (server_digest, scopes) = (need.server_digest.clone(), oauth::scopes(scope));
+        let new = Link { server_digest, scopes, expires: now() + millis(LIFETIME) };
         let will_do = |it: &Link| {
-            it.url_digest == new.url_digest
+            it.server_digest == new.server_digest
                 && it.scopes.is_superset(&new.scopes)
                 && it.expires > now() + millis(LIFETIME / 2)
         };

@@ -3,7 +3,7 @@
 //! Whoever begins one must prove at its end that they did. So the issuer's URL is of no use to
 //! somebody who passes it on in the hope of getting another person's account.
 
-use std::time::Duration;
+use std::{collections::BTreeSet, time::Duration};
 
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
@@ -30,6 +30,7 @@ use crate::{
 };
 
 const USUAL_LOGIN_TIME: Duration = Duration::from_mins(1);
+const MAX_CLIENTS_TRIED: usize = 3;
 const GONE: &str = "this link has been used, or has expired. Make the call again for a new one, or run `toolgate login SERVER`";
 
 /// Where a login ends.
@@ -51,7 +52,7 @@ pub(in crate::gateway) struct Proof<'a> {
 #[derive(Serialize, Deserialize)]
 struct Attempt {
     subject: String,
-    url_digest: String,
+    server_digest: String,
     returns: Return,
     client: Client,
     redirect_uri: String,
@@ -114,7 +115,7 @@ impl Secrets {
                 "this link was made for somebody else. If it is yours, sign in as your agent does",
             ));
         }
-        let login = RowKey { target: link.url_digest, ..key.clone() };
+        let login = RowKey { target: link.server_digest, ..key.clone() };
         let begun = self.begin_login(subject, &login, link.scopes, returns).await?;
         if self.store.delete::<Link>(&key).await? {
             return Ok(begun);
@@ -161,7 +162,7 @@ impl Secrets {
             let (url, state, verifier) = client.authorize(endpoint, &redirect_uri, &requested)?;
             let attempt = Attempt {
                 subject: subject.into(),
-                url_digest: key.target.clone(),
+                server_digest: key.target.clone(),
                 returns,
                 client,
                 redirect_uri,
@@ -202,8 +203,9 @@ impl Secrets {
         );
         // An issuer that has forgotten a client tells only the person, who then tries again.
         let unfinished = self.store.named::<Attempt>(login).await?;
-        let has_failed =
-            |id: &str| unfinished.iter().flat_map(|it| &it.1).any(|it| it.client.id == id);
+        let tried =
+            BTreeSet::from_iter(unfinished.iter().flat_map(|it| &it.1).map(|it| &*it.client.id));
+        let has_failed = |id: &str| tried.contains(id) && tried.len() < MAX_CLIENTS_TRIED;
         let registration = match self.store.get::<Registration>(&key).await? {
             Ok(known) if !has_failed(&known.client_id) => known,
             _ => {
@@ -280,11 +282,12 @@ impl Secrets {
         if !has_cookie
             && proof.credential.and_then(|it| own_subject(it).ok()) != Some(&attempt.subject)
         {
-            return Err(Status::permission_denied(
-                "this login was begun by somebody else, or in another browser, so nothing was connected",
-            ));
+            return Err(Status::permission_denied(format!(
+                "this login was begun by somebody else, in another browser, or at another address than {}, so nothing was connected",
+                self.public_url()
+            )));
         }
-        let Attempt { subject, url_digest, client, redirect_uri, verifier, requested, .. } =
+        let Attempt { subject, server_digest, client, redirect_uri, verifier, requested, .. } =
             attempt;
         // RFC 9207: another issuer's code must not go to this one.
         if answer.iss.as_ref().map_or(attempt.needs_iss, |it| *it != client.issuer) {
@@ -295,16 +298,18 @@ impl Secrets {
             let why = abridge(&format!("{} {}", answer.error, answer.error_description), 300)
                 .replace(char::is_control, " ");
             return Err(Status::failed_precondition(format!(
-                "the issuer gave no code ({})",
+                "the issuer did not allow it ({})",
                 why.trim()
             )));
         }
-        let began = now();
+        let (key, began) = (RowKey { target: server_digest, ..key }, now());
+        let earlier = self.store.get::<Login>(&key).await?;
         let tokens = client
             .redeem(&self.settings.allow_hosts, (&answer.code, &verifier), &redirect_uri)
             .await;
         let mut login = Login {
             is_interactive: true,
+            id: earlier.map_or_else(|_| uuid::Uuid::new_v4().simple().to_string(), |it| it.id),
             updated: began,
             client,
             granted: requested.clone(),
@@ -312,7 +317,6 @@ impl Secrets {
             ..Login::default()
         };
         login.set_tokens(tokens.map_err(SecretError::from)?, began);
-        let key = RowKey { target: url_digest, ..key };
         self.store.put(&key, &login).await?;
         line.write(
             "login_added",

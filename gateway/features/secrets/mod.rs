@@ -4,11 +4,13 @@
 
 mod cipher;
 mod error;
+mod exchange;
 mod explain;
 mod links;
 mod logins;
 mod oauth;
 mod record;
+mod renewal;
 mod servers;
 mod service;
 mod store;
@@ -17,7 +19,7 @@ mod tokens;
 
 use std::{sync::Arc, time::Duration};
 
-use dashmap::DashSet;
+use dashmap::DashMap;
 pub(in crate::gateway) use logins::{Proof, Return};
 pub(super) use store::delete_all_of;
 use tokio::{sync::Semaphore, time::sleep};
@@ -49,7 +51,7 @@ pub(in crate::gateway) struct Secrets {
     monitor: Arc<Monitor>,
     shutdown: Arc<Shutdown>,
     /// The tokens that a task of this node is renewing.
-    renewing: DashSet<RowKey>,
+    renewing: DashMap<RowKey, renewal::Ended>,
     waiting_calls: Semaphore,
 }
 
@@ -70,7 +72,7 @@ impl Secrets {
             registry,
             monitor,
             shutdown,
-            renewing: DashSet::new(),
+            renewing: DashMap::new(),
             waiting_calls: Semaphore::new(MAX_WAITING_CALLS),
         })
     }

@@ -22,6 +22,7 @@ const RENEWAL_MARGIN: Duration = Duration::from_mins(5);
 pub(super) const RENEWAL_LEASE: Duration = Duration::from_secs(20);
 /// A server that refuses even a new token is not given another for this long.
 const REFUSAL_PAUSE: Duration = Duration::from_secs(10);
+pub(super) const RETRY_PAUSE: Duration = Duration::from_secs(1);
 const MAX_TOOLS_LACKING_SCOPE: usize = 32;
 
 /// A secret that its subject has set.
@@ -56,10 +57,14 @@ impl Record for PersonToken {
 pub(super) struct Login {
     /// False: the gateway gets its tokens without a person.
     pub is_interactive: bool,
+    /// A new login in its place keeps it.
+    pub id: String,
     /// When the person logged in.
     pub updated: i64,
     pub client: Client,
     pub access_token: String,
+    /// The one before it, which may still work, and which a server may repeat.
+    pub earlier_token: String,
     /// Empty: none.
     pub refresh_token: String,
     /// The issuer has let a refresh token outlive its use.
@@ -74,6 +79,8 @@ pub(super) struct Login {
     pub renewing_since: Option<i64>,
     /// After a renewal that failed.
     pub retry_at: i64,
+    /// Of renewals, in a row.
+    pub failures: u32,
     /// When the server refused the access token, and no other was to be had.
     pub refused_at: Option<i64>,
 }
@@ -82,7 +89,11 @@ impl Record for Login {
     const KIND: &str = "login";
 
     fn kept_until(&self) -> i64 {
-        if self.is_interactive { i64::MAX } else { self.expires }
+        if self.is_interactive {
+            i64::MAX
+        } else {
+            self.expires.max(self.retry_at + millis(RENEWAL_MARGIN))
+        }
     }
 }
 
@@ -106,8 +117,14 @@ impl Login {
             && tokens.refresh_token.as_ref().is_none_or(|it| *it == self.refresh_token);
         self.refresh_token = tokens.refresh_token.unwrap_or(self.refresh_token.clone());
         self.granted = tokens.scopes.unwrap_or(self.granted.clone());
-        (self.access_token, self.renewing_since, self.refused_at) =
-            (tokens.access_token, None, None);
+        self.earlier_token = std::mem::replace(&mut self.access_token, tokens.access_token);
+        (self.renewing_since, self.refused_at, self.failures) = (None, None, 0);
+    }
+
+    /// The pauses double, up to 16 s.
+    pub(super) fn note_failure(&mut self, now: i64) {
+        self.retry_at = now + (millis(RETRY_PAUSE) << self.failures.min(4));
+        self.failures = self.failures.saturating_add(1);
     }
 
     fn is_renewing(&self, now: i64) -> bool {

@@ -52,9 +52,9 @@ impl Secrets {
     pub(super) async fn server(
         &self,
         name: &str,
-        url_digest: &str,
+        server_digest: &str,
     ) -> Result<ProtectedServer, SecretError> {
-        let found = self.store.get::<Server>(&RowKey::new(None, name, url_digest)).await?;
+        let found = self.store.get::<Server>(&RowKey::new(None, name, server_digest)).await?;
         found.map(|it| it.described).map_err(|_| {
             SecretError::Unavailable(
                 "its provider has not told the gateway how to log in to it yet".into(),
@@ -67,7 +67,7 @@ impl Secrets {
         described: ProtectedServer,
         need: &LoginNeed,
     ) -> Result<(), SecretError> {
-        let key = RowKey::new(None, &need.name, &need.url_digest);
+        let key = RowKey::new(None, &need.name, &need.server_digest);
         match self.store.get::<Server>(&key).await? {
             Ok(known)
                 if known.described == described && now() < known.updated + millis(SAVED_EVERY) =>

@@ -113,7 +113,7 @@ impl Secrets {
         for needs in self.registry.snapshot().secret_needs(caller) {
             let login = needs.login.iter().filter(|it| it.grant() == Grant::Unspecified);
             let values = needs.names.iter().map(|it| (it, ""));
-            for (name, target) in values.chain(login.map(|it| (&it.name, &*it.url_digest))) {
+            for (name, target) in values.chain(login.map(|it| (&it.name, &*it.server_digest))) {
                 add(name, target, SecretState::Missing, SecretInfo::default());
             }
         }
@@ -190,7 +190,7 @@ impl Secrets {
                 "nobody logs in to that server: the gateway gets its tokens by itself",
             )),
             None => Err(Status::not_found(format!(
-                "none of your tools is of a server {} that takes a login. If it is new, an admin first runs `toolgate login {name} --for-listing`",
+                "none of your tools is of a server {} that takes a login. `toolgate providers` shows an admin whether it waits for `toolgate login {name} --for-listing`, or has another problem. For an API key, use `toolgate secret set`",
                 quote(name)
             ))),
         }
@@ -229,7 +229,7 @@ impl SecretService for Arc<Secrets> {
         let returns =
             Return::Terminal(port.ok_or(Status::invalid_argument("the port is from 1 to 65535"))?);
         let owner = self.owner(&caller.credential, *for_listing)?;
-        let key = RowKey::new(owner, name, &self.find_server(&caller, name).await?.url_digest);
+        let key = RowKey::new(owner, name, &self.find_server(&caller, name).await?.server_digest);
         Ok(Response::new(self.begin_login(caller.subject(), &key, Scopes::new(), returns).await?))
     }
 

@@ -1,9 +1,10 @@
 //! The table `secrets`: records that are encrypted as they are written. Every wait has a bound.
 
-use std::sync::Arc;
+use std::sync::{Arc, Once};
 
 use serde::{Serialize, de::DeserializeOwned};
 use sha2::{Digest, Sha256};
+use tracing::warn;
 
 use super::{
     cipher::{Cipher, Keys},
@@ -67,6 +68,10 @@ type Found<R> = Result<R, SecretState>;
 
 fn read<R: Record>(keys: &Keys, key: &RowKey, body: Option<&[u8]>) -> Found<R> {
     let plain = keys.decrypt(&key.place(R::KIND), body.ok_or(SecretState::Missing)?);
+    if plain.is_none() {
+        static WARNING: Once = Once::new();
+        WARNING.call_once(|| warn!("some secrets are encrypted under a key that this node lacks; if TOOLGATE_SECRETS_KEY or the cluster secret has changed, give the earlier one as TOOLGATE_SECRETS_OTHER_KEY"));
+    }
     plain.and_then(|it| serde_json::from_slice(&it.0).ok()).ok_or(SecretState::Unreadable)
 }
 

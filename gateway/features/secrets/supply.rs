@@ -24,7 +24,7 @@ use crate::{
     common::text::quote,
     gateway::{
         auth::Credential,
-        call::{Call, HoldTimer, Refusal, RefusedToken, SecretSource},
+        call::{Call, HoldTimer, Refusal, RefusedToken, SecretSource, Supplied},
         shutdown::Phase,
         upstream::QueuedCall,
     },
@@ -86,7 +86,7 @@ impl SecretSource for Arc<Secrets> {
         call: &'a Call,
         needs: &'a SecretNeeds,
         refused: Option<&'a RefusedToken>,
-    ) -> BoxFuture<'a, Result<Option<CallSecrets>, Refusal>> {
+    ) -> BoxFuture<'a, Result<Option<Supplied>, Refusal>> {
         let supplying = async move {
             let (need, error) = match self.gather(call, needs, refused).await {
                 Ok(secrets) => return Ok(Some(secrets)),
@@ -137,8 +137,9 @@ impl Secrets {
         call: &Call,
         needs: &'a SecretNeeds,
         refused: Option<&RefusedToken>,
-    ) -> Result<CallSecrets, (Need<'a>, SecretError)> {
+    ) -> Result<Supplied, (Need<'a>, SecretError)> {
         let (mut secrets, caller) = (CallSecrets::default(), &*call.caller.credential);
+        let mut earlier_token = String::new();
         for name in &needs.names {
             let stored =
                 self.store.require::<Value>(&RowKey::new(Some(caller.subject()), name, "")).await;
@@ -152,13 +153,16 @@ impl Secrets {
                 .access_token(&TokenRequest { need, caller: Some(caller), tool, refused })
                 .await
             {
-                Ok(login) => secrets.access_token = login.access_token,
+                Ok(login) => {
+                    (secrets.access_token, secrets.login_id, earlier_token) =
+                        (login.access_token, login.id, login.earlier_token)
+                }
                 Err(SecretError::Lacking(SecretState::Missing))
                     if need.is_optional && refused.is_none() => {}
                 Err(error) => return Err((Need::Login(need), error)),
             }
         }
-        Ok(secrets)
+        Ok(Supplied { secrets, earlier_token })
     }
 
     /// None: the user has supplied it meanwhile.
@@ -186,7 +190,7 @@ impl Secrets {
             return Ok(None);
         }
         let message = format!(
-            "{problem}, so it did not run. Ask the user to open {} or to run {}, and then make the call again.",
+            "{problem}. The call did not run. Ask the user to open {} or to run {}, and then make the call again.",
             link().await?,
             need.command()
         );

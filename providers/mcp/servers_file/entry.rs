@@ -206,7 +206,7 @@ impl<'a> Entry<'a> {
     /// Of a header or a variable. None if each subject has its own.
     fn value_of(&mut self, name: &str, prefix: &str, text: &str) -> Result<Option<String>, String> {
         let value = Template::parse(text, |it| self.expand(it, ValueKind::Value))?;
-        Ok(self.personal.sort(name, value.after(prefix)))
+        Ok(self.personal.keep_if_personal(name, value.after(prefix)))
     }
 
     fn stdio(&mut self, command: Key<'_>) -> Result<Target, String> {

@@ -115,7 +115,7 @@ impl Entry<'_> {
             Some(("file", path)) => self.content_of(path).map(Some),
             Some(("workspaceFolder", name)) => self.workspace_folder(name).map(Some),
             _ if kind == ValueKind::Script => Ok(None),
-            _ => Err("it has a ${…} that only its client can fill in; use ${VARIABLE}".into()),
+            _ => Err("it has a ${…} that only its client can fill in; use ${VARIABLE}, or ${user:NAME} for each person's own secret".into()),
         }
     }
 

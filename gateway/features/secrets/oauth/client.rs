@@ -11,10 +11,13 @@ use oauth2::{
     basic::{BasicClient, BasicErrorResponse, BasicTokenResponse},
 };
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
 use url::{Url, form_urlencoded};
 
-use super::{Metadata, Scopes, joined, scopes};
+use super::{
+    Metadata, Scopes,
+    answer::{fields, standardized},
+    joined, scopes,
+};
 use crate::{
     common::{
         allowed_host::AllowedHost,
@@ -90,7 +93,7 @@ impl From<GrantError> for SecretError {
 
 /// The `error` of an OAuth answer, and the answer in words.
 pub(super) fn describe_refusal(response: &Response<Vec<u8>>) -> (String, String) {
-    let body: Value = serde_json::from_slice(response.body()).unwrap_or_default();
+    let body = fields(response.body());
     let [code, description] = ["error", "error_description"].map(|it| body[it].as_str());
     let words = Vec::from_iter(code.into_iter().chain(description)).join(": ");
     let words = if words.is_empty() { format!("HTTP {}", response.status()) } else { words };
@@ -273,12 +276,22 @@ impl Client {
             Box::pin(async move {
                 let response = http.send(request).await?;
                 let (code, words) = describe_refusal(&response);
-                let description = abridge(&mask.text(&words), 300).into_owned();
+                let description = abridge(&mask.with_fragments(&words), 300).into_owned();
                 let answered = || format!("the issuer answered {description}");
+                let is_page = response
+                    .headers()
+                    .get(header::CONTENT_TYPE)
+                    .is_some_and(|it| it.as_bytes().starts_with(b"text/html"));
                 match response.status().as_u16() {
-                    200 if code.is_empty() => Ok(response),
-                    // A proxy gives these when the issuer behind it is too slow.
-                    502 | 504 => Err(GrantError::Lost(answered())),
+                    200 | 201 if code.is_empty() => match standardized(response.body()) {
+                        Some(body) => Ok(Response::new(body)),
+                        None if is_page => {
+                            Err(GrantError::NotTaken("the issuer answered with a web page".into()))
+                        }
+                        None => Ok(response),
+                    },
+                    // The issuer behind that proxy may still be at work.
+                    504 | 524 => Err(GrantError::Lost(answered())),
                     // GitHub refuses with 200.
                     200 | 400 | 401 | 403 if !code.is_empty() => {
                         Err(GrantError::Refused { code, description })

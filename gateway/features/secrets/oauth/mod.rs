@@ -1,5 +1,6 @@
 //! Speaks OAuth to a server's issuer. It stores nothing, and knows no subject.
 
+mod answer;
 mod client;
 mod discovery;
 mod registration;

@@ -11,12 +11,12 @@ use super::{client::Bearer, server::Target};
 use crate::common::mask::{MIN_BYTES, Mask};
 
 #[derive(Clone)]
-pub(super) struct Secrets {
+pub(super) struct ServerMask {
     mask: Mask,
     bearer: Arc<Bearer>,
 }
 
-impl Secrets {
+impl ServerMask {
     /// `personal` are the secrets that were filled into `target`.
     pub(super) fn of(
         target: &Target,
@@ -50,8 +50,8 @@ impl Secrets {
         Self { mask: Mask::default().with(all).with(personal), bearer: bearer.clone() }
     }
 
-    pub(super) fn mask(&self, text: &str) -> String {
-        self.mask.clone().with([self.bearer.token.borrow().clone()]).text(text)
+    pub(super) fn text(&self, text: &str) -> String {
+        self.mask.clone().with([self.bearer.token.borrow().clone()]).with_fragments(text)
     }
 }
 
@@ -92,7 +92,7 @@ mod tests {
         for target in [stdio, http] {
             let logged = "strict secret1 secret2 secret3 secret4 secret5 secret6";
             assert_eq!(
-                Secrets::of(&target, [], &Arc::default()).mask(logged),
+                ServerMask::of(&target, [], &Arc::default()).text(logged),
                 format!("strict{}", " [hidden]".repeat(6))
             );
         }
