@@ -128,6 +128,7 @@ impl Keys {
                     allow: rights.allow.map(|it| Globs { globs: texts(it) }),
                     deny: texts(rights.deny),
                     secrets: texts(rights.secrets),
+                    mode: rights.mode.map(|it| it.to_string()).unwrap_or_default(),
                     rate,
                     default_model: default_model.unwrap_or_default(),
                     ..ApiKey::default()
@@ -173,7 +174,7 @@ fn to_json(key: &ApiKey) -> Value {
         "workspaces": key.workspaces,
         "allow": key.allow.as_ref().map(|it| &it.globs),
         "deny": key.deny,
-        "secrets": key.secrets,
+        "secrets": key.secrets, "mode": Some(&key.mode).filter(|it| !it.is_empty()),
         "rate": key.rate.map(|it| json!({"calls": it.calls, "per": period(&it)})),
         "create_time": time(key.create_time),
         "expire_time": time(key.expire_time),

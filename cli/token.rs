@@ -8,7 +8,7 @@ use std::{
 use serde_json::json;
 use toolgate::{
     client::Identity,
-    gateway::{Glob, Key, Role, WorkspaceGlob},
+    gateway::{Glob, Key, Mode, Role, WorkspaceGlob},
     proto::{Scope, v1::MintTokenRequest},
 };
 
@@ -54,6 +54,9 @@ pub struct Rights {
     /// Tools that it may not call or offer
     #[arg(long, env = "TOOLGATE_DENY", value_name = "GLOBS", value_delimiter = ',', value_parser = glob)]
     pub deny: Vec<Glob>,
+    /// The mode that its holder is always in: direct, code or search [default: the holder chooses]
+    #[arg(long, env = "TOOLGATE_MODE", value_name = "MODE")]
+    pub mode: Option<Mode>,
     /// For a provider: the names of the callers' secrets and logins that it may be sent
     #[arg(long, env = "TOOLGATE_SECRETS", value_name = "GLOBS", value_delimiter = ',', value_parser = glob)]
     pub secrets: Vec<Glob>,
@@ -119,6 +122,7 @@ impl Token {
             ),
             ("allow", self.rights.allow.map(|globs| json!(globs))),
             ("deny", (!self.rights.deny.is_empty()).then(|| json!(self.rights.deny))),
+            ("mode", self.rights.mode.map(|it| json!(it))),
             ("secrets", (!key.secrets.is_empty()).then(|| json!(key.secrets))),
         ];
         let lines = fields

@@ -18,12 +18,16 @@ use crate::{
 };
 
 const SUMMARY_WIDTH: usize = 60;
+const SEARCH_LIMIT: u32 = 10;
 const RECONNECT_PAUSE: Duration = Duration::from_millis(500);
 
 #[derive(clap::Args)]
 pub struct Tools {
     /// Show this tool's description and arguments
     tool: Option<String>,
+    /// Show the best matches for these words, among the tools that can be called now
+    #[arg(long, value_name = "QUERY", conflicts_with_all = ["tool", "watch"])]
+    search: Option<String>,
     /// Keep running, and report each change. With --json, each list is one line
     #[arg(long, env = "TOOLGATE_WATCH", value_parser = BoolishValueParser::new())]
     #[arg(conflicts_with = "tool")]
@@ -41,6 +45,14 @@ impl Tools {
         let client = self.remote.connect(&self.identity).await?;
         if self.watch {
             return self.watch(&client).await;
+        }
+        if let Some(query) = &self.search {
+            let found = client.find_tools(query, SEARCH_LIMIT).await?;
+            if !found.note.is_empty() {
+                eprintln!("{}", found.note);
+            }
+            let list = ListToolsResponse { tools: found.tools, revision: String::new() };
+            return Ok(output::print(&self.listing(&list))?);
         }
         let list = client.list_tools().await?;
         let Some(name) = &self.tool else { return Ok(output::print(&self.listing(&list))?) };

@@ -22,7 +22,7 @@ pub struct Identity {
     /// The exact model that answers the chat
     #[arg(long, env = "TOOLGATE_MODEL", value_name = "NAME")]
     pub model: Option<String>,
-    /// direct, or code to see run_code alone [default: direct]
+    /// direct, code to see run_code alone, or search to see three tools that find and call the others [default: direct]
     #[arg(long, env = "TOOLGATE_MODE", value_name = "MODE")]
     pub mode: Option<String>,
     /// See only the tools that match one of these comma-separated globs

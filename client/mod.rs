@@ -135,6 +135,19 @@ impl Client {
         Ok(self.send(unary).await??.into_inner())
     }
 
+    /// The best matches among the tools that this caller can call now. A `limit` of 0 means 5.
+    pub async fn find_tools(
+        &self,
+        query: &str,
+        limit: u32,
+    ) -> Result<v1::FindToolsResponse, Error> {
+        let unary = |it| async {
+            let request = v1::FindToolsRequest { query: query.into(), limit };
+            tools(it).find_tools(self.request(request, None)).await
+        };
+        Ok(self.send(unary).await??.into_inner())
+    }
+
     /// The revision of this caller's list, now and after each change.
     pub async fn watch_tools(&self) -> Result<Revisions, Error> {
         let unary = |it| async {

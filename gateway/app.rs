@@ -29,6 +29,7 @@ use super::{
         approvals::{Approvals, Gate},
         chats::{Chats, RecordHook},
         keys::Keys,
+        search::Search,
         secrets::Secrets,
         team::{MailHook, Teams},
     },
@@ -52,6 +53,7 @@ pub(super) struct App {
     pub keys: Arc<Keys>,
     approvals: Arc<Approvals>,
     secrets: Arc<Secrets>,
+    search: Arc<Search>,
     unmatched: Arc<UnmatchedGlobs>,
     chats: Option<Arc<Chats>>,
     teams: Option<Arc<Teams>>,
@@ -107,6 +109,7 @@ impl App {
             monitor.clone(),
             shutdown.clone(),
         );
+        let search = Search::new(&settings.search, registry.clone(), authority.clone());
         let storage = Storage::new(database, &shutdown);
         Ok(Self {
             settings,
@@ -120,6 +123,7 @@ impl App {
             keys,
             approvals,
             secrets,
+            search,
             unmatched: Arc::default(),
             chats,
             teams,
@@ -186,7 +190,8 @@ impl App {
         shutdown.spawn_until_closing(async move { monitor.keep_reporting_denials().await });
         shutdown.spawn_until_closing(async move { keys.run().await });
         shutdown.spawn_until_closing(async move { approvals.run().await });
-        let secrets = self.secrets.clone();
+        let (secrets, search) = (self.secrets.clone(), self.search.clone());
+        shutdown.spawn_until_closing(async move { search.run().await });
         shutdown.spawn_until_closing(async move { secrets.run().await });
         let (unmatched, authority, registry) =
             (self.unmatched.clone(), self.authority.clone(), self.registry.clone());
@@ -247,6 +252,7 @@ impl App {
             questions: Questions::new(&self.registry.node_id, self.cluster.clone()),
             approvals: Box::new(Gate(self.approvals.clone())),
             secrets: Box::new(self.secrets.clone()),
+            finder: Box::new(self.search.clone()),
             placements: Default::default(),
             hooks,
             dispatched: 0.into(),

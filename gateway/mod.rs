@@ -49,8 +49,9 @@ use std::{
 pub use catalog::PinsFile;
 pub use config::{
     Action, ApprovalSettings, Approver, AuditFailure, ChatSettings, Cluster, Exchange, Family,
-    Glob, Group, Key, Limits, ListenAddress, Model, Oidc, Rate, Role, Rule, Secret, SecretSettings,
-    Settings, SettingsError, TeamSettings, Tls, ToolRate, WorkspaceGlob,
+    Glob, Group, Key, Limits, ListenAddress, Mode, Model, Oidc, Profile, Rate, Role, Rule,
+    SearchSettings, Secret, SecretSettings, Settings, SettingsError, TeamSettings, Tls, ToolRate,
+    WorkspaceGlob,
 };
 use futures_util::FutureExt;
 use tokio::net::TcpListener;

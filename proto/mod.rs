@@ -13,6 +13,7 @@ mod names;
 pub(crate) mod numbers;
 pub mod pinned;
 pub(crate) mod questions;
+pub mod search;
 mod secrets;
 pub(crate) mod uri_template;
 

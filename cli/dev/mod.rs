@@ -48,12 +48,16 @@ pub struct Dev {
     /// With --enable team: the agent to start for each teammate
     #[arg(long, env = "TOOLGATE_RUNNER", value_name = "'COMMAND ARGS'")]
     runner: Option<String>,
+    /// Your agent's model, if it takes images. It becomes the default, so that read_image works
+    #[arg(long, env = "TOOLGATE_MODEL", value_name = "NAME", value_parser = clap::builder::NonEmptyStringValueParser::new())]
+    model: Option<String>,
     #[command(flatten)]
     serve: Serve,
 }
 
 impl Dev {
     pub async fn run(mut self) -> anyhow::Result<()> {
+        self.serve.own_model = self.model.take();
         let dir = self.dir.canonicalize().ok().filter(|dir| dir.is_dir());
         let dir = dir.with_context(|| {
             format!("cannot work on {}: name an existing folder", self.dir.display())

@@ -113,6 +113,7 @@ impl Supervisor {
             "CLUSTER_SECRET",
             "SECRETS_KEY",
             "SECRETS_OTHER_KEY",
+            "EMBEDDINGS_KEY",
             "DATABASE",
             "ETCD_PASSWORD",
             "CA_CERT",

@@ -77,6 +77,9 @@ pub struct Serve {
     etcd_key: Option<PathBuf>,
     #[arg(skip)]
     pub own_key: Option<Key>,
+    /// A model that takes images, and is the default.
+    #[arg(skip)]
+    pub own_model: Option<String>,
 }
 
 impl Serve {
@@ -103,7 +106,13 @@ impl Serve {
         settings.secrets.key = secret("TOOLGATE_SECRETS_KEY");
         settings.secrets.other_key = secret("TOOLGATE_SECRETS_OTHER_KEY");
         self.apply_cluster_flags(&mut settings.cluster);
+        settings.search.embeddings_key = secret("TOOLGATE_EMBEDDINGS_KEY");
         settings.own_key = self.own_key.clone();
+        if let Some(model) = &self.own_model {
+            let inputs = &mut settings.models.entry(model.clone()).or_default().input;
+            inputs.extend(["text", "image"].map(String::from));
+            settings.default_model = Some(model.clone());
+        }
         if !self.enable.is_empty() {
             settings.enable = self.enable.iter().copied().collect();
         }

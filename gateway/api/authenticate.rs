@@ -17,7 +17,11 @@ use http::{
 };
 use tonic::Code;
 
-use super::{admin::UnmatchedGlobs, challenge::challenge, console, mcp};
+use super::{
+    admin::UnmatchedGlobs,
+    challenge::{challenge, profile_in},
+    console, mcp,
+};
 use crate::gateway::{
     auth::{AuthError, Authority, Credential, Limiter, check_origin, issuer_of, why_not_workspace},
     cluster::Cluster,
@@ -27,7 +31,7 @@ use crate::gateway::{
     shutdown::Shutdown,
     transport::{Connection, ConnectionInfo, Kind, header::values},
 };
-use crate::proto::headers;
+use crate::{common::text::quote, proto::headers};
 
 const PROBES: [&str; 2] = ["/healthz", "/readyz"];
 /// The invalid credentials that one source may send before it gets 429.
@@ -161,6 +165,19 @@ impl Authenticator {
             self.monitor.note_denial(Reason::Forbidden, transport.source, subject, &why);
             return Err(refuse(request.headers(), StatusCode::FORBIDDEN, &why).into());
         }
+        let credential = match profile_in(request.uri().path()) {
+            None => credential,
+            Some(name) => match self.authority.policy().profiles.get(name) {
+                Some(profile) => profile.narrow(credential),
+                None => {
+                    let message = format!(
+                        "the gateway's settings have no profile {}; all tools are at /mcp",
+                        quote(name)
+                    );
+                    return Err(refuse(request.headers(), StatusCode::NOT_FOUND, &message).into());
+                }
+            },
+        };
         let kind = if matches!(need, RequiredAccess::Role(Role::Provider)) {
             Kind::Provider
         } else {

@@ -17,6 +17,16 @@ use crate::gateway::{auth::Authority, config::Oidc, transport::ConnectionInfo};
 
 pub(super) const METADATA_PATH: &str = "/.well-known/oauth-protected-resource";
 
+/// The `NAME` of `/mcp/NAME`.
+pub(super) fn profile_in(path: &str) -> Option<&str> {
+    Some(path.strip_prefix("/mcp/")?.trim_end_matches('/')).filter(|it| !it.is_empty())
+}
+
+/// A profile is a resource of its own, since clients check that it is the URL which they use.
+fn of_profile(resource: &str, name: &str) -> String {
+    format!("{}/{name}", resource.trim_end_matches('/'))
+}
+
 pub(super) async fn resource_metadata(
     State(authority): State<Arc<Authority>>,
     Extension(transport): Extension<ConnectionInfo>,
@@ -28,9 +38,16 @@ pub(super) async fn resource_metadata(
     let resource = resource(&issuer.settings, &request, transport);
     let asked = request.uri().path().trim_start_matches(METADATA_PATH).trim_end_matches('/');
     let own = resource.parse::<Uri>().unwrap_or_default();
-    if !["", "/mcp", own.path().trim_end_matches('/')].contains(&asked) {
-        return (StatusCode::NOT_FOUND, "No resource has this path.\n").into_response();
-    }
+    let is_own = |path: &str| ["/mcp", own.path().trim_end_matches('/')].contains(&path);
+    let resource = match asked.rsplit_once('/') {
+        _ if asked.is_empty() || is_own(asked) => resource,
+        Some((parent, name))
+            if is_own(parent) && authority.policy().profiles.contains_key(name) =>
+        {
+            of_profile(&resource, name)
+        }
+        _ => return (StatusCode::NOT_FOUND, "No resource has this path.\n").into_response(),
+    };
     let mut document = json!({
         "resource": resource,
         "authorization_servers": [issuer.settings.issuer],
@@ -58,7 +75,12 @@ pub(super) fn challenge(
         if !issuer.settings.scopes.is_empty() {
             text += &format!(r#", scope="{}""#, issuer.settings.scopes.join(" "));
         }
-        if let Some(url) = metadata_url(&resource(&issuer.settings, request, transport)) {
+        let resource = resource(&issuer.settings, request, transport);
+        let profile = profile_in(request.uri().path())
+            .filter(|it| authority.policy().profiles.contains_key(*it));
+        if let Some(url) =
+            metadata_url(&profile.map_or(resource.clone(), |it| of_profile(&resource, it)))
+        {
             text += &format!(r#", resource_metadata="{url}""#);
         }
     }

@@ -89,9 +89,16 @@ impl Authority {
         } else if token.starts_with(Key::PREFIX) && self.lacks_managed_keys.load(Relaxed) {
             Err(AuthError::KeysUnreachable)
         } else if let (Some(issuer), Some(root)) = (&policy.issuer, policy.roots.get(oidc::ROOT)) {
-            let person = Credential::of_person(root.clone(), Box::pin(issuer.verify(token)).await?);
+            let (grant, profile) = Box::pin(issuer.verify(token)).await?;
+            let person = Credential::of_person(root.clone(), grant);
             let issuer_token = (!issuer.settings.exchange.is_empty()).then(|| Secret(token.into()));
-            Ok(Arc::new(Credential { issuer_token, ..person }))
+            let person = Arc::new(Credential { issuer_token, ..person });
+            // A token for a profile's URL keeps to that profile at every address.
+            match profile.map(|it| policy.profiles.get(&it)) {
+                None => Ok(person),
+                Some(Some(profile)) => Ok(profile.narrow(person)),
+                Some(None) => Err(AuthError::Invalid(oidc::OTHER_AUDIENCE)),
+            }
         } else {
             Err(AuthError::Invalid(UNKNOWN_KEY))
         }

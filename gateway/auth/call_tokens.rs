@@ -17,7 +17,7 @@ use super::{
     credential::{Grant, IssuedFor},
     token_tools::RUN_CODE,
 };
-use crate::gateway::config::Key;
+use crate::gateway::config::{Key, Mode};
 
 pub(super) const PREFIX: &str = "tgc1.";
 
@@ -48,10 +48,10 @@ impl CallTokens {
                 call_id,
                 script_id,
                 model: caller.credential.grant.model.clone(),
-                code_mode: own.code_mode,
+                mode: own.mode,
             },
         });
-        let grant = Grant { chat, model, code_mode: Some(false), issued_for, ..own };
+        let grant = Grant { chat, model, mode: Some(Mode::Direct), issued_for, ..own };
         let root = caller.credential.root.clone();
         let credential =
             Credential { call: Some(call.clone()), ..Credential::of_token(root, grant) };

@@ -17,7 +17,10 @@ use super::{
 };
 use crate::{
     common::text::quote,
-    gateway::{config::Glob, transport::header::values},
+    gateway::{
+        config::{Glob, Mode},
+        transport::header::values,
+    },
     proto::{Scope, Workspace, headers, v1},
 };
 
@@ -33,7 +36,9 @@ pub(in crate::gateway) struct Caller {
     pub(super) model: String,
     /// Its client shows MCP Apps, and keeps the tools that are meant only for them from the model.
     pub shows_apps: bool,
-    code_mode: bool,
+    mode: Mode,
+    /// In search mode: it is making the call that `call_tool` names.
+    is_calling_through: bool,
     /// The headers' own.
     restriction: Restriction,
 }
@@ -66,19 +71,17 @@ impl Caller {
             ("", _) => Workspace::default(),
             (name, _) => name.parse().map_err(|error| bad(headers::WORKSPACE, error))?,
         };
-        let code_mode = match single(map, headers::MODE)? {
-            "" | "direct" => grant.code_mode.unwrap_or(false),
-            "code" => grant.code_mode.unwrap_or(true),
-            mode => {
-                return Err(bad(headers::MODE, format!("{} is not direct or code", quote(mode))));
-            }
+        let asked_mode = match single(map, headers::MODE)? {
+            "" => Mode::Direct,
+            word => word.parse().map_err(|why: String| bad(headers::MODE, why))?,
         };
         Ok(Self {
             workspace,
             chat: named(&grant.chat, headers::CHAT)?,
             model: named(&grant.model, headers::MODEL)?,
             shows_apps: false,
-            code_mode,
+            mode: credential.fixed_mode().unwrap_or(asked_mode),
+            is_calling_through: false,
             restriction: Restriction::from_headers(map)?,
             credential,
         })
@@ -107,13 +110,14 @@ impl Caller {
     }
 
     pub fn hidden(&self, tool: &str) -> Option<Hidden<'_>> {
-        if self.code_mode != (tool == RUN_CODE) {
-            return Some(Hidden::Mode { is_code_mode: self.code_mode });
+        let is_code_mode = self.mode == Mode::Code;
+        if is_code_mode != (tool == RUN_CODE) {
+            return Some(Hidden::Mode { is_code_mode });
         }
         self.restrictions().find_map(|layer| match (layer.denial(tool), &layer.allow) {
             (Some(glob), _) => Some(Hidden::Denied { source: layer.source, glob }),
             // In code mode the allow lists are about the calls that the code makes.
-            (None, Some(allow)) if !self.code_mode && !layer.allows(tool) => {
+            (None, Some(allow)) if !is_code_mode && !layer.allows(tool) => {
                 Some(Hidden::NotAllowed { source: layer.source, allow })
             }
             (None, _) => None,
@@ -144,12 +148,31 @@ impl Caller {
 
     /// Itself as its scripts call.
     pub fn in_direct_mode(&self) -> Self {
-        Self { code_mode: false, ..self.clone() }
+        Self { mode: Mode::Direct, ..self.clone() }
+    }
+
+    /// Whether it is listed, and calls, the three tools of search mode in place of its own.
+    pub fn sees_search_tools(&self) -> bool {
+        self.mode == Mode::Search && !self.is_calling_through
+    }
+
+    /// The call is a model's, so it cannot be to a tool that is only for an app.
+    pub fn call_through(&mut self) {
+        (self.is_calling_through, self.shows_apps) = (true, false);
+    }
+
+    pub fn is_in_search_mode(&self) -> bool {
+        self.mode == Mode::Search
+    }
+
+    /// Its allow and deny lists.
+    pub fn lists(&self) -> impl serde::Serialize {
+        Vec::from_iter(self.restrictions().filter(|it| !it.is_none()))
     }
 
     /// Whether it sees just what any other such caller of its workspace does.
     pub fn is_unrestricted(&self) -> bool {
-        !self.code_mode && !self.shows_apps && !self.has_restrictions()
+        self.mode == Mode::Direct && !self.shows_apps && !self.has_restrictions()
     }
 
     pub fn to_wire(&self) -> v1::Caller {
@@ -168,7 +191,8 @@ impl Caller {
         grant.workspace = Some(self.workspace.to_string());
         (grant.chat, grant.model) =
             (named(&self.chat).or(grant.chat), named(&self.model).or(grant.model));
-        grant.code_mode = self.code_mode.then_some(true).or(grant.code_mode);
+        let is_fixed = self.mode != Mode::Direct || self.credential.fixed_mode().is_some();
+        grant.mode = is_fixed.then_some(self.mode);
         grant.restrictions.extend((!self.restriction.is_none()).then(|| self.restriction.clone()));
         grant
     }

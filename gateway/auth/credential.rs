@@ -9,6 +9,7 @@ use std::{
     time::{Duration, SystemTime},
 };
 
+use futures_util::{StreamExt, stream::FuturesUnordered};
 use serde::{Deserialize, Serialize};
 use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 
@@ -21,7 +22,7 @@ use super::{
 };
 use crate::{
     common::text::quote,
-    gateway::config::{Glob, Key, Rate, Role, Secret, first_match},
+    gateway::config::{Glob, Key, Mode, Rate, Role, Secret, first_match},
     proto::{ANONYMOUS, Scope},
 };
 
@@ -43,6 +44,7 @@ pub(super) struct Root {
     pub workspaces: Workspaces,
     pub restriction: Restriction,
     pub default_model: Option<String>,
+    pub mode: Option<Mode>,
     /// The callers' secrets that its provider may be sent.
     pub secrets: Vec<Glob>,
     /// Counts each subject's calls. A key has one subject, and the OIDC issuer many.
@@ -64,7 +66,8 @@ pub(super) struct Grant {
     pub workspace: Option<String>,
     pub chat: Option<String>,
     pub model: Option<String>,
-    pub code_mode: Option<bool>,
+    #[serde(flatten, with = "super::mode_claims")]
+    pub mode: Option<Mode>,
     pub restrictions: Vec<Restriction>,
     /// In seconds since 1970.
     #[serde(rename = "exp")]
@@ -91,7 +94,8 @@ pub(super) struct IssuedFor {
     /// The id of the call of `run_code` that this call is, or runs inside.
     pub script_id: Option<String>,
     pub model: Option<String>,
-    pub code_mode: Option<bool>,
+    #[serde(flatten, with = "super::mode_claims")]
+    pub mode: Option<Mode>,
 }
 
 #[derive(Debug)]
@@ -109,6 +113,8 @@ pub(in crate::gateway) struct Credential {
     pub(super) _watcher: Option<AbortOnDropHandle<()>>,
     /// For a teammate's token: cancelled when the teammate ends.
     pub(super) teammate_ended: Option<Arc<dyn EndSignal>>,
+    /// In a profile: the credential that was presented, and the profile's end. It ends with either.
+    pub(super) outer: Option<(Arc<Self>, CancellationToken)>,
 }
 
 pub(in crate::gateway) trait EndSignal: std::fmt::Debug + Send + Sync {
@@ -135,6 +141,7 @@ impl Credential {
             call,
             _watcher,
             teammate_ended,
+            outer: None,
         }
     }
 
@@ -148,6 +155,24 @@ impl Credential {
     pub fn ending_with(&self, signal: Arc<dyn EndSignal>) -> Self {
         let same = Self::of_token(self.root.clone(), self.grant.clone());
         Self { is_minted: true, teammate_ended: Some(signal), ..same }
+    }
+
+    /// The same with this grant, until `end`.
+    pub(super) fn narrowed(self: Arc<Self>, grant: Grant, end: CancellationToken) -> Self {
+        let same = Self::of_token(self.root.clone(), grant);
+        Self {
+            role: self.role,
+            is_minted: self.is_minted,
+            issuer_token: self.issuer_token.clone(),
+            call: self.call.clone(),
+            outer: Some((self, end)),
+            ..same
+        }
+    }
+
+    /// A key's holds for its tokens too, but a provider that acts as its caller calls directly.
+    pub(super) fn fixed_mode(&self) -> Option<Mode> {
+        self.root.mode.filter(|_| !self.is_call_token()).or(self.grant.mode)
     }
 
     pub fn subject(&self) -> &str {
@@ -251,6 +276,7 @@ impl Credential {
 
     pub fn is_invalidated(&self) -> bool {
         self.root.revoked.is_cancelled()
+            || self.outer.as_ref().is_some_and(|it| it.1.is_cancelled() || it.0.is_invalidated())
             || self.own_end().is_some_and(CancellationToken::is_cancelled)
             || self.grant.expires.is_some_and(|at| at <= since_1970().as_secs())
             || (self.root.groups.as_ref().zip(self.membership.as_ref()))
@@ -270,6 +296,18 @@ impl Credential {
 
     /// Ends when it stops being good.
     pub async fn invalidated(self: Arc<Self>) {
+        let (mut presented, mut ends) = (&*self, FuturesUnordered::new());
+        while let Some((outer, end)) = &presented.outer {
+            ends.push(end.cancelled());
+            presented = outer;
+        }
+        tokio::select! {
+            () = presented.until_own_end() => {}
+            Some(()) = ends.next() => {}
+        }
+    }
+
+    async fn until_own_end(&self) {
         let expiry = async {
             let Some(expires) = self.grant.expires else { return pending().await };
             while let Some(left) = Duration::from_secs(expires).checked_sub(since_1970()) {

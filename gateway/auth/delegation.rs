@@ -82,8 +82,8 @@ impl Signer {
             .issued_for
             .take()
             .ok_or_else(|| MintError::Wider("it is no call token".into()))?;
-        (grant.chat, grant.model, grant.code_mode) =
-            (Some(chat.into()), issued_for.model, issued_for.code_mode);
+        (grant.chat, grant.model, grant.mode) =
+            (Some(chat.into()), issued_for.model, issued_for.mode);
         grant.teammate = true;
         Ok(self.sign(&grant, &lead.credential.root)?.0)
     }
@@ -157,16 +157,13 @@ fn narrow(parent: &Caller, request: &MintTokenRequest) -> Result<Grant, MintErro
         *field = (!asked.is_empty()).then(|| asked.into()).or(field.take());
     }
     let asked = match request.mode.as_str() {
-        "" => grant.code_mode,
-        "code" => Some(true),
-        "direct" => Some(false),
-        mode => return Err(MintError::Malformed(format!("{} is not direct or code", quote(mode)))),
+        "" => grant.mode,
+        word => Some(word.parse().map_err(MintError::Malformed)?),
     };
-    if let Some(is_code) = grant.code_mode.filter(|&fixed| Some(fixed) != asked) {
-        let mode = if is_code { "code" } else { "direct" };
+    if let Some(mode) = grant.mode.filter(|&fixed| Some(fixed) != asked) {
         return Err(MintError::Wider(format!("the parent is in {mode} mode")));
     }
-    grant.code_mode = asked;
+    grant.mode = asked;
     let workspace = parent.workspace.as_str();
     if !["", workspace].contains(&request.workspace.trim()) {
         return Err(MintError::Wider(format!("the parent is in the workspace {workspace}")));

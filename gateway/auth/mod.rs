@@ -16,9 +16,11 @@ mod issuer_keys;
 mod jwt;
 mod limiter;
 mod login;
+mod mode_claims;
 mod oidc;
 mod origin;
 mod policy;
+mod profiles;
 #[cfg(test)]
 mod properties;
 mod rates;

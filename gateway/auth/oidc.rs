@@ -21,6 +21,8 @@ use crate::{
 
 /// The name of the root of all its tokens, and the start of their subjects.
 pub(super) const ROOT: &str = "oidc:";
+pub(super) const OTHER_AUDIENCE: &str =
+    "it is for another audience than oidc.audience or oidc.resource";
 /// For `nbf`. There is none for `exp`, at which a token's streams end.
 const CLOCK_SKEW_SECONDS: f64 = 60.0;
 
@@ -58,7 +60,8 @@ impl Issuer {
         known.insert((Instant::now(), outcome)).1.clone()
     }
 
-    pub(super) async fn verify(&self, token: &str) -> Result<Grant, AuthError> {
+    /// Also returns the name of the profile whose URL is its only audience of ours.
+    pub(super) async fn verify(&self, token: &str) -> Result<(Grant, Option<String>), AuthError> {
         let refuse = |why| Err(AuthError::Invalid(why));
         let jwt = Jwt::parse(token).ok_or(AuthError::Invalid(UNKNOWN_KEY))?;
         if !jwt.has_known_algorithm() {
@@ -83,12 +86,15 @@ impl Issuer {
             _ if !jwt.claims["cnf"].is_null() => refuse(
                 "it is bound to a key (cnf), and this gateway takes only plain bearer tokens",
             ),
-            _ => self.grant(&jwt.claims, self.check_claims(&jwt.claims)?),
+            _ => {
+                let (expires, profile) = self.check_claims(&jwt.claims)?;
+                Ok((self.grant(&jwt.claims, expires)?, profile))
+            }
         }
     }
 
-    /// Returns when it expires.
-    fn check_claims(&self, claims: &Value) -> Result<u64, AuthError> {
+    /// Returns when it expires, and that profile.
+    fn check_claims(&self, claims: &Value) -> Result<(u64, Option<String>), AuthError> {
         let refuse = |why| Err(AuthError::Invalid(why));
         let is_whole = ["iss", "aud", "sub"].iter().all(|name| !claims[name].is_null());
         let Some(expires) = claims["exp"].as_f64().filter(|_| is_whole) else {
@@ -101,10 +107,16 @@ impl Issuer {
             !audience.is_empty() && audience == self.settings.audience
                 || self.resources.iter().any(|it| it == audience.trim_end_matches('/'))
         };
+        let mut audiences = audiences.iter().filter_map(Value::as_str);
+        let is_for_all = audiences.clone().any(is_ours);
+        let profile = audiences.find_map(|it| {
+            let (parent, name) = it.trim_end_matches('/').rsplit_once('/')?;
+            (!is_for_all && self.resources.iter().any(|it| it == parent)).then(|| name.into())
+        });
         if claims["iss"] != self.settings.issuer {
             refuse("it is from another issuer")
-        } else if !audiences.iter().filter_map(Value::as_str).any(is_ours) {
-            refuse("it is for another audience than oidc.audience or oidc.resource")
+        } else if !is_for_all && profile.is_none() {
+            refuse(OTHER_AUDIENCE)
         } else if expires as u64 <= now {
             Err(AuthError::Expired)
         } else if !start.is_null()
@@ -112,7 +124,7 @@ impl Issuer {
         {
             refuse("it is not valid yet")
         } else {
-            Ok(expires as u64)
+            Ok((expires as u64, profile))
         }
     }
 

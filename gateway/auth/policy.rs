@@ -13,6 +13,7 @@ use super::{
     credential::{Credential, Grant, Root},
     groups::Groups,
     oidc::{self, Issuer},
+    profiles::ServedProfile,
     rates::{CallRate, RateSharing},
     restriction::Restriction,
     rules::{CompiledRule, CountedRate, Rules},
@@ -36,6 +37,7 @@ pub(in crate::gateway) struct Policy {
     /// Set while no credential is configured.
     pub(super) anonymous: Option<Arc<Credential>>,
     pub issuer: Option<Arc<Issuer>>,
+    pub profiles: BTreeMap<String, Arc<ServedProfile>>,
     pub rules: Rules,
     /// By name: those of keys, of the issuer and of tools.
     pub rates: HashMap<String, Arc<CallRate>>,
@@ -76,6 +78,13 @@ impl Policy {
             sharing: earlier.map(|it| it.sharing.clone()).unwrap_or_default(),
             ..Self::default()
         };
+        for (name, profile) in &settings.profiles {
+            let same =
+                earlier.and_then(|it| it.profiles.get(name)).filter(|it| it.settings == *profile);
+            let new =
+                || ServedProfile { settings: profile.clone(), ended: CancellationToken::new() };
+            policy.profiles.insert(name.clone(), same.cloned().unwrap_or_else(|| new().into()));
+        }
         for key in settings.all_keys() {
             policy.add_key(of_key(key), key.rate, earlier);
         }
@@ -173,6 +182,11 @@ impl Policy {
 
     /// Ends the streams of every credential whose rights `successor` does not carry on.
     pub(super) fn revoke_for(&self, successor: &Self) {
+        for (name, profile) in &self.profiles {
+            if !successor.profiles.get(name).is_some_and(|it| Arc::ptr_eq(it, profile)) {
+                profile.ended.cancel();
+            }
+        }
         for (id, root) in &self.roots {
             match successor.roots.get(id).filter(|next| has_same_rights(root, next)) {
                 None => root.revoked.cancel(),
@@ -231,7 +245,10 @@ impl Policy {
         let groups = self.roots.values().flat_map(|it| &it.groups).flat_map(|it| &it.by_name);
         let of_groups =
             groups.map(|(name, it)| (format!("the deny list of the group {name:?}"), &it.deny));
-        let lists = of_keys.chain(of_groups).filter(|it| !it.1.is_empty());
+        let of_profiles = self.profiles.iter().map(|(name, it)| {
+            (format!("the deny list of the profile {name:?}"), &it.settings.deny)
+        });
+        let lists = of_keys.chain(of_groups).chain(of_profiles).filter(|it| !it.1.is_empty());
         let globs =
             lists.flat_map(|(place, globs)| globs.iter().map(move |it| (place.clone(), it)));
         self.rules.globs().chain(globs).collect()
@@ -259,6 +276,7 @@ fn unrestricted(name: &str, role: Role, identity: &str) -> Root {
         workspaces: Workspaces::Any,
         restriction: Restriction::default(),
         default_model: None,
+        mode: None,
         secrets: Vec::new(),
         rate: None,
         groups: None,
@@ -274,6 +292,7 @@ fn of_key(key: &Key) -> Root {
         scope: key.workspace.clone(),
         workspaces: Workspaces::of(key),
         default_model: key.default_model.clone(),
+        mode: key.mode,
         secrets: key.secrets.clone(),
         restriction: Restriction {
             source: "the key's",
@@ -285,6 +304,6 @@ fn of_key(key: &Key) -> Root {
 }
 
 fn has_same_rights(a: &Root, b: &Root) -> bool {
-    (a.fingerprint, a.role, &a.scope, &a.workspaces, &a.restriction, &a.secrets)
-        == (b.fingerprint, b.role, &b.scope, &b.workspaces, &b.restriction, &b.secrets)
+    (a.fingerprint, a.role, &a.scope, &a.workspaces, &a.restriction, &a.secrets, a.mode)
+        == (b.fingerprint, b.role, &b.scope, &b.workspaces, &b.restriction, &b.secrets, b.mode)
 }

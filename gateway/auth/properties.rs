@@ -120,7 +120,7 @@ proptest! {
             prop_assert!(fixed.chat.as_ref().is_none_or(|chat| *chat == child.chat));
             prop_assert!(fixed.model.as_ref().is_none_or(|model| *model == child.model));
             prop_assert!(request.chat.is_empty() || request.chat == child.chat);
-            prop_assert!(request.mode != "direct" && fixed.code_mode != Some(false) || !child.may_use("run_code"));
+            prop_assert!(request.mode != "direct" && fixed.mode != Some(crate::gateway::config::Mode::Direct) || !child.may_use("run_code"));
 prop_assert!(fixed.expires.is_none_or(|parents| expires <= parents));
             prop_assert!(!parent.may_use("run_code") || !TOOLS[..5].iter().any(|it| child.may_use(it)));
             prop_assert_eq!(child.credential.role(), Role::Caller);

@@ -45,9 +45,13 @@ pub(super) struct Authorization {
 }
 
 impl CallService {
-    /// None if no rule or rate names its tool.
+    /// None if no rule or rate names its tool. A search is a way to list, and so has none.
     pub(super) fn rules_for(&self, call: &Call) -> Option<Rules> {
-        self.authority.policy().rules.naming(&call.tool).filter(|_| call.is_of_tool())
+        self.authority
+            .policy()
+            .rules
+            .naming(&call.tool)
+            .filter(|_| call.is_of_tool() && !call.caller.sees_search_tools())
     }
 
     pub(super) async fn authorize(

@@ -33,6 +33,9 @@ impl CallService {
         arguments: &RoutingArguments,
         declined: &[StreamId],
     ) -> Result<ToolResult, AttemptError> {
+        if call.is_of_tool() && call.caller.sees_search_tools() {
+            return Ok(Box::pin(self.answer_search_tool(call)).await?);
+        }
         // Scrambled, or two tools called in alternation would each keep to one replica.
         let count = self.dispatched.fetch_add(1, Ordering::Relaxed);
         let turn = (count.wrapping_mul(0x9E37_79B9_7F4A_7C15) >> 40) as usize;

@@ -1,7 +1,7 @@
 //! The life of a call: admit, resolve, validate, authorize, dispatch. [`CallService::run`] shows all of it.
 //!
 //! It reads and writes no protocol that callers speak, and follows a feature only through its [`Hook`],
-//! [`ApprovalGate`] or [`SecretSource`].
+//! [`ApprovalGate`], [`SecretSource`] or [`ToolFinder`].
 
 mod admit;
 mod arguments;
@@ -19,6 +19,7 @@ mod refusal;
 mod resolve;
 mod retry;
 mod route;
+mod search;
 mod secrets;
 mod subscriptions;
 
@@ -41,6 +42,7 @@ use parking_lot::Mutex;
 pub(super) use questions::{Questions, check_held, owner_of};
 pub(super) use refusal::Refusal;
 pub(super) use resolve::check_model;
+pub(super) use search::ToolFinder;
 pub(super) use secrets::{RefusedToken, SecretSource, Supplied};
 pub(super) use subscriptions::{Change, MAX_SUBSCRIPTIONS, Subscriptions};
 use tokio::time::Instant;
@@ -77,6 +79,7 @@ pub(super) struct CallService {
     pub questions: Arc<Questions>,
     pub approvals: Box<dyn ApprovalGate>,
     pub secrets: Box<dyn SecretSource>,
+    pub finder: Box<dyn ToolFinder>,
     pub placements: placement::Placements,
     pub hooks: Vec<Box<dyn Hook>>,
     pub dispatched: AtomicU64,
@@ -170,6 +173,8 @@ pub(super) struct Call {
     pub resolved: Option<ResolvedTool>,
     /// Empty: any.
     pub expected_digest: String,
+    /// It came through `call_read_only_tool`.
+    pub must_be_read_only: bool,
     pub received: Instant,
     /// The caller's own limit.
     pub timeout: Option<Duration>,
@@ -208,6 +213,7 @@ impl Call {
             parsed: None,
             resolved: None,
             expected_digest: String::new(),
+            must_be_read_only: false,
             received: request_budget.opened(),
             timeout: None,
             trace: TraceContext::default(),

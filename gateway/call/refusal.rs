@@ -17,6 +17,9 @@ use crate::{
 pub(in crate::gateway) enum Refusal {
     /// The caller has no such tool, prompt or resource.
     Unknown(Method),
+    UnknownInSearchMode,
+    /// It came through `call_read_only_tool`.
+    NotReadOnly,
     ToolChanged,
     ModelLacksInput {
         model: String,
@@ -69,6 +72,15 @@ impl Refusal {
                 codes::UNKNOWN_TOOL,
                 format!("There is no tool {tool}. List the tools again to see what is available."),
             ),
+            Self::UnknownInSearchMode => ToolError::new(
+                codes::UNKNOWN_TOOL,
+                format!(
+                    "There is no tool {tool} here. Search with find_tools, and give a name that it finds to call_tool."
+                ),
+            ),
+            Self::NotReadOnly => ToolError::invalid_args(format!(
+                "{tool} is not marked read-only, so it did not run. Use call_tool for it."
+            )),
             Self::ToolChanged => ToolError::new(
                 codes::TOOL_CHANGED,
                 format!("{tool} has changed since it was listed. List the tools again."),

@@ -50,7 +50,12 @@ impl CallService {
             false => call.look_up(&self.registry.settled_snapshot()),
         };
         // First, so that a hidden tool gives nothing away through the other checks.
-        let found = known.or_else(look_up).ok_or(Refusal::Unknown(call.method))?;
+        let found = known.or_else(look_up).ok_or_else(|| {
+            match call.is_of_tool() && call.caller.is_in_search_mode() {
+                true => Refusal::UnknownInSearchMode,
+                false => Refusal::Unknown(call.method),
+            }
+        })?;
         if call.is_of_tool() {
             call.timer.stats().tool = Some(found.definition.name.clone());
         }
@@ -60,6 +65,9 @@ impl CallService {
             || attempt.may_have_run.as_ref().is_some_and(|earlier| earlier.digest() != digest)
         {
             return Err(Refusal::ToolChanged);
+        }
+        if call.must_be_read_only && !found.definition.tool.hints.is_some_and(|it| it.read_only()) {
+            return Err(Refusal::NotReadOnly);
         }
         check_model(&self.authority.policy().models, call.caller.model(), &found.definition)?;
         Ok(found)

@@ -8,6 +8,7 @@
 
 mod admission;
 mod bundle;
+mod changes;
 mod claim;
 mod claims;
 #[cfg(test)]
@@ -30,6 +31,7 @@ mod reservations;
 mod restart_loops;
 mod revisions;
 mod routes;
+mod search_tools;
 mod shapes;
 mod sharing;
 mod snapshot;
@@ -41,6 +43,7 @@ use std::{
 
 pub(super) use admission::{Admission, CheckedOffers, Offer, OfferTerms, RegistrationError};
 pub(super) use bundle::{Bundle, BundleId, NodeIndex, Replica, Source, StreamId};
+pub(super) use changes::Position;
 pub(super) use claim::Claim;
 pub(super) use claims::ClaimNews;
 pub(super) use definition::Definition;
@@ -52,6 +55,7 @@ pub(super) use reservations::RESERVED_FOR;
 pub(super) use restart_loops::GRACE as RESERVED_AGAINST_LOOPS;
 pub(super) use revisions::{Differences, Revision};
 pub(super) use routes::{ReplicaSet, ResolvedTool, Route, scopes_of};
+pub(super) use search_tools::search_tools;
 pub(super) use sharing::{EtcdState, Exports, Import, Plan};
 pub(super) use snapshot::{Listing, Snapshot};
 

@@ -143,8 +143,12 @@ impl Revision {
         caller: &Caller,
         known: &Differences,
     ) -> Update {
-        let differences =
-            scopes_of(caller).map(|it| known.get(self.snapshot.as_deref(), &snapshot, &it));
+        let differences = match caller.sees_search_tools() {
+            true => [None, None],
+            false => {
+                scopes_of(caller).map(|it| known.get(self.snapshot.as_deref(), &snapshot, &it))
+            }
+        };
         Update { snapshot, differences }
     }
 
@@ -154,11 +158,13 @@ impl Revision {
         Update { snapshot, differences }: Update,
         caller: &Caller,
     ) -> String {
-        let built_in = snapshot
-            .built_in()
-            .filter(|it| self.snapshot.is_none() && caller.may_use(it.name.as_str()));
+        let built_in = match self.snapshot {
+            Some(_) => Vec::new(),
+            None if caller.sees_search_tools() => snapshot.list(caller).0,
+            None => snapshot.built_in().filter(|it| caller.may_use(it.name.as_str())).collect(),
+        };
         let changed = differences.iter().flatten().map(|it| it.sum_for(caller));
-        self.sum = built_in.map(DigestSum::of).chain(changed).chain([self.sum]).sum();
+        self.sum = built_in.into_iter().map(DigestSum::of).chain(changed).chain([self.sum]).sum();
         self.snapshot = Some(snapshot);
         self.text()
     }

@@ -15,8 +15,10 @@ use rpds::RedBlackTreeMapSync;
 
 use super::{
     Definition, Pins, ReplicaSet, ResolvedTool,
+    changes::ChangeLog,
     extras_index::ExtrasIndex,
     routes::{ReplicaRoutes, scopes_of},
+    search_tools,
 };
 use crate::{
     gateway::auth::Caller,
@@ -39,6 +41,7 @@ pub(in crate::gateway) struct Snapshot {
     pub pins: Arc<Pins>,
     scopes: RedBlackTreeMapSync<Scope, ScopeIndex>,
     pub extras: ExtrasIndex,
+    pub changes: ChangeLog,
 }
 
 #[derive(Debug, Clone, Default)]
@@ -55,10 +58,14 @@ impl Snapshot {
             pins: Arc::default(),
             scopes: RedBlackTreeMapSync::new_sync(),
             extras: ExtrasIndex::default(),
+            changes: ChangeLog::new(),
         }
     }
 
     pub fn list(&self, caller: &Caller) -> Listing<'_> {
+        if caller.sees_search_tools() {
+            return Listing(search_tools().iter().map(Arc::as_ref).collect());
+        }
         let listed = scopes_of(caller).into_iter().flat_map(|scope| self.listed_in(&scope));
         let usable = listed.chain(self.built_in()).filter(|it| it.is_listed_for(caller));
         let mut tools = Vec::from_iter(usable);
@@ -104,6 +111,10 @@ impl Snapshot {
     }
 
     pub fn find(&self, caller: &Caller, name: &str) -> Option<ResolvedTool> {
+        if caller.sees_search_tools() {
+            let definition = search_tools().iter().find(|it| it.name.as_str() == name)?.clone();
+            return Some(ResolvedTool { definition, tiers: [None, None] });
+        }
         self.offered(caller, name).filter(|it| it.definition.is_listed_for(caller))
     }
 
@@ -121,6 +132,17 @@ impl Snapshot {
         self.pins.get(scope, name).or_else(|| Some(&self.served(scope, name)?.definition))
     }
 
+    pub fn served_names(&self) -> impl Iterator<Item = (Scope, ToolName)> {
+        self.scopes
+            .iter()
+            .flat_map(|(scope, it)| it.tools.keys().map(|name| (scope.clone(), name.clone())))
+    }
+
+    /// As it is listed. None if no provider serves it there.
+    pub fn served_definition(&self, scope: &Scope, name: &str) -> Option<&Definition> {
+        self.served(scope, name).and(self.definition(scope, name)).map(Arc::as_ref)
+    }
+
     /// Each pinned tool, with its workspace unless it is built in, and how many serve it.
     pub fn backends(&self) -> impl Iterator<Item = (Option<&Scope>, &ToolName, usize)> {
         let count = |scope: &Scope, name: &ToolName| {
@@ -135,6 +157,7 @@ impl Snapshot {
 
     pub(super) fn repin(&mut self, pins: Pins) {
         let earlier = std::mem::replace(&mut self.pins, Arc::new(pins));
+        self.changes = ChangeLog::new();
         for scope in earlier.scopes().into_iter().chain(self.pins.clone().scopes()) {
             let tools = self.scopes.get(scope).map(|it| it.tools.clone()).unwrap_or_default();
             self.set_index(scope, ScopeIndex { tools, edition: new_edition() });
@@ -162,6 +185,7 @@ impl Snapshot {
         let listed = tools.get(&name).map(|it| it.definition.listing_digest());
         if routes.is_empty() || listed != Some(definition.listing_digest()) {
             edition = new_edition();
+            self.changes.add(scope, &name);
         }
         if routes.is_empty() {
             tools.remove_mut(&name);

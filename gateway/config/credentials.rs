@@ -72,6 +72,8 @@ pub struct Key {
     pub rate: Option<Rate>,
     /// The model of a call that names none.
     pub default_model: Option<String>,
+    /// The mode of its holder, whatever a header, a token or a profile says.
+    pub mode: Option<super::Mode>,
     /// The names of the callers' secrets and logins that its provider may be sent.
     #[serde(default)]
     pub secrets: Vec<Glob>,
@@ -93,6 +95,7 @@ impl Key {
             deny: Vec::new(),
             rate: None,
             default_model: None,
+            mode: None,
             secrets: Vec::new(),
         }
     }

@@ -39,9 +39,13 @@ impl Settings {
         let granted = self.keys.iter().filter(|it| !it.secrets.is_empty());
         let granted = granted.map(|it| json!([it.name, it.secrets]));
         let exchanged = self.oidc.iter().flat_map(|it| &it.exchange).map(|it| json!(it));
+        let modes = self.keys.iter().filter_map(|it| Some(json!([it.name, it.mode?])));
+        let views = modes.chain(self.profiles.iter().map(|it| json!(it)));
         let rules = self.rules.iter().map(|it| json!(it));
         SettingsDigests {
-            keys: in_any_order(keys.chain(issuer).chain(groups).chain(granted).chain(exchanged)),
+            keys: in_any_order(
+                keys.chain(issuer).chain(groups).chain(granted).chain(exchanged).chain(views),
+            ),
             rules: in_any_order(rules.chain(self.rates.iter().map(|it| json!(it)))),
         }
     }

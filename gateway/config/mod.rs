@@ -8,7 +8,9 @@ mod family;
 mod globs;
 mod groups;
 mod limits;
+mod profiles;
 mod rules;
+mod search;
 mod secrets;
 mod tls;
 
@@ -30,7 +32,9 @@ pub(super) use globs::first_match;
 pub use globs::{Glob, WorkspaceGlob};
 pub use groups::Group;
 pub use limits::Limits;
+pub use profiles::{Mode, Profile};
 pub use rules::{Action, ApprovalSettings, Approver, Rule, ToolRate};
+pub use search::SearchSettings;
 pub use secrets::SecretSettings;
 use serde::{Deserialize, Deserializer, de};
 pub(super) use tls::ServerTls;
@@ -72,6 +76,10 @@ pub struct Settings {
     pub oidc: Option<Oidc>,
     /// What the members of its groups get, by the group's name.
     pub groups: BTreeMap<String, Group>,
+    /// The views that are served at `/mcp/NAME`, by name.
+    pub profiles: BTreeMap<String, Profile>,
+    /// How tools are ranked in a search.
+    pub search: SearchSettings,
     /// What refuses calls, or holds them for a person.
     pub rules: Vec<Rule>,
     /// How often tools may be called.
@@ -239,6 +247,8 @@ impl Settings {
         credentials::validate_keys(self.all_keys()).map_err(SettingsError::Access)?;
         self.oidc.iter().try_for_each(Oidc::validate).map_err(SettingsError::Access)?;
         self.secrets.validate().map_err(SettingsError::Access)?;
+        self.search.validate().map_err(SettingsError::Access)?;
+        self.validate_profiles().map_err(SettingsError::Access)?;
         self.validate_groups().map_err(SettingsError::Access)?;
         self.validate_rules().map_err(SettingsError::Rule)?;
         ServerTls::new(&self.tls).map_err(SettingsError::Access)?;

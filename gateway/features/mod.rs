@@ -5,6 +5,7 @@
 pub(super) mod approvals;
 pub(super) mod chats;
 pub(super) mod keys;
+pub(super) mod search;
 pub(super) mod secrets;
 mod storage;
 pub(super) mod team;

@@ -26,6 +26,7 @@ use crate::{
     common::text::{abridge, quote},
     proto::{
         codes,
+        search::FoundTool,
         v1::{ToolError, ToolResult, content::Kind},
     },
     providers::sdk::Context,
@@ -33,6 +34,7 @@ use crate::{
 
 /// Kept back from the call's deadline, so that our result reaches the gateway before it.
 const RESPONSE_MARGIN: Duration = Duration::from_millis(100);
+const LISTED_MATCHES: u32 = 20;
 /// JSON spells a control character in six bytes.
 const MAX_ESCAPE_BYTES: usize = 6;
 /// Room for the notes that a script's process adds to its logs.
@@ -131,14 +133,26 @@ async fn answer(client: &Client, request: &HostRequest) -> Result<String, ToolEr
         let result = client.call(Call::new(&request.name, &request.arguments)).await;
         return for_script(result.map_err(unsent)?);
     }
-    let tools = client.list_tools().await.map_err(unsent)?.tools;
+    if request.kind == "find" {
+        let limit = request
+            .arguments
+            .parse()
+            .map_err(|_| ToolError::invalid_args("The limit of findTools is a whole number."))?;
+        let tools = client.find_tools(&request.name, limit).await.map_err(unsent)?.tools;
+        let found = Vec::from_iter(tools.iter().map(FoundTool::from));
+        return Ok(serde_json::to_string(&found).unwrap_or_default());
+    }
+    let tools = match request.kind == "list" && !request.name.is_empty() {
+        true => client.find_tools(&request.name, LISTED_MATCHES).await.map_err(unsent)?.tools,
+        false => client.list_tools().await.map_err(unsent)?.tools,
+    };
     if request.kind == "list" {
         let entries =
             tools.iter().map(|it| json!({"name": it.name, "description": it.description}));
         return Ok(Value::from_iter(entries).to_string());
     }
     let tool = tools.iter().find(|tool| tool.name == request.name).ok_or_else(|| {
-        let message = format!("There is no tool {}. Use listTools().", quote(&request.name));
+        let message = format!("There is no tool {}. Use findTools(query).", quote(&request.name));
         ToolError::new(codes::UNKNOWN_TOOL, message)
     })?;
     Ok(json!(signature::of(tool)).to_string())

@@ -27,7 +27,8 @@ use crate::proto::v1;
 const DESCRIPTION: &str = "Run JavaScript that calls tools. code is the body of an async \
     function. Its returned value and its console.log lines are the result, so return only what \
     you need.\n\
-    - await listTools() gives each tool's name and description.\n\
+    - await findTools(query) gives the best matches for a few words, each with its input_schema.\n\
+    - await listTools() gives every tool's name and description, which may be very long.\n\
     - await describeTool(name) gives a tool's TypeScript signature. Read it before a first call.\n\
     - await tools.NAME({...}) calls a tool, and gives its structured result, or else its text. A \
     failure throws an Error with .code and .retryable. Use Promise.all for calls in parallel.\n\

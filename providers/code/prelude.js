@@ -42,7 +42,8 @@
 
   const log = (...values) => host.log(values.map(show).join(" ").toWellFormed());
   globalThis.console = { log, info: log, warn: log, error: log, debug: log, dir: log, table: log };
-  globalThis.listTools = () => ask("list", "");
+  globalThis.listTools = (query) => ask("list", query ?? "");
+  globalThis.findTools = (query, limit) => ask("find", query ?? "", limit ?? 0);
   globalThis.describeTool = (name) => ask("describe", name);
   // Awaiting or printing `tools` itself must not call one.
   const isToolName = (name) => typeof name === "string" && name !== "then" && name !== "toJSON";

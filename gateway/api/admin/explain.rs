@@ -8,10 +8,10 @@ use tonic::Status;
 use crate::{
     common::text::{counted, quote},
     gateway::{
-        api::admin::Admin,
+        api::admin::{Admin, near_names::near_names},
         auth::{Caller, Credential, Hidden},
         call::check_model,
-        catalog::{RESERVED_AGAINST_LOOPS, RESERVED_FOR},
+        catalog::{RESERVED_AGAINST_LOOPS, RESERVED_FOR, Snapshot},
         config::{Family, Role},
     },
     proto::{
@@ -79,8 +79,13 @@ pub(super) fn availability(
             return ExplainToolResponse { callable: false, findings };
         }
     }
+    if caller.sees_search_tools() && snapshot.find(caller, tool).is_some() {
+        let findings = vec![finding("served", "The gateway itself serves it, in search mode.", "")];
+        return ExplainToolResponse { callable: true, findings };
+    }
     if let Err(illegal) = tool.parse::<ToolName>() {
-        let findings = vec![finding("bad_name", format!("{illegal}."), "Check the spelling.")];
+        let findings =
+            vec![finding("bad_name", format!("{illegal}."), spelling(&snapshot, caller, tool))];
         return ExplainToolResponse { callable: false, findings };
     }
     let mut findings = Vec::from_iter(caller.hidden(tool).map(hidden));
@@ -147,9 +152,22 @@ pub(super) fn availability(
         findings.extend(failing);
         findings.extend(
             absence(admin, &caller.workspace, tool, offers.is_empty())
-                .filter(|it| is_unexplained || it.kind != "never_offered"),
+                .filter(|it| is_unexplained || it.kind != "never_offered")
+                .map(|mut it| {
+                    if it.kind == "never_offered" {
+                        it.remedy = format!("{} {}", spelling(&snapshot, caller, tool), it.remedy);
+                    }
+                    it
+                }),
         );
         findings.extend(reserved_folder(admin, &caller.workspace, tool));
+    }
+    if callable && caller.sees_search_tools() {
+        findings.push(finding(
+            "search_mode",
+            "The caller is in search mode, and reaches it through call_tool.",
+            "",
+        ));
     }
     let notes = found.iter().flat_map(|it| it.definition.notes.sentences());
     findings.extend(notes.map(|it| finding("unchecked", it, "")));
@@ -158,6 +176,14 @@ pub(super) fn availability(
         findings.push(finding("rate", format!("Beyond {rate}, calls give RATE_LIMITED."), ""));
     }
     ExplainToolResponse { callable, findings }
+}
+
+fn spelling(snapshot: &Snapshot, caller: &Caller, tool: &str) -> String {
+    let usable = snapshot.list(&caller.in_direct_mode());
+    match near_names(tool, usable.0.iter().map(|it| it.name.as_str()))[..] {
+        [] => "Check the spelling.".into(),
+        ref names => format!("Did you mean {}?", names.join(" or ")),
+    }
 }
 
 fn hidden(hidden: Hidden<'_>) -> Finding {
@@ -169,7 +195,7 @@ fn hidden(hidden: Hidden<'_>) -> Finding {
         ),
         Hidden::Mode { is_code_mode: false } => finding(
             "code_mode",
-            "run_code exists only in code mode, and the caller is in direct mode.",
+            "run_code exists only in code mode, and the caller is in another.",
             "Send toolgate-mode: code, or use --mode code.",
         ),
         Hidden::NotAllowed { source, allow } => finding(
@@ -302,7 +328,7 @@ fn absence(
         None => finding(
             "never_offered",
             "It was never offered as a tool in this workspace since the gateway started.",
-            "Check the spelling, and start its provider. For a bridged tool, see that its servers file neither disables nor excludes it.",
+            "If the name is right, start its provider. For a bridged tool, see that its servers file neither disables nor excludes it.",
         ),
     })
 }

@@ -2,6 +2,7 @@
 
 mod explain;
 mod explain_rules;
+mod near_names;
 mod scrape;
 mod service;
 mod unmatched;

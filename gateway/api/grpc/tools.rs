@@ -4,6 +4,7 @@ use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use futures_util::{StreamExt, stream, stream::BoxStream};
 use http::HeaderMap;
+use prost::Message;
 use serde_json::value::RawValue;
 use tokio_util::task::AbortOnDropHandle;
 use tonic::{Request, Response, Status};
@@ -17,11 +18,12 @@ use crate::{
         transport::{BodyError, NoRoom, header},
         upstream::{Interests, Registry},
     },
+    proto::search::FIND_TOOLS,
     proto::v1::{
         self, AnswerQuestionRequest, AnswerQuestionResponse, CallToolRequest, CallToolResponse,
-        ListToolsRequest, ListToolsResponse, StreamToolRequest, StreamToolResponse,
-        WatchToolsRequest, WatchToolsResponse, stream_tool_response::Event,
-        tool_service_server::ToolService,
+        FindToolsRequest, FindToolsResponse, ListToolsRequest, ListToolsResponse,
+        StreamToolRequest, StreamToolResponse, WatchToolsRequest, WatchToolsResponse,
+        stream_tool_response::Event, tool_service_server::ToolService,
     },
     telemetry::spans::TraceContext,
 };
@@ -66,6 +68,21 @@ impl ToolService for ToolApi {
             tools: listing.0.iter().map(|definition| definition.tool.clone()).collect(),
             revision: self.registry.revision(&snapshot, &caller),
         }))
+    }
+
+    async fn find_tools(
+        &self,
+        request: Request<FindToolsRequest>,
+    ) -> Result<Response<FindToolsResponse>, Status> {
+        self.registry.ensure_joined()?;
+        let found = self.calls.find_tools(&caller_of(&request)?, request.get_ref()).await;
+        let found = found.map_err(|it| {
+            Status::resource_exhausted(it.into_result(FIND_TOOLS).error.unwrap_or_default().message)
+        })?;
+        if !request_budget_of(&request)?.try_add(found.encoded_len()) {
+            return Err(BodyError::NoRoom.into());
+        }
+        Ok(Response::new(found))
     }
 
     async fn watch_tools(
@@ -143,13 +160,15 @@ pub(super) fn read_call<T>(
     let (caller, headers) = (caller_of(request)?, request.metadata().as_ref());
     let wire = wire.ok_or_else(|| Status::invalid_argument("the request has no call"))?;
     let request_budget = request_budget_of(request)?.clone();
-    Ok(Some(Call {
+    let mut call = Call {
         expected_digest: wire.expected_digest,
         meta: read_meta(&wire.meta_json)?,
         timeout: deadline_header(headers)?,
         trace: TraceContext::from_headers(headers),
         ..Call::new(caller, wire.tool, wire.arguments_json.into(), request_budget)
-    }))
+    };
+    call.unwrap_call_tool();
+    Ok(Some(call))
 }
 
 fn read_meta(json: &str) -> Result<String, Status> {

@@ -79,6 +79,10 @@ impl McpService {
             "completions": {},
             "logging": {},
         }});
+        // They can be long, and they change with the providers.
+        if exchange.caller.is_in_search_mode() {
+            return about;
+        }
         let instructions = self.registry.snapshot().extras.instructions(&exchange.caller);
         if !instructions.is_empty() {
             exchange.request_budget.add(instructions.len());

@@ -168,7 +168,8 @@ impl McpService {
     pub(super) fn routes(self: &Arc<Self>) -> Router {
         // DELETE gets 405, as MCP allows: any node accepts an id, so none could end its session.
         let methods = post(on_post).get(on_get).with_state(self.clone());
-        Router::new().route("/mcp", methods.clone()).route("/mcp/", methods)
+        let paths = ["/mcp", "/mcp/", "/mcp/{profile}", "/mcp/{profile}/"];
+        paths.into_iter().fold(Router::new(), |it, path| it.route(path, methods.clone()))
     }
 
     async fn reply(

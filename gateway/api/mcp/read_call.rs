@@ -94,7 +94,11 @@ impl McpService {
                 responses =
                     params.input_responses.map(read_responses).transpose()?.unwrap_or_default();
             }
-        } else if let Some(session) = Session::of(exchange.headers)? {
+        }
+        call.unwrap_call_tool();
+        if !version.is_modern()
+            && let Some(session) = Session::of(exchange.headers)?
+        {
             let enter = || self.mcp_requests.enter(session.request(&call.caller, id)).cancelled();
             cancelled = Some(enter().boxed());
             if self.calls.wants_late_cancel(&call) {

@@ -101,7 +101,8 @@ fn no_such_chat() -> RequestError {
 /// Whether this reader sees only the name and the code of this tool's calls.
 fn is_withheld(tool: &str, reader: &Caller) -> bool {
     // What these hold may have come from any other tool.
-    let relays = ["run_code", "team_inbox", "team_interrupt", "team_members"].contains(&tool)
+    let relays = ["run_code", "find_tools", "team_inbox", "team_interrupt", "team_members"]
+        .contains(&tool)
         || families::CHATS.contains(&tool);
     reader.is_denied(tool) || relays && reader.has_restrictions()
 }

@@ -41,6 +41,7 @@ pub(super) fn from_wire(wire: &ApiKey) -> Result<Key, String> {
         secrets: parse_all(&wire.secrets)?,
         rate: wire.rate.map(rate).transpose()?,
         default_model: Some(wire.default_model.clone()).filter(|it| !it.is_empty()),
+        mode: (!wire.mode.is_empty()).then(|| wire.mode.parse()).transpose()?,
         ..Key::new(&wire.name, role, Key::PREFIX)
     };
     key.validate().map(|()| key)
@@ -60,6 +61,7 @@ pub(super) fn to_wire(key: &Key) -> ApiKey {
         secrets: key.secrets.iter().map(ToString::to_string).collect(),
         rate: key.rate.map(|it| KeyRate { calls: it.calls.get(), per: it.per.try_into().ok() }),
         default_model: key.default_model.clone().unwrap_or_default(),
+        mode: key.mode.map(|it| it.to_string()).unwrap_or_default(),
         ..ApiKey::default()
     }
 }

@@ -1,0 +1,57 @@
+//! The names that have lately come, gone or changed, so that a reader can catch up by those alone.
+
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+use rpds::ListSync;
+
+use crate::proto::{Scope, ToolName};
+
+/// Of each of its two parts. A reader that is further behind compares all that it has.
+const MAX_CHANGES: usize = 1 << 13;
+
+/// A place in the log. The default is in none.
+#[derive(Debug, Clone, Copy, Default, PartialEq)]
+pub(in crate::gateway) struct Position(u64);
+
+impl Position {
+    /// Never used again, since copies of a snapshot can go separate ways.
+    fn new() -> Self {
+        static NEXT: AtomicU64 = AtomicU64::new(1);
+        Self(NEXT.fetch_add(1, Relaxed))
+    }
+}
+
+#[derive(Debug, Clone)]
+pub(in crate::gateway) struct ChangeLog {
+    start: Position,
+    /// In each the latest is first.
+    newer: Changes,
+    older: Changes,
+}
+
+type Changes = ListSync<(Position, Scope, ToolName)>;
+
+impl ChangeLog {
+    pub(super) fn new() -> Self {
+        Self { start: Position::new(), newer: Changes::new_sync(), older: Changes::new_sync() }
+    }
+
+    pub(super) fn add(&mut self, scope: &Scope, name: &ToolName) {
+        if self.newer.len() >= MAX_CHANGES {
+            self.start = self.older.first().map_or(self.start, |it| it.0);
+            self.older = std::mem::replace(&mut self.newer, Changes::new_sync());
+        }
+        self.newer.push_front_mut((Position::new(), scope.clone(), name.clone()));
+    }
+
+    pub fn end(&self) -> Position {
+        self.newer.first().map_or(self.start, |it| it.0)
+    }
+
+    /// None if it does not reach back that far.
+    pub fn since(&self, seen: Position) -> Option<Vec<(Scope, ToolName)>> {
+        let later = self.newer.iter().chain(&self.older).take_while(|it| it.0 != seen);
+        let later = Vec::from_iter(later.map(|(_, scope, name)| (scope.clone(), name.clone())));
+        (later.len() < self.newer.len() + self.older.len() || seen == self.start).then_some(later)
+    }
+}

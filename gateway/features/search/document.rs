@@ -1,0 +1,64 @@
+//! What of a definition is searched, and how much each part counts.
+
+use std::collections::BTreeMap;
+
+use heck::ToTitleCase;
+use serde_json::Value;
+
+use super::words::{Term, terms};
+use crate::proto::v1::Tool;
+
+/// Of one occurrence. A description's is the unit of the ranking.
+const NAME_WEIGHT: u16 = 4;
+pub(super) const DESCRIPTION_WEIGHT: u16 = 2;
+const ARGUMENT_WEIGHT: u16 = 1;
+/// Of the description, and of the arguments' words.
+const MAX_BYTES: usize = 8 << 10;
+/// Small models take 256 or 512 tokens.
+pub(super) const MAX_EMBEDDED_BYTES: usize = 1000;
+
+pub(super) fn start_of(text: &str, bytes: usize) -> &str {
+    &text[..text.floor_char_boundary(bytes)]
+}
+
+/// The terms of its whole name have no weight.
+pub(super) fn weighted_terms(tool: &Tool) -> BTreeMap<Term, u16> {
+    let mut arguments = String::new();
+    add_words(&serde_json::from_str(&tool.input_schema_json).unwrap_or_default(), &mut arguments);
+    let short = tool.name.split_once("__").map_or(&*tool.name, |it| it.1);
+    let mut weights = BTreeMap::from(Term::of_names(short, &tool.name).map(|it| (it, 0_u16)));
+    for (text, weight) in [
+        (&tool.name, NAME_WEIGHT),
+        (&tool.title, DESCRIPTION_WEIGHT),
+        (&tool.description, DESCRIPTION_WEIGHT),
+        (&arguments, ARGUMENT_WEIGHT),
+    ] {
+        for term in terms(start_of(text, MAX_BYTES)) {
+            let sum = weights.entry(term).or_default();
+            *sum = sum.saturating_add(weight);
+        }
+    }
+    weights
+}
+
+/// The names, descriptions and choices of its properties, at any depth.
+fn add_words(schema: &Value, words: &mut String) {
+    if words.len() > MAX_BYTES {
+        return;
+    }
+    let choices = schema["enum"].as_array().into_iter().flatten();
+    let names = schema["properties"].as_object().into_iter().flat_map(|it| it.keys());
+    let texts = choices.chain([&schema["description"]]).filter_map(Value::as_str);
+    words.extend(names.map(String::as_str).chain(texts).flat_map(|it| [it, " "]));
+    let named = ["properties", "$defs", "definitions"].map(|it| schema[it].as_object());
+    let listed = ["allOf", "anyOf", "oneOf"].map(|it| schema[it].as_array());
+    let inner = named.into_iter().flatten().flat_map(|it| it.values());
+    for schema in inner.chain(listed.into_iter().flatten().flatten()).chain(schema.get("items")) {
+        add_words(schema, words);
+    }
+}
+
+pub(super) fn text_to_embed(tool: &Tool) -> String {
+    let description = start_of(&tool.description, MAX_EMBEDDED_BYTES);
+    start_of(&format!("{}: {description}", tool.name.to_title_case()), MAX_EMBEDDED_BYTES).into()
+}

@@ -1,0 +1,97 @@
+//! Orders the tools of a view: by BM25, blended with the cosine of embeddings if there are any.
+
+use indexmap::IndexSet;
+
+use super::{
+    document::{DESCRIPTION_WEIGHT, start_of},
+    index::{Index, Slot},
+    vector::Vector,
+    view::View,
+    words::{Term, terms},
+};
+use crate::proto::ToolName;
+
+/// BM25's usual values.
+const K1: f32 = 1.2;
+const B: f32 = 0.75;
+/// The share of the words in a blend.
+const WORDS_SHARE: f32 = 0.2;
+const MAX_QUERY_BYTES: usize = 4096;
+const MAX_TERMS: usize = 128;
+
+pub(super) struct Query {
+    terms: Vec<Term>,
+    names: [Term; 3],
+    pub vector: Option<Vector>,
+}
+
+impl Query {
+    pub(super) fn new(text: &str) -> Self {
+        let text = start_of(text, MAX_QUERY_BYTES);
+        let name = text.trim_matches(|it: char| it.is_whitespace() || "\"'`".contains(it));
+        let terms = IndexSet::<_>::from_iter(terms(text)).into_iter().take(MAX_TERMS).collect();
+        Self { terms, names: Term::of_names(name, name), vector: None }
+    }
+}
+
+pub(super) struct Ranking {
+    /// The best first.
+    pub names: Vec<ToolName>,
+    /// How many tools were ranked by words alone, though the query has a vector.
+    pub without_vector: usize,
+}
+
+pub(super) fn rank(index: &Index, view: &View, query: &Query, limit: usize) -> Ranking {
+    let mut scores = bm25(index, view, &query.terms);
+    // From here on, no score is over 1.
+    let best = scores.iter().fold(f32::MIN_POSITIVE, |most, &it| most.max(it));
+    scores.iter_mut().for_each(|it| *it /= best);
+    let without_vector = query.vector.as_ref().map_or(0, |it| blend(index, view, it, &mut scores));
+    for term in query.names {
+        index.postings(term).iter().for_each(|it| scores[it.slot as usize] += 2.0);
+    }
+    let mut best = Vec::<(f32, &ToolName)>::new();
+    for slot in view.slots() {
+        let score = scores[slot as usize];
+        if score > 0.0
+            && (best.len() < limit || best.last().is_some_and(|it| score >= it.0))
+            && let Some(entry) = index.entry(slot)
+        {
+            // Equal scores go by name, so that every node answers alike.
+            let at = best.partition_point(|it| it.0 > score || it.0 == score && *it.1 < entry.name);
+            best.insert(at, (score, &entry.name));
+            best.truncate(limit);
+        }
+    }
+    Ranking { names: best.into_iter().map(|it| it.1.clone()).collect(), without_vector }
+}
+
+fn bm25(index: &Index, view: &View, terms: &[Term]) -> Vec<f32> {
+    let mut scores = vec![0.0; index.slots()];
+    for &term in terms {
+        let visible = || index.postings(term).iter().filter(|it| view.has(it.slot));
+        let holders = visible().count() as f32;
+        let rarity = ((view.count as f32 - holders + 0.5) / (holders + 0.5)).ln_1p();
+        for posting in visible() {
+            let frequency = f32::from(posting.weight) / f32::from(DESCRIPTION_WEIGHT);
+            let saturation = K1 * (1.0 - B + B * view.relative_length(posting.slot));
+            scores[posting.slot as usize] += rarity * frequency / (frequency + saturation);
+        }
+    }
+    scores
+}
+
+/// Cosines are scaled to run from 0 to 1 too, since each model has a range of its own. Returns how
+/// many have no vector, and keep their score.
+fn blend(index: &Index, view: &View, query: &Vector, scores: &mut [f32]) -> usize {
+    let cosine = |slot: Slot| Some((slot, index.entry(slot)?.vector.as_ref()?.cosine(query)?));
+    let cosines = Vec::from_iter(view.slots().filter_map(cosine));
+    let (least, most) =
+        cosines.iter().fold((1_f32, -1_f32), |(a, b), it| (a.min(it.1), b.max(it.1)));
+    for &(slot, cosine) in &cosines {
+        let meaning = (cosine - least + f32::EPSILON) / (most - least + f32::EPSILON);
+        let score = &mut scores[slot as usize];
+        *score = WORDS_SHARE * *score + (1.0 - WORDS_SHARE) * meaning;
+    }
+    view.count - cosines.len()
+}
