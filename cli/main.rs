@@ -12,6 +12,7 @@ mod keys;
 mod login;
 mod logins;
 mod memory;
+mod openapi;
 mod output;
 mod pin;
 mod provide;

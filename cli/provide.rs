@@ -6,10 +6,10 @@ use rustix::process::{Signal, getpid, kill_process};
 use tokio_util::sync::CancellationToken;
 use toolgate::{
     process::StopSignals,
-    providers::{Keeper, chats, code, files, lsp, mcp, sdk::Options, team, terminal, web},
+    providers::{Keeper, chats, code, files, lsp, mcp, openapi, sdk::Options, team, terminal, web},
 };
 
-use crate::exit::UsageError;
+use crate::{exit::UsageError, openapi::Openapi};
 
 #[derive(clap::Subcommand)]
 pub enum Kind {
@@ -21,6 +21,8 @@ pub enum Kind {
     Lsp(Flags<lsp::Config>),
     /// The tools of other MCP servers
     Mcp(Flags<mcp::Config>),
+    /// The operations of a REST API, from its OpenAPI document
+    Openapi(Flags<Openapi>),
     /// Shells on real terminals. The gateway needs --enable terminal
     Terminal(Flags<terminal::Config>),
     /// The five tools that read past chats. The gateway needs --enable chats
@@ -52,6 +54,7 @@ impl Kind {
             Self::Web(_) => "web",
             Self::Lsp(_) => "lsp",
             Self::Mcp(_) => "mcp",
+            Self::Openapi(_) => "openapi",
             Self::Terminal(_) => "terminal",
             Self::Chats(_) => "chats",
             Self::Team(_) => "team",
@@ -84,6 +87,14 @@ impl Kind {
                 let bridge = bridge.map_err(|error| UsageError(error.to_string()))?;
                 let (signals, stop) = (StopSignals::install()?, CancellationToken::new());
                 signals.govern(&stop, bridge.run_until(flags.attach(), &stop)).await.transpose()?;
+            }
+            Self::Openapi(flags) if flags.config.list => flags.config.print_list().await?,
+            Self::Openapi(flags) => {
+                let provider = openapi::provider(&flags.config.config).await;
+                provider
+                    .map_err(|error| UsageError(error.to_string()))?
+                    .run(flags.attach())
+                    .await?;
             }
             Self::Terminal(flags) => {
                 let (provider, terminals) = terminal::provider(&flags.config, keeper()?)?;

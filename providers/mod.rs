@@ -4,6 +4,8 @@
 
 #[cfg(any(feature = "files", feature = "lsp", feature = "web"))]
 mod blocking;
+#[cfg(feature = "mcp")]
+mod bridging;
 #[cfg(feature = "chats")]
 pub mod chats;
 #[cfg(any(feature = "lsp", feature = "mcp", feature = "team", feature = "terminal"))]
@@ -16,6 +18,8 @@ pub mod files;
 pub mod lsp;
 #[cfg(feature = "mcp")]
 pub mod mcp;
+#[cfg(feature = "mcp")]
+pub mod openapi;
 #[cfg(any(feature = "files", feature = "lsp", feature = "terminal"))]
 mod root;
 pub mod sdk;

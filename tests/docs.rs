@@ -36,9 +36,20 @@ fn every_code_is_documented_and_no_other() {
     for file in ignore::Walk::new(project().join("providers")).flatten() {
         let source = fs::read_to_string(file.path()).unwrap_or_default();
         let is_own = |code: &String| {
-            ["FS_", "WEB_", "LSP_", "CODE_", "MCP_", "IMAGE_", "TERMINAL_", "CHAT_", "TEAM_"]
-                .iter()
-                .any(|it| code.starts_with(it))
+            [
+                "FS_",
+                "WEB_",
+                "LSP_",
+                "CODE_",
+                "MCP_",
+                "IMAGE_",
+                "TERMINAL_",
+                "CHAT_",
+                "TEAM_",
+                "HTTP_",
+            ]
+            .iter()
+            .any(|it| code.starts_with(it))
         };
         in_code.extend(quoted_codes(&source, '"').filter(is_own));
     }
@@ -133,7 +144,7 @@ fn the_security_page_s_settings_load() {
 
 #[test]
 fn the_settings_about_rules_and_people_are_valid() {
-    for page in ["call-rules", "approvals", "people", "guides/govern-calls"] {
+    for page in ["call-rules", "approvals", "people", "profiles", "search", "guides/govern-calls"] {
         for text in blocks(&format!("docs/{page}.md"), "toml") {
             Settings::load(&folder(&[("t.toml", &text)]).path().join("t.toml"))
                 .unwrap()

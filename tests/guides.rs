@@ -153,6 +153,11 @@ async fn govern_calls() {
 }
 
 #[tokio::test]
+async fn small_context() {
+    Shell::open().follow_to_the_end(&guide("small-context")).await;
+}
+
+#[tokio::test]
 async fn run_in_production() {
     let etcd = Etcd::start(&[]).await;
     let transcript = guide("run-in-production").replace("127.0.0.1:2379", &etcd.address);

@@ -8,6 +8,7 @@ mod cost;
 mod isolation;
 mod providers;
 mod scale;
+mod search;
 mod servers;
 mod strain;
 mod subjects;
@@ -16,7 +17,7 @@ use std::{env, process};
 
 use anyhow::{Result, ensure};
 
-const PARTS: [&str; 13] = [
+const PARTS: [&str; 14] = [
     "idle",
     "small",
     "large",
@@ -30,6 +31,7 @@ const PARTS: [&str; 13] = [
     "strain",
     "isolation",
     "subjects",
+    "search",
 ];
 
 #[global_allocator]
@@ -59,6 +61,7 @@ async fn main() -> Result<()> {
             "strain" => strain::run().await?,
             "isolation" => isolation::run().await?,
             "subjects" => subjects::run().await?,
+            "search" => search::run().await?,
             "soak" => strain::soak().await?,
             "baseline" => baseline::run().await?,
             other => anyhow::bail!("{other:?} is not one of {}, soak, baseline", PARTS.join(", ")),

@@ -3,6 +3,7 @@
 //! Each server has an Attach stream of its own, for as long as it answers. When it fails, the
 //! stream is dropped, so the gateway treats its tools and calls as it does any lost provider's.
 
+mod api;
 mod auth;
 mod backends;
 mod call;
@@ -15,9 +16,7 @@ mod instances;
 mod json;
 mod listing;
 mod mask;
-mod names;
 mod offer;
-mod personal;
 mod problem_report;
 mod questions;
 mod reconcile;
@@ -30,7 +29,6 @@ mod subjects;
 mod supervise;
 mod task;
 mod tool;
-mod tool_filter;
 mod upstream;
 mod uris;
 
@@ -42,13 +40,17 @@ use tokio_util::sync::CancellationToken;
 
 pub use self::server::AuthMode;
 use self::{
-    personal::{PersonalValues, Template},
     reconcile::DesiredServers,
     reload::ServersFile,
-    server::{Auth, Limit, Server, Target},
+    server::{Auth, Desired, Limit, Server, Target},
 };
 use super::{
     Keeper, SetupError,
+    bridging::{
+        names,
+        personal::{self, PersonalValues, Template},
+        tool_filter,
+    },
     sdk::{self, Options},
     time,
 };
@@ -171,7 +173,7 @@ impl Bridge {
             }
             None => {
                 let server = from_flags(&config).map_err(SetupError)?;
-                (None, [(server.name.clone(), Ok(server))].into())
+                (None, [(server.name.clone(), Ok(Desired::Server(server.into())))].into())
             }
         };
         Ok(Self { config, keeper, servers, file })

@@ -7,7 +7,7 @@ use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 use tracing::info;
 
-use super::{Bridge, problem_report::ProblemReport, server::Server, supervise};
+use super::{Bridge, api, problem_report::ProblemReport, server::Desired, supervise};
 use crate::{
     common::text::quote,
     providers::sdk::{self, Options},
@@ -17,7 +17,7 @@ use crate::{
 const HANDOVER_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// Each server by its name, or why it is left out.
-pub(super) type DesiredServers = BTreeMap<String, Result<Server, String>>;
+pub(super) type DesiredServers = BTreeMap<String, Result<Desired, String>>;
 
 /// Ends once `stop` has come and every server has drained.
 pub(super) async fn follow(
@@ -27,7 +27,7 @@ pub(super) async fn follow(
     stop: &CancellationToken,
 ) -> Result<(), sdk::Error> {
     let mut changes = pin!(changes.fuse());
-    let mut running = BTreeMap::<String, (Result<Server, String>, CancellationToken)>::new();
+    let mut running = BTreeMap::<String, (Result<Desired, String>, CancellationToken)>::new();
     let mut tasks = FuturesUnordered::new();
     loop {
         let wanted = tokio::select! {
@@ -53,7 +53,9 @@ pub(super) async fn follow(
                 info!("server {} has been changed", quote(&name));
                 // A new restriction applies at once.
                 match (old, &entry) {
-                    (Ok(old), Ok(new)) if old.tool_filter == new.tool_filter => predecessor = token,
+                    (Ok(old), Ok(new)) if old.tool_filter() == new.tool_filter() => {
+                        predecessor = token
+                    }
                     _ => token.cancel(),
                 }
             }
@@ -69,7 +71,7 @@ pub(super) async fn follow(
 async fn run(
     bridge: &Bridge,
     name: String,
-    entry: Result<Server, String>,
+    entry: Result<Desired, String>,
     options: &Options,
     retire: CancellationToken,
     predecessor: CancellationToken,
@@ -77,16 +79,25 @@ async fn run(
     let _at_the_latest = predecessor.clone().drop_guard();
     match entry {
         // A client's file often names Toolgate too.
-        Ok(server) if bridge.config.servers.is_some() && server.is_one_of(&options.gateway) => {
+        Ok(Desired::Server(server))
+            if bridge.config.servers.is_some() && server.is_one_of(&options.gateway) =>
+        {
             info!("server {} is left out: it is this gateway", quote(&name));
         }
-        Ok(server) => {
+        Ok(desired) => {
             let handover = async {
                 let _ = timeout(HANDOVER_TIMEOUT, predecessor.cancelled()).await;
                 predecessor.cancel();
             };
-            tokio::join!(supervise::run(bridge, &server, options, &retire, &predecessor), handover)
-                .0?;
+            let serving = async {
+                match desired {
+                    Desired::Server(it) => {
+                        supervise::run(bridge, &it, options, &retire, &predecessor).await
+                    }
+                    Desired::Api(it) => api::run(bridge, *it, options, &retire, &predecessor).await,
+                }
+            };
+            tokio::join!(serving, handover).0?;
         }
         Err(why) => {
             let report = ProblemReport::new(bridge, &name, options);

@@ -6,7 +6,23 @@ use http::{HeaderName, HeaderValue, header::AUTHORIZATION};
 use url::Url;
 
 use super::{personal::PersonalValues, tool_filter::ToolFilter};
-use crate::{client::GatewayUrl, common::text::quote, proto::v1::Grant};
+use crate::{client::GatewayUrl, common::text::quote, proto::v1::Grant, providers::openapi::Api};
+
+/// What an entry of a servers file asks for.
+#[derive(Debug, Clone, PartialEq)]
+pub(super) enum Desired {
+    Server(Box<Server>),
+    Api(Box<Api>),
+}
+
+impl Desired {
+    pub(super) fn tool_filter(&self) -> &ToolFilter {
+        match self {
+            Self::Server(it) => &it.tool_filter,
+            Self::Api(it) => &it.tool_filter,
+        }
+    }
+}
 
 #[derive(Debug, Clone, PartialEq)]
 pub(super) struct Server {

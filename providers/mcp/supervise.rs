@@ -30,7 +30,7 @@ use crate::{
     providers::sdk::{self, Extras, Options, Provider, Tool},
 };
 
-const RESTART_BACKOFF: ExponentialBuilder = ExponentialBuilder::new()
+pub(super) const RESTART_BACKOFF: ExponentialBuilder = ExponentialBuilder::new()
     .with_min_delay(Duration::from_millis(500))
     .with_max_delay(Duration::from_secs(30))
     .without_max_times();

@@ -290,3 +290,23 @@ async fn es512_is_verified_and_an_unknown_algorithm_is_named_as_the_cause() {
     assert_has(&turned_away(list(&stranger, "ES512").await, Code::Unauthenticated), "signature");
     assert_has(&turned_away(list(&pair, "ES256K").await, Code::Unauthenticated), "algorithm");
 }
+
+#[tokio::test]
+async fn a_profile_is_a_resource_and_its_token_keeps_to_it_everywhere() {
+    let key = SigningKey::elliptic("k");
+    let issuer = Issuer::publishing(&key).await;
+    let gateway = issuer.gateway("[profiles.review]\nallow = ['a']").await;
+    let _provider = gateway.offering(&["a", "b"]).await;
+    let resource = format!("{}/mcp/review", gateway.url);
+    let refused = mcp::http().post(&resource).send().await.unwrap();
+    let challenge = refused.headers()["www-authenticate"].to_str().unwrap();
+    let metadata = mcp::http().get(challenge.rsplit('"').nth(1).unwrap()).send().await.unwrap();
+    assert_eq!(metadata.json::<Value>().await.unwrap()["resource"], resource);
+    let holder =
+        |audience: Value| gateway.holder(&key.sign(&issuer.claims(json!({"aud": audience}))));
+    let narrow = holder(json!(resource));
+    let child = gateway.holder(&narrow.mint_token(Default::default()).await.unwrap().token);
+    assert_eq!([sees(&narrow).await, sees(&child).await], ["a", "a"]);
+    assert_eq!(sees(&holder(json!([resource, "toolgate"]))).await, "a b");
+    turned_away(holder(json!(resource + "2")).list_tools().await, Code::Unauthenticated);
+}

@@ -105,7 +105,9 @@ impl Index {
         let (entry, version) = &mut self.entries[slot as usize];
         self.by_version.remove(&std::mem::replace(version, next));
         self.by_version.insert(next, slot);
-        entry.as_mut().map(|it| change(&mut it.scopes));
+        if let Some(entry) = entry {
+            change(&mut entry.scopes);
+        }
         if let Some(gone) = entry.take_if(|it| it.scopes.is_empty()) {
             self.remove(slot, gone);
         }

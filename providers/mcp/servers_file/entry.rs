@@ -15,7 +15,7 @@ use crate::{
     common::text::quote,
     providers::mcp::{
         personal::{PersonalValues, Template},
-        server::{Server, Target},
+        server::{Desired, Server, Target},
         tool_filter::{ToolFilter, without_arguments},
     },
 };
@@ -23,7 +23,7 @@ use crate::{
 const OFF: [&str; 2] = ["disabled", "disable"];
 const ON: [&str; 4] = ["enabled", "enable", "active", "isActive"];
 const URLS: [&str; 3] = ["httpUrl", "serverUrl", "url"];
-const HEADERS: [&str; 2] = ["headers", "http_headers"];
+pub(super) const HEADERS: [&str; 2] = ["headers", "http_headers"];
 const SHELLS: [&str; 5] = ["sh", "bash", "dash", "zsh", "fish"];
 
 pub(super) struct Entry<'a> {
@@ -60,7 +60,7 @@ impl<'a> Entry<'a> {
         name: &'a str,
         value: &'a Value,
         policy: &Policy,
-    ) -> Result<Option<(Server, Vec<String>)>, String> {
+    ) -> Result<Option<(Desired, Vec<String>)>, String> {
         let keys =
             Keys::of(value.as_object().ok_or("it is not an object with a command or a url")?);
         let dialect = file.layout.dialect.of_entry(value);
@@ -80,6 +80,11 @@ impl<'a> Entry<'a> {
             return Err("its name is empty".into());
         }
         policy.check_name(name)?;
+        if let Some(spec) = entry.keys.first(&["openapi", "spec"]) {
+            let api = entry.api(spec, policy)?;
+            entry.ignored.extend(entry.keys.finish()?);
+            return Ok(Some((Desired::Api(api.into()), entry.ignored)));
+        }
         let target = entry.target()?;
         policy.check_target(name, &target)?;
         let mut tool_filter = entry.tool_filter()?;
@@ -98,7 +103,7 @@ impl<'a> Entry<'a> {
             call_timeout,
             start_timeout,
         };
-        Ok(Some((server.checked()?, entry.ignored)))
+        Ok(Some((Desired::Server(server.checked()?.into()), entry.ignored)))
     }
 
     pub(super) fn warn(&self, what: &str) {
@@ -297,7 +302,7 @@ impl<'a> Entry<'a> {
             .collect())
     }
 
-    fn tool_filter(&mut self) -> Result<ToolFilter, String> {
+    pub(super) fn tool_filter(&mut self) -> Result<ToolFilter, String> {
         let mut tool_filter = ToolFilter::default();
         for key in self.keys.all(&["tools", "includeTools", "enabledTools", "allowedTools"]) {
             let Value::Object(tools) = key.value else {

@@ -60,7 +60,7 @@ pub(super) fn is_comment(key: &str) -> bool {
 /// A plugin's file is the list itself. Other settings may hold a `command` too, which must not run.
 fn unwrapped(file: &File<'_>) -> Option<Entries> {
     let is_entry = |it: &Value| {
-        ["command", "url", "serverUrl", "httpUrl", "transport"]
+        ["command", "url", "serverUrl", "httpUrl", "transport", "openapi"]
             .iter()
             .any(|key| it.get(key).is_some())
     };

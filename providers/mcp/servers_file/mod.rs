@@ -2,6 +2,7 @@
 //!
 //! It yields descriptions of servers, and does not know how one is started or spoken to.
 
+mod api;
 mod auth;
 mod dialect;
 mod entry;
@@ -27,7 +28,7 @@ use serde_json::Value;
 
 pub(super) use self::sources::Sources;
 use self::{dialect::Layout, entry::Entry, policy::Policy};
-use super::server::Server;
+use super::server::Desired;
 use crate::common::text::quote;
 
 /// What a file is read with.
@@ -41,7 +42,7 @@ pub(super) struct Context<'a> {
 
 pub(super) struct Contents {
     /// Each server that is not disabled, or why it is left out.
-    pub servers: BTreeMap<String, Result<Server, String>>,
+    pub servers: BTreeMap<String, Result<Desired, String>>,
     pub warnings: Vec<String>,
 }
 

@@ -42,7 +42,13 @@ fn read_all(files: &[(&str, &str)]) -> Result<(Value, Vec<String>), String> {
     Ok((serde_json::from_str(&servers).unwrap(), contents.warnings))
 }
 
-fn describe(server: Server) -> Value {
+fn describe(desired: Desired) -> Value {
+    let server = match desired {
+        Desired::Server(server) => server,
+        Desired::Api(api) => {
+            return json!({"spec": api.spec.as_str(), "read_only": api.is_read_only});
+        }
+    };
     let mut described = match server.target_with(|name| Some(format!("<{name}>"))).unwrap() {
         Target::Stdio { program, arguments, variables, folder } => {
             let run = [vec![program], arguments].concat();

@@ -11,7 +11,7 @@ const HASH_BYTES: usize = 4;
 /// What a server's name keeps of a name that is too long.
 const MAX_SERVER_PREFIX_BYTES: usize = 20;
 
-pub(super) fn offered(server: Option<&str>, tool: &str) -> String {
+pub(in crate::providers) fn offered(server: Option<&str>, tool: &str) -> String {
     let plain = server.map_or(tool.into(), |server| format!("{server}__{tool}"));
     // Otherwise two servers could spell one name: a with b__c, and a__b with c.
     let is_unambiguous = server.is_none_or(|it| !it.contains("__") && !it.ends_with('_'));
@@ -30,14 +30,14 @@ pub(super) fn offered(server: Option<&str>, tool: &str) -> String {
 }
 
 /// What the names of all of a server's tools begin with.
-pub(super) fn common_start(server: &str) -> String {
+pub(in crate::providers) fn common_start(server: &str) -> String {
     match sanitized(server) {
         long if long.len() > MAX_SERVER_PREFIX_BYTES => long[..MAX_SERVER_PREFIX_BYTES].into(),
         short => short + "__",
     }
 }
 
-pub(super) fn sanitized(name: &str) -> String {
+pub(in crate::providers) fn sanitized(name: &str) -> String {
     let keep = |it: char| if it.is_ascii_alphanumeric() || it == '-' { it } else { '_' };
     name.chars().take(MAX_NAME_BYTES).map(keep).collect()
 }

@@ -6,11 +6,11 @@ use regex::Regex;
 
 use crate::{common::text::quote, proto::ToolName};
 
-pub(super) const MISPLACED: &str =
+pub(in crate::providers) const MISPLACED: &str =
     "${user:NAME} can stand only in a header or in env, and not inside another ${…}";
 
 #[derive(Debug, Clone, PartialEq)]
-pub(super) struct Template {
+pub(in crate::providers) struct Template {
     /// Each secret's name, with the text before it.
     parts: Vec<(String, String)>,
     end: String,
@@ -18,11 +18,11 @@ pub(super) struct Template {
 
 /// By the name of the header or variable.
 #[derive(Debug, Clone, Default, PartialEq)]
-pub(super) struct PersonalValues(pub Vec<(String, Template)>);
+pub(in crate::providers) struct PersonalValues(pub Vec<(String, Template)>);
 
 impl Template {
     /// `expand` fills in the text around the secrets. What it gives is not searched for more.
-    pub(super) fn parse(
+    pub(in crate::providers) fn parse(
         text: &str,
         expand: impl Fn(&str) -> Result<String, String>,
     ) -> Result<Self, String> {
@@ -42,13 +42,20 @@ impl Template {
         Ok(Self { parts, end: expand(&text[done..])? })
     }
 
-    pub(super) fn after(mut self, prefix: &str) -> Self {
+    pub(in crate::providers) fn after(mut self, prefix: &str) -> Self {
         self.parts.first_mut().map_or(&mut self.end, |it| &mut it.0).insert_str(0, prefix);
         self
     }
 
+    pub(in crate::providers) fn names(&self) -> impl Iterator<Item = &str> {
+        self.parts.iter().map(|it| &*it.1)
+    }
+
     /// None if `secret` lacks one.
-    pub(super) fn fill(&self, secret: impl Fn(&str) -> Option<String>) -> Option<String> {
+    pub(in crate::providers) fn fill(
+        &self,
+        secret: impl Fn(&str) -> Option<String>,
+    ) -> Option<String> {
         let parts = self.parts.iter().map(|(before, name)| Some(before.clone() + &secret(name)?));
         Some(parts.collect::<Option<String>>()? + &self.end)
     }
@@ -56,19 +63,23 @@ impl Template {
 
 impl PersonalValues {
     /// Returns the value, unless it has a secret and is kept here.
-    pub(super) fn keep_if_personal(&mut self, name: &str, value: Template) -> Option<String> {
+    pub(in crate::providers) fn keep_if_personal(
+        &mut self,
+        name: &str,
+        value: Template,
+    ) -> Option<String> {
         let plain = value.fill(|_| None);
         self.0.extend(plain.is_none().then(|| (name.into(), value)));
         plain
     }
 
-    pub(super) fn names(&self) -> Vec<String> {
-        let names = self.0.iter().flat_map(|it| &it.1.parts).map(|it| it.1.clone());
+    pub(in crate::providers) fn names(&self) -> Vec<String> {
+        let names = self.0.iter().flat_map(|it| it.1.names()).map(String::from);
         BTreeSet::from_iter(names).into_iter().collect()
     }
 
     /// For the report of a server that does not start.
-    pub(super) fn listing_hint(&self) -> String {
+    pub(in crate::providers) fn listing_hint(&self) -> String {
         let hint = |name: &String| match for_listing(name) {
             Some(_) => format!(
                 " It is listed with {} as the secret {}.",
@@ -90,7 +101,7 @@ fn listing_variable(name: &str) -> String {
 }
 
 /// What the connection that lists a server has in the place of a subject's secret or login.
-pub(super) fn for_listing(name: &str) -> Option<String> {
+pub(in crate::providers) fn for_listing(name: &str) -> Option<String> {
     env::var(listing_variable(name))
         .ok()
         .map(|it| it.trim().into())

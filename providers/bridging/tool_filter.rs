@@ -2,7 +2,7 @@
 
 /// Lists of rules. In each, the last rule that matches a tool decides, and every list must allow it.
 #[derive(Debug, Clone, Default, PartialEq)]
-pub(super) struct ToolFilter {
+pub(in crate::providers) struct ToolFilter {
     lists: Vec<Vec<Rule>>,
     /// The patterns in the server's own entry, each of which should match a tool.
     pub named: Vec<String>,
@@ -19,7 +19,7 @@ impl ToolFilter {
     /// Adds a list whose patterns are for a tool's name with `prefix` before it.
     ///
     /// It keeps only what bears on this server, so that a rule for another leaves it equal.
-    pub(super) fn add<'a>(
+    pub(in crate::providers) fn add<'a>(
         &mut self,
         prefix: &str,
         rules: impl IntoIterator<Item = (&'a str, bool)>,
@@ -35,28 +35,34 @@ impl ToolFilter {
         }
     }
 
-    pub(super) fn allows_tool(&self, tool: &str) -> bool {
+    pub(in crate::providers) fn allows_tool(&self, tool: &str) -> bool {
+        self.allows_any_of(&[tool.into()])
+    }
+
+    /// For a tool that has several names. A rule applies if it matches any of them.
+    pub(in crate::providers) fn allows_any_of(&self, names: &[String]) -> bool {
         // Clients match their deny lists against the name that they show the model.
-        let shown = sanitized(tool);
-        let applies = |it: &&Rule| {
-            matches(&it.pattern, tool)
-                || !it.allows && shown != tool && matches(&it.pattern, &shown)
+        let shown =
+            Vec::from_iter(names.iter().map(|it| sanitized(it)).filter(|it| !names.contains(it)));
+        let applies = |rule: &&Rule| {
+            let mut all = names.iter().chain(shown.iter().filter(|_| !rule.allows));
+            all.any(|it| matches(&rule.pattern, it))
         };
         self.lists.iter().all(|rules| rules.iter().rfind(applies).is_none_or(|it| it.allows))
     }
 }
 
 /// A name as clients write it in the name of a tool.
-pub(super) fn sanitized(name: &str) -> String {
+pub(in crate::providers) fn sanitized(name: &str) -> String {
     name.replace(|it: char| !it.is_ascii_alphanumeric() && it != '-', "_")
 }
 
 /// The tool of a rule such as `delete(path:*)`. The bridge cannot judge by arguments.
-pub(super) fn without_arguments(rule: &str) -> &str {
+pub(in crate::providers) fn without_arguments(rule: &str) -> &str {
     rule.split('(').next().unwrap_or(rule)
 }
 
-pub(super) fn matches(pattern: &str, text: &str) -> bool {
+pub(in crate::providers) fn matches(pattern: &str, text: &str) -> bool {
     remainders(pattern, text).contains(&"")
 }
 
