@@ -1,6 +1,8 @@
 //! Takes known secrets out of text that others wrote.
 
-use std::{cmp::Reverse, collections::HashSet};
+use std::{borrow::Cow, cmp::Reverse, collections::HashSet, sync::LazyLock};
+
+use regex::{Captures, Regex};
 
 /// A shorter value is more likely a word, such as `true`.
 pub(crate) const MIN_BYTES: usize = 6;
@@ -54,11 +56,7 @@ impl Mask {
     }
 
     /// Only strings that hold a secret are written anew, and the rest keeps every byte.
-    #[cfg(feature = "gateway")]
     pub(crate) fn in_json(&self, json: &mut String) {
-        use std::{borrow::Cow, sync::LazyLock};
-
-        use regex::{Captures, Regex};
         static STRING: LazyLock<Regex> =
             LazyLock::new(|| Regex::new(r#""(?:[^"\\]|\\.)*""#).expect("the pattern is valid"));
         if !self.0.iter().any(|it| json.contains(it) || json.contains('\\')) {

@@ -35,3 +35,10 @@ impl<'a> From<&'a Tool> for FoundTool<'a> {
         }
     }
 }
+
+/// A tool's name without the 8 hex digits that a bridge adds when it has to change one.
+#[cfg(feature = "gateway")]
+pub(crate) fn without_hash(name: &str) -> &str {
+    let is_hash = |it: &str| it.len() == 8 && it.bytes().all(|it| it.is_ascii_hexdigit());
+    name.rsplit_once('_').filter(|it| is_hash(it.1)).map_or(name, |it| it.0)
+}

@@ -90,7 +90,10 @@ impl Authority {
             Err(AuthError::KeysUnreachable)
         } else if let (Some(issuer), Some(root)) = (&policy.issuer, policy.roots.get(oidc::ROOT)) {
             let (grant, profile) = Box::pin(issuer.verify(token)).await?;
-            let person = Credential::of_person(root.clone(), grant);
+            let person = match profile {
+                None => Credential::of_person(root.clone(), grant),
+                Some(_) => Credential::of_token(root.clone(), grant),
+            };
             let issuer_token = (!issuer.settings.exchange.is_empty()).then(|| Secret(token.into()));
             let person = Arc::new(Credential { issuer_token, ..person });
             // A token for a profile's URL keeps to that profile at every address.

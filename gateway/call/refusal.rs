@@ -8,6 +8,7 @@ use crate::{
     proto::{
         codes,
         pinned::Pinned,
+        search::FIND_TOOLS,
         v1::{Method, ToolError, ToolResult},
     },
 };
@@ -71,6 +72,10 @@ impl Refusal {
             Self::Unknown(Method::Unspecified) => ToolError::new(
                 codes::UNKNOWN_TOOL,
                 format!("There is no tool {tool}. List the tools again to see what is available."),
+            ),
+            Self::UnknownInSearchMode if name == FIND_TOOLS => ToolError::new(
+                codes::UNKNOWN_TOOL,
+                "Call find_tools itself, and not through call_tool.",
             ),
             Self::UnknownInSearchMode => ToolError::new(
                 codes::UNKNOWN_TOOL,

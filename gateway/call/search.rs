@@ -67,9 +67,9 @@ impl CallService {
         #[derive(Deserialize)]
         struct Arguments {
             query: String,
-            /// To JSON Schema 5.0 is an integer.
+            /// The check lets null and a number in a string pass.
             #[serde(default)]
-            limit: f64,
+            limit: serde_json::Value,
         }
         #[derive(Serialize)]
         struct Found<'a> {
@@ -77,11 +77,16 @@ impl CallService {
             #[serde(skip_serializing_if = "str::is_empty")]
             note: &'a str,
         }
-        let arguments = serde_json::from_str(&call.arguments).ok();
-        let Arguments { query, limit } = arguments
-            .filter(|_| call.tool == FIND_TOOLS)
-            .ok_or_else(|| Refusal::InvalidArguments("they are not plain JSON".into()))?;
-        let request = FindToolsRequest { query, limit: limit as u32 };
+        let invalid = |problem: &str| Refusal::InvalidArguments(problem.into());
+        if call.tool != FIND_TOOLS {
+            return Err(invalid(
+                "it takes only name and arguments; put that tool's own in the object arguments",
+            ));
+        }
+        let Arguments { query, limit } = serde_json::from_str(&call.arguments)
+            .map_err(|_| invalid("it takes one query, which is text"))?;
+        let limit = limit.as_f64().or_else(|| limit.as_str()?.trim().parse().ok());
+        let request = FindToolsRequest { query, limit: limit.unwrap_or_default() as u32 };
         let found = self.find_tools(&call.caller, &request).await?;
         if !call.request_budget.try_add(2 * found.encoded_len()) {
             return Err(Refusal::NodeFull);

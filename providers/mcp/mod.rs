@@ -3,7 +3,6 @@
 //! Each server has an Attach stream of its own, for as long as it answers. When it fails, the
 //! stream is dropped, so the gateway treats its tools and calls as it does any lost provider's.
 
-mod api;
 mod auth;
 mod backends;
 mod call;
@@ -17,6 +16,7 @@ mod json;
 mod listing;
 mod mask;
 mod offer;
+mod openapi_entry;
 mod problem_report;
 mod questions;
 mod reconcile;

@@ -7,7 +7,7 @@ use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 use tracing::info;
 
-use super::{Bridge, api, problem_report::ProblemReport, server::Desired, supervise};
+use super::{Bridge, openapi_entry, problem_report::ProblemReport, server::Desired, supervise};
 use crate::{
     common::text::quote,
     providers::sdk::{self, Options},
@@ -94,7 +94,9 @@ async fn run(
                     Desired::Server(it) => {
                         supervise::run(bridge, &it, options, &retire, &predecessor).await
                     }
-                    Desired::Api(it) => api::run(bridge, *it, options, &retire, &predecessor).await,
+                    Desired::Api(it) => {
+                        openapi_entry::run(bridge, *it, options, &retire, &predecessor).await
+                    }
                 }
             };
             tokio::join!(serving, handover).0?;

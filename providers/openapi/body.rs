@@ -51,19 +51,18 @@ impl Body {
             BodyKind::Text => text(json).into_bytes(),
             BodyKind::Binary => File::read(json)?.1,
             BodyKind::Form => {
-                let mut pairs = Vec::new();
+                let mut pairs = style::Pairs::default();
                 for (name, value) in fields(json).ok_or("it is not an object")? {
                     let encoding = self
                         .fields
                         .iter()
                         .find(|it| it.name == name)
                         .map_or(Encoding::FORM, |it| it.encoding);
-                    pairs.extend(
-                        style::pairs(&name, value, encoding)
-                            .map_err(|why| format!("of its {}, {why}", quote(&name)))?,
-                    );
+                    pairs
+                        .add(&name, value, encoding)
+                        .map_err(|why| format!("of its {}, {why}", quote(&name)))?;
                 }
-                style::with_separator(&pairs, "&").into_bytes()
+                pairs.join("&").into_bytes()
             }
             BodyKind::Multipart => return self.write_parts(json),
         };
@@ -88,7 +87,12 @@ impl Body {
                     "--{boundary}\r\nContent-Disposition: form-data; name=\"{}\"",
                     escape(&name)
                 );
-                let (content_type, bytes) = if is_file {
+                // A document need not say which fields are files.
+                let looks_like_file = || {
+                    part.get().starts_with('{')
+                        && File::read(part).is_ok_and(|it| it.0.filename.is_some())
+                };
+                let (content_type, bytes) = if is_file || looks_like_file() {
                     let (file, bytes) = File::read(part)?;
                     head += &format!(
                         "; filename=\"{}\"",
@@ -104,6 +108,7 @@ impl Body {
                 };
                 head.extend(content_type.map(|it| format!("\r\nContent-Type: {it}")));
                 all.extend([head.as_bytes(), b"\r\n\r\n", &bytes, b"\r\n"].concat());
+                style::check_size(all.len())?;
             }
         }
         all.extend(format!("--{boundary}--\r\n").bytes());

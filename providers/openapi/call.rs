@@ -1,13 +1,19 @@
 //! Sends a call's request, and says exactly whether it may have arrived.
 
-use std::{sync::Arc, time::Duration};
+use std::sync::Arc;
 
-use http::{Method, StatusCode, header};
+use http::{Method, StatusCode};
 use url::Url;
 
-use super::{credentials::Credential, operation::Operation, request::Request, response::Response};
+use super::{
+    credentials::Credential,
+    operation::{Operation, Place},
+    request::Request,
+    style::encode,
+    transfer::{MAX_REDIRECTS, describe, read, redirect},
+};
 use crate::{
-    common::{mask::Mask, text::with_causes},
+    common::mask::Mask,
     proto::{
         codes,
         v1::{ToolError, ToolResult},
@@ -15,53 +21,11 @@ use crate::{
     providers::sdk::Context,
 };
 
-const MAX_REDIRECTS: usize = 5;
-
 /// What all of an API's tools share.
 pub(super) struct Shared {
     pub http: reqwest::Client,
     pub routes: Vec<(Method, String)>,
     pub max_response_bytes: usize,
-}
-
-pub(super) fn client() -> Result<reqwest::Client, String> {
-    let client = reqwest::Client::builder()
-        .user_agent(concat!("toolgate/", env!("CARGO_PKG_VERSION")))
-        .redirect(reqwest::redirect::Policy::none())
-        .connect_timeout(Duration::from_secs(10))
-        // Less than servers keep one. A request that crossed its closing would count as maybe received.
-        .pool_idle_timeout(Duration::from_secs(1));
-    client.build().map_err(|it| format!("cannot set up HTTPS: {}", with_causes(&it)))
-}
-
-/// Where a redirect leads, and whether that is at the same scheme, host and port.
-pub(super) fn redirect(response: &reqwest::Response) -> Option<(Url, bool)> {
-    let location =
-        response.headers().get(header::LOCATION).filter(|_| response.status().is_redirection())?;
-    let next = response.url().join(location.to_str().ok()?).ok()?;
-    let is_same_origin = next.origin() == response.url().origin();
-    Some((next, is_same_origin))
-}
-
-pub(super) fn describe(error: reqwest::Error) -> String {
-    with_causes(&error.without_url())
-}
-
-/// Reads at most `most` bytes of its body.
-pub(super) async fn read(mut response: reqwest::Response, most: usize) -> Response {
-    let mut body = Vec::new();
-    let cut = loop {
-        match response.chunk().await {
-            Ok(None) => break None,
-            Ok(Some(chunk)) => body.extend(chunk),
-            Err(error) => break Some(describe(error)),
-        }
-        if body.len() > most {
-            body.truncate(most);
-            break Some(format!("it is over {most} bytes, so ask for less"));
-        }
-    };
-    Response { status: response.status(), headers: response.headers().clone(), body, cut }
 }
 
 pub(super) struct ApiTool {
@@ -80,18 +44,19 @@ impl ApiTool {
         context: Context,
     ) -> Result<ToolResult, ToolError> {
         let Self { shared, operation, base_url, .. } = &*self;
-        let mut credentials = Vec::new();
+        let (mut credentials, secret) =
+            (Vec::new(), |name: &str| context.secret(name).ok().map(String::from));
         for credential in &self.credentials {
             credential.value.names().try_for_each(|it| context.secret(it).map(drop))?;
-            let text = credential.text(|it| context.secret(it).ok().map(String::from));
+            let text = credential.text(secret);
             credentials.extend(text.map(|it| (credential, it)));
         }
         let request = operation.request(base_url, &arguments, &credentials, &shared.routes);
         let Request { mut url, headers, body } = request
             .map_err(|why| ToolError::invalid_args(format!("The request was not sent: {why}.")))?;
-        let secret = credentials.iter().filter(|it| it.0.is_secret());
-        let words = secret.filter_map(|it| it.1.rsplit(' ').next());
-        let mask = Mask::default().with(words.flat_map(|it| [it.into(), super::style::encode(it)]));
+        let secrets = self.credentials.iter().flat_map(|it| it.secret_parts(secret));
+        let mask = Mask::default()
+            .with(secrets.flat_map(|it| [encode(&it), encode(&it).replace("%2F", "/"), it]));
         let (method, mut hops) = (&operation.method, 0);
         let response = loop {
             let request = shared.http.request(method.clone(), url).headers(headers.clone());
@@ -123,7 +88,16 @@ impl ApiTool {
                     StatusCode::TEMPORARY_REDIRECT | StatusCode::PERMANENT_REDIRECT
                 );
             match redirect(&response).filter(|it| it.1 && is_to_repeat && hops < MAX_REDIRECTS) {
-                Some((next, _)) => (url, hops) = (next, hops + 1),
+                Some((next, _)) => {
+                    (url, hops) = (next, hops + 1);
+                    for (Credential { name, .. }, value) in
+                        credentials.iter().filter(|it| it.0.place == Place::Query)
+                    {
+                        if !url.query_pairs().any(|it| it.0 == **name) {
+                            url.query_pairs_mut().append_pair(name, value);
+                        }
+                    }
+                }
                 None => break response,
             }
         };

@@ -79,13 +79,31 @@ impl Credential {
         self.place == place && self.name.eq_ignore_ascii_case(name)
     }
 
-    /// A header such as an API's version is not, and may well stand in a response.
-    pub(super) fn is_secret(&self) -> bool {
+    /// What an API may repeat of it. A header such as a version is no secret, and may well stand in a response.
+    pub(super) fn secret_parts(
+        &self,
+        secret: impl Fn(&str) -> Option<String> + Copy,
+    ) -> Vec<String> {
+        const WORDS: [&str; 9] = [
+            "auth",
+            "key",
+            "token",
+            "secret",
+            "pass",
+            "cookie",
+            "session",
+            "signature",
+            "credential",
+        ];
         let name = self.name.to_ascii_lowercase();
-        self.is_of_scheme
-            || ["auth", "key", "token", "secret", "pass", "cookie"]
-                .iter()
-                .any(|it| name.contains(it))
+        let is_secret = self.is_of_scheme || WORDS.iter().any(|it| name.contains(it));
+        let texts = [self.value.fill(secret), self.text(secret)];
+        let whole = texts.iter().flatten().filter(|_| is_secret).flat_map(|it| it.split(';'));
+        let ends = whole.flat_map(|it| {
+            let word = it.trim().rsplit(' ').next().unwrap_or_default();
+            [word, word.split_once([':', '=']).map_or(word, |it| it.1)]
+        });
+        ends.map(String::from).collect()
     }
 
     /// As it is sent. None if `secret` lacks one.

@@ -21,11 +21,13 @@ pub(super) const MAX_BYTES: usize = 256 << 20;
 const MAX_HOPS: usize = 32;
 const MAX_YAML_NODES: usize = 20_000_000;
 
+/// Gives a file's bytes, and its URL after any redirects.
+type Fetch<'a> = &'a dyn Fn(&Url) -> Result<(Vec<u8>, Url), String>;
 pub(super) type Members = BTreeMap<String, Bytes>;
 
 pub(super) struct Document<'a> {
     pub url: Url,
-    fetch: &'a dyn Fn(&Url) -> Result<Vec<u8>, String>,
+    fetch: Fetch<'a>,
     files: HashMap<Url, Result<Bytes, String>>,
     bytes: usize,
     /// Of each object or list that a pointer has led through, by where its text lies.
@@ -104,13 +106,17 @@ fn as_json(bytes: Vec<u8>) -> Result<Bytes, String> {
 }
 
 impl<'a> Document<'a> {
-    pub(super) fn new(url: Url, fetch: &'a dyn Fn(&Url) -> Result<Vec<u8>, String>) -> Self {
+    pub(super) fn new(url: Url, fetch: Fetch<'a>) -> Self {
         let (files, members, parsed) = Default::default();
         Self { url, fetch, files, bytes: 0, members, parsed }
     }
 
     pub(super) fn root(&mut self) -> Result<Members, String> {
-        Ok(members(&self.file(&self.url.clone())?))
+        let bytes;
+        (bytes, self.url) = (self.fetch)(&self.url)?;
+        let json = as_json(bytes)?;
+        self.files.insert(self.url.clone(), Ok(json.clone()));
+        Ok(members(&json))
     }
 
     fn file(&mut self, url: &Url) -> Result<Bytes, String> {
@@ -121,7 +127,7 @@ impl<'a> Document<'a> {
             url.scheme() == self.url.scheme() && url.authority() == self.url.authority();
         let json = match self.files.len() < MAX_FILES && self.bytes < MAX_BYTES {
             _ if !is_beside => Err("it is on another host than the document".into()),
-            true => (self.fetch)(url).and_then(as_json),
+            true => (self.fetch)(url).and_then(|it| as_json(it.0)),
             false => Err("the document has too many other files".into()),
         };
         self.bytes += json.as_ref().map_or(0, Bytes::len);

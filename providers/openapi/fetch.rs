@@ -6,12 +6,11 @@ use http::StatusCode;
 use url::Url;
 
 use super::{
-    call::{describe, read, redirect},
     document::MAX_BYTES,
+    transfer::{MAX_REDIRECTS, describe, read, redirect},
 };
 
 const TIMEOUT: Duration = Duration::from_secs(60);
-const MAX_REDIRECTS: usize = 5;
 
 pub(super) fn from_disk(url: &Url) -> Result<Vec<u8>, String> {
     let (path, mut bytes) = (url.to_file_path().map_err(|()| "it is no path")?, Vec::new());
@@ -23,12 +22,12 @@ pub(super) fn from_disk(url: &Url) -> Result<Vec<u8>, String> {
     }
 }
 
-/// The headers go only to the origin of `api`.
+/// Also gives the URL at which it was found. The headers go only to the origin of `api`.
 pub(super) async fn over_http(
     http: &reqwest::Client,
     url: &Url,
     (api, headers): (Option<&Url>, &[(String, String)]),
-) -> Result<Vec<u8>, String> {
+) -> Result<(Vec<u8>, Url), String> {
     let mut url = url.clone();
     for _ in 0..=MAX_REDIRECTS {
         let own = headers.iter().filter(|_| api.is_some_and(|it| it.origin() == url.origin()));
@@ -50,7 +49,7 @@ pub(super) async fn over_http(
             )),
             (status, _) if !status.is_success() => Err(format!("its server answers HTTP {status}")),
             (_, Some(why)) => Err(format!("it cannot be fetched: {why}")),
-            (_, None) => Ok(response.body),
+            (_, None) => Ok((response.body, url)),
         };
     }
     Err("it is redirected too often".into())

@@ -14,6 +14,7 @@ mod response;
 mod schema;
 mod style;
 mod tools;
+mod transfer;
 
 use std::{path::Path, sync::Arc, time::Duration};
 
@@ -199,7 +200,7 @@ impl Api {
         for (name, value) in &self.headers {
             request::header_pair(name, &value.fill(|_| Some(String::new())).unwrap_or_default())?;
         }
-        let (api, http, runtime) = (self.clone(), call::client()?, Handle::current());
+        let (api, http, runtime) = (self.clone(), transfer::client()?, Handle::current());
         let loading = spawn_blocking(move || {
             let filled = api
                 .headers
@@ -207,7 +208,7 @@ impl Api {
                 .filter_map(|(name, it)| Some((name.clone(), it.fill(for_listing)?.trim().into())));
             let headers = Vec::from_iter(filled);
             let fetch = |url: &Url| match url.scheme() {
-                "file" => fetch::from_disk(url),
+                "file" => Ok((fetch::from_disk(url)?, url.clone())),
                 _ => runtime.block_on(fetch::over_http(
                     &http,
                     url,

@@ -112,7 +112,7 @@ pub(super) struct Body {
     pub media_type: String,
     pub kind: BodyKind,
     pub is_required: bool,
-    /// Those of a form's fields that are not plain.
+    /// Of a form.
     pub fields: Vec<Field>,
 }
 

@@ -2,6 +2,8 @@
 
 use percent_encoding::percent_decode_str;
 
+use crate::providers::bridging::tool_filter;
+
 pub(super) fn variables(template: &str) -> impl Iterator<Item = &str> {
     template.split('{').skip(1).filter_map(|it| Some(it.split_once('}')?.0))
 }
@@ -26,18 +28,37 @@ pub(super) fn fill<'a>(
         segments.push(filled);
     }
     let path = segments.join("/");
-    // Many servers decode a slash before they choose the operation.
-    let decoded = path.replace("%2F", "/");
-    match others.find(|it| decoded != path && *it != template && matches(it, &decoded)) {
-        Some(other) => Err(format!("a slash in a value would make the path that of {other}")),
+    // Many servers decode a path before they choose the operation, and then take the most literal.
+    let decoded = percent_decode_str(&path).decode_utf8_lossy();
+    let has_more_segments = decoded.split('/').count() > segments.len();
+    let literal_bytes = |it: &str| pattern(it).replace('*', "").len();
+    let is_rival = |other: &&str| {
+        *other != template
+            && matches(other, &decoded, segments.iter().filter(|it| !it.is_empty()).count())
+            && (has_more_segments || literal_bytes(other) > literal_bytes(template))
+    };
+    match others.find(is_rival).filter(|_| template.contains('{')) {
+        Some(other) => {
+            Err(format!("with these values the path would be that of another operation, {other}"))
+        }
         None => Ok(path),
     }
 }
 
-fn matches(template: &str, path: &str) -> bool {
+fn pattern(template: &str) -> String {
+    variables(template).fold(template.into(), |it, name| it.replace(&format!("{{{name}}}"), "*"))
+}
+
+/// `own_length` is in segments.
+fn matches(template: &str, path: &str, own_length: usize) -> bool {
     let [wanted, given] = [template, path].map(|it| it.split('/').filter(|it| !it.is_empty()));
-    wanted.clone().count() == given.clone().count()
-        && wanted.zip(given).all(|(a, b)| a == b || a.contains('{'))
+    let fits = |(a, b): (&str, &str)| {
+        a == b || a.contains('{') && (pattern(a) == "*" || tool_filter::matches(&pattern(a), b))
+    };
+    let more = given.clone().count().checked_sub(wanted.clone().count());
+    // A last variable often takes the rest of the path.
+    let takes_rest = template.ends_with('}') && wanted.clone().count() > own_length;
+    more.is_some_and(|it| it == 0 || takes_rest) && wanted.zip(given).all(fits)
 }
 
 #[cfg(test)]
@@ -48,13 +69,37 @@ mod tests {
     use super::{super::style::encode, *};
 
     fn filled(value: &str) -> Result<String, String> {
-        fill("/users/{id}", |_| encode(value), ["/users/{id}", "/users/{id}/keys"].into_iter())
+        fill(
+            "/users/{id}",
+            |_| encode(value),
+            [
+                "/users/{id}",
+                "/users/{id}/keys",
+                "/users/all",
+                "/users/{id}:wipe",
+                "/{kind}/{id}",
+                "/users/{id}/files/{path}",
+            ]
+            .into_iter(),
+        )
     }
 
     #[test]
     fn a_value_that_a_server_could_read_as_another_path_is_refused() {
-        for value in ["", ".", "..", "../admin", "a/../../b", "..\\b", "..;", "7/keys", "7//keys/"]
-        {
+        for value in [
+            "",
+            ".",
+            "..",
+            "../admin",
+            "a/../../b",
+            "..\\b",
+            "..;",
+            "7/keys",
+            "7//keys/",
+            "all",
+            "7:wipe",
+            "7/files/a/b",
+        ] {
             assert!(filled(value).is_err(), "{value}");
         }
         assert_eq!(filled("team/a..b").unwrap(), "/users/team%2Fa..b");

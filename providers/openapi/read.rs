@@ -7,7 +7,7 @@ use serde_json::{Map, Value, json};
 use url::Url;
 
 use super::{
-    arguments::{body_kind, input_schema},
+    arguments::{Oversized, body_kind, input_schema},
     document::{Document, Members, members, parse},
     operation::{BODY, Encoding, Operation, Parameter, Place},
     path::variables,
@@ -70,6 +70,7 @@ pub(super) struct Reader<'a> {
     top: Value,
     paths: (Members, Url),
     is_swagger: bool,
+    oversized: Oversized,
 }
 
 /// The first of these objects that has the field. Null if none does.
@@ -80,6 +81,16 @@ fn field<'a>(
     let mut found =
         parts.into_iter().filter_map(|(fields, file)| Some(parse(fields.get(name)?, file)));
     found.next().unwrap_or(Ok(Value::Null))
+}
+
+/// Among the kinds of JSON. A document often gives a patch the schema of an object, whatever its kind.
+fn unusualness(media_type: &str) -> u8 {
+    match media_type {
+        it if it.contains('*') || it.contains("json-patch") => 3,
+        it if it.starts_with("application/json") => 0,
+        it if it.contains("/merge-patch") => 1,
+        _ => 2,
+    }
 }
 
 fn texts(list: &Value) -> impl Iterator<Item = &str> {
@@ -113,7 +124,7 @@ impl<'a> Reader<'a> {
                 field([&(members(components), root.1)], "securitySchemes")?;
         }
         let paths = paths.unwrap_or((Members::new(), document.url.clone()));
-        Ok(Self { document, top, paths, is_swagger })
+        Ok(Self { document, top, paths, is_swagger, oversized: Oversized::new() })
     }
 
     pub(super) fn security_schemes(&mut self) -> Vec<(String, Rc<Value>)> {
@@ -188,7 +199,7 @@ impl<'a> Reader<'a> {
                 .map_err(|it| format!("of its body, {it}"))?,
         };
         let content = body["content"].as_object().into_iter().flatten();
-        let content = content.min_by_key(|(kind, it)| (body_kind(kind, it), kind.contains('*')));
+        let content = content.min_by_key(|(kind, it)| (body_kind(kind, it), unusualness(kind)));
         let parameters = self.parameters(path, &declared, content.is_some(), is_taken)?;
         let security = Some(field([own], "security")?)
             .filter(|it| !it.is_null())
@@ -203,14 +214,22 @@ impl<'a> Reader<'a> {
             body: None,
             security: security.map(|it| it.keys().cloned().collect()).collect(),
         };
-        let (schema, note) = input_schema(
-            &mut self.document,
+        let (schema, mut note) = input_schema(
+            (&mut self.document, &mut self.oversized),
             self.is_swagger,
             &mut operation,
             &sources,
             &body,
             content,
         );
+        let wants_authorization = |it: &Rc<Value>| {
+            it["required"] == true
+                && it["name"].as_str().is_some_and(|it| it.eq_ignore_ascii_case("authorization"))
+        };
+        if note.is_empty() && declared.iter().any(wants_authorization) {
+            note = "it needs an Authorization header, which only the provider's headers can give"
+                .into();
+        }
         let text = |name| {
             field([own, item], name)
                 .ok()
@@ -246,11 +265,12 @@ impl<'a> Reader<'a> {
             })?;
             let is_left_out = match place {
                 Place::Path => !variables(path).any(|it| it == name),
+                _ if is_taken(place, name) => true,
                 Place::Header if OWN_HEADERS.contains(&&*name.to_ascii_lowercase()) => true,
                 Place::Header if name.parse::<http::HeaderName>().is_err() => {
                     return Err(format!("{} cannot be the name of a header", quote(name)));
                 }
-                _ => is_taken(place, name),
+                _ => false,
             };
             if !is_left_out {
                 let parameter = Parameter {

@@ -11,7 +11,7 @@ use super::{
     credentials::Credential,
     operation::{BODY, Operation, Parameter, Place},
     path,
-    style::{self, encode, with_separator},
+    style::{self, Pairs, encode},
 };
 use crate::common::text::quote;
 
@@ -50,7 +50,7 @@ impl Operation {
         let given = |name: &str| arguments.get(name).copied().filter(|it| it.get() != "null");
         let (template, fixed_query) = self.path.split_once('?').unwrap_or((&self.path, ""));
         let (mut in_path, mut query, mut cookies, mut headers) =
-            (HashMap::new(), Vec::new(), Vec::new(), HeaderMap::new());
+            (HashMap::new(), Pairs::default(), Pairs::of_cookies(), HeaderMap::new());
         for parameter in &self.parameters {
             let Parameter { name, argument, place, encoding, .. } = parameter;
             let value = match given(argument) {
@@ -58,23 +58,23 @@ impl Operation {
                 None if *place == Place::Path => return Err(format!("{argument} is missing")),
                 None => continue,
             };
-            let pairs = || {
-                self.pairs(parameter, value, credentials)
+            let add = |pairs: &mut Pairs| {
+                self.add_pairs(parameter, value, credentials, pairs)
                     .map_err(|why| format!("of {argument}, {why}"))
             };
             match place {
                 Place::Path => {
                     _ = in_path.insert(&**name, style::joined(name, value, *encoding, encode))
                 }
-                Place::Query => query.extend(pairs()?),
-                Place::Cookie => cookies.extend(pairs()?),
+                Place::Query => add(&mut query)?,
+                Place::Cookie => add(&mut cookies)?,
                 Place::Header => headers.extend([header_pair(
                     name,
                     &style::joined(name, value, *encoding, str::to_owned),
                 )?]),
             }
         }
-        let mut cookies = vec![with_separator(&cookies, "; ")];
+        let mut cookies = vec![cookies.join("; ")];
         let mut body = None;
         if let Some((form, value)) = self.body.as_ref().zip(given(BODY)) {
             let (content_type, bytes) =
@@ -87,7 +87,7 @@ impl Operation {
         headers.insert(header::ACCEPT, HeaderValue::from_static("application/json, */*;q=0.8"));
         for (Credential { place, name, .. }, value) in credentials {
             match place {
-                Place::Query => query.push((name.clone(), encode(value))),
+                Place::Query => query.push(name, encode(value))?,
                 Place::Cookie => cookies.push(format!("{name}={value}")),
                 _ if name.eq_ignore_ascii_case("cookie") => cookies.push(value.clone()),
                 _ => headers.extend([header_pair(name, value)?]),
@@ -103,11 +103,8 @@ impl Operation {
         let fixed_query = path::variables(fixed_query).fold(fixed_query.to_owned(), |it, name| {
             it.replace(&format!("{{{name}}}"), &value(name))
         });
-        let mut query = vec![
-            base_url.query().unwrap_or_default().into(),
-            fixed_query,
-            with_separator(&query, "&"),
-        ];
+        let mut query =
+            vec![base_url.query().unwrap_or_default().into(), fixed_query, query.join("&")];
         query.retain(|it| !it.is_empty());
         let mut url = base_url.clone();
         url.set_path(&format!(
@@ -120,13 +117,15 @@ impl Operation {
     }
 
     /// The fields of an object become parameters, so each must be one that is its own.
-    fn pairs(
+    fn add_pairs(
         &self,
         own: &Parameter,
         value: &RawValue,
         credentials: &[(&Credential, String)],
-    ) -> Result<Vec<(String, String)>, String> {
-        let pairs = style::pairs(&own.name, value, own.encoding)?;
+        pairs: &mut Pairs,
+    ) -> Result<(), String> {
+        let earlier = pairs.list.len();
+        pairs.add(&own.name, value, own.encoding)?;
         let is_foreign = |name: &&String| {
             let is_own =
                 name.strip_prefix(&own.name).is_some_and(|it| it.is_empty() || it.starts_with('['));
@@ -139,9 +138,9 @@ impl Operation {
                         .any(|it| it.place == own.place && it.name.eq_ignore_ascii_case(root))
                     || credentials.iter().any(|it| it.0.is_for(own.place, root)))
         };
-        match pairs.iter().map(|it| &it.0).find(is_foreign) {
+        match pairs.list[earlier..].iter().map(|it| &it.0).find(is_foreign) {
             Some(name) => Err(format!("the field {} is not one that it can have", quote(name))),
-            None => Ok(pairs),
+            None => Ok(()),
         }
     }
 }

@@ -44,7 +44,8 @@ impl Response {
             Vec::from_iter(shown.into_iter().flatten().map(|it| mask.with_fragments(&it)));
         let status = self.status;
         if !status.is_success() {
-            let text = self.text().unwrap_or_default();
+            let mut text = self.text().unwrap_or_default();
+            mask.in_json(&mut text);
             let body = mask.with_fragments(&abridge(text.trim(), MAX_ERROR_BYTES));
             notes.extend(status.is_redirection().then(|| {
                 "That redirect is not followed. The request may have had its effect.".into()
@@ -53,12 +54,12 @@ impl Response {
             let message = [&[format!("The API answered HTTP {status}."), body.clone()][..], &notes]
                 .concat()
                 .join("\n");
-            let is_passing = status == StatusCode::TOO_MANY_REQUESTS
+            let is_retryable = status == StatusCode::TOO_MANY_REQUESTS
                 || is_repeatable && matches!(status.as_u16(), 408 | 502..=504);
             let wait = self.header(&header::RETRY_AFTER).and_then(|it| it.parse::<u64>().ok());
             let error = ToolError {
                 retry_after_ms: wait.map(|it| it.saturating_mul(1000)),
-                ..ToolError::new(HTTP_ERROR, message.trim()).with_retryable(is_passing)
+                ..ToolError::new(HTTP_ERROR, message.trim()).with_retryable(is_retryable)
             };
             return ToolResult {
                 structured_json: json!({"status": status.as_u16(), "body": body}).to_string(),
@@ -68,6 +69,7 @@ impl Response {
         let mut result = match self.text() {
             _ if self.body.is_empty() => ToolResult::from_text(format!("HTTP {status}")),
             Some(mut text) => {
+                mask.in_json(&mut text);
                 mask.in_text(&mut text);
                 let is_json = text.trim_start().starts_with(['{', '['])
                     && serde_json::from_str::<&RawValue>(&text).is_ok();

@@ -4,7 +4,7 @@
 
 use serde_json::{Map, Value, json};
 
-use super::document::Document;
+use super::{document::Document, operation::BodyKind};
 use crate::common::text::abridge;
 
 /// Of one tool's input schema: about 3,000 tokens.
@@ -100,8 +100,8 @@ impl<'a, 'b> Writer<'a, 'b> {
         if self.has_given_up() || self.nesting >= MAX_NESTING {
             return Map::new();
         }
-        // A schema of a few thousand parts is over the limit anyway.
-        self.steps += if self.detail.depth == 0 { 1 } else { 20 };
+        // A schema of two thousand parts is over the limit anyway.
+        self.steps += if self.detail.depth == 0 { 1 } else { 50 };
         self.nesting += 1;
         let mut out = self.own_keywords(schema);
         self.add_children(schema, depth, &mut out);
@@ -124,7 +124,7 @@ impl<'a, 'b> Writer<'a, 'b> {
                 _ => _ = out.insert("anyOf".into(), json!(distinct)),
             }
         }
-        if schema["nullable"] == true || schema["x-nullable"] == true {
+        if is_nullable(schema) {
             allow_null(&mut out);
         }
         self.nesting -= 1;
@@ -143,6 +143,9 @@ impl<'a, 'b> Writer<'a, 'b> {
             let name = reference.rsplit('/').next().unwrap_or_default();
             let mut out = Map::from_iter(target.get("type").map(|it| ("type".into(), it.clone())));
             self.describe(&mut out, &json!(format!("Another {name}, like the one that it is in.")));
+            if is_nullable(&target) {
+                allow_null(&mut out);
+            }
             return out;
         }
         self.open.push(reference.into());
@@ -156,10 +159,15 @@ impl<'a, 'b> Writer<'a, 'b> {
             KEPT_AS_THEY_ARE.iter().filter_map(|&it| Some((it.into(), schema.get(it)?.clone())));
         let mut out = Map::from_iter(kept);
         if schema["type"] == "file"
-            || schema["contentMediaType"] == "application/octet-stream"
+            || schema["contentMediaType"]
+                .as_str()
+                .is_some_and(|it| BodyKind::of(it) == BodyKind::Binary)
                 && schema["contentEncoding"].is_null()
         {
             out.extend([("type".into(), "string".into()), ("format".into(), "binary".into())]);
+        }
+        if schema["format"] == "int-or-string" || schema["x-kubernetes-int-or-string"] == true {
+            out.insert("type".into(), json!(["integer", "string"]));
         }
         // Before 3.1 these are flags on the bounds.
         for (flag, bound) in [("exclusiveMinimum", "minimum"), ("exclusiveMaximum", "maximum")] {
@@ -217,6 +225,9 @@ impl<'a, 'b> Writer<'a, 'b> {
             schema["required"].is_array().then(|| ("required".into(), schema["required"].clone())),
         );
         match &schema["additionalProperties"] {
+            _ if schema["patternProperties"].is_object() => {
+                _ = out.insert("additionalProperties".into(), true.into())
+            }
             more @ Value::Object(_) => {
                 _ = out.insert("additionalProperties".into(), self.at_depth(more, depth).into())
             }
@@ -259,6 +270,10 @@ fn merge(into: &mut Map<String, Value>, other: Map<String, Value>) {
             _ => {}
         }
     }
+}
+
+fn is_nullable(schema: &Value) -> bool {
+    schema["nullable"] == true || schema["x-nullable"] == true
 }
 
 fn allow_null(schema: &mut Map<String, Value>) {

@@ -3,7 +3,7 @@
 
 use std::collections::BTreeMap;
 
-use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+use percent_encoding::{AsciiSet, CONTROLS, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::value::RawValue;
 
 use super::operation::{Encoding, Style};
@@ -11,6 +11,8 @@ use super::operation::{Encoding, Style};
 const ALL_BUT_UNRESERVED: &AsciiSet =
     &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
 const MAX_DEPTH: usize = 16;
+const MAX_NAME_BYTES: usize = 1024;
+const MAX_WRITTEN_BYTES: usize = 32 << 20;
 
 pub(super) fn encode(text: &str) -> String {
     utf8_percent_encode(text, ALL_BUT_UNRESERVED).collect()
@@ -71,52 +73,87 @@ pub(super) fn joined(
     }
 }
 
-/// For a query, a form or a cookie: each name as it is, and each value encoded.
-pub(super) fn pairs(
-    name: &str,
-    json: &RawValue,
-    encoding: Encoding,
-) -> Result<Vec<(String, String)>, String> {
-    let mut pairs = Vec::new();
-    match (encoding.style, fields(json), items(json)) {
-        (Style::DeepObject, ..) => add_nested(name.into(), json, MAX_DEPTH, &mut pairs)?,
-        (Style::Form, Some(all), _) if encoding.explodes => {
-            for (key, value) in all {
-                let values = items(value).unwrap_or(vec![value]);
-                pairs.extend(values.into_iter().map(|it| (key.clone(), encode(&text(it)))));
-            }
-        }
-        (Style::Form, _, Some(all)) if encoding.explodes => {
-            pairs.extend(all.into_iter().map(|it| (name.into(), encode(&text(it)))));
-        }
-        _ => pairs.push((name.into(), joined(name, json, encoding, encode))),
+/// Of a query, a form or cookies: each name as it is, and each value encoded.
+pub(super) struct Pairs {
+    escape: fn(&str) -> String,
+    pub list: Vec<(String, String)>,
+    /// A name is repeated for each item, so a small argument could make any amount.
+    bytes: usize,
+}
+
+impl Default for Pairs {
+    fn default() -> Self {
+        Self { escape: encode, list: Vec::new(), bytes: 0 }
     }
-    Ok(pairs)
 }
 
-fn add_nested(
-    name: String,
-    json: &RawValue,
-    depth: usize,
-    pairs: &mut Vec<(String, String)>,
-) -> Result<(), String> {
-    let numbered = || {
-        Some(items(json)?.into_iter().enumerate().map(|(at, it)| (at.to_string(), it)).collect())
-    };
-    let Some(inner) = fields(json).or_else(numbered) else {
-        pairs.push((name, encode(&text(json))));
-        return Ok(());
-    };
-    let depth = depth.checked_sub(1).ok_or("it is nested too deeply")?;
-    inner.into_iter().try_for_each(|(key, value)| match key.contains(['[', ']']) {
-        true => Err("the name of one of its fields has a bracket".into()),
-        false => add_nested(format!("{name}[{key}]"), value, depth, pairs),
-    })
+impl Pairs {
+    /// Many servers do not decode a cookie, so only what none can hold is encoded.
+    pub(super) fn of_cookies() -> Self {
+        const ILLEGAL: &AsciiSet = &CONTROLS.add(b' ').add(b'"').add(b',').add(b';').add(b'\\');
+        Self { escape: |it| utf8_percent_encode(it, ILLEGAL).collect(), ..Self::default() }
+    }
+
+    pub(super) fn push(&mut self, name: &str, encoded: String) -> Result<(), String> {
+        self.bytes += size_of::<[String; 2]>() + name.len() + encoded.len();
+        self.list.push((name.into(), encoded));
+        check_size(self.bytes)
+    }
+
+    pub(super) fn add(
+        &mut self,
+        name: &str,
+        json: &RawValue,
+        encoding: Encoding,
+    ) -> Result<(), String> {
+        match (encoding.style, fields(json), items(json)) {
+            (Style::DeepObject, ..) => self.add_nested(name, json, MAX_DEPTH),
+            (Style::Form, Some(all), _) if encoding.explodes => {
+                all.into_iter().try_for_each(|(key, value)| {
+                    let values = items(value).unwrap_or(vec![value]);
+                    values.into_iter().try_for_each(|it| self.push(&key, (self.escape)(&text(it))))
+                })
+            }
+            (Style::Form, _, Some(all)) if encoding.explodes => {
+                all.into_iter().try_for_each(|it| self.push(name, (self.escape)(&text(it))))
+            }
+            _ => self.push(name, joined(name, json, encoding, self.escape)),
+        }
+    }
+
+    fn add_nested(&mut self, name: &str, json: &RawValue, depth: usize) -> Result<(), String> {
+        let numbered = || {
+            Some(
+                items(json)?.into_iter().enumerate().map(|(at, it)| (at.to_string(), it)).collect(),
+            )
+        };
+        let Some(inner) = fields(json).or_else(numbered) else {
+            return self.push(name, (self.escape)(&text(json)));
+        };
+        let depth = depth
+            .checked_sub(1)
+            .filter(|_| name.len() <= MAX_NAME_BYTES)
+            .ok_or("it is nested too deeply")?;
+        inner.into_iter().try_for_each(|(key, value)| match key.contains(['[', ']']) {
+            _ if key.len() > MAX_NAME_BYTES => {
+                Err("the name of one of its fields is too long".into())
+            }
+            true => Err("the name of one of its fields has a bracket".into()),
+            false => self.add_nested(&format!("{name}[{key}]"), value, depth),
+        })
+    }
+
+    pub(super) fn join(&self, separator: &str) -> String {
+        Vec::from_iter(self.list.iter().map(|(name, value)| format!("{}={value}", encode(name))))
+            .join(separator)
+    }
 }
 
-pub(super) fn with_separator(pairs: &[(String, String)], separator: &str) -> String {
-    Vec::from_iter(pairs.iter().map(|(name, value)| format!("{}={value}", encode(name))))
-        .join(separator)
+pub(super) fn check_size(bytes: usize) -> Result<(), String> {
+    match bytes <= MAX_WRITTEN_BYTES {
+        true => Ok(()),
+        false => Err(format!("it would be written out as over {MAX_WRITTEN_BYTES} bytes")),
+    }
 }
 
 #[cfg(test)]
@@ -124,6 +161,13 @@ mod tests {
     use serde_json::json;
 
     use super::{super::operation::Place, *};
+
+    #[test]
+    fn a_small_argument_cannot_make_a_huge_request() {
+        let json =
+            serde_json::value::to_raw_value(&json!({"k".repeat(10_000): vec![0; 10_000]})).unwrap();
+        assert!(Pairs::default().add("p", &json, Encoding::FORM).is_err());
+    }
 
     #[test]
     fn each_style_writes_a_text_a_list_and_an_object() {
@@ -151,7 +195,10 @@ mod tests {
                     let json = serde_json::from_str(it).unwrap();
                     match place {
                         Place::Path => joined("p", json, encoding, encode),
-                        _ => with_separator(&pairs("p", json, encoding).unwrap(), "&"),
+                        _ => {
+                            let mut pairs = Pairs::default();
+                            pairs.add("p", json, encoding).map(|()| pairs.join("&")).unwrap()
+                        }
                     }
                 });
             assert_eq!(written.join(" | "), expected);

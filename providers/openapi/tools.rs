@@ -1,6 +1,6 @@
 //! Chooses and names an API's operations, and makes their tools.
 
-use std::{collections::HashMap, sync::Arc};
+use std::{cell::RefCell, collections::HashMap, sync::Arc};
 
 use http::Method;
 use tracing::warn;
@@ -59,7 +59,12 @@ impl Api {
             self.headers.iter().map(|(name, it)| Credential::header(name, it.clone())),
         );
         let entries = reader.entries();
-        let routes = entries.iter().map(|it| (it.method.clone(), it.path.clone())).collect();
+        let routes = entries
+            .iter()
+            .map(|it| {
+                (it.method.clone(), it.path.split(['#', '?']).next().unwrap_or_default().into())
+            })
+            .collect();
         let shared = Arc::new(Shared { http, routes, max_response_bytes: self.max_response_bytes });
         let mut uses = HashMap::<_, usize>::new();
         entries.iter().for_each(|it| *uses.entry(id_of(it)).or_default() += 1);
@@ -78,8 +83,15 @@ impl Api {
                 [id, name.clone(), short, entry.path.clone()].into_iter().chain(tags),
             );
             unmatched.retain(|pattern| !aliases.iter().any(|it| tool_filter::matches(pattern, it)));
+            // Some documents declare a key as a parameter, and not as a requirement.
+            let sent = RefCell::new(headers.clone());
             let is_taken = |place, name: &str| {
-                headers.iter().chain(of_schemes.values()).any(|it| it.is_for(place, name))
+                let mut sent = sent.borrow_mut();
+                let is_sent = |all: &[Credential]| all.iter().any(|it| it.is_for(place, name));
+                if !is_sent(&sent) {
+                    sent.extend(of_schemes.values().find(|it| it.is_for(place, name)).cloned());
+                }
+                is_sent(&sent)
             };
             let described = match self.is_read_only && !entry.method.is_safe() {
                 true => Err("it is not read-only".into()),
@@ -100,7 +112,7 @@ impl Api {
                 Err(note) => (Listed { method, path, tool: None, schema_bytes: 0, note }, None),
                 Ok(described) => {
                     let (schema_bytes, mut note) = (described.schema.len(), described.note.clone());
-                    let tool = self.tool(&name, described, &shared, &headers, &of_schemes);
+                    let tool = self.tool(&name, described, &shared, sent.take(), &of_schemes);
                     if tool.is_none() {
                         note = "the document names no server for it, so it needs a base URL".into();
                     }
@@ -119,7 +131,7 @@ impl Api {
         name: &str,
         Described { operation, title, description, schema, .. }: Described,
         shared: &Arc<Shared>,
-        headers: &[Credential],
+        mut credentials: Vec<Credential>,
         of_schemes: &HashMap<&str, Credential>,
     ) -> Option<Tool> {
         let definition = v1::Tool {
@@ -134,7 +146,10 @@ impl Api {
             Option::<Vec<_>>::from_iter(needed.iter().map(|it| of_schemes.get(&**it).cloned()))
         });
         let wanted = operation.security.iter().find(|it| !it.is_empty()).filter(|_| met.is_none());
-        let credentials = [headers, &met.unwrap_or_default()].concat();
+        for credential in met.into_iter().flatten() {
+            credentials.retain(|it| !it.is_for(credential.place, &credential.name));
+            credentials.push(credential);
+        }
         let mut secrets =
             Vec::from_iter(credentials.iter().flat_map(|it| it.value.names()).map(String::from));
         secrets.sort();

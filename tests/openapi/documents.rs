@@ -72,7 +72,7 @@ async fn a_schema_stands_alone_and_is_small_however_its_types_grow() {
         let properties = Value::from_iter((0..8).map(|it| (format!("f{it}"), to(&format!("T{}", (level + 1) % 40)))));
         (format!("T{level}"), json!({"type": "object", "description": "Long. ".repeat(100), "properties": properties}))
     }));
-    schemas["Loop"] = json!({"allOf": [to("Loop"), to("Loop")], "oneOf": [to("Loop"), to("T0")]});
+    schemas["Loop"] = json!({"allOf": [to("Loop"), to("Loop"), to("T0")]});
     schemas["Base"] = json!({"type": "object", "additionalProperties": false, "required": ["id"], "properties": {"id": {"readOnly": true}}});
     schemas["Pet"] = json!({"allOf": [to("Base"), {"required": ["age"], "properties": {
         "age": {"type": "integer", "nullable": true, "minimum": 0, "exclusiveMinimum": true},

@@ -39,7 +39,7 @@ async fn an_argument_stays_in_its_place() {
     let filter = json!({"in": "query", "name": "filter", "schema": {"properties": {"a": {}}}});
     let parameters = [
         at("query", "id"),
-        at("query", "more"),
+        json!({"in": "query", "name": "more", "schema": {"type": "object"}}),
         filter,
         at("query", "key"),
         at("header", "X-A"),
@@ -51,7 +51,7 @@ async fn an_argument_stays_in_its_place() {
     let document = json!({
         "openapi": "3.1.0", "servers": [{"url": "http://127.0.0.1:1"}], "components": {"securitySchemes": schemes},
         "security": [{"o": []}, {"q": [], "b": []}],
-        "paths": {"/a/{id}": {"get": {"operationId": "a", "parameters": parameters}}, "/open": {"get": {"security": []}}},
+        "paths": {"/a/{id}": {"get": {"operationId": "a", "parameters": parameters}}, "/open": {"get": {"security": [], "parameters": [at("query", "key")]}}},
     });
     let base = format!("--base-url={}/v1/", server.url);
     let api = Offered::start(
@@ -75,9 +75,9 @@ async fn an_argument_stays_in_its_place() {
     api.call("get_open", "{}").await;
     let encoded = "%40b.test%2Fx%3Fkey%3D2%23%3B%20d%3D%252e";
     let whole = format!(
-        "GET /v1/a/{encoded}?id={encoded}&m=1&key=k%261\nauthorization: Basic dTpw\ncookie: c={encoded}\nx-a: 1\nx-fixed: 1"
+        "GET /v1/a/{encoded}?id={encoded}&m=1&key=k%261\nauthorization: Basic dTpw\ncookie: c=@b.test/x?key=2#%3B%20d=%2e\nx-a: 1\nx-fixed: 1"
     );
-    assert_eq!(std::mem::take(&mut *seen.lock()), [&whole, "GET /v1/open\nx-fixed: 1"]);
+    assert_eq!(std::mem::take(&mut *seen.lock()), [&whole, "GET /v1/open?key=k%261\nx-fixed: 1"]);
     for arguments in [
         json!({"id": ".."}),
         json!({"id": ""}),
@@ -86,6 +86,7 @@ async fn an_argument_stays_in_its_place() {
         json!({"id": "1", "key": "other"}),
         json!({"id": "1", "more": {"KEY": "other"}}),
         json!({"id": "1", "more": {"id[]": 2}}),
+        json!({"id": "1", "id_query": {"admin": true}}),
         json!({"id": "1", "filter": {"admin": true}}),
     ] {
         refusal(&api.call("a", arguments).await, "INVALID_ARGS");
@@ -199,4 +200,21 @@ async fn only_a_request_that_was_never_sent_did_not_run() {
         &refusal(&api.call("post", json!({"p": "1"})).await, "PROVIDER_UNAVAILABLE").message,
         "did not run",
     );
+}
+
+#[tokio::test]
+async fn what_real_documents_get_wrong_or_leave_out_is_sent_as_their_servers_take_it() {
+    let (server, seen) = recording(Router::new()).await;
+    let port = json!({"schema": {"type": "object", "properties": {"port": {"type": "string", "format": "int-or-string"}}}});
+    let patches =
+        json!({"application/json-patch+json": port, "application/merge-patch+json": port});
+    let upload = json!({"multipart/form-data": {"schema": {"type": "string", "format": "binary"}}});
+    let item = json!({"patch": {"requestBody": {"content": patches}}, "post": {"requestBody": {"content": upload}}});
+    let document = json!({"openapi": "3.0.0", "paths": {"/a": item}});
+    let api = Offered::start(document, &[&format!("--base-url={}", server.url)]).await;
+    api.call("patch_a", json!({"body": {"port": 80}})).await;
+    api.call("post_a", json!({"body": {"file": {"filename": "f", "text": "hi"}}})).await;
+    let seen = seen.lock();
+    assert_eq!(seen[0], "PATCH /a\ncontent-type: application/merge-patch+json\n{\"port\":80}");
+    assert_has(&seen[1], "filename=\"f\"");
 }

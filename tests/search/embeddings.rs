@@ -22,7 +22,7 @@ async fn endpoint(embedded: Embedded) -> WebServer {
         let texts: Vec<String> = serde_json::from_value(request["input"].clone()).unwrap();
         let mut embedded = embedded.lock();
         let embedded = embedded.as_mut().ok_or(StatusCode::SERVICE_UNAVAILABLE)?;
-        if texts.iter().any(|it| it.len() > 300) {
+        if texts.iter().any(|it| it.len() > 300 || it.starts_with("Hidden")) {
             return Err(StatusCode::PAYLOAD_TOO_LARGE);
         }
         embedded.extend(texts.clone());
@@ -57,12 +57,13 @@ async fn meaning_and_words_are_blended_and_words_serve_alone_in_an_outage() {
                     described("a", "Sells a car."),
                     described("b", "Rents a car."),
                     described("c", &long),
+                    offer("hidden"),
                 ],
             )
             .await;
         provider
     };
-    let (client, provider) = (searcher(&gateway, &[]), attach().await);
+    let (client, provider) = (searcher(&gateway, &["hidden"]), attach().await);
     let is_blended = async || search(&client, "rent a vehicle").await["note"].is_null();
     eventually("embeddings", is_blended).await;
     assert_eq!(find(&client, "rent a vehicle").await, "b a c");

@@ -63,6 +63,10 @@ async fn words_of_names_descriptions_and_arguments_rank_and_an_exact_name_is_fir
         described("git__status", "Shows the working tree."),
         described("git__explain", "Explains git status, each status of git, and git__status."),
         described("gh__listPullRequests", "Gives some."),
+        offer_with("gh__issues_create_2bd531f3", |it| {
+            (it.title, it.description) = ("Create an issue".into(), "Long words. ".repeat(200))
+        }),
+        described("gh__issues_react", "Creates a reaction to an issue."),
         described("tianqi", "查询城市的天气预报"),
         described("mail", "メールを送信します"),
         offer_with("ship", |it| it.input_schema_json = schema.to_string()),
@@ -76,6 +80,8 @@ async fn words_of_names_descriptions_and_arguments_rank_and_an_exact_name_is_fir
         ("明天天气怎么样", "tianqi"),
         ("メール送信", "mail"),
         ("recipients' zip codes", "ship"),
+        ("creating issues", "gh__issues_create_2bd531f3 gh__issues_react"),
+        ("issues/create", "gh__issues_create_2bd531f3 gh__issues_react"),
         ("the", ""),
     ] {
         assert_eq!(find(&client, query).await, expected, "{query}");
@@ -164,7 +170,7 @@ async fn a_call_through_call_tool_is_checked_ruled_approved_and_audited_as_that_
         ("look", json!({}), "UNKNOWN_TOOL", "call_tool"),
         ("call_tool", json!({"name": "call_tool"}), "UNKNOWN_TOOL", "find_tools"),
         ("call_tool", json!({"name": "drop"}), "INVALID_ARGS", "\"drop\""),
-        ("call_tool", json!({"name": "drop", "n": 1}), "INVALID_ARGS", "\"call_tool\""),
+        ("call_tool", json!({"name": "drop", "n": 1}), "INVALID_ARGS", "in the object arguments"),
         ("call_tool", json!(["look", {}]), "INVALID_ARGS", "\"call_tool\""),
         (
             "call_read_only_tool",

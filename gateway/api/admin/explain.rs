@@ -11,7 +11,7 @@ use crate::{
         api::admin::{Admin, near_names::near_names},
         auth::{Caller, Credential, Hidden},
         call::check_model,
-        catalog::{RESERVED_AGAINST_LOOPS, RESERVED_FOR, Snapshot},
+        catalog::{RESERVED_AGAINST_LOOPS, RESERVED_FOR, Snapshot, search_tools},
         config::{Family, Role},
     },
     proto::{
@@ -82,6 +82,14 @@ pub(super) fn availability(
     if caller.sees_search_tools() && snapshot.find(caller, tool).is_some() {
         let findings = vec![finding("served", "The gateway itself serves it, in search mode.", "")];
         return ExplainToolResponse { callable: true, findings };
+    }
+    if search_tools().iter().any(|it| it.name.as_str() == tool)
+        && snapshot.offered(caller, tool).is_none()
+    {
+        let fact = "It exists only in search mode, and the caller is in another.";
+        let findings =
+            vec![finding("search_mode", fact, "Send toolgate-mode: search, or use --mode search.")];
+        return ExplainToolResponse { callable: false, findings };
     }
     if let Err(illegal) = tool.parse::<ToolName>() {
         let findings =

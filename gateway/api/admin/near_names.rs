@@ -1,5 +1,7 @@
 //! The names that somebody may have meant.
 
+use crate::proto::search::without_hash;
+
 const MAX_NAMES: usize = 3;
 const MAX_BYTES: usize = 128;
 
@@ -15,7 +17,7 @@ pub(super) fn near_names<'a>(asked: &str, names: impl Iterator<Item = &'a str>) 
             .filter(|&it| it <= most)
     };
     let mut near = Vec::from_iter(names.filter_map(|name| {
-        let own = spellings(name);
+        let own = spellings(without_hash(name));
         let pairs = asked.iter().flat_map(|a| own.iter().map(move |b| (a, b)));
         let least = pairs.filter_map(distance).min()?;
         Some((least, strsim::osa_distance(&asked[0], &own[0]), name))
@@ -28,12 +30,19 @@ pub(super) fn near_names<'a>(asked: &str, names: impl Iterator<Item = &'a str>) 
 mod tests {
     #[test]
     fn a_prefix_a_case_or_a_slip_is_seen_through() {
-        let names = ["git__git_status", "git__git_log", "hg__git_log", "read_file", "grep"];
+        let names = [
+            "git__git_status",
+            "git__git_log",
+            "hg__git_log",
+            "read_file",
+            "gh__repos_get_1ab7eb3e",
+        ];
         for (asked, expected) in [
             ("git_status", &["git__git_status"][..]),
             ("mcp__git__git_status", &["git__git_status"]),
             ("hg.git_log", &["hg__git_log", "git__git_log"]),
             ("ReadFlie", &["read_file"]),
+            ("repos/get", &["gh__repos_get_1ab7eb3e"]),
             ("deploy", &[]),
         ] {
             assert_eq!(

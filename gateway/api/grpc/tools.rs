@@ -77,7 +77,12 @@ impl ToolService for ToolApi {
         self.registry.ensure_joined()?;
         let found = self.calls.find_tools(&caller_of(&request)?, request.get_ref()).await;
         let found = found.map_err(|it| {
-            Status::resource_exhausted(it.into_result(FIND_TOOLS).error.unwrap_or_default().message)
+            let status = if matches!(it, Refusal::Stopping) {
+                Status::unavailable
+            } else {
+                Status::resource_exhausted
+            };
+            status(it.into_result(FIND_TOOLS).error.unwrap_or_default().message)
         })?;
         if !request_budget_of(&request)?.try_add(found.encoded_len()) {
             return Err(BodyError::NoRoom.into());

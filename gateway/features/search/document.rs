@@ -6,7 +6,7 @@ use heck::ToTitleCase;
 use serde_json::Value;
 
 use super::words::{Term, terms};
-use crate::proto::v1::Tool;
+use crate::proto::{search::without_hash, v1::Tool};
 
 /// Of one occurrence. A description's is the unit of the ranking.
 const NAME_WEIGHT: u16 = 4;
@@ -21,22 +21,38 @@ pub(super) fn start_of(text: &str, bytes: usize) -> &str {
     &text[..text.floor_char_boundary(bytes)]
 }
 
-/// The terms of its whole name have no weight.
-pub(super) fn weighted_terms(tool: &Tool) -> BTreeMap<Term, u16> {
+/// How much a tool is about one term.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Weight {
+    /// Of its occurrences in all parts.
+    pub sum: u16,
+    /// If it is in the title: how many terms that has.
+    pub title_length: u16,
+}
+
+/// The terms that stand for its whole name or title have no weight.
+pub(super) fn weighted_terms(tool: &Tool) -> BTreeMap<Term, Weight> {
     let mut arguments = String::new();
     add_words(&serde_json::from_str(&tool.input_schema_json).unwrap_or_default(), &mut arguments);
-    let short = tool.name.split_once("__").map_or(&*tool.name, |it| it.1);
-    let mut weights = BTreeMap::from(Term::of_names(short, &tool.name).map(|it| (it, 0_u16)));
+    let (name, title) = (without_hash(&tool.name), terms(start_of(&tool.title, MAX_BYTES)));
+    let short = name.split_once("__").map_or(name, |it| it.1);
+    let wholes = Term::of_names(short, name).into_iter().chain(Term::of_names(short, &tool.name));
+    let mut weights = BTreeMap::from_iter(
+        wholes.chain(Term::of_phrase(&title)).map(|it| (it, Weight::default())),
+    );
     for (text, weight) in [
-        (&tool.name, NAME_WEIGHT),
+        (name, NAME_WEIGHT),
         (&tool.title, DESCRIPTION_WEIGHT),
         (&tool.description, DESCRIPTION_WEIGHT),
         (&arguments, ARGUMENT_WEIGHT),
     ] {
         for term in terms(start_of(text, MAX_BYTES)) {
-            let sum = weights.entry(term).or_default();
+            let sum = &mut weights.entry(term).or_default().sum;
             *sum = sum.saturating_add(weight);
         }
+    }
+    for &term in &title {
+        weights.entry(term).or_default().title_length = title.len().try_into().unwrap_or(u16::MAX);
     }
     weights
 }
@@ -60,5 +76,9 @@ fn add_words(schema: &Value, words: &mut String) {
 
 pub(super) fn text_to_embed(tool: &Tool) -> String {
     let description = start_of(&tool.description, MAX_EMBEDDED_BYTES);
-    start_of(&format!("{}: {description}", tool.name.to_title_case()), MAX_EMBEDDED_BYTES).into()
+    start_of(
+        &format!("{}: {description}", without_hash(&tool.name).to_title_case()),
+        MAX_EMBEDDED_BYTES,
+    )
+    .into()
 }

@@ -28,7 +28,7 @@ const BATCH_TIMEOUT: Duration = Duration::from_secs(60);
 pub(super) const RETRY_PAUSE: Duration = Duration::from_secs(2);
 const MAX_QUERIES_AT_ONCE: usize = 32;
 const MAX_ANSWER_BYTES: usize = 16 << 20;
-/// For a model that takes less. An endpoint that refuses even the last is not working.
+/// For a model that takes less.
 const SHORTER_TEXTS: [usize; 3] = [MAX_EMBEDDED_BYTES, 250, 30];
 
 pub(super) struct Endpoint {
@@ -75,16 +75,17 @@ impl Endpoint {
             self.embed_one(text).await
         };
         let outcome = timeout(QUERY_TIMEOUT, asking).await;
-        self.note(
+        self.record_outcome(
             outcome.unwrap_or_else(|_| Err(failure(format!("it takes over {QUERY_TIMEOUT:?}")))),
-        )
+        )?
     }
 
-    pub(super) async fn embed_tools(&self, texts: &[&str]) -> Option<Vec<Vector>> {
+    /// None if the endpoint is down. Otherwise each is None if it refuses that text.
+    pub(super) async fn embed_tools(&self, texts: &[&str]) -> Option<Vec<Option<Vector>>> {
         let embedding = async {
             match self.request(texts).await {
                 Err(Failure { is_about_input: true, .. }) => {}
-                outcome => return outcome,
+                outcome => return outcome.map(|it| it.into_iter().map(Some).collect()),
             }
             let mut vectors = Vec::new();
             for text in texts {
@@ -92,10 +93,10 @@ impl Endpoint {
             }
             Ok(vectors)
         };
-        self.note(embedding.await)
+        self.record_outcome(embedding.await)
     }
 
-    fn note<T>(&self, outcome: Result<T, Failure>) -> Option<T> {
+    fn record_outcome<T>(&self, outcome: Result<T, Failure>) -> Option<T> {
         let now = outcome.is_err().then(Instant::now);
         match (std::mem::replace(&mut *self.failed.lock(), now), &outcome) {
             (None, Err(it)) => warn!(
@@ -108,15 +109,15 @@ impl Endpoint {
         outcome.ok()
     }
 
-    async fn embed_one(&self, text: &str) -> Result<Vector, Failure> {
-        let mut last = failure("");
+    /// None if it refuses this text, and takes others.
+    async fn embed_one(&self, text: &str) -> Result<Option<Vector>, Failure> {
         for bytes in SHORTER_TEXTS {
             match self.request(&[start_of(text, bytes)]).await {
-                Err(refusal) if refusal.is_about_input => last = refusal,
-                outcome => return outcome.map(|mut it| it.swap_remove(0)),
+                Err(refusal) if refusal.is_about_input => {}
+                outcome => return outcome.map(|mut it| it.pop()),
             }
         }
-        Err(last)
+        self.request(&["test"]).await.map(|_| None)
     }
 
     /// Gives a vector for each text. Its errors hold neither the URL nor the answer, which may hold a key.

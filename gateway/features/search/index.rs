@@ -8,7 +8,7 @@ use foldhash::HashMap;
 use indexmap::IndexMap;
 
 use super::{
-    document::{text_to_embed, weighted_terms},
+    document::{Weight, text_to_embed, weighted_terms},
     vector::Vector,
     words::Term,
 };
@@ -39,7 +39,7 @@ pub(super) struct Entry {
 #[derive(Clone, Copy)]
 pub(super) struct Posting {
     pub slot: Slot,
-    pub weight: u16,
+    pub weight: Weight,
 }
 
 #[derive(Default)]
@@ -129,7 +129,7 @@ impl Index {
             digest: definition.digest().into(),
             scopes: Vec::new(),
             model_inputs: definition.tool.required_model_inputs.clone(),
-            length: weights.values().fold(0, |sum, &it| sum.saturating_add(it)),
+            length: weights.values().fold(0, |sum, &it| sum.saturating_add(it.sum)),
             terms: terms.collect(),
             vector: self.spare_vectors.swap_remove(definition.digest()),
         };
@@ -158,9 +158,7 @@ impl Index {
         self.by_digest.remove(&entry.digest);
         self.unembedded.remove(&slot);
         self.free.push(slot);
-        if let Some(vector) = entry.vector {
-            self.set_vector(entry.digest, vector);
-        }
+        self.set_vector(entry.digest, entry.vector);
     }
 
     /// The digest and the text of each entry that has no vector.
@@ -169,17 +167,17 @@ impl Index {
         all.filter_map(|(&slot, text)| Some((slot, &*self.entry(slot)?.digest, &**text)))
     }
 
-    pub(super) fn set_vector(&mut self, digest: String, vector: Vector) {
+    pub(super) fn set_vector(&mut self, digest: String, vector: Option<Vector>) {
         let Some(&slot) = self.by_digest.get(&digest) else {
             if self.spare_vectors.len() >= MAX_SPARE_VECTORS {
                 self.spare_vectors.drain(..MAX_SPARE_VECTORS / 4);
             }
-            self.spare_vectors.insert(digest, vector);
+            self.spare_vectors.extend(vector.map(|it| (digest, it)));
             return;
         };
         self.unembedded.remove(&slot);
         if let Some(entry) = &mut self.entries[slot as usize].0 {
-            entry.vector = Some(vector);
+            entry.vector = vector;
         }
     }
 }

@@ -59,7 +59,7 @@ pub(in crate::gateway) struct Search {
     endpoint: Option<Endpoint>,
     /// Whoever holds it works on a thread that serves no calls, so searches take one core at most.
     state: Arc<Mutex<State>>,
-    places: Semaphore,
+    permits: Semaphore,
     is_used: CancellationToken,
     /// Changed after each batch of tools, whether it got its vectors or not.
     batches: watch::Sender<()>,
@@ -110,7 +110,7 @@ impl Search {
             authority,
             endpoint,
             state: Mutex::new(state).into(),
-            places: Semaphore::new(MAX_WAITING_SEARCHES),
+            permits: Semaphore::new(MAX_WAITING_SEARCHES),
             is_used: CancellationToken::new(),
             batches: watch::Sender::new(()),
         })
@@ -162,7 +162,7 @@ impl Search {
         caller: &Caller,
         request: &FindToolsRequest,
     ) -> Result<FindToolsResponse, Refusal> {
-        let _place = self.places.try_acquire().map_err(|_| Refusal::ProviderFull)?;
+        let _permit = self.permits.try_acquire().map_err(|_| Refusal::ProviderFull)?;
         self.is_used.cancel();
         let limit = if request.limit == 0 { DEFAULT_LIMIT } else { request.limit.min(MAX_LIMIT) };
         let mut query = Query::new(&request.query);
@@ -187,9 +187,11 @@ impl Search {
             }
         };
         let note = match ranking.without_vector {
-            _ if is_down => "The embeddings endpoint is down, so tools are ranked by words alone.",
+            _ if is_down => {
+                "The embeddings endpoint is down, or refuses the query, so tools are ranked by words alone."
+            }
             0 => "",
-            _ => "Some tools have no embedding yet, and are ranked by words alone.",
+            _ => "Some tools have no embedding, or none yet, and are ranked by words alone.",
         };
         let found = ranking.names.iter().filter_map(|it| snapshot.offered(caller, it.as_str()));
         Ok(FindToolsResponse {

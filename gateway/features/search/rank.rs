@@ -3,7 +3,7 @@
 use indexmap::IndexSet;
 
 use super::{
-    document::{DESCRIPTION_WEIGHT, start_of},
+    document::{DESCRIPTION_WEIGHT, Weight, start_of},
     index::{Index, Slot},
     vector::Vector,
     view::View,
@@ -14,14 +14,17 @@ use crate::proto::ToolName;
 /// BM25's usual values.
 const K1: f32 = 1.2;
 const B: f32 = 0.75;
-/// The share of the words in a blend.
+/// The share of the words in a blend. It is small, since most tools score 0 by words and the best 1,
+/// so that the same share moves a tool much further than one of cosines does.
 const WORDS_SHARE: f32 = 0.2;
+const USUAL_TITLE_LENGTH: f32 = 4.0;
 const MAX_QUERY_BYTES: usize = 4096;
 const MAX_TERMS: usize = 128;
 
 pub(super) struct Query {
     terms: Vec<Term>,
     names: [Term; 3],
+    title: Option<Term>,
     pub vector: Option<Vector>,
 }
 
@@ -29,8 +32,13 @@ impl Query {
     pub(super) fn new(text: &str) -> Self {
         let text = start_of(text, MAX_QUERY_BYTES);
         let name = text.trim_matches(|it: char| it.is_whitespace() || "\"'`".contains(it));
-        let terms = IndexSet::<_>::from_iter(terms(text)).into_iter().take(MAX_TERMS).collect();
-        Self { terms, names: Term::of_names(name, name), vector: None }
+        let (terms, all) = (IndexSet::<_>::from_iter(terms(text)), terms(text));
+        Self {
+            terms: terms.into_iter().take(MAX_TERMS).collect(),
+            title: Term::of_phrase(&all),
+            names: Term::of_names(name, name),
+            vector: None,
+        }
     }
 }
 
@@ -47,8 +55,10 @@ pub(super) fn rank(index: &Index, view: &View, query: &Query, limit: usize) -> R
     let best = scores.iter().fold(f32::MIN_POSITIVE, |most, &it| most.max(it));
     scores.iter_mut().for_each(|it| *it /= best);
     let without_vector = query.vector.as_ref().map_or(0, |it| blend(index, view, it, &mut scores));
-    for term in query.names {
-        index.postings(term).iter().for_each(|it| scores[it.slot as usize] += 2.0);
+    for (term, lead) in
+        query.names.map(|it| (it, 4.0)).into_iter().chain(query.title.map(|it| (it, 2.0)))
+    {
+        index.postings(term).iter().for_each(|it| scores[it.slot as usize] += lead);
     }
     let mut best = Vec::<(f32, &ToolName)>::new();
     for slot in view.slots() {
@@ -66,6 +76,10 @@ pub(super) fn rank(index: &Index, view: &View, query: &Query, limit: usize) -> R
     Ranking { names: best.into_iter().map(|it| it.1.clone()).collect(), without_vector }
 }
 
+fn saturated(frequency: f32, relative_length: f32) -> f32 {
+    frequency / (frequency + K1 * (1.0 - B + B * relative_length))
+}
+
 fn bm25(index: &Index, view: &View, terms: &[Term]) -> Vec<f32> {
     let mut scores = vec![0.0; index.slots()];
     for &term in terms {
@@ -73,9 +87,16 @@ fn bm25(index: &Index, view: &View, terms: &[Term]) -> Vec<f32> {
         let holders = visible().count() as f32;
         let rarity = ((view.count as f32 - holders + 0.5) / (holders + 0.5)).ln_1p();
         for posting in visible() {
-            let frequency = f32::from(posting.weight) / f32::from(DESCRIPTION_WEIGHT);
-            let saturation = K1 * (1.0 - B + B * view.relative_length(posting.slot));
-            scores[posting.slot as usize] += rarity * frequency / (frequency + saturation);
+            let Weight { sum, title_length } = posting.weight;
+            let mut score = saturated(
+                f32::from(sum) / f32::from(DESCRIPTION_WEIGHT),
+                view.relative_length(posting.slot),
+            );
+            // By itself, or a tool with many arguments would lose to its neighbours that have few.
+            if title_length > 0 {
+                score += saturated(1.0, f32::from(title_length) / USUAL_TITLE_LENGTH);
+            }
+            scores[posting.slot as usize] += rarity * score;
         }
     }
     scores

@@ -2,7 +2,7 @@
 
 use std::{
     collections::HashSet,
-    hash::{BuildHasher, RandomState},
+    hash::{BuildHasher, Hash, RandomState},
     sync::LazyLock,
 };
 
@@ -23,7 +23,7 @@ const STOP_WORDS: &str = "a about also am an and any are as at be because been b
 pub(super) struct Term(u64);
 
 impl Term {
-    fn of(kind: u8, text: &str) -> Self {
+    fn of(kind: u8, text: &(impl Hash + ?Sized)) -> Self {
         static HASHER: LazyLock<RandomState> = LazyLock::new(RandomState::new);
         Self(HASHER.hash_one((kind, text)))
     }
@@ -31,7 +31,12 @@ impl Term {
     /// From the loosest to the strictest: a name without its server, in any case, and as written.
     pub(super) fn of_names(short: &str, whole: &str) -> [Self; 3] {
         let words = short.to_snake_case();
-        [Self::of(1, &words), Self::of(2, &whole.to_ascii_lowercase()), Self::of(3, whole)]
+        [Self::of(1, words.as_str()), Self::of(2, &whole.to_ascii_lowercase()), Self::of(3, whole)]
+    }
+
+    /// For just these terms in this order. None if there are none.
+    pub(super) fn of_phrase(terms: &[Self]) -> Option<Self> {
+        (!terms.is_empty()).then(|| Self::of(4, terms))
     }
 }
 
@@ -48,7 +53,7 @@ pub(super) fn terms(text: &str) -> Vec<Term> {
         if is_unspaced(run[0]) {
             // Most of their words have one or two characters, and pairs stand for the longer ones.
             let pieces = run.windows(1).chain(run.windows(2));
-            terms.extend(pieces.map(|it| Term::of(0, &String::from_iter(it))));
+            terms.extend(pieces.map(|it| Term::of(0, String::from_iter(it).as_str())));
             continue;
         }
         let is_accent = |it: &char| matches!(it, '\u{300}'..='\u{36f}');
@@ -66,7 +71,7 @@ pub(super) fn terms(text: &str) -> Vec<Term> {
 fn stem(word: &str) -> Option<Term> {
     static STOPPED: LazyLock<HashSet<&str>> = LazyLock::new(|| STOP_WORDS.split(' ').collect());
     let is_kept = (1..=MAX_WORD_BYTES).contains(&word.len()) && !STOPPED.contains(word);
-    is_kept.then(|| Term::of(0, &Stemmer::create(Algorithm::English).stem(word)))
+    is_kept.then(|| Term::of(0, &*Stemmer::create(Algorithm::English).stem(word)))
 }
 
 #[cfg(test)]

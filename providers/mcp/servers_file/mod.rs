@@ -2,7 +2,6 @@
 //!
 //! It yields descriptions of servers, and does not know how one is started or spoken to.
 
-mod api;
 mod auth;
 mod dialect;
 mod entry;
@@ -11,6 +10,7 @@ mod environment;
 mod keys;
 mod limits;
 mod lists;
+mod openapi;
 mod policy;
 mod sources;
 #[cfg(test)]

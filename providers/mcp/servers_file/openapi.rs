@@ -22,8 +22,15 @@ impl Entry<'_> {
         let base_url = base_url
             .map(|it| openapi::web_url(&self.expand(it.text()?, ValueKind::Other)?))
             .transpose()?;
-        let url = base_url.clone().unwrap_or(spec.clone());
-        policy.check_target(self.name, &Target::Http { url, headers: Default::default() })?;
+        for url in base_url
+            .iter()
+            .chain([&spec].into_iter().filter(|it| it.has_host() || base_url.is_none()))
+        {
+            policy.check_target(
+                self.name,
+                &Target::Http { url: url.clone(), headers: Default::default() },
+            )?;
+        }
         let mut tool_filter = self.tool_filter()?;
         policy.restrict(self.name, &mut tool_filter);
         let most = self
