@@ -22,7 +22,7 @@ async fn endpoint(embedded: Embedded) -> WebServer {
         let texts: Vec<String> = serde_json::from_value(request["input"].clone()).unwrap();
         let mut embedded = embedded.lock();
         let embedded = embedded.as_mut().ok_or(StatusCode::SERVICE_UNAVAILABLE)?;
-        if texts.iter().any(|it| it.len() > 300 || it.starts_with("Hidden")) {
+        if texts.iter().any(|it| it.len() > 200 || it.starts_with("Hidden")) {
             return Err(StatusCode::PAYLOAD_TOO_LARGE);
         }
         embedded.extend(texts.clone());

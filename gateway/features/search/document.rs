@@ -14,8 +14,8 @@ pub(super) const DESCRIPTION_WEIGHT: u16 = 2;
 const ARGUMENT_WEIGHT: u16 = 1;
 /// Of the description, and of the arguments' words.
 const MAX_BYTES: usize = 8 << 10;
-/// Small models take 256 or 512 tokens.
-pub(super) const MAX_EMBEDDED_BYTES: usize = 1000;
+/// A description first says what its tool does. The rest is often the same for a whole API.
+const MAX_EMBEDDED_BYTES: usize = 250;
 
 pub(super) fn start_of(text: &str, bytes: usize) -> &str {
     &text[..text.floor_char_boundary(bytes)]

@@ -13,10 +13,7 @@ use tokio::{
 use tracing::{info, warn};
 use url::Url;
 
-use super::{
-    document::{MAX_EMBEDDED_BYTES, start_of},
-    vector::Vector,
-};
+use super::{document::start_of, vector::Vector};
 use crate::{
     common::text::with_causes,
     gateway::config::{SearchSettings, Secret},
@@ -28,8 +25,8 @@ const BATCH_TIMEOUT: Duration = Duration::from_secs(60);
 pub(super) const RETRY_PAUSE: Duration = Duration::from_secs(2);
 const MAX_QUERIES_AT_ONCE: usize = 32;
 const MAX_ANSWER_BYTES: usize = 16 << 20;
-/// For a model that takes less.
-const SHORTER_TEXTS: [usize; 3] = [MAX_EMBEDDED_BYTES, 250, 30];
+/// In bytes. Small models take 256 or 512 tokens, and some endpoints refuse more.
+const SHORTER_TEXTS: [usize; 3] = [1000, 200, 30];
 
 pub(super) struct Endpoint {
     url: Url,

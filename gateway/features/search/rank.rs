@@ -16,7 +16,7 @@ const K1: f32 = 1.2;
 const B: f32 = 0.75;
 /// The share of the words in a blend. It is small, since most tools score 0 by words and the best 1,
 /// so that the same share moves a tool much further than one of cosines does.
-const WORDS_SHARE: f32 = 0.2;
+const WORDS_SHARE: f32 = 0.3;
 const USUAL_TITLE_LENGTH: f32 = 4.0;
 const MAX_QUERY_BYTES: usize = 4096;
 const MAX_TERMS: usize = 128;
