@@ -9,7 +9,9 @@ use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
 use toolgate::{
     client::GatewayUrl,
-    gateway::{AuditFailure, Cluster, Family, Gateway, Key, ListenAddress, Secret, Settings},
+    gateway::{
+        AuditFailure, Cluster, Family, Gateway, Key, ListenAddress, Model, Secret, Settings,
+    },
     process::StopSignals,
 };
 
@@ -109,8 +111,10 @@ impl Serve {
         settings.search.embeddings_key = secret("TOOLGATE_EMBEDDINGS_KEY");
         settings.own_key = self.own_key.clone();
         if let Some(model) = &self.own_model {
-            let inputs = &mut settings.models.entry(model.clone()).or_default().input;
-            inputs.extend(["text", "image"].map(String::from));
+            // What the settings say of it holds, since the variable may be meant only for callers.
+            let mut seeing = Model::default();
+            seeing.input.extend(["text", "image"].map(String::from));
+            settings.models.entry(model.clone()).or_insert(seeing);
             settings.default_model = Some(model.clone());
         }
         if !self.enable.is_empty() {

@@ -55,3 +55,22 @@ impl ChangeLog {
         (later.len() < self.newer.len() + self.older.len() || seen == self.start).then_some(later)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_reader_gets_just_the_later_changes_or_learns_that_it_is_too_far_behind() {
+        let (mut log, name) = (ChangeLog::new(), "t".parse().unwrap());
+        let mut seen = vec![log.end()];
+        for _ in 0..2 * MAX_CHANGES + 1 {
+            log.add(&Scope::Everyone, &name);
+            seen.push(log.end());
+        }
+        let count = |at: usize| log.since(seen[at]).map(|it| it.len());
+        let places = [0, MAX_CHANGES - 1, MAX_CHANGES, 2 * MAX_CHANGES, 2 * MAX_CHANGES + 1];
+        assert_eq!(places.map(count), [None, None, Some(MAX_CHANGES + 1), Some(1), Some(0)]);
+        assert!(log.since(Position::default()).is_none());
+    }
+}

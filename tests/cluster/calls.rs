@@ -223,3 +223,17 @@ async fn any_node_takes_a_delegated_token_and_a_call_token() {
     provider.expect_cancel(&inner).await;
     assert_has(&lent.list_tools().await.unwrap_err().to_string(), "is over");
 }
+
+#[tokio::test]
+async fn a_search_finds_another_nodes_tool_for_as_long_as_it_is_served() {
+    let cluster = Cluster::of(2).await;
+    let client = cluster.nodes[0].client_as(|it| it.mode = Some("search".into()));
+    let found = async || client.find_tools("description", 0).await.unwrap().tools.len();
+    assert_eq!(found().await, 0);
+    let provider = Scripted::offering(&cluster.nodes[1], [offer("t")]).await.answering("far");
+    eventually("its tool", async || found().await == 1).await;
+    let result = client.call(Call::new("call_tool", json!({"name": "t"}))).await.unwrap();
+    assert_eq!(text(&result), "far");
+    drop(provider);
+    eventually("its absence", async || found().await == 0).await;
+}

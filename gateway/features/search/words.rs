@@ -71,6 +71,11 @@ pub(super) fn terms(text: &str) -> Vec<Term> {
 fn stem(word: &str) -> Option<Term> {
     static STOPPED: LazyLock<HashSet<&str>> = LazyLock::new(|| STOP_WORDS.split(' ').collect());
     let is_kept = (1..=MAX_WORD_BYTES).contains(&word.len()) && !STOPPED.contains(word);
+    // The stemmer leaves the plural of a word that has no vowel, such as "pdfs".
+    let singular = word
+        .strip_suffix('s')
+        .filter(|it| it.len() > 1 && !it.contains(['a', 'e', 'i', 'o', 'u', 'y']));
+    let word = singular.unwrap_or(word);
     is_kept.then(|| Term::of(0, &*Stemmer::create(Algorithm::English).stem(word)))
 }
 
