@@ -26,7 +26,7 @@ pub struct Tools {
     /// Show this tool's description and arguments
     tool: Option<String>,
     /// Show the best matches for these words, among the tools that can be called now
-    #[arg(long, value_name = "QUERY", conflicts_with_all = ["tool", "watch"])]
+    #[arg(long, env = "TOOLGATE_SEARCH", value_name = "QUERY", conflicts_with_all = ["tool", "watch"])]
     search: Option<String>,
     /// Keep running, and report each change. With --json, each list is one line
     #[arg(long, env = "TOOLGATE_WATCH", value_parser = BoolishValueParser::new())]
