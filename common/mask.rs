@@ -26,7 +26,7 @@ impl Mask {
     }
 
     /// For a message that may have been cut, or wrapped, in the middle of a secret.
-    pub(crate) fn with_fragments(&self, text: &str) -> String {
+    pub(crate) fn in_message(&self, text: &str) -> String {
         let mut text = text.to_owned();
         self.in_text(&mut text);
         let fragments: HashSet<_> =
@@ -84,7 +84,7 @@ mod tests {
     fn a_message_loses_the_pieces_of_a_secret_too() {
         let mask = Mask::default().with(["0123456789abcdéfghijklmnopqrstuvwxyz".into()]);
         let message = "mnopqrstuvwxyz, 0123456789abcdé\n> fghijklmnopqrs… 0123";
-        assert_eq!(mask.with_fragments(message), "[hidden], [hidden]\n> [hidden]… 0123");
+        assert_eq!(mask.in_message(message), "[hidden], [hidden]\n> [hidden]… 0123");
     }
 
     #[test]

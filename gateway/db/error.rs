@@ -92,9 +92,9 @@ pub(in crate::gateway) async fn with_timeout<T>(
 }
 
 /// For polls, and for what a call waits on.
-pub(in crate::gateway) async fn with_short_timeout<T>(
-    work: impl Future<Output = Result<T, RequestError>>,
-) -> Result<T, RequestError> {
+pub(in crate::gateway) async fn with_short_timeout<T, E: From<sqlx::Error>>(
+    work: impl Future<Output = Result<T, E>>,
+) -> Result<T, E> {
     tokio::time::timeout(SHORT_TIMEOUT, work).await.map_err(|_| sqlx::Error::PoolTimedOut)?
 }
 

@@ -51,7 +51,7 @@ impl ServerMask {
     }
 
     pub(super) fn text(&self, text: &str) -> String {
-        self.mask.clone().with([self.bearer.token.borrow().clone()]).with_fragments(text)
+        self.mask.clone().with([self.bearer.token.borrow().clone()]).in_message(text)
     }
 }
 

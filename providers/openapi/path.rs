@@ -8,16 +8,23 @@ pub(super) fn variables(template: &str) -> impl Iterator<Item = &str> {
     template.split('{').skip(1).filter_map(|it| Some(it.split_once('}')?.0))
 }
 
+pub(super) fn substitute(template: &str, value: impl Fn(&str) -> String) -> String {
+    variables(template)
+        .fold(template.to_owned(), |it, name| it.replace(&format!("{{{name}}}"), &value(name)))
+}
+
 /// `value` gives each variable's text, encoded. `others` are the API's templates for this method.
 pub(super) fn fill<'a>(
     template: &str,
     value: impl Fn(&str) -> String,
     mut others: impl Iterator<Item = &'a str>,
 ) -> Result<String, String> {
+    if !template.contains('{') {
+        return Ok(template.into());
+    }
     let mut segments = Vec::new();
     for segment in template.split('/') {
-        let filled = variables(segment)
-            .fold(segment.to_owned(), |it, name| it.replace(&format!("{{{name}}}"), &value(name)));
+        let filled = substitute(segment, &value);
         let decoded = percent_decode_str(&filled).decode_utf8_lossy();
         // Some servers drop what follows a semicolon before they look for dots.
         let has_dots =
@@ -32,12 +39,13 @@ pub(super) fn fill<'a>(
     let decoded = percent_decode_str(&path).decode_utf8_lossy();
     let has_more_segments = decoded.split('/').count() > segments.len();
     let literal_bytes = |it: &str| pattern(it).replace('*', "").len();
+    let own_length = segments.iter().filter(|it| !it.is_empty()).count();
     let is_rival = |other: &&str| {
         *other != template
-            && matches(other, &decoded, segments.iter().filter(|it| !it.is_empty()).count())
+            && matches(other, &decoded, own_length)
             && (has_more_segments || literal_bytes(other) > literal_bytes(template))
     };
-    match others.find(is_rival).filter(|_| template.contains('{')) {
+    match others.find(is_rival) {
         Some(other) => {
             Err(format!("with these values the path would be that of another operation, {other}"))
         }
@@ -46,7 +54,7 @@ pub(super) fn fill<'a>(
 }
 
 fn pattern(template: &str) -> String {
-    variables(template).fold(template.into(), |it, name| it.replace(&format!("{{{name}}}"), "*"))
+    substitute(template, |_| "*".into())
 }
 
 /// `own_length` is in segments.

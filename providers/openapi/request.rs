@@ -100,9 +100,7 @@ impl Operation {
         let value = |name: &str| in_path.get(name).cloned().unwrap_or_default();
         let others = routes.iter().filter(|it| it.0 == self.method).map(|it| &*it.1);
         let path = path::fill(template, value, others)?;
-        let fixed_query = path::variables(fixed_query).fold(fixed_query.to_owned(), |it, name| {
-            it.replace(&format!("{{{name}}}"), &value(name))
-        });
+        let fixed_query = path::substitute(fixed_query, value);
         let mut query =
             vec![base_url.query().unwrap_or_default().into(), fixed_query, query.join("&")];
         query.retain(|it| !it.is_empty());

@@ -40,13 +40,12 @@ impl Response {
         // They say where a new thing is, and where the next page is.
         let shown =
             [header::LOCATION, header::LINK].map(|it| Some(format!("{it}: {}", self.header(&it)?)));
-        let mut notes =
-            Vec::from_iter(shown.into_iter().flatten().map(|it| mask.with_fragments(&it)));
+        let mut notes = Vec::from_iter(shown.into_iter().flatten().map(|it| mask.in_message(&it)));
         let status = self.status;
         if !status.is_success() {
             let mut text = self.text().unwrap_or_default();
             mask.in_json(&mut text);
-            let body = mask.with_fragments(&abridge(text.trim(), MAX_ERROR_BYTES));
+            let body = mask.in_message(&abridge(text.trim(), MAX_ERROR_BYTES));
             notes.extend(status.is_redirection().then(|| {
                 "That redirect is not followed. The request may have had its effect.".into()
             }));

@@ -32,10 +32,11 @@ impl Query {
     pub(super) fn new(text: &str) -> Self {
         let text = start_of(text, MAX_QUERY_BYTES);
         let name = text.trim_matches(|it: char| it.is_whitespace() || "\"'`".contains(it));
-        let (terms, all) = (IndexSet::<_>::from_iter(terms(text)), terms(text));
+        let terms = terms(text);
+        let distinct = IndexSet::<_>::from_iter(terms.iter().copied());
         Self {
-            terms: terms.into_iter().take(MAX_TERMS).collect(),
-            title: Term::of_phrase(&all),
+            terms: distinct.into_iter().take(MAX_TERMS).collect(),
+            title: Term::of_phrase(&terms),
             names: Term::of_names(name, name),
             vector: None,
         }
@@ -51,7 +52,7 @@ pub(super) struct Ranking {
 
 pub(super) fn rank(index: &Index, view: &View, query: &Query, limit: usize) -> Ranking {
     let mut scores = bm25(index, view, &query.terms);
-    // From here on, no score is over 1.
+    // Scaled to at most 1, so that a match of the name or the title outweighs any words.
     let best = scores.iter().fold(f32::MIN_POSITIVE, |most, &it| most.max(it));
     scores.iter_mut().for_each(|it| *it /= best);
     let without_vector = query.vector.as_ref().map_or(0, |it| blend(index, view, it, &mut scores));

@@ -11,7 +11,7 @@ use super::{
     error::SecretError,
 };
 use crate::{
-    gateway::db::{LazyDatabase, Param, SHORT_TIMEOUT, Transaction, now, params},
+    gateway::db::{LazyDatabase, Param, Transaction, now, params, with_short_timeout},
     proto::v1::{ReencryptSecretsResponse, SecretState},
 };
 
@@ -75,10 +75,6 @@ fn read<R: Record>(keys: &Keys, key: &RowKey, body: Option<&[u8]>) -> Found<R> {
     plain.and_then(|it| serde_json::from_slice(&it.0).ok()).ok_or(SecretState::Unreadable)
 }
 
-async fn in_time<T>(work: impl Future<Output = Result<T, SecretError>>) -> Result<T, SecretError> {
-    tokio::time::timeout(SHORT_TIMEOUT, work).await.map_err(|_| sqlx::Error::PoolTimedOut)?
-}
-
 impl Store {
     pub(super) async fn get<R: Record>(&self, key: &RowKey) -> Result<Found<R>, SecretError> {
         let found = self.select(ROW, &key.params(R::KIND)).await?.pop();
@@ -121,8 +117,9 @@ impl Store {
         let query =
             format!("SELECT owner, name, target, expires, body FROM secrets WHERE {condition}");
         let (database, keys) = (self.database.get().await?, self.cipher.keys().await?);
-        let rows: Vec<(String, String, String, i64, Vec<u8>)> =
-            in_time(async { Ok(database.look_up().await?.all(&query, values).await?) }).await?;
+        let reading =
+            async { Ok::<_, SecretError>(database.look_up().await?.all(&query, values).await?) };
+        let rows: Vec<(String, String, String, i64, Vec<u8>)> = with_short_timeout(reading).await?;
         let live =
             rows.into_iter().filter(|it| it.3 > now()).map(|(owner, name, target, _, body)| {
                 let key = RowKey { owner, name, target };
@@ -173,7 +170,7 @@ impl Store {
 
     pub(super) async fn sweep(&self) -> Result<(), SecretError> {
         let database = self.database.get().await?;
-        in_time(async {
+        with_short_timeout(async {
             let mut write = database.write().await?;
             write.execute("DELETE FROM secrets WHERE expires < $1", params![now()]).await?;
             Ok(write.commit().await?)
@@ -220,7 +217,7 @@ impl Store {
         work: impl AsyncFnOnce(&mut Transaction, &Keys) -> Result<T, SecretError>,
     ) -> Result<T, SecretError> {
         let (database, keys) = (self.database.get().await?, self.cipher.keys().await?);
-        in_time(async {
+        with_short_timeout(async {
             let mut write = database.write().await?;
             let outcome = work(&mut write, keys).await?;
             write.commit().await?;

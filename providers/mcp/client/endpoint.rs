@@ -159,7 +159,7 @@ impl Endpoint {
         let sensitive = sent.values().filter(|it| it.is_sensitive()).flat_map(HeaderValue::to_str);
         let words = Mask::default()
             .with(sensitive.flat_map(|it| it.rsplit(' ').next()).map(String::from))
-            .with_fragments(&words);
+            .in_message(&words);
         // A page is long, and may repeat the path, which may hold a key.
         let is_short = !words.is_empty() && !words.starts_with('<') && !words.contains(&path);
         let mut detail =

@@ -276,7 +276,7 @@ impl Client {
             Box::pin(async move {
                 let response = http.send(request).await?;
                 let (code, words) = describe_refusal(&response);
-                let description = abridge(&mask.with_fragments(&words), 300).into_owned();
+                let description = abridge(&mask.in_message(&words), 300).into_owned();
                 let answered = || format!("the issuer answered {description}");
                 let is_page = response
                     .headers()
