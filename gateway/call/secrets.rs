@@ -96,10 +96,10 @@ impl CallService {
                 hide(&mask, result);
             }
             let AttemptOutcome::Declined(_, decline) = &outcome else { return Ok(outcome) };
-            let has_login = route.terms.secrets.as_ref().is_some_and(|it| it.login.is_some());
             refusals += 1;
             let refusal = decline.token_refusal.clone();
-            let Some(refusal) = refusal.filter(|_| has_login && refusals < MAX_REFUSALS) else {
+            let Some(refusal) = refusal.filter(|_| has_login(route) && refusals < MAX_REFUSALS)
+            else {
                 return Ok(outcome);
             };
             let token = sent.secrets.as_ref().map(|it| it.access_token.clone()).unwrap_or_default();
@@ -109,12 +109,26 @@ impl CallService {
 
     /// Whether the route has been replaced by an offer that may need a login. It waits once a call.
     pub(super) async fn awaits_reoffer(&self, call: &Call, route: &Route) -> bool {
-        let has_login = route.terms.secrets.as_ref().is_some_and(|it| it.login.is_some());
-        let reoffered = self.registry.until_gone(|it| call.look_up(it), route.bundle);
-        !has_login
+        // Its tools and its prompts change one after the other, so the next offer may not be the one.
+        let reoffered = async {
+            let mut outdated = Some(route.bundle);
+            while let Some(bundle) = outdated {
+                self.registry.until_gone(|it| call.look_up(it), bundle).await;
+                outdated = call.look_up(&self.registry.snapshot()).and_then(|found| {
+                    let mut own =
+                        found.routes().filter(|it| it.source.stream == route.source.stream);
+                    own.find(|it| !has_login(it)).map(|it| it.bundle)
+                });
+            }
+        };
+        !has_login(route)
             && !call.has_awaited_reoffer.swap(true, Relaxed)
             && timeout(REOFFER_TIMEOUT, reoffered).await.is_ok()
     }
+}
+
+fn has_login(route: &Route) -> bool {
+    route.terms.secrets.as_ref().is_some_and(|it| it.login.is_some())
 }
 
 fn hide(mask: &Mask, result: &mut ToolResult) {
