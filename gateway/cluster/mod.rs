@@ -178,7 +178,7 @@ impl Cluster {
             while membership.borrow_and_update().why_not_joined(self.address()).is_some() {
                 let _ = timeout(JOIN_CHECK, membership.changed()).await;
             }
-            self.flush().await;
+            tokio::join!(self.flush(), self.learn_levels());
             self.registry.mark_joined();
             self.joined.cancel();
             info!("joined the cluster as {} at {}", self.node_id(), self.address());

@@ -71,12 +71,25 @@ impl Cluster {
         }
     }
 
+    /// Before the node serves, so that a restart gives nobody a new allowance.
+    pub(super) async fn learn_levels(&self) {
+        self.authority.policy().sharing.other_nodes.store(self.peers.len() as u32, Relaxed);
+        let node_id = self.node_id().into();
+        let request = &ShareCountsRequest { node_id, wants_levels: true, ..Default::default() };
+        for answer in self.ask_all(|it| async move { it.share_counts(request.clone()).await }).await
+        {
+            self.add_counts(answer.counts);
+            self.merge_levels(answer.levels);
+        }
+    }
+
     async fn exchange(&self, peer: &Peer, counts: Option<Vec<RateCount>>) {
         let levels = if counts.is_none() { self.levels() } else { Vec::new() };
         let request = ShareCountsRequest {
             node_id: self.node_id().into(),
             counts: counts.unwrap_or_default(),
             levels,
+            wants_levels: false,
         };
         match timeout(EXCHANGE_TIMEOUT, peer.share_counts(request)).await {
             Ok(Ok(response)) => self.add_counts(response.counts),
@@ -89,18 +102,22 @@ impl Cluster {
 
     pub(super) fn answer_exchange(&self, request: ShareCountsRequest) -> ShareCountsResponse {
         self.add_counts(request.counts);
+        self.merge_levels(request.levels);
+        let levels = if request.wants_levels { self.levels() } else { Vec::new() };
         let policy = self.authority.policy();
-        for RateLevel { rate, subject, refill_nanos } in request.levels {
-            policy
-                .rates
-                .get(&rate)
-                .inspect(|it| it.merge_level(&subject, Duration::from_nanos(refill_nanos)));
-        }
         let mut unshared = self.unshared_counts.lock();
         unshared.add(policy.sharing.take_unsent());
         let is_known = unshared.for_peer.contains_key(&request.node_id);
         let counts = is_known.then(|| unshared.take_for(&request.node_id)).flatten();
-        ShareCountsResponse { counts: counts.unwrap_or_default() }
+        ShareCountsResponse { counts: counts.unwrap_or_default(), levels }
+    }
+
+    fn merge_levels(&self, levels: Vec<RateLevel>) {
+        let policy = self.authority.policy();
+        for RateLevel { rate, subject, refill_nanos } in levels {
+            let refill = Duration::from_nanos(refill_nanos);
+            policy.rates.get(&rate).inspect(|it| it.merge_level(&subject, refill));
+        }
     }
 
     fn add_counts(&self, counts: Vec<RateCount>) {

@@ -180,9 +180,12 @@ async fn a_rate_holds_for_the_whole_cluster_however_the_calls_are_spread() {
     }
 
     // A restart gives no new allowance.
-    cluster.nodes[2].gateway.process.kill().await;
-    cluster.nodes[2].start_again();
-    cluster.until_linked().await;
-    cluster.until_offered(&["rated", "t"]).await;
-    assert!(let_through(&cluster, "spread", "t", [0, 0, 100]).await <= 20);
+    let_through(&cluster, "spread", "t", [50; 3]).await;
+    for _ in 0..3 {
+        cluster.nodes[2].gateway.process.kill().await;
+        cluster.nodes[2].start_again();
+        cluster.nodes[2].process.logged("joined the cluster").await;
+        let count = let_through(&cluster, "spread", "t", [0, 0, 100]).await;
+        assert!(count <= 20, "after a restart: {count}");
+    }
 }
