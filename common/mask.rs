@@ -55,14 +55,18 @@ impl Mask {
         held_any
     }
 
-    /// Only strings that hold a secret are written anew, and the rest keeps every byte.
+    /// Only strings that hold a secret, and numbers that are one, are written anew.
     pub(crate) fn in_json(&self, json: &mut String) {
-        static STRING: LazyLock<Regex> =
-            LazyLock::new(|| Regex::new(r#""(?:[^"\\]|\\.)*""#).expect("the pattern is valid"));
+        static STRING_OR_NUMBER: LazyLock<Regex> = LazyLock::new(|| {
+            Regex::new(r#""(?:[^"\\]|\\.)*"|-?[0-9][0-9.eE+-]*"#).expect("the pattern is valid")
+        });
         if !self.0.iter().any(|it| json.contains(it) || json.contains('\\')) {
             return;
         }
-        let masked = STRING.replace_all(json, |literal: &Captures<'_>| {
+        let masked = STRING_OR_NUMBER.replace_all(json, |literal: &Captures<'_>| {
+            if !literal[0].starts_with('"') && !self.0.iter().any(|it| *it == literal[0]) {
+                return literal[0].to_owned();
+            }
             let decoded = serde_json::from_str(&literal[0]);
             let mut text = decoded.unwrap_or_else(|_| literal[0].trim_matches('"').to_owned());
             match self.in_text(&mut text) {
@@ -93,6 +97,7 @@ mod tests {
             Mask::default().with(["nab/cdef", "123456", "say \"hi\"", "abc"].map(String::from));
         for (json, expected) in [
             (r#"{"nab/cdef": "a nab\/cde\u0066!"}"#, r#"{"[hidden]": "a [hidden]!"}"#),
+            (r#"{"pin":123456}"#, r#"{"pin":"[hidden]"}"#),
             (
                 r#"["\nab/cdef", 1234567.0, "\u00e9 abc"]"#,
                 r#"["\nab/cdef", 1234567.0, "\u00e9 abc"]"#,

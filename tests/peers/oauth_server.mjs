@@ -57,6 +57,7 @@ const provider = {
       throw new InvalidGrantError(`no such token as ${token}`);
     [grant.isSpent, seen.refreshes] = [true, seen.refreshes + 1];
     if (settings.stallsRefreshes) await new Promise(() => seen.stalled++);
+    if (settings.failsAfterRefreshing) throw new Error("the SDK answers this with 500");
     return issue(grant);
   },
   revokeToken(_, { token }) {

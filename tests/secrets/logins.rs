@@ -77,7 +77,7 @@ async fn a_refused_token_is_renewed_once_and_an_outage_of_the_issuer_costs_no_lo
 
     // With the last, the refresh token would get no answer, so it must not be sent.
     for outage in
-        [json!({"tokenStatus": 503}), json!({"tokenStatus": 502}), json!({"issuerStatus": 504})]
+        [json!({"tokenStatus": 503}), json!({"tokenStatus": 429}), json!({"issuerStatus": 504})]
     {
         crm.control(outage).await;
         crm.control(json!({"forget": ["access"]})).await;
@@ -89,6 +89,18 @@ async fn a_refused_token_is_renewed_once_and_an_outage_of_the_issuer_costs_no_lo
     crm.control(json!({"forget": ["access", "refresh"]})).await;
     assert_has(&refusal(&whoami(ada).await, "AUTH_REQUIRED").message, "has expired");
     assert_eq!(why_not(gateway, "crm__whoami", "ada").await.unwrap(), "login_expired");
+    company.log_in("ada", "crm__whoami").await;
+    assert_eq!((text(&whoami(ada).await), crm.seen("reuses").await), ("ada".into(), 0));
+}
+
+#[tokio::test]
+async fn a_refresh_token_that_a_failing_issuer_may_have_spent_is_not_sent_again() {
+    let company = Company::start().await;
+    let Company { ada, crm, .. } = &company;
+    company.log_in("ada", "crm__whoami").await;
+    crm.control(json!({"forget": ["access"], "failsAfterRefreshing": true})).await;
+    assert_has(&refusal(&whoami(ada).await, "AUTH_REQUIRED").message, "has expired");
+    crm.control(json!({"failsAfterRefreshing": false})).await;
     company.log_in("ada", "crm__whoami").await;
     assert_eq!((text(&whoami(ada).await), crm.seen("reuses").await), ("ada".into(), 0));
 }

@@ -290,8 +290,8 @@ impl Client {
                         }
                         None => Ok(response),
                     },
-                    // The issuer behind that proxy may still be at work.
-                    504 | 524 => Err(GrantError::Lost(answered())),
+                    // But for 503, which turns a request away, the failure may have come after the work.
+                    500..=502 | 504.. => Err(GrantError::Lost(answered())),
                     // GitHub refuses with 200.
                     200 | 400 | 401 | 403 if !code.is_empty() => {
                         Err(GrantError::Refused { code, description })
