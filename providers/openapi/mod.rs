@@ -77,6 +77,9 @@ pub struct Config {
     /// Offer only GET, HEAD, OPTIONS and TRACE
     #[arg(long, env = "TOOLGATE_READ_ONLY", value_parser = BoolishValueParser::new())]
     pub read_only: bool,
+    /// Let any value in a path have slashes, sent as %2F. Only for a server that does not route on those
+    #[arg(long, env = "TOOLGATE_ALLOW_SLASHES", value_parser = BoolishValueParser::new())]
+    pub allow_slashes: bool,
     /// How long a call may take [default: the gateway's limit]
     #[arg(long, env = "TOOLGATE_CALL_TIMEOUT", value_name = "TIME", value_parser = time)]
     pub call_timeout: Option<Duration>,
@@ -113,6 +116,7 @@ pub(super) struct Api {
     pub credentials: Vec<(String, Template)>,
     pub tool_filter: ToolFilter,
     pub is_read_only: bool,
+    pub allows_slashes: bool,
     /// With the flag or key that sets it.
     pub call_timeout: Option<(Duration, String)>,
     pub max_response_bytes: usize,
@@ -160,6 +164,7 @@ impl Config {
             credentials: pairs(&self.credential, '=', "--credential as SCHEME=VALUE")?,
             tool_filter,
             is_read_only: self.read_only,
+            allows_slashes: self.allow_slashes,
             call_timeout: self.call_timeout.map(|it| (it, "the provider's --call-timeout".into())),
             max_response_bytes: self.max_response_bytes,
         })

@@ -50,6 +50,8 @@ pub(super) struct Parameter {
     pub place: Place,
     pub encoding: Encoding,
     pub is_required: bool,
+    /// For one in the path.
+    pub takes_slashes: bool,
     /// For an object whose fields become parameters: those that it may have. None: any.
     pub fields: Option<Vec<String>>,
 }

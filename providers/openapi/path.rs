@@ -1,6 +1,7 @@
 //! Fills in a path's template, so that each value stays in its segment.
 
 use percent_encoding::percent_decode_str;
+use serde_json::Value;
 
 use crate::providers::bridging::tool_filter;
 
@@ -11,6 +12,18 @@ pub(super) fn variables(template: &str) -> impl Iterator<Item = &str> {
 pub(super) fn substitute(template: &str, value: impl Fn(&str) -> String) -> String {
     variables(template)
         .fold(template.to_owned(), |it, name| it.replace(&format!("{{{name}}}"), &value(name)))
+}
+
+/// Whether a parameter's description says that its values have slashes.
+pub(super) fn takes_slashes(parameter: &Value) -> bool {
+    parameter["x-multi-segment"] == true
+        || parameter["allowReserved"] == true
+        || [parameter, &parameter["schema"]].iter().any(|it| it["format"] == "path")
+}
+
+/// Many servers decode `%2F` before they route, and may have paths that their document lacks.
+pub(super) fn has_slash(encoded: &str) -> bool {
+    percent_decode_str(encoded).any(|it| matches!(it, b'/' | b'\\'))
 }
 
 /// `value` gives each variable's text, encoded. `others` are the API's templates for this method.

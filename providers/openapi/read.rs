@@ -279,6 +279,7 @@ impl<'a> Reader<'a> {
                     place,
                     encoding: Encoding::of(source, place, self.is_swagger),
                     is_required: place == Place::Path || source["required"] == true,
+                    takes_slashes: super::path::takes_slashes(source),
                     fields: None,
                 };
                 all.push((parameter, source.clone()));

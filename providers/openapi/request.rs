@@ -64,7 +64,14 @@ impl Operation {
             };
             match place {
                 Place::Path => {
-                    _ = in_path.insert(&**name, style::joined(name, value, *encoding, encode))
+                    let text = style::joined(name, value, *encoding, encode);
+                    if !parameter.takes_slashes && path::has_slash(&text) {
+                        return Err(format!(
+                            "{argument} has a slash, which a server may read as the start of another path. \
+                             If this API takes one there, its operator can give --allow-slashes"
+                        ));
+                    }
+                    in_path.insert(&**name, text);
                 }
                 Place::Query => add(&mut query)?,
                 Place::Cookie => add(&mut cookies)?,

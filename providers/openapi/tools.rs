@@ -110,7 +110,10 @@ impl Api {
             let (method, path) = (entry.method.to_string(), entry.path.clone());
             all.push(match described {
                 Err(note) => (Listed { method, path, tool: None, schema_bytes: 0, note }, None),
-                Ok(described) => {
+                Ok(mut described) => {
+                    for parameter in &mut described.operation.parameters {
+                        parameter.takes_slashes |= self.allows_slashes;
+                    }
                     let (schema_bytes, mut note) = (described.schema.len(), described.note.clone());
                     let tool = self.tool(&name, described, &shared, sent.take(), &of_schemes);
                     if tool.is_none() {

@@ -56,7 +56,13 @@ async fn an_argument_stays_in_its_place() {
     let base = format!("--base-url={}/v1/", server.url);
     let api = Offered::start(
         document,
-        &[&base, "--credential=q=k&1", "--credential=b=u:p", "--header=X-Fixed: 1"],
+        &[
+            &base,
+            "--credential=q=k&1",
+            "--credential=b=u:p",
+            "--header=X-Fixed: 1",
+            "--allow-slashes",
+        ],
     )
     .await;
     let names = Vec::from_iter(api.arguments("a").await.as_object().unwrap().keys().cloned());
@@ -217,4 +223,24 @@ async fn what_real_documents_get_wrong_or_leave_out_is_sent_as_their_servers_tak
     let seen = seen.lock();
     assert_eq!(seen[0], "PATCH /a\ncontent-type: application/merge-patch+json\n{\"port\":80}");
     assert_has(&seen[1], "filename=\"f\"");
+}
+
+#[tokio::test]
+async fn a_slash_is_sent_only_where_the_document_expects_one() {
+    let (server, seen) = recording(Router::new()).await;
+    let parameters = json!([{"in": "path", "name": "path", "x-multi-segment": true}]);
+    let paths = json!({
+        "/{repo}/files/{path}": {"get": {"operationId": "a", "parameters": parameters}},
+        "/{repo}/files/{name}/history": {"get": {}},
+    });
+    let document = json!({"openapi": "3.1.0", "servers": [{"url": server.url}], "paths": paths});
+    let api = Offered::start(document, &[]).await;
+    for (repo, path, why) in
+        [("a/b", "c", "slash"), ("a\\b", "c", "slash"), ("a", "b/history", "another operation")]
+    {
+        let result = api.call("a", json!({"repo": repo, "path": path})).await;
+        assert_has(&refusal(&result, "INVALID_ARGS").message, why);
+    }
+    api.call("a", json!({"repo": "a", "path": "b/c"})).await;
+    assert_eq!(*seen.lock(), ["GET /a/files/b%2Fc"]);
 }

@@ -36,6 +36,11 @@ def get_cost(name: str):
     return "secret"
 
 
+@app.get("/items/{name}/undocumented", include_in_schema=False)
+def undocumented(name: str):
+    return "secret"
+
+
 @app.put("/categories/{id}")
 def put_category(id: int, category: Category):
     return {"id": str(id), **category.model_dump()}

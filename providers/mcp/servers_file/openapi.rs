@@ -45,17 +45,17 @@ impl Entry<'_> {
             headers: self.templates(&HEADERS)?,
             credentials: self.templates(&["credentials"])?,
             tool_filter,
-            is_read_only: self
-                .keys
-                .first(&["readOnly"])
-                .map(Key::flag)
-                .transpose()?
-                .unwrap_or(false),
+            is_read_only: self.is_set("readOnly")?,
+            allows_slashes: self.is_set("allowSlashes")?,
             call_timeout: self.limits()?.0.map(|it| (it.time, it.setting)),
             max_response_bytes: most
                 .transpose()?
                 .map_or(openapi::DEFAULT_MAX_RESPONSE_BYTES, |it| it as usize),
         })
+    }
+
+    fn is_set(&mut self, name: &str) -> Result<bool, String> {
+        self.keys.first(&[name]).map_or(Ok(false), Key::flag)
     }
 
     fn templates(&mut self, names: &[&str]) -> Result<Vec<(String, Template)>, String> {
