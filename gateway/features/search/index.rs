@@ -9,7 +9,7 @@ use indexmap::IndexMap;
 
 use super::{
     document::{Weight, text_to_embed, weighted_terms},
-    vector::Vector,
+    vector::{Slot, Vector, Vectors},
     words::Term,
 };
 use crate::{
@@ -19,9 +19,6 @@ use crate::{
 
 /// For tools that have left, since most come back.
 const MAX_SPARE_VECTORS: usize = 20_000;
-
-/// A place in [`Index::entries`].
-pub(super) type Slot = u32;
 
 /// One definition, however many workspaces it is served in.
 pub(super) struct Entry {
@@ -33,7 +30,6 @@ pub(super) struct Entry {
     pub length: u16,
     /// Sorted, each with its place among that term's postings.
     terms: Box<[(Term, u32)]>,
-    pub vector: Option<Vector>,
 }
 
 #[derive(Clone, Copy)]
@@ -53,6 +49,7 @@ pub(super) struct Index {
     by_version: BTreeMap<u64, Slot>,
     seen: Position,
     pub wants_vectors: bool,
+    pub vectors: Vectors,
     /// The texts of the entries that have no vector yet.
     unembedded: BTreeMap<Slot, String>,
     /// By digest, the oldest first.
@@ -131,9 +128,10 @@ impl Index {
             model_inputs: definition.tool.required_model_inputs.clone(),
             length: weights.values().fold(0, |sum, &it| sum.saturating_add(it.sum)),
             terms: terms.collect(),
-            vector: self.spare_vectors.swap_remove(definition.digest()),
         };
-        if self.wants_vectors && entry.vector.is_none() {
+        if let Some(vector) = self.spare_vectors.swap_remove(definition.digest()) {
+            self.vectors.set(slot, &vector);
+        } else if self.wants_vectors {
             self.unembedded.insert(slot, text_to_embed(&definition.tool));
         }
         self.by_digest.insert(entry.digest.clone(), slot);
@@ -158,7 +156,8 @@ impl Index {
         self.by_digest.remove(&entry.digest);
         self.unembedded.remove(&slot);
         self.free.push(slot);
-        self.set_vector(entry.digest, entry.vector);
+        let vector = self.vectors.take(slot);
+        self.set_vector(entry.digest, vector);
     }
 
     /// The digest and the text of each entry that has no vector.
@@ -176,8 +175,6 @@ impl Index {
             return;
         };
         self.unembedded.remove(&slot);
-        if let Some(entry) = &mut self.entries[slot as usize].0 {
-            entry.vector = vector;
-        }
+        vector.inspect(|it| self.vectors.set(slot, it));
     }
 }

@@ -4,7 +4,7 @@ use indexmap::IndexSet;
 
 use super::{
     document::{DESCRIPTION_WEIGHT, Weight, start_of},
-    index::{Index, Slot},
+    index::Index,
     vector::Vector,
     view::View,
     words::{Term, terms},
@@ -106,8 +106,7 @@ fn bm25(index: &Index, view: &View, terms: &[Term]) -> Vec<f32> {
 /// Cosines are scaled to run from 0 to 1 too, since each model has a range of its own. Returns how
 /// many have no vector, and keep their score.
 fn blend(index: &Index, view: &View, query: &Vector, scores: &mut [f32]) -> usize {
-    let cosine = |slot: Slot| Some((slot, index.entry(slot)?.vector.as_ref()?.cosine(query)?));
-    let cosines = Vec::from_iter(view.slots().filter_map(cosine));
+    let cosines = index.vectors.cosines(query, view.slots());
     let (least, most) =
         cosines.iter().fold((1_f32, -1_f32), |(a, b), it| (a.min(it.1), b.max(it.1)));
     for &(slot, cosine) in &cosines {

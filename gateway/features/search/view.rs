@@ -3,7 +3,10 @@
 
 use std::time::Instant;
 
-use super::index::{Entry, Index, Slot};
+use super::{
+    index::{Entry, Index},
+    vector::Slot,
+};
 use crate::gateway::{
     auth::{Caller, Policy},
     catalog::scopes_of,
