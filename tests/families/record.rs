@@ -6,6 +6,7 @@ use super::*;
 
 on_both_databases!(
     every_call_with_a_chat_is_recorded_however_it_ends,
+    a_call_through_call_tool_is_recorded_as_that_tools,
     a_summary_stands_in_place_and_the_originals_stay,
     a_host_reaches_its_own_chats_and_a_token_none,
 );
@@ -35,6 +36,18 @@ async fn every_call_with_a_chat_is_recorded_however_it_ends(rig: Rig) {
     );
     assert!(cut.is_cut && cut.result.len() / 1024 == 64 && cut.arguments_json.len() / 1024 == 16);
     assert_eq!(ann.get("chat_list", json!({})).await["total"], 1);
+}
+
+async fn a_call_through_call_tool_is_recorded_as_that_tools(rig: Rig) {
+    let _answering = rig.scripted(&["t"]).await.answering("ran");
+    let searcher = rig.client_as(|it| {
+        (it.token, it.chat, it.mode) =
+            (Some(secret("ann")), Some("c".into()), Some("search".into()));
+    });
+    let call = Call::new("call_tool", r#"{"name": "t", "arguments": {"a": 1}}"#);
+    assert_eq!(text(&start_call(&searcher, call).await.unwrap()), "ran");
+    let [Kind::Call(call)] = &rig.agent("c").record_of("c").await.unwrap()[..] else { panic!() };
+    assert_eq!([&call.tool, &call.arguments_json], ["t", r#"{"a": 1}"#]);
 }
 
 async fn a_summary_stands_in_place_and_the_originals_stay(rig: Rig) {

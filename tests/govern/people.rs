@@ -153,3 +153,15 @@ async fn an_approver_follows_a_link_signs_in_and_decides_with_no_key() {
     assert_has(&denied.err, "Too much.");
     assert!(renewals() >= 2, "{}", company.issuer.output());
 }
+
+#[tokio::test]
+async fn the_official_client_logs_in_at_a_profiles_url() {
+    let Company { gateway, oidc, issuer: _issuer, .. } = Company::with(3600, "").await;
+    let oidc = oidc.replace("https://tools.example.com", &gateway.url.to_string());
+    gateway.reload(&format!("{oidc}{GROUPS}[profiles.review]\nallow = ['a']")).await;
+    let _provider = gateway.offering(&["a", "b"]).await;
+    let (script, url) =
+        (include_str!("../peers/logging_in_client.mjs"), format!("{}/mcp/review", gateway.url));
+    let ended = Process::start(&mut crate::secrets::node_script(script, url)).ended().await;
+    assert_eq!(ended.out, "a\n", "{}", ended.err);
+}

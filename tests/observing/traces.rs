@@ -265,3 +265,20 @@ async fn a_sampler_s_verdict_reaches_the_provider_and_only_its_traces_are_export
     assert_eq!(BTreeSet::from_iter(spans.iter().map(|it| it.ids[0].clone())), sampled);
     assert_eq!(spans.len(), 3 * sampled.len());
 }
+
+#[tokio::test]
+async fn a_call_through_call_tool_is_traced_as_that_tools() {
+    let (collector, url, _serving) = Collector::start().await;
+    let mut command = toolgate(["serve", "--listen=127.0.0.1:0"]);
+    export_to(&mut command, &url, "grpc");
+    let gateway = Gateway::from_command(&mut command).await;
+    let answering = Scripted::offering(&gateway, [offer("t")]).await.answering("ran");
+    let mut client = mcp::Mcp::connect(&gateway, mcp::MODERN).await;
+    client.headers.insert("toolgate-mode", "search".parse().unwrap());
+    let parent = format!("00-{TRACE_ID}-{CALLERS_SPAN}-01");
+    client.headers.insert("traceparent", parent.parse().unwrap());
+    client.call("call_tool", json!({"name": "t"})).await;
+    drop(answering);
+    stop([gateway.process]).await;
+    assert!(collector.outline().starts_with("execute_tool t ("), "{}", collector.outline());
+}
