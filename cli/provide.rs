@@ -2,7 +2,7 @@
 
 use std::{env, io, path::PathBuf, process::Command, thread};
 
-use rustix::process::{Signal, getpid, kill_process};
+use rustix::process::{DumpableBehavior, Signal, getpid, kill_process, set_dumpable_behavior};
 use tokio_util::sync::CancellationToken;
 use toolgate::{
     process::StopSignals,
@@ -63,6 +63,10 @@ impl Kind {
     }
 
     pub async fn run(self) -> anyhow::Result<()> {
+        // Its memory has subjects' secrets, which the servers that it starts must not read.
+        if let Self::Mcp(_) = self {
+            set_dumpable_behavior(DumpableBehavior::NotDumpable)?;
+        }
         match self {
             Self::Files(flags) => files::provider(&flags.config)?.run(flags.attach()).await?,
             Self::Web(mut flags) => {

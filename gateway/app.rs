@@ -20,7 +20,7 @@ use super::{
     },
     auth::{Authority, Login},
     budget::Budget,
-    call::{ArgumentChecker, CallService, Hook, Questions},
+    call::{ArgumentChecker, CallService, Hook, Placements, Questions},
     cluster::{Callbacks, Cluster},
     config::{Family, Settings, SettingsError},
     db::{Database, LazyDatabase},
@@ -54,6 +54,7 @@ pub(super) struct App {
     approvals: Arc<Approvals>,
     secrets: Arc<Secrets>,
     search: Arc<Search>,
+    placements: Arc<Placements>,
     unmatched: Arc<UnmatchedGlobs>,
     chats: Option<Arc<Chats>>,
     teams: Option<Arc<Teams>>,
@@ -110,6 +111,7 @@ impl App {
             shutdown.clone(),
         );
         let search = Search::new(&settings.search, registry.clone(), authority.clone());
+        let placements = Placements::new(database.clone());
         let storage = Storage::new(database, &shutdown);
         Ok(Self {
             settings,
@@ -124,6 +126,7 @@ impl App {
             approvals,
             secrets,
             search,
+            placements,
             unmatched: Arc::default(),
             chats,
             teams,
@@ -182,6 +185,7 @@ impl App {
         self.storage.start(
             self.chats.clone(),
             self.teams.clone(),
+            self.placements.clone(),
             settings.chats.retention,
             shutdown,
         );
@@ -253,7 +257,7 @@ impl App {
             approvals: Box::new(Gate(self.approvals.clone())),
             secrets: Box::new(self.secrets.clone()),
             finder: Box::new(self.search.clone()),
-            placements: Default::default(),
+            placements: self.placements.clone(),
             hooks,
             dispatched: 0.into(),
         })
@@ -308,7 +312,12 @@ impl App {
             resume: Box::new(move |request| mcp.resume_here(request)),
             update_session: Box::new(move |request| sessions.update(&request).unwrap_or_default()),
             put_key: Box::new(move |key| keys.put([key])),
-            note_placement: Box::new(move |request| calls.placements.note_from_peer(request)),
+            note_placement: Box::new(move |request| {
+                request
+                    .keys
+                    .into_iter()
+                    .for_each(|it| _ = calls.placements.note(it, request.replica));
+            }),
             count_unrecorded: Box::new(move |owner| {
                 let chats = chats.clone();
                 Box::pin(async move {

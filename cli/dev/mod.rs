@@ -149,7 +149,10 @@ impl Dev {
         all.extend(self.servers.iter().map(|file| {
             // Otherwise write_file could add a server, and so run any command.
             let flags = [("--servers", &**file), ("--project", dir), ("--untrusted", dir)];
-            ("mcp", flags.iter().flat_map(|&(flag, path)| [flag.into(), path.into()]).collect())
+            let flags = flags.iter().flat_map(|&(flag, path)| [flag.into(), path.into()]);
+            // With one subject, every secret is the caller's own.
+            let alone = (!settings.has_credentials()).then(|| "--no-isolation".into());
+            ("mcp", flags.chain(alone).collect())
         }));
         all
     }

@@ -10,6 +10,7 @@ use tokio::time::{Instant, timeout_at};
 use super::{
     Call, CallService, Refusal,
     arguments::RoutingArguments,
+    placement::is_followed,
     retry::AttemptError,
     route::{self, Choice, RouteQuery},
 };
@@ -19,7 +20,7 @@ use crate::{
         shutdown::Phase,
         upstream::{AttemptOutcome, QueuedCall},
     },
-    proto::{ANONYMOUS, v1::ToolResult},
+    proto::v1::ToolResult,
 };
 
 /// Short, since a relay stream can also break while its route stays.
@@ -56,7 +57,10 @@ impl CallService {
                 .into());
             };
             let (route, outcome) = match &*route.terms {
-                terms if terms.holds_subject_state && call.caller.subject() != ANONYMOUS => {
+                terms
+                    if terms.holds_subject_state
+                        && (is_followed(call) || found.routes().nth(1).is_some()) =>
+                {
                     let ranked = route::ranked(found, route, &query);
                     Box::pin(self.send_to_holder(call, found, &ranked)).await?
                 }

@@ -12,6 +12,7 @@ mod hook;
 mod meta;
 mod observe;
 mod placement;
+mod placements;
 #[cfg(test)]
 mod properties;
 mod questions;
@@ -39,6 +40,7 @@ pub(super) use hold_timer::HoldTimer;
 pub(super) use hook::{Hook, HookGuard, LateCancel};
 pub(super) use meta::forwarded_meta;
 use parking_lot::Mutex;
+pub(super) use placements::Placements;
 pub(super) use questions::{Questions, check_held, owner_of};
 pub(super) use refusal::Refusal;
 pub(super) use resolve::check_model;
@@ -80,7 +82,7 @@ pub(super) struct CallService {
     pub approvals: Box<dyn ApprovalGate>,
     pub secrets: Box<dyn SecretSource>,
     pub finder: Box<dyn ToolFinder>,
-    pub placements: placement::Placements,
+    pub placements: Arc<Placements>,
     pub hooks: Vec<Box<dyn Hook>>,
     pub dispatched: AtomicU64,
 }

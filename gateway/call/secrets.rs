@@ -57,10 +57,10 @@ pub(in crate::gateway) struct RefusedToken {
 }
 
 /// A call as one route is sent it. The call itself holds no secret, so no other route can get one.
-struct Personalized {
-    call: Arc<Call>,
-    secrets: Option<CallSecrets>,
-    placement: Option<Placement>,
+pub(super) struct Personalized {
+    pub call: Arc<Call>,
+    pub secrets: Option<CallSecrets>,
+    pub placement: Option<Placement>,
 }
 
 impl CallService {

@@ -29,8 +29,13 @@ impl LazyDatabase {
             || !self.settings.cluster.is_on() && file().is_some_and(|it| it.exists())
     }
 
+    /// A cluster has none unless its settings name one.
+    pub fn can_exist(&self) -> bool {
+        !self.settings.cluster.is_on() || self.settings.database.is_some()
+    }
+
     pub async fn get(&self) -> Result<&Database, RequestError> {
-        if self.settings.cluster.is_on() && self.settings.database.is_none() {
+        if !self.can_exist() {
             let message = "in a cluster this needs --database postgres://…, the same on every node";
             return Err(RequestError::Status(tonic::Status::failed_precondition(message)));
         }

@@ -5,11 +5,12 @@ use tracing::info;
 use super::{Database, Lock, Transaction, open::OpenError, params};
 
 /// For SQLite, then for PostgreSQL. A released one is never edited.
-const MIGRATIONS: [[&str; 2]; 4] = [
+const MIGRATIONS: [[&str; 2]; 5] = [
     [include_str!("migrations/0001.sqlite.sql"), include_str!("migrations/0001.postgres.sql")],
     [include_str!("migrations/0002.sqlite.sql"), include_str!("migrations/0002.postgres.sql")],
     [include_str!("migrations/0003.sqlite.sql"), include_str!("migrations/0003.postgres.sql")],
     [include_str!("migrations/0004.sqlite.sql"), include_str!("migrations/0004.postgres.sql")],
+    [include_str!("migrations/0005.sqlite.sql"), include_str!("migrations/0005.postgres.sql")],
 ];
 
 impl Database {

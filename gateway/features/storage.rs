@@ -8,6 +8,7 @@ use tracing::warn;
 
 use super::{chats::Chats, team::Teams};
 use crate::gateway::{
+    call::Placements,
     db::LazyDatabase,
     shutdown::{Phase, Shutdown},
 };
@@ -51,10 +52,13 @@ impl Storage {
         &self,
         chats: Option<Arc<Chats>>,
         teams: Option<Arc<Teams>>,
+        placements: Arc<Placements>,
         retention: Option<Duration>,
         shutdown: &Shutdown,
     ) {
         let Self { database, tasks, closing } = self;
+        let stop = closing.clone();
+        tasks.spawn(async move { placements.keep_saving(&stop).await });
         let has_family = chats.is_some() || teams.is_some();
         if let Some(chats) = chats {
             let (calls_end, closing) = (shutdown[Phase::Closing].clone(), closing.clone());

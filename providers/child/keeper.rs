@@ -10,7 +10,7 @@ use std::{
     io::{self, IsTerminal},
     os::unix::process::{CommandExt, parent_id},
     path::PathBuf,
-    process::{Command, exit},
+    process::{Child, Command, exit},
     time::Duration,
 };
 
@@ -33,18 +33,27 @@ const KILL_GRACE_PERIOD: Duration = Duration::from_millis(500);
 /// As in shells.
 const CANNOT_RUN: i32 = 127;
 const SIGNALLED: i32 = 128;
+/// A variable of the keeper's.
+const ISOLATE: &str = "TOOLGATE_KEEPER_ISOLATES";
 
 /// How to start a keeper: a program, and the argument on which it calls [`Keeper::run`].
 #[derive(Debug, Clone)]
 pub struct Keeper {
     program: PathBuf,
     argument: OsString,
+    isolates: bool,
 }
 
 impl Keeper {
     /// `program argument …` must pass its further arguments to [`Keeper::run`].
     pub fn new(program: impl Into<PathBuf>, argument: impl Into<OsString>) -> Self {
-        Self { program: program.into(), argument: argument.into() }
+        Self { program: program.into(), argument: argument.into(), isolates: false }
+    }
+
+    /// With `isolates`, its programs cannot inspect any process but their own descendants.
+    #[cfg(feature = "mcp")]
+    pub(in crate::providers) fn isolating(self, isolates: bool) -> Self {
+        Self { isolates, ..self }
     }
 
     /// A command that runs `program` under a keeper. SIGTERM ends them all. If its input is a
@@ -53,6 +62,7 @@ impl Keeper {
         let mut command = super::command(&self.program);
         command.as_std_mut().arg0("toolgate");
         command.arg(&self.argument).arg(std::process::id().to_string()).arg(program);
+        command.envs(self.isolates.then_some((ISOLATE, "1")));
         command
     }
 
@@ -88,7 +98,7 @@ async fn keep(provider: &OsStr, program: &OsStr, arguments: &[OsString]) -> io::
     } else {
         command.process_group(0);
     }
-    let child = Pid::from_child(&command.args(arguments).spawn()?);
+    let child = Pid::from_child(&spawn(command.args(arguments).env_remove(ISOLATE))?);
     // Our copies would keep the pipes open after the program has closed them.
     let _ = (dup2_stdin(&nothing), dup2_stdout(&nothing));
 
@@ -109,6 +119,14 @@ async fn keep(provider: &OsStr, program: &OsStr, arguments: &[OsString]) -> io::
         while let Ok(Some(_)) = wait(WaitOptions::NOHANG) {}
     }
     Ok(code.unwrap_or(SIGNALLED + Signal::KILL.as_raw()))
+}
+
+fn spawn(command: &mut Command) -> io::Result<Child> {
+    #[cfg(feature = "mcp")]
+    if std::env::var_os(ISOLATE).is_some() {
+        return super::isolate::spawn(command);
+    }
+    command.spawn()
 }
 
 /// Reaps orphans meanwhile.

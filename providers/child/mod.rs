@@ -2,6 +2,8 @@
 //!
 //! It does not know what they are for, or what they say.
 
+#[cfg(feature = "mcp")]
+mod isolate;
 #[cfg(any(feature = "mcp", feature = "team", feature = "terminal"))]
 mod keeper;
 #[cfg(any(feature = "mcp", feature = "team", feature = "terminal"))]

@@ -8,7 +8,10 @@ use super::{
     subjects::{Lease, StartError},
 };
 use crate::{
-    proto::{ANONYMOUS, codes, v1::ToolError},
+    proto::{
+        ANONYMOUS, codes,
+        v1::{Decline, ToolError},
+    },
     providers::sdk::Context,
 };
 
@@ -34,6 +37,13 @@ impl Backends {
         is_tool: bool,
     ) -> Result<(Arc<Backend>, Option<Lease>), ToolError> {
         let (Self { listing, instances }, caller) = (self, context.caller());
+        let placement = context.placement();
+        let lacks_state = placement.only_if_held && !instances.has_state_of(&caller.subject);
+        if lacks_state || placement.is_query {
+            let error =
+                unavailable("This replica was only asked whether it has the caller's state.");
+            return Err(context.decline_for(Decline { lacks_state, ..Decline::default() }, error));
+        }
         let (has_secrets, lacks_some) = {
             let (needs, sent) = (instances.auth.needs.borrow(), context.secrets());
             let lacks_token = needs.login.as_ref().is_some_and(|it| !it.is_optional)

@@ -28,16 +28,14 @@ use super::{
     mask::ServerMask,
     names,
     server::{Limit, Server, Target},
+    shared_users::{EarlierState, SharedUsers},
     subjects::{Instance, Lease, StartError, Subjects},
     upstream::Upstream,
     uris::Namespace,
 };
 use crate::{
     common::text::{abridge, quote},
-    proto::{
-        codes,
-        v1::{Decline, ToolError},
-    },
+    proto::{ANONYMOUS, codes, v1::ToolError},
     providers::{
         Keeper,
         sdk::{Context, Options, ResourceUpdates},
@@ -46,6 +44,7 @@ use crate::{
 
 const STATE_LOST: &str = "MCP_STATE_LOST";
 const SESSION_ENDED: &str = "the server has ended its session";
+const BRIDGE_GONE: &str = "the bridge that ran it has stopped, or is out of reach";
 const MAX_PROCESSES: usize = 50;
 const MAX_SESSIONS: usize = 1000;
 const MAX_RESTART_DELAY: Duration = Duration::from_mins(1);
@@ -57,7 +56,7 @@ pub(super) struct Instances {
     pub auth: Arc<ServerAuth>,
     server: Server,
     config: Config,
-    keeper: Keeper,
+    pub keeper: Keeper,
     max_concurrent_calls: Option<u32>,
     pub updates: ResourceUpdates,
     pub listed: Mutex<Listed>,
@@ -65,6 +64,7 @@ pub(super) struct Instances {
     /// One has turned out to ask its questions only in a version of MCP that has sessions.
     needs_session: AtomicBool,
     subjects: Mutex<Subjects>,
+    shared_users: Mutex<SharedUsers>,
     /// Held until a process has ended, which is later than it leaves `subjects`.
     places: Semaphore,
     tasks: TaskTracker,
@@ -93,13 +93,14 @@ impl Instances {
             auth: ServerAuth::new(server, &bridge.config, options).into(),
             server: server.clone(),
             config: bridge.config.clone(),
-            keeper: bridge.keeper.clone(),
+            keeper: bridge.keeper.clone().isolating(server.is_isolated),
             max_concurrent_calls: options.max_concurrent_calls,
             updates: ResourceUpdates::default(),
             listed: Mutex::default(),
             disputed: Notify::new(),
             needs_session: false.into(),
             subjects: Mutex::default(),
+            shared_users: Mutex::default(),
             places: Semaphore::new(
                 max_subjects(&bridge.config, server).min(Semaphore::MAX_PERMITS),
             ),
@@ -166,6 +167,27 @@ impl Instances {
         Arc::new(Backend { client: client.clone(), auth, mask, namespace, is_listing })
     }
 
+    pub(super) fn has_state_of(&self, subject: &str) -> bool {
+        self.subjects.lock().knows(subject)
+            || subject == ANONYMOUS && self.shared_users.lock().has_anonymous
+    }
+
+    /// For a tool's call on the listing's connection. Returns whether its chat has state there.
+    pub(super) fn note_shared_use(
+        &self,
+        context: &Context,
+        listing: &Client,
+    ) -> Result<bool, ToolError> {
+        if !listing.may_keep_state() {
+            return Ok(false);
+        }
+        match self.shared_users.lock().note(context.caller(), &listing.session()) {
+            _ if context.placement().has_moved => Err(state_lost(BRIDGE_GONE)),
+            EarlierState::Lost => Err(state_lost("it was started again, or has ended its session")),
+            earlier => Ok(earlier == EarlierState::Kept),
+        }
+    }
+
     /// `chat` is set for a call that may count on the server's state. The instance is started if need be.
     pub(super) fn lease(
         self: &Arc<Self>,
@@ -175,15 +197,6 @@ impl Instances {
     ) -> Result<Lease, ToolError> {
         let (subject, mut subjects) = (&context.caller().subject, self.subjects.lock());
         let (sent, placement) = (context.secrets(), context.placement());
-        if placement.only_if_held && !subjects.knows(subject) {
-            let error = ToolError::new(
-                codes::PROVIDER_UNAVAILABLE,
-                "This replica has no state of the caller's.",
-            );
-            return Err(
-                context.decline_for(Decline { lacks_state: true, ..Decline::default() }, error)
-            );
-        }
         if let Some(stale) = subjects.running.get(subject).filter(|it| !it.adopt(sent)).cloned() {
             subjects.remove(subject, &stale, "it was started again with your new secret or login");
         }
@@ -224,7 +237,7 @@ impl Instances {
         instance.leases.send_modify(|it| *it += 1);
         let lease = Lease(instance);
         match placement.has_moved && chat.is_some() {
-            true => Err(state_lost("the bridge that ran it has stopped, or is out of reach")),
+            true => Err(state_lost(BRIDGE_GONE)),
             false => Ok(lease),
         }
     }

@@ -25,6 +25,7 @@ mod resource_metadata;
 mod result;
 mod server;
 mod servers_file;
+mod shared_users;
 mod subjects;
 mod supervise;
 mod task;
@@ -118,6 +119,9 @@ pub struct Config {
     /// Serve all subjects from one process or session of each server, whose state they then share
     #[arg(long, env = "TOOLGATE_SHARED", value_parser = BoolishValueParser::new())]
     pub shared: bool,
+    /// Let stdio servers inspect other processes, and so each other's personal secrets
+    #[arg(long, env = "TOOLGATE_NO_ISOLATION", value_parser = BoolishValueParser::new())]
+    pub no_isolation: bool,
     /// For how many subjects a server may run at once [default: 50 processes, or 1000 HTTP sessions]
     #[arg(long, env = "TOOLGATE_MAX_SUBJECTS", value_name = "N")]
     pub max_subjects: Option<NonZeroUsize>,
@@ -232,6 +236,7 @@ fn from_flags(config: &Config) -> Result<Server, String> {
         personal,
         auth,
         tool_filter: Default::default(),
+        is_isolated: false,
         is_shared: config.shared.then_some(true),
         call_timeout: None,
         start_timeout: None,

@@ -7,7 +7,12 @@ use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 use tracing::info;
 
-use super::{Bridge, openapi_entry, problem_report::ProblemReport, server::Desired, supervise};
+use super::{
+    Bridge, openapi_entry,
+    problem_report::ProblemReport,
+    server::{Desired, Target},
+    supervise,
+};
 use crate::{
     common::text::quote,
     providers::sdk::{self, Options},
@@ -30,7 +35,7 @@ pub(super) async fn follow(
     let mut running = BTreeMap::<String, (Result<Desired, String>, CancellationToken)>::new();
     let mut tasks = FuturesUnordered::new();
     loop {
-        let wanted = tokio::select! {
+        let mut wanted = tokio::select! {
             () = stop.cancelled() => break,
             Some(wanted) = changes.next() => wanted,
             Some(outcome) = tasks.next() => {
@@ -38,6 +43,9 @@ pub(super) async fn follow(
                 continue;
             }
         };
+        if !bridge.config.no_isolation {
+            isolate_if_any_has_secrets(&mut wanted);
+        }
         for (name, (_, retire)) in running.extract_if(.., |name, _| !wanted.contains_key(name)) {
             info!("server {} has been removed", quote(&name));
             retire.cancel();
@@ -66,6 +74,19 @@ pub(super) async fn follow(
         outcome?;
     }
     Ok(())
+}
+
+/// All of them, since any may have a tool that reads files.
+fn isolate_if_any_has_secrets(wanted: &mut DesiredServers) {
+    let with_process = wanted.values_mut().filter_map(|it| match it {
+        Ok(Desired::Server(server)) if matches!(server.target, Target::Stdio { .. }) => {
+            Some(server)
+        }
+        _ => None,
+    });
+    let servers = Vec::from_iter(with_process);
+    let any_has_secrets = servers.iter().any(|it| !it.personal.0.is_empty());
+    servers.into_iter().for_each(|it| it.is_isolated = any_has_secrets);
 }
 
 async fn run(

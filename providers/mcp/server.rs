@@ -32,6 +32,8 @@ pub(super) struct Server {
     pub personal: PersonalValues,
     pub auth: Auth,
     pub tool_filter: ToolFilter,
+    /// Its processes are kept from inspecting others, since some of those have a subject's secrets.
+    pub is_isolated: bool,
     /// Without these three, the bridge's flags apply.
     pub is_shared: Option<bool>,
     pub call_timeout: Option<Limit>,

@@ -295,7 +295,7 @@ impl Attempt<'_> {
     ) -> Result<(Arc<Client>, Listing, Duration), AttemptEnd> {
         let auth = &self.instances.auth;
         let connecting =
-            self.upstream.connect(self.target, &auth.bearer, &self.bridge.keeper, discovers);
+            self.upstream.connect(self.target, &auth.bearer, &self.instances.keeper, discovers);
         let client = connecting.await.map_err(AttemptEnd::NoHandshake)?;
         let (started, reading) = (Instant::now(), listing::read(&client));
         let listing = if client.session().has_tools {

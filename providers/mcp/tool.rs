@@ -43,6 +43,10 @@ impl BridgedTool {
         drop(arguments);
         let (backend, lease) = self.backends.for_caller(&context, true).await?;
         let Backend { client, namespace, .. } = &*backend;
+        let (instances, session) = (&self.backends.instances, client.session());
+        request.needs_its_session =
+            lease.is_none() && instances.note_shared_use(&context, client)?;
+        let needs_its_session = request.needs_its_session;
         if self.needs_task && client.session().has_tasks && !client.session().is_stateless() {
             request = request.with("task", json!({}));
         }
@@ -51,8 +55,14 @@ impl BridgedTool {
         };
         let outcome =
             backend.run(request, (&self.name, self.is_repeatable), context.clone(), convert).await;
+        if needs_its_session
+            && !Arc::ptr_eq(&session, &client.session())
+            && context.take_decline().is_some()
+        {
+            instances.note_shared_use(&context, client)?;
+        }
         match lease.filter(|_| client.expired.is_cancelled() && context.take_decline().is_some()) {
-            Some(lease) => Err(self.backends.instances.end_expired(&context, &lease)),
+            Some(lease) => Err(instances.end_expired(&context, &lease)),
             None => outcome,
         }
     }

@@ -189,3 +189,46 @@ async fn a_server_that_is_upgraded_on_disk_runs_nothing_under_its_old_definition
     assert!(tools.iter().any(|it| it.description == "The second edition."));
     refusal(&call(&gateway, "ada", "a", json!({})).await, "MCP_STATE_LOST");
 }
+
+#[tokio::test]
+async fn a_chat_is_told_of_its_loss_after_the_bridge_and_the_gateway_have_restarted() {
+    let mut gateway =
+        Guarded::with(&format!("data_dir = 'data'\n{}", key("ada", "caller", ""))).await;
+    let start = async |gateway: &Guarded| {
+        Unruly::with(gateway, json!([listed("t")]), |it| {
+            it.env("TOOLGATE_TOKEN", secret("provider")).arg("--").args(Unruly::command())
+        })
+        .await
+    };
+    let server = start(&gateway).await;
+    process_of(&gateway, "ada", "old").await;
+    drop(server);
+    gateway.process.signal(Signal::TERM);
+    eventually("its end", async || !is_running(gateway.process.id)).await;
+    gateway.restart().await;
+    let _server = start(&gateway).await;
+    let new = process_of(&gateway, "ada", "new").await;
+    refusal(&call(&gateway, "ada", "old", json!({})).await, "MCP_STATE_LOST");
+    assert_eq!(process_of(&gateway, "ada", "old").await, new);
+}
+
+#[tokio::test]
+async fn without_credentials_a_named_chat_is_told_of_a_restart_of_its_server_or_bridge() {
+    let gateway = Gateway::start().await;
+    let server = Unruly::start(&gateway, json!([listed("t")])).await;
+    let named = gateway.client_as(|it| it.chat = Some("a".into()));
+    let in_chat = async || start_call(&named, Call::new("s__t", "{}")).await.unwrap();
+    text(&in_chat().await);
+    refusal(&gateway.call("s__t", json!({"do": "crash"})).await, "OUTCOME_UNKNOWN");
+    gateway.until_offered(&["s__t"]).await;
+    text(&gateway.call("s__t", "{}").await);
+    assert_has(&refusal(&in_chat().await, "MCP_STATE_LOST").message, "it was started again");
+    text(&in_chat().await);
+
+    drop(server);
+    gateway.until_offered(&[]).await;
+    let _server = Unruly::start(&gateway, json!([listed("t")])).await;
+    text(&gateway.call("s__t", "{}").await);
+    assert_has(&refusal(&in_chat().await, "MCP_STATE_LOST").message, "the bridge that ran it");
+    text(&in_chat().await);
+}

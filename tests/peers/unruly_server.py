@@ -63,6 +63,11 @@ def call(request, name, arguments, received):
             name = str(os.getpid())
         case "environment":
             name = json.dumps(dict(os.environ))
+        case "read":
+            try:
+                name = Path(arguments["path"]).read_text()
+            except OSError as error:
+                name = error.strerror
         case "tell the key":
             key = os.environ["NOTES_KEY"]
             send(method="notifications/message", params={"level": "info", "data": {"key": key}})

@@ -60,6 +60,67 @@ async fn your_credential_is_yours() {
 }
 
 #[tokio::test]
+async fn no_tool_of_the_bridge_can_read_another_subjects_process() {
+    use crate::bridge::Unruly;
+
+    let gateway = Guarded::with(&keys()).await;
+    let bridge = notes_server(&gateway, |_| {}).await;
+    let path = gateway.folder.path().join("servers.json");
+    let mut file: Value = serde_json::from_slice(&fs::read(&path).unwrap()).unwrap();
+    let [command, arguments @ ..] = Unruly::command();
+    file["mcpServers"]["plain"] = json!({"command": command, "args": arguments});
+    fs::write(path, file.to_string()).unwrap();
+    gateway.until_offered(&["plain__t", "s__t"]).await;
+
+    let (ada, bob) = (gateway.as_key("ada"), gateway.as_key("bob"));
+    set(&ada, "notes", "of ada").await;
+    set(&bob, "notes", "of bob").await;
+    let adas = text(&call(&ada, "s__t", json!({"do": "name the process"})).await);
+    let stat = fs::read_to_string(format!("/proc/{adas}/stat")).unwrap();
+    let keeper = stat.split(' ').nth(3).unwrap();
+    for tool in ["s__t", "plain__t"] {
+        let read = async |process: &str| {
+            let arguments = json!({"do": "read", "path": format!("/proc/{process}/environ")});
+            text(&call(&bob, tool, arguments).await)
+        };
+        for process in [&adas, keeper, &bridge.id.to_string()] {
+            assert_eq!(read(process).await, "Permission denied");
+        }
+        assert_has(&read("self").await, "PATH=");
+    }
+}
+
+#[tokio::test]
+async fn a_replica_that_lacks_the_subjects_state_is_not_sent_its_secret() {
+    let gateway = Guarded::with(&keys()).await;
+    let ada = gateway.as_key("ada");
+    set(&ada, "notes", "of ada").await;
+    let mut replicas = Vec::new();
+    for _ in 0..2 {
+        let secrets = Some(SecretNeeds { names: vec!["notes".into()], login: None });
+        let routing = Routing::ByChat.into();
+        let offer = Offer { secrets, routing, holds_subject_state: true, ..offer("t") };
+        let mut replica =
+            Scripted::open_with(&gateway, Some(&secret("bridge"))).await.greet(hello()).await;
+        replica.register("b", [offer]).await;
+        replicas.push(replica);
+    }
+    let _calling = start_call(&ada, Call::new("t", "{}"));
+    let mut sent = Vec::new();
+    for _ in 0..3 {
+        let asked = replicas.iter_mut().map(|it| Box::pin(it.invoke()));
+        let (invoke, at, others) = futures_util::future::select_all(asked).await;
+        drop(others);
+        sent.push((invoke.placement.unwrap().only_if_held, invoke.secrets.is_some()));
+        let decline = Some(Decline { lacks_state: true, token_refusal: None });
+        let finished =
+            CallFinished { call_id: invoke.call_id, result: None, not_started: true, decline };
+        replicas[at].send(Up::Finished(finished)).await;
+    }
+    assert_eq!(sent, [(true, false), (true, false), (false, true)]);
+}
+
+#[tokio::test]
 async fn a_listing_has_no_value_unless_it_is_given_one() {
     let gateway = Guarded::with(&keys()).await;
     let _bridge = notes_server(&gateway, |it| _ = it.env("NOTES_KEY", "the bridge's own")).await;

@@ -51,7 +51,7 @@ pub(super) use self::{
     failure::{RequestError, RpcError},
     inbox::RELATED_TASK,
     pending::Purpose,
-    request::Request,
+    request::{Request, Session},
     roots::RootsGuard,
 };
 use self::{
@@ -59,7 +59,6 @@ use self::{
     endpoint::Endpoint,
     inbox::Inbox,
     pending::Answer,
-    request::Session,
     stdio::Pipes,
     streamable::{LISTEN_RETRY, Streamable},
 };
@@ -205,6 +204,9 @@ impl Client {
                 self.renew(&session).await.map_err(|it| {
                     RequestError::unsent(format!("its session ended, and no new one began: {it}"))
                 })?;
+                if request.needs_its_session {
+                    return Err(RequestError::unsent("its state would be missing".to_owned()));
+                }
                 self.connection.exchange(&self.session(), request).await
             }
             answer => answer,

@@ -79,6 +79,8 @@ pub(crate) struct Request {
     /// The `Mcp-Param-` headers, and their values as text.
     pub mirrored: Vec<(String, String)>,
     pub purpose: Purpose,
+    /// It is not sent again in a new one.
+    pub needs_its_session: bool,
 }
 
 impl Request {

@@ -94,6 +94,7 @@ impl<'a> Entry<'a> {
         let auth = entry.auth()?;
         entry.ignored.extend(entry.keys.finish()?);
         let server = Server {
+            is_isolated: false,
             name: name.into(),
             target,
             personal: entry.personal,

@@ -1,0 +1,148 @@
+//! Remembers which replica each chat's calls went to, so that the chat hears of that replica's loss.
+//!
+//! Calls read memory, which the nodes keep alike. The database is for a node that has started since.
+
+use std::{
+    collections::BTreeMap,
+    mem,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
+    time::Duration,
+};
+
+use dashmap::DashMap;
+use parking_lot::Mutex;
+use tokio::{
+    sync::Notify,
+    time::{Instant, sleep, timeout},
+};
+use tokio_util::sync::CancellationToken;
+use tracing::warn;
+
+use crate::gateway::db::{
+    LazyDatabase, Param, RequestError, now, params, placeholders, with_short_timeout,
+};
+
+const MAX_CHATS: usize = 100_000;
+/// A chat that has made no call for this long is forgotten.
+const RETENTION: Duration = Duration::from_hours(30 * 24);
+const RESAVE_INTERVAL: Duration = Duration::from_hours(24);
+const LOOKUP_TIMEOUT: Duration = Duration::from_secs(1);
+const RETRY_PAUSE: Duration = Duration::from_secs(5);
+const ROWS_PER_INSERT: usize = 200;
+
+#[derive(Clone, Copy)]
+pub(super) struct Placed {
+    pub replica: u64,
+    /// When a node last said so. None: it comes from the database.
+    pub noted: Option<Instant>,
+    saved: Option<Instant>,
+}
+
+/// Chats and replicas are digests, which are the same on every node.
+pub(in crate::gateway) struct Placements {
+    by_chat: DashMap<u64, Placed>,
+    database: Arc<LazyDatabase>,
+    unsaved: Mutex<BTreeMap<u64, u64>>,
+    has_unsaved: Notify,
+    /// Calls do not wait for the database meanwhile.
+    is_failing: AtomicBool,
+}
+
+impl Placements {
+    pub fn new(database: Arc<LazyDatabase>) -> Arc<Self> {
+        let (by_chat, unsaved, has_unsaved, is_failing) = Default::default();
+        Arc::new(Self { by_chat, database, unsaved, has_unsaved, is_failing })
+    }
+
+    pub(super) fn get(&self, chat: u64) -> Option<Placed> {
+        self.by_chat.get(&chat).map(|it| *it)
+    }
+
+    pub(super) async fn load(&self, chat: u64) -> Option<Placed> {
+        const SELECT: &str = "SELECT replica FROM placements WHERE id = $1";
+        if self.is_failing.load(Relaxed) || !self.database.exists() {
+            return None;
+        }
+        let reading = async {
+            let mut read = self.database.get().await.ok()?.look_up().await.ok()?;
+            read.optional::<(i64,)>(SELECT, params![chat.cast_signed()]).await.ok()?
+        };
+        let stored = timeout(LOOKUP_TIMEOUT, reading).await.ok().flatten();
+        // Another call of the chat may have ended meanwhile.
+        let placed =
+            |(it,): (i64,)| Placed { replica: it.cast_unsigned(), noted: None, saved: None };
+        self.get(chat).or(stored.map(placed))
+    }
+
+    /// Returns whether the database may lack it.
+    pub fn note(&self, chat: u64, replica: u64) -> bool {
+        if self.by_chat.len() >= MAX_CHATS {
+            let mut times = Vec::from_iter(self.by_chat.iter().map(|it| it.noted));
+            let middle = times.len() / 2;
+            if let Some(median) = (middle > 0).then(|| *times.select_nth_unstable(middle).1) {
+                self.by_chat.retain(|_, it| it.noted > median);
+            }
+        }
+        let saved = self.get(chat).filter(|it| it.replica == replica).and_then(|it| it.saved);
+        let (saved, now) =
+            (saved.filter(|it| it.elapsed() < RESAVE_INTERVAL), Some(Instant::now()));
+        self.by_chat.insert(chat, Placed { replica, noted: now, saved: saved.or(now) });
+        saved.is_none()
+    }
+
+    pub(super) fn save_soon(&self, chat: u64, replica: u64) {
+        let mut unsaved = self.unsaved.lock();
+        if self.database.can_exist() && unsaved.len() < MAX_CHATS {
+            unsaved.insert(chat, replica);
+            self.has_unsaved.notify_one();
+        }
+    }
+
+    /// Tries once more when `stop` has come.
+    pub async fn keep_saving(&self, stop: &CancellationToken) {
+        loop {
+            let is_last = stop.run_until_cancelled(self.has_unsaved.notified()).await.is_none();
+            let batch = mem::take(&mut *self.unsaved.lock());
+            let outcome = with_short_timeout(self.save(&batch)).await;
+            let was_failing = self.is_failing.swap(outcome.is_err(), Relaxed);
+            if let Err(error) = outcome {
+                if !was_failing {
+                    warn!("cannot save which replicas have chats' state: {error}");
+                }
+                batch.into_iter().for_each(|(chat, replica)| self.keep_unsaved(chat, replica));
+                stop.run_until_cancelled(sleep(RETRY_PAUSE)).await;
+            }
+            if is_last {
+                return;
+            }
+        }
+    }
+
+    /// A later note of the chat stays.
+    fn keep_unsaved(&self, chat: u64, replica: u64) {
+        self.save_soon(chat, self.get(chat).map_or(replica, |it| it.replica));
+    }
+
+    /// The map's order makes all nodes lock rows in the same order.
+    async fn save(&self, batch: &BTreeMap<u64, u64>) -> Result<(), RequestError> {
+        if batch.is_empty() {
+            return Ok(());
+        }
+        let (mut write, now) = (self.database.get().await?.write().await?, now());
+        let rows = batch.iter().flat_map(|it| [it.0.cast_signed(), it.1.cast_signed(), now]);
+        for values in Vec::from_iter(rows.map(Param::from)).chunks(3 * ROWS_PER_INSERT) {
+            let upsert = format!(
+                "INSERT INTO placements (id, replica, updated) VALUES {} ON CONFLICT (id) \
+                 DO UPDATE SET replica = excluded.replica, updated = excluded.updated",
+                placeholders(values.len() / 3, 3)
+            );
+            write.execute(&upsert, values).await?;
+        }
+        let oldest = now - RETENTION.as_millis() as i64;
+        write.execute("DELETE FROM placements WHERE updated < $1", params![oldest]).await?;
+        Ok(write.commit().await?)
+    }
+}
