@@ -23,6 +23,7 @@ mod route;
 mod search;
 mod secrets;
 mod subscriptions;
+mod terminal_command;
 
 use std::{
     pin::pin,
@@ -117,6 +118,7 @@ impl CallService {
                         let rules = service.rules_for(&call);
                         let arguments =
                             service.validate(&call, &tool, rules.as_ref(), parsed.take()).await?;
+                        service.check_terminal_command(&call)?;
                         if let Some(rules) = &rules {
                             Box::pin(service.authorize(
                                 &call,

@@ -18,7 +18,8 @@ use crate::{common::text::counted, providers::sdk::Structured};
 
 pub(super) const DESCRIPTION: &str = "Replace text in a file. old must occur exactly once, \
     unless replace_all is set. Copy it exactly, with its indentation and without line numbers. \
-    Write line breaks as \\n: the file keeps its own kind.";
+    Write line breaks as \\n: the file keeps its own kind. For several changes to one file, give \
+    edits in place of old and new.";
 const MAX_LINES_NAMED: usize = 10;
 
 #[derive(Deserialize, JsonSchema)]
@@ -27,11 +28,36 @@ pub(super) struct Arguments {
     pub path: String,
     /// The text to replace.
     #[schemars(length(min = 1))]
-    old: String,
+    old: Option<String>,
     /// What to put in its place.
-    new: String,
+    new: Option<String>,
     /// Replace every occurrence. Default false.
     replace_all: Option<bool>,
+    /// Made in order, each on the result of the one before. If one fails, none is made.
+    #[schemars(length(min = 1, max = 100))]
+    edits: Option<Vec<Edit>>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+struct Edit {
+    #[schemars(length(min = 1))]
+    old: String,
+    new: String,
+    replace_all: Option<bool>,
+}
+
+impl Arguments {
+    /// Each with its old text, its new text, and whether it replaces all.
+    fn edits(&self) -> Result<Vec<(&str, &str, bool)>, FsErrorKind> {
+        let is_set = |flag| flag == Some(true);
+        match (&self.old, &self.new, &self.edits) {
+            (Some(old), Some(new), None) => Ok(vec![(old, new, is_set(self.replace_all))]),
+            (None, None, Some(all)) if !is_set(self.replace_all) => {
+                Ok(all.iter().map(|it| (&*it.old, &*it.new, is_set(it.replace_all))).collect())
+            }
+            _ => Err(FsErrorKind::UnclearEdit),
+        }
+    }
 }
 
 #[derive(Serialize, JsonSchema)]
@@ -47,20 +73,33 @@ pub(super) fn run(job: Job<'_>, arguments: &Arguments) -> Outcome<Edited> {
 }
 
 fn edit(job: Job<'_>, arguments: &Arguments) -> Result<Structured<Edited>, FsErrorKind> {
-    let Arguments { path, old, new, replace_all } = arguments;
-    let path = job.folder.resolve(path)?;
-    if new.contains('\0') {
+    let (edits, path) = (arguments.edits()?, job.folder.resolve(&arguments.path)?);
+    if edits.iter().any(|it| it.1.contains('\0')) {
         return Err(FsErrorKind::NulInContent);
     }
     let Job { context, max_bytes, .. } = job;
+    let check_length = |length| match () {
+        () if length > max_bytes => Err(FsErrorKind::TooLarge),
+        () if context.is_cancelled() => Err(FsErrorKind::Cancelled),
+        () => Ok(()),
+    };
     let change = |bytes: Option<&[u8]>| {
         let file = Text::decode(bytes.ok_or(FsErrorKind::NotFound)?)?;
-        let Change { text, replacements, line } =
-            apply(&file.body, old, new, *replace_all == Some(true), |length| match () {
-                () if length > max_bytes => Err(FsErrorKind::TooLarge),
-                () if context.is_cancelled() => Err(FsErrorKind::Cancelled),
-                () => Ok(()),
-            })?;
+        let mut so_far = None::<Change>;
+        for (&(old, new, all), number) in edits.iter().zip(1..) {
+            let body = so_far.as_ref().map_or(&*file.body, |it| &it.text);
+            let mut next =
+                apply(body, old, new, all, check_length).map_err(|error| match error {
+                    FsErrorKind::TooLarge | FsErrorKind::Cancelled => error,
+                    _ if arguments.edits.is_none() => error,
+                    _ => FsErrorKind::InEdit(number, error.into()),
+                })?;
+            if let Some(Change { replacements, line, .. }) = so_far {
+                (next.replacements, next.line) = (next.replacements + replacements, line);
+            }
+            so_far = Some(next);
+        }
+        let Change { text, replacements, line } = so_far.ok_or(FsErrorKind::UnclearEdit)?;
         let bytes = file.encode(text);
         if bytes.len() > max_bytes {
             Err(FsErrorKind::TooLarge)

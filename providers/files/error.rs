@@ -42,6 +42,10 @@ pub(super) enum FsErrorKind {
     Ambiguous(String),
     #[error("would not change: old and new are the same")]
     NoChange,
+    #[error("was not changed. Give either old and new, or edits, each with its own replace_all")]
+    UnclearEdit,
+    #[error("{1}. That is edit {0}, and none of the edits was made")]
+    InEdit(usize, Box<Self>),
     #[error("is not a valid pattern: {0}")]
     BadPattern(String),
     #[error("could not be used: {0}")]
@@ -87,7 +91,8 @@ impl<T, E: Into<FsErrorKind>> WithSubject<T> for Result<T, E> {
 
 impl From<FsError> for ToolError {
     fn from(FsError(subject, problem): FsError) -> Self {
-        let code = match problem {
+        let cause = if let FsErrorKind::InEdit(_, cause) = &problem { cause } else { &problem };
+        let code = match cause {
             FsErrorKind::Path(PathError::Outside) => "FS_OUTSIDE_ROOT",
             FsErrorKind::Path(PathError::Unusable) => "FS_BAD_PATH",
             FsErrorKind::NotFound => "FS_NOT_FOUND",
@@ -102,6 +107,7 @@ impl From<FsError> for ToolError {
             FsErrorKind::NoMatch(_) => "FS_NO_MATCH",
             FsErrorKind::Ambiguous(_) => "FS_AMBIGUOUS_MATCH",
             FsErrorKind::NoChange => "FS_NO_CHANGE",
+            FsErrorKind::UnclearEdit | FsErrorKind::InEdit(..) => codes::INVALID_ARGS,
             FsErrorKind::BadPattern(_) => "FS_BAD_PATTERN",
             FsErrorKind::Io(_) => "FS_IO",
         };

@@ -10,7 +10,7 @@ use std::{
 use globset::GlobMatcher;
 use grep_matcher::{LineTerminator, Matcher};
 use grep_regex::{RegexMatcher, RegexMatcherBuilder};
-use grep_searcher::{Searcher, SearcherBuilder, Sink, SinkMatch};
+use grep_searcher::{Searcher, SearcherBuilder, Sink, SinkContext, SinkMatch};
 use parking_lot::Mutex;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -25,15 +25,17 @@ use super::{
     text::{self, TextReader},
 };
 use crate::{
-    common::text::abridge,
+    common::text::{abridge, counted},
     providers::sdk::{Context, Structured},
 };
 
 pub(super) const DESCRIPTION: &str = "Find the lines that match a regular expression, as \
-    path:line:text. Begin the pattern with (?i) to ignore case. Binary files and files that \
-    .gitignore names are left out. Up to 200 lines are returned, each cut to 400 bytes around \
-    its match.";
+    path:line:text. Binary files and files that .gitignore names are left out. Up to 200 lines \
+    are returned, each cut to 400 bytes around its match.";
 const MAX_MATCHES: usize = 200;
+/// With their context.
+const MAX_LINES: usize = 600;
+const MAX_FILES: usize = 1000;
 const SHOWN_BYTES: usize = 400;
 const REGEX_BYTES: usize = 16 << 20;
 const CANCEL_CHECK_INTERVAL: Duration = Duration::from_millis(20);
@@ -51,14 +53,27 @@ pub(super) struct Arguments {
     /// Search only files that match this glob, such as *.py or src/*.{c,h}. A leading ! excludes.
     /// Commas separate several.
     include: Option<String>,
+    /// Match letters in either case. Default false.
+    ignore_case: Option<bool>,
+    /// How many lines to show before and after each match, as path-line-text. Default 0.
+    #[schemars(range(max = 50))]
+    context: Option<usize>,
+    /// Give only the paths of the files that match, up to 1,000. Default false.
+    files_only: Option<bool>,
 }
 
 #[derive(Serialize, JsonSchema)]
 pub(super) struct Matches {
     matches: Vec<Match>,
-    /// Whether more lines match.
+    /// The lines around them, if context is set.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    context: Option<Vec<Match>>,
+    /// In place of matches, if files_only is set.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    files: Option<Vec<String>>,
+    /// Whether there are more.
     truncated: bool,
-    // Not in the schema, whose change would break every pin of this tool.
+    // The text says the same, and the schema would cost every listing.
     #[schemars(skip)]
     #[serde(skip_serializing_if = "Skipped::is_empty")]
     skipped: Skipped,
@@ -70,14 +85,19 @@ struct Match {
     path: String,
     line: u64,
     text: String,
+    #[serde(skip)]
+    is_context: bool,
 }
 
 pub(super) fn run(folder: &Folder, arguments: Arguments, context: &Context) -> Outcome<Matches> {
     let asked = arguments.path.as_deref().unwrap_or(".");
     let start = folder.resolve(asked).with_subject(asked)?;
-    let regex = compile(&arguments.pattern).with_subject(&arguments.pattern)?;
-    let mut search =
-        Search { folder, regex: &regex, context, matches: Vec::new(), skipped: Skipped::default() };
+    let regex = compile(&arguments.pattern, arguments.ignore_case == Some(true));
+    let regex = regex.with_subject(&arguments.pattern)?;
+    let files_only = arguments.files_only == Some(true);
+    let around = arguments.context.filter(|_| !files_only).unwrap_or(0);
+    let (lines, skipped) = Default::default();
+    let mut search = Search { folder, regex: &regex, context, around, files_only, lines, skipped };
 
     let mut searched = 0;
     if folder.is_folder(&start).with_subject(asked)? {
@@ -102,14 +122,16 @@ pub(super) fn run(folder: &Folder, arguments: Arguments, context: &Context) -> O
     }
 
     let truncated = search.is_full();
-    let Search { mut matches, skipped, .. } = search;
-    matches.truncate(MAX_MATCHES);
-    let mut lines: Vec<_> =
-        matches.iter().map(|it| format!("{}:{}:{}", it.path, it.line, it.text)).collect();
+    search.cut();
+    let Search { lines: found, skipped, .. } = search;
+    let mut lines = show(&found, around, files_only);
+    let (around_matches, mut matches): (Vec<_>, Vec<_>) =
+        found.into_iter().partition(|it| it.is_context);
     if truncated {
-        lines.push(
-            "[Cut at 200 lines. Narrow the pattern, path or include to see the rest.]".into(),
-        );
+        let shown = counted(matches.len(), if files_only { "file" } else { "line" });
+        lines.push(format!(
+            "[Cut at {shown}. Narrow the pattern, path or include to see the rest.]"
+        ));
     } else if searched == 0 {
         lines.push(
             "No file was searched: path and include name none that .gitignore leaves.".into(),
@@ -120,7 +142,28 @@ pub(super) fn run(folder: &Folder, arguments: Arguments, context: &Context) -> O
         lines.push("Nothing was found, but not everything could be searched.".into());
     }
     lines.extend(skipped.notes());
-    Ok(Structured { text: lines.join("\n"), value: Matches { matches, truncated, skipped } })
+    let files = files_only.then(|| matches.drain(..).map(|it| it.path).collect());
+    let context = (around > 0).then_some(around_matches);
+    let value = Matches { matches, context, files, truncated, skipped };
+    Ok(Structured { text: lines.join("\n"), value })
+}
+
+/// As the program grep does.
+fn show(found: &[Match], around: usize, files_only: bool) -> Vec<String> {
+    let (mut lines, mut last) = (Vec::new(), None::<&Match>);
+    for it @ Match { path, line, text, is_context } in found {
+        if around > 0 && last.replace(it).is_some_and(|it| (&it.path, it.line + 1) != (path, *line))
+        {
+            lines.push("--".into());
+        }
+        let mark = if *is_context { '-' } else { ':' };
+        lines.push(if files_only {
+            path.clone()
+        } else {
+            format!("{path}{mark}{line}{mark}{text}")
+        });
+    }
+    lines
 }
 
 /// The `include` argument, in the forms that people know from other tools.
@@ -149,10 +192,10 @@ impl Include {
     }
 }
 
-fn compile(pattern: &str) -> Result<RegexMatcher, FsErrorKind> {
+fn compile(pattern: &str, ignores_case: bool) -> Result<RegexMatcher, FsErrorKind> {
     let mut builder = RegexMatcherBuilder::new();
     builder.multi_line(true).crlf(true).size_limit(REGEX_BYTES).dfa_size_limit(REGEX_BYTES);
-    builder.build(pattern).map_err(|error| {
+    builder.case_insensitive(ignores_case).build(pattern).map_err(|error| {
         // The library draws the pattern with a caret above its last line, which is the finding.
         let drawing = error.to_string();
         let finding = drawing.lines().last().unwrap_or_default().trim_start_matches("error: ");
@@ -167,13 +210,34 @@ struct Search<'a> {
     folder: &'a Folder,
     regex: &'a RegexMatcher,
     context: &'a Context,
-    matches: Vec<Match>,
+    /// How many lines of context a match has on each side.
+    around: usize,
+    files_only: bool,
+    lines: Vec<Match>,
     skipped: Skipped,
 }
 
 impl Search<'_> {
     fn is_full(&self) -> bool {
-        self.matches.len() > MAX_MATCHES
+        self.first_left_out().is_some()
+    }
+
+    /// The place of the first match that there is no room for.
+    fn first_left_out(&self) -> Option<usize> {
+        if self.files_only {
+            return Some(MAX_FILES).filter(|&it| it < self.lines.len());
+        }
+        let places = self.lines.iter().enumerate().filter(|it| !it.1.is_context).map(|it| it.0);
+        places.zip(0..).find(|&(at, count)| count >= MAX_MATCHES || at >= MAX_LINES).map(|it| it.0)
+    }
+
+    /// Leaves no context of a match that is left out.
+    fn cut(&mut self) {
+        let Some(end) = self.first_left_out() else { return };
+        let Some(last) = self.lines[..end].iter().rposition(|it| !it.is_context) else { return };
+        let Match { path, line, .. } = &self.lines[last];
+        let is_near = |it: &&Match| it.path == *path && it.line <= line + self.around as u64;
+        self.lines.truncate(last + self.lines[last..end].iter().take_while(is_near).count());
     }
 
     fn file_or_skip(&mut self, path: &Path) {
@@ -188,9 +252,9 @@ impl Search<'_> {
     }
 
     fn file(&mut self, path: &Path) -> Result<(), FsErrorKind> {
-        let earlier = self.matches.len();
+        let earlier = self.lines.len();
         match self.lines(path, SMALL_JOB_BYTES) {
-            Err(FsErrorKind::LineTooLong) => self.matches.truncate(earlier),
+            Err(FsErrorKind::LineTooLong) => self.lines.truncate(earlier),
             outcome => return outcome,
         }
         while !self.context.is_cancelled() {
@@ -216,6 +280,8 @@ impl Search<'_> {
         let outcome = SearcherBuilder::new()
             .line_terminator(LineTerminator::crlf())
             .bom_sniffing(false)
+            .before_context(self.around)
+            .after_context(self.around)
             .heap_limit(Some(max_line_bytes))
             .build()
             .search_reader(regex, &mut source, FileSink { search: self, path });
@@ -263,12 +329,25 @@ impl Sink for FileSink<'_, '_> {
 
     fn matched(&mut self, _: &Searcher, found: &SinkMatch<'_>) -> io::Result<bool> {
         let start = self.search.regex.find(found.bytes()).ok().flatten().map_or(0, |it| it.start());
-        self.search.matches.push(Match {
+        self.add(found.line_number(), found.bytes(), Some(start));
+        Ok(!self.search.files_only && !self.search.is_full())
+    }
+
+    fn context(&mut self, _: &Searcher, near: &SinkContext<'_>) -> io::Result<bool> {
+        self.add(near.line_number(), near.bytes(), None);
+        Ok(true)
+    }
+}
+
+impl FileSink<'_, '_> {
+    fn add(&mut self, line: Option<u64>, bytes: &[u8], match_start: Option<usize>) {
+        let text = excerpt(&String::from_utf8_lossy(bytes), match_start.unwrap_or(0));
+        self.search.lines.push(Match {
             path: self.path.display().to_string(),
-            line: found.line_number().unwrap_or_default(),
-            text: excerpt(&String::from_utf8_lossy(found.bytes()), start).replace('\0', "␀"),
+            line: line.unwrap_or_default(),
+            text: text.replace('\0', "␀"),
+            is_context: match_start.is_none(),
         });
-        Ok(!self.search.is_full())
     }
 }
 

@@ -89,7 +89,9 @@ pub fn provider(config: &Config) -> Result<Provider, SetupError> {
     let store = config.image_store.as_deref().filter(|it| !it.is_empty());
     let viewer = store.map(|it| images::tool(kit.folder.clone(), it, &config.refuse_image_format));
     let tools = tools.into_iter().chain(viewer.transpose()?).map(|it| it.folder(folder.clone()));
-    Ok(Provider::new("files").version(env!("CARGO_PKG_VERSION")).bundle("files", tools))
+    let mut provider = Provider::new("files").version(env!("CARGO_PKG_VERSION"));
+    provider.outlives_drift = true;
+    Ok(provider.bundle("files", tools))
 }
 
 type Outcome<T> = Result<Structured<T>, FsError>;

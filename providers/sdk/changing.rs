@@ -70,6 +70,7 @@ impl ChangingBundle {
             tools: tools.into(),
             extras: extras.take(),
             is_divisible: true,
+            outlives_drift: true,
         });
         bundles.collect()
     }

@@ -38,6 +38,8 @@ pub struct Provider {
     name: String,
     version: String,
     pub(crate) instance_id: String,
+    /// A tool that differs from its pin does not cost its bundle the others.
+    pub(crate) outlives_drift: bool,
     default_scope: Option<Scope>,
     drain_limit: Duration,
     default_concurrency: u32,
@@ -56,6 +58,7 @@ impl Provider {
             name: name.into(),
             version: String::new(),
             instance_id: uuid::Uuid::new_v4().simple().to_string(),
+            outlives_drift: false,
             default_scope: None,
             drain_limit: Duration::from_secs(30),
             default_concurrency: 0,
@@ -214,6 +217,7 @@ impl Provider {
             name,
             tools: tools.into(),
             is_divisible: false,
+            outlives_drift: self.outlives_drift,
         });
         Ok(SessionConfig {
             instance_id: hello.instance_id.as_str().into(),

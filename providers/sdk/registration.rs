@@ -28,6 +28,8 @@ pub(super) struct Bundle {
     pub extras: Option<OfferedExtras>,
     /// A rejection costs only the tools that it names.
     pub is_divisible: bool,
+    /// The same, if they differ from their pins.
+    pub outlives_drift: bool,
 }
 
 /// What one registration holds.
@@ -148,11 +150,13 @@ impl BundleRegistration {
         self.is_rejection_temporary |= reason.code == codes::NOT_PERMITTED;
         let (left_out, rest): (Vec<_>, Vec<_>) =
             contents.tools.iter().cloned().partition(|it| named.contains(&*it.definition.name));
-        if self.bundle.is_divisible && !left_out.is_empty() {
+        let have_changed = reason.code == codes::SCHEMA_CONFLICT;
+        if (self.bundle.is_divisible || self.bundle.outlives_drift && have_changed)
+            && !left_out.is_empty()
+        {
             let names = Vec::from_iter(left_out.iter().map(|it| it.definition.name.as_str()));
             warn!("bundle {bundle} goes on without {}. {reason}", names.join(", "));
             self.is_partial = true;
-            let have_changed = reason.code == codes::SCHEMA_CONFLICT;
             let extras = contents
                 .extras
                 .as_ref()

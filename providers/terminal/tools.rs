@@ -36,7 +36,9 @@ const SIGNALS: [(&str, Signal); 10] = [
 ];
 
 const OPEN: &str = "Open a shell in a new terminal. It keeps its folder, variables and programs \
-    between calls, until it is closed or long unused.";
+    between calls, until it is closed or long unused. With command, it runs just that, and returns \
+    the output and the exit code. The terminal then closes, with all that was started in it, unless \
+    the command is still running or its output was cut.";
 const SEND: &str = "Type text into a terminal and press Enter. Returns the new output when the \
     command ends (with its exit code), when a program waits for input, after 3 s of silence from \
     one that may be waiting, or at the timeout; wait_reason says which. In the last two cases the \
@@ -69,7 +71,11 @@ pub(super) fn all(terminals: &Arc<Terminals>) -> [Tool; 6] {
     let longest = Duration::from_secs(MAX_WAIT_SECONDS + 5);
     let by_id = |tool: Tool| tool.instance_argument("session_id");
     [
-        tool(terminals, "open", OPEN, open).title("Open a terminal").destructive(false),
+        tool(terminals, "open", OPEN, open)
+            .title("Open a terminal")
+            .destructive(true)
+            .open_world(true)
+            .timeout(longest),
         by_id(sending)
             .title("Type into a terminal")
             .destructive(true)
@@ -107,6 +113,30 @@ struct OpenArguments {
     name: Option<String>,
     /// The folder to start in, relative to the root folder.
     cwd: Option<String>,
+    /// One command to run, of any number of lines.
+    #[schemars(length(min = 1, max = 1_000_000))]
+    command: Option<String>,
+    /// How long to wait for it at most. Default 30.
+    #[schemars(range(min = 1, max = MAX_WAIT_SECONDS))]
+    timeout_seconds: Option<u64>,
+}
+
+#[derive(Serialize, JsonSchema)]
+struct Opened {
+    #[serde(flatten)]
+    terminal: TerminalSummary,
+    #[serde(flatten)]
+    command: Option<CommandOutcome>,
+}
+
+#[derive(Serialize, JsonSchema)]
+struct CommandOutcome {
+    output: String,
+    wait_reason: WaitReason,
+    /// How many lines are left out at the start of the output.
+    omitted_lines: usize,
+    /// Whether the terminal is gone.
+    closed: bool,
 }
 
 #[derive(Serialize, JsonSchema)]
@@ -145,12 +175,36 @@ impl TerminalSummary {
 
 async fn open(
     all: Arc<Terminals>,
-    OpenArguments { name, cwd }: OpenArguments,
+    OpenArguments { name, cwd, command, timeout_seconds }: OpenArguments,
     context: Context,
-) -> ToolOutcome<TerminalSummary> {
-    let terminal = all.open(name.unwrap_or_default(), &cwd.unwrap_or_default(), &context).await?;
-    let text = format!("Opened a terminal. Its session_id is {}", terminal.id);
-    Ok(Structured { text, value: TerminalSummary::of(&terminal) })
+) -> ToolOutcome<Opened> {
+    let opened = all.open(name.unwrap_or_default(), &cwd.unwrap_or_default(), &context).await?;
+    let Some(text) = command else {
+        let text = format!("Opened a terminal. Its session_id is {}", opened.id);
+        let value = Opened { terminal: TerminalSummary::of(&opened), command: None };
+        return Ok(Structured { text, value });
+    };
+    // Nobody would know the id of a terminal whose call has failed or was cancelled.
+    let unless_answered = opened.session.closing.clone().drop_guard();
+    let deadline = deadline_of(timeout_seconds, &context);
+    let outcome =
+        opened.session.send(Input { text, submit: true, background: false, deadline }).await?;
+    let (mut text, Outcome { output, exit_code, wait_reason, omitted_lines, .. }) =
+        (describe(&outcome), outcome);
+    let terminal =
+        TerminalSummary { running: exit_code.is_none(), exit_code, ..TerminalSummary::of(&opened) };
+    let closed = exit_code.is_some() && omitted_lines == 0;
+    if closed {
+        opened.close().await;
+    } else {
+        text += &format!(
+            "\n[The terminal stays open until terminal_close. Its session_id is {}]",
+            opened.id
+        );
+    }
+    unless_answered.disarm();
+    let command = Some(CommandOutcome { output, wait_reason, omitted_lines, closed });
+    Ok(Structured { text, value: Opened { terminal, command } })
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -182,14 +236,20 @@ async fn send_text(
     context: Context,
 ) -> ToolOutcome<Outcome> {
     let SendText { session_id, text, submit, timeout_seconds } = arguments;
-    let asked =
-        Instant::now() + Duration::from_secs(timeout_seconds.unwrap_or(DEFAULT_WAIT_SECONDS));
-    let allowed = context.deadline().map(|it| Instant::from(it) - TIMEOUT_MARGIN);
-    let deadline = allowed.map_or(asked, |it| it.min(asked));
+    let deadline = deadline_of(timeout_seconds, &context);
     let input = Input { text, submit: submit.unwrap_or(true), background, deadline };
     let value = all.find(&session_id, &context)?.session.send(input).await?;
+    Ok(Structured { text: describe(&value), value })
+}
 
-    let Outcome { output, omitted_lines, first_line, .. } = &value;
+fn deadline_of(timeout_seconds: Option<u64>, context: &Context) -> Instant {
+    let asked =
+        Instant::now() + Duration::from_secs(timeout_seconds.unwrap_or(DEFAULT_WAIT_SECONDS));
+    context.deadline().map_or(asked, |it| asked.min(Instant::from(it) - TIMEOUT_MARGIN))
+}
+
+fn describe(value: &Outcome) -> String {
+    let Outcome { output, omitted_lines, first_line, .. } = value;
     let code = value.exit_code.unwrap_or_default();
     let start = (*omitted_lines > 0).then(|| {
         let omitted = counted(*omitted_lines, "line");
@@ -208,7 +268,7 @@ async fn send_text(
         WaitReason::NotWaited => "[Sent. terminal_read gives the output.]".into(),
     };
     let parts = start.into_iter().chain((!output.is_empty()).then(|| output.clone())).chain([end]);
-    Ok(Structured { text: Vec::from_iter(parts).join("\n"), value })
+    Vec::from_iter(parts).join("\n")
 }
 
 #[derive(Deserialize, JsonSchema)]

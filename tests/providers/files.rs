@@ -227,3 +227,23 @@ async fn a_root_that_is_made_anew_is_the_one_that_is_used() {
         "FS_NOT_TEXT",
     );
 }
+
+#[tokio::test]
+async fn several_edits_are_made_in_order_or_not_at_all() {
+    let files = Served::files(&[("a", "one\r\ntwo two\r\n")]).await;
+    let edit = async |edits| files.call("edit_file", json!({"path": "a", "edits": edits})).await;
+    let first = json!({"old": "one\n", "new": "1\nthree\n"});
+    let failed =
+        refusal(&edit(json!([first, {"old": "two", "new": "2"}])).await, "FS_AMBIGUOUS_MATCH");
+    assert_has(&failed.message, "edit 2, and none");
+    for arguments in [
+        json!({"path": "a", "old": "one"}),
+        json!({"path": "a", "old": "one", "new": "", "edits": [first]}),
+    ] {
+        refusal(&files.call("edit_file", arguments).await, "INVALID_ARGS");
+    }
+    assert_eq!(std::fs::read(files.path("a")).unwrap(), b"one\r\ntwo two\r\n");
+    let all = json!([first, {"old": "two", "new": "2", "replace_all": true}, {"old": "three", "new": "3"}]);
+    assert_eq!(structured(&edit(all).await)["replacements"], 4);
+    assert_eq!(std::fs::read(files.path("a")).unwrap(), b"1\r\n3\r\n2 2\r\n");
+}

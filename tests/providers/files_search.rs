@@ -93,3 +93,35 @@ async fn long_output_is_cut_and_says_so() {
     assert_eq!(structured(&many)["paths"].as_array().unwrap().len(), 1000);
     assert_has(&text(&many), "[Cut at 1,000 paths. Narrow");
 }
+
+#[tokio::test]
+async fn grep_shows_context_folds_case_and_names_files() {
+    let files = Served::files(&[
+        ("a", "1\r\nÉ\r\n3\r\né\r\n5\r\n6\r\n7\r\né"),
+        ("b", "é\n2\n3\n"),
+        ("c", "e\n"),
+    ])
+    .await;
+    let found =
+        files.call("grep", json!({"pattern": "é", "ignore_case": true, "context": 1})).await;
+    assert_eq!(
+        text(&found),
+        "a-1-1\na:2:É\na-3-3\na:4:é\na-5-5\n--\na-7-7\na:8:é\n--\nb:1:é\nb-2-2"
+    );
+    assert_eq!(
+        ["matches", "context"].map(|it| structured(&found)[it].as_array().unwrap().len()),
+        [4, 5]
+    );
+    let named = files.call("grep", json!({"pattern": "é", "files_only": true, "context": 1})).await;
+    assert_eq!(text(&named), "a\nb");
+    assert_eq!(structured(&named), json!({"matches": [], "files": ["a", "b"], "truncated": false}));
+
+    write(&files.root, "many", "-\n-\n-\n-\nx\n".repeat(500));
+    let cut = text(&files.call("grep", json!({"pattern": "x", "context": 1})).await);
+    assert_has(&cut, "many:1000:x\nmany-1001--\n[Cut at 200 lines.");
+    let cut = text(&files.call("grep", json!({"pattern": "x", "context": 50})).await);
+    assert_has(
+        &cut,
+        "many:600:x\nmany-601--\nmany-602--\nmany-603--\nmany-604--\n[Cut at 120 lines.",
+    );
+}

@@ -268,3 +268,63 @@ async fn nothing_is_lost_and_nothing_runs_unasked() {
     }
     assert!(!shell.served.path("deployed").exists());
 }
+
+#[tokio::test]
+async fn one_call_runs_a_command_and_keeps_the_terminal_only_while_it_is_needed() {
+    let Shell { served, .. } = Shell::open(&[]).await;
+    let run = async |command: &str| {
+        served.call("terminal_open", json!({"command": command, "cwd": "sub"})).await
+    };
+    let open = async || {
+        structured(&served.call("terminal_list", json!({})).await)["terminals"]
+            .as_array()
+            .unwrap()
+            .len()
+    };
+    assert_eq!(text(&run("ls\n(exit 3)").await), "a.txt\n[Exit code 3.]");
+    let exited = structured(&run("exit 4").await);
+    assert_eq!(json!([exited["exit_code"], exited["closed"], open().await]), json!([4, true, 1]));
+
+    let asking = structured(&run("read -p 'Name? ' name; echo hello $name").await);
+    assert_eq!(
+        json!([asking["wait_reason"], asking["closed"]]),
+        json!(["waiting_for_input", false])
+    );
+    let answer = json!({"session_id": asking["session_id"], "text": "ada"});
+    assert_has(&text(&served.call("terminal_send", answer).await), "hello ada");
+    assert_has(&text(&run("seq 20000").await), "[Exit code 0.]\n[The terminal stays open");
+
+    let abandoned =
+        served.start_call("terminal_open", json!({"command": "touch began; sleep 600"}));
+    eventually("its start", async || served.path("began").exists()).await;
+    abandoned.abort();
+    eventually("its end", async || open().await == 3).await;
+}
+
+#[tokio::test]
+async fn a_command_in_terminal_open_is_no_way_around_what_restricts_terminal_send() {
+    let rule = |tools, more| {
+        "enable = ['terminal']\n".to_owned() + &crate::govern::rule("r", tools, "deny", more)
+    };
+    for (settings, deny, is_allowed) in [
+        (rule("none", ""), "terminal_send", false),
+        (rule("terminal_send", ""), "none", false),
+        (
+            rule("terminal_*", "when = 'has(args.text) && args.text.contains(\"rm\")'"),
+            "none",
+            false,
+        ),
+        (rule("terminal_*", "when = 'caller.chat == \"other\"'"), "none", true),
+    ] {
+        let served = Served::on(Gateway::with(&settings).await, "terminal", &[], |_| {}).await;
+        let client = served.client_as(|it| it.deny = Some(deny.into()));
+        let open = async |arguments| {
+            start_call(&client, Call::new("terminal_open", arguments)).await.unwrap()
+        };
+        assert_eq!(
+            open(json!({"command": "true"})).await.code(),
+            (!is_allowed).then_some("POLICY_DENIED")
+        );
+        text(&open(json!({"command": null})).await);
+    }
+}

@@ -159,6 +159,20 @@ async fn the_file_tools_fit_their_pins_and_the_image_store_is_used_as_it_is() {
     assert_eq!(text(&stored), path);
     let kept = fs::read(gateway.folder.path().join(&path)).unwrap();
     assert_eq!(kept, fs::read(released(&path)).unwrap());
+
+    // The changelog's step for the two tools that have new arguments.
+    let search = async || app.call(Call::new("grep", json!({"pattern": "a"}))).await.unwrap();
+    refusal(&search().await, "PROVIDER_UNAVAILABLE");
+    let mut pin = gateway.command(&[
+        "pin",
+        "grep",
+        "edit_file",
+        "--workspace=acme",
+        "--token",
+        &secret("ops"),
+    ]);
+    assert_eq!(Process::start(pin.current_dir(gateway.folder.path())).ended().await.code, Some(0));
+    eventually("grep", async || search().await.error.is_none()).await;
 }
 
 #[tokio::test]
