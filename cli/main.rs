@@ -20,17 +20,20 @@ mod providers;
 mod remote;
 mod secret;
 mod serve;
+mod stdio;
 mod token;
 mod tools;
 mod why;
 
 use std::{
     backtrace::{Backtrace, BacktraceStatus},
-    env,
+    env, fs,
+    path::PathBuf,
     process::ExitCode,
     thread::available_parallelism,
 };
 
+use anyhow::Context;
 use clap::{CommandFactory, Parser};
 use tokio::runtime::Builder;
 use toolgate::{
@@ -52,6 +55,8 @@ enum Command {
     /// Run a built-in provider
     #[command(subcommand)]
     Provide(provide::Kind),
+    /// Be an MCP server on standard input and output, in front of a gateway
+    Stdio(stdio::Stdio),
     /// List the tools that a caller sees, or show one
     Tools(tools::Tools),
     /// Call a tool
@@ -95,6 +100,11 @@ enum Command {
         /// The shell to complete in
         shell: clap_complete::Shell,
     },
+    /// Write the man pages to a folder
+    Man {
+        /// The folder, such as ~/.local/share/man/man1
+        dir: PathBuf,
+    },
     #[command(hide = true)]
     ScriptEngine,
 }
@@ -125,7 +135,7 @@ fn main() -> ExitCode {
     }
     // On one core, a scheduler that shares work between threads is all cost.
     let mut builder = match (&command, available_parallelism().map(usize::from)) {
-        (Command::Serve(_), Ok(1)) => Builder::new_current_thread(),
+        (Command::Serve(_), Ok(1)) | (Command::Stdio(_), _) => Builder::new_current_thread(),
         _ => Builder::new_multi_thread(),
     };
     let outcome = builder.enable_all().build().map_err(Into::into).and_then(|runtime| {
@@ -173,6 +183,12 @@ async fn run(command: Command) -> anyhow::Result<ExitCode> {
         Command::Dev(dev) => dev.run().await?,
         Command::Serve(serve) => serve.run().await?,
         Command::Provide(kind) => kind.run().await?,
+        Command::Stdio(stdio) => stdio.run().await?,
+        Command::Man { dir } => {
+            let written = fs::create_dir_all(&dir)
+                .and_then(|()| clap_mangen::generate_to(Command::command(), &dir));
+            written.with_context(|| format!("cannot write to {}", dir.display()))?;
+        }
         Command::Tools(tools) => tools.run().await?,
         Command::Providers(providers) => providers.run().await?,
         Command::Check(check) => check.run()?,

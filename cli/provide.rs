@@ -9,7 +9,7 @@ use toolgate::{
     providers::{Keeper, chats, code, files, lsp, mcp, openapi, sdk::Options, team, terminal, web},
 };
 
-use crate::{exit::UsageError, openapi::Openapi};
+use crate::{exit::UsageError, openapi::Openapi, output};
 
 #[derive(clap::Subcommand)]
 pub enum Kind {
@@ -90,7 +90,20 @@ impl Kind {
                 let bridge = mcp::Bridge::new(flags.config.clone(), keeper()?);
                 let bridge = bridge.map_err(|error| UsageError(error.to_string()))?;
                 let (signals, stop) = (StopSignals::install()?, CancellationToken::new());
-                signals.govern(&stop, bridge.run_until(flags.attach(), &stop)).await.transpose()?;
+                let (settled, is_under_dev) = (bridge.settled(), flags.exit_with_stdin);
+                // `toolgate dev` waits for this line.
+                let telling = stop.run_until_cancelled(async {
+                    settled.cancelled().await;
+                    is_under_dev.then(|| output::print(""))
+                });
+                let running = async {
+                    let _also_on_failure = stop.drop_guard_ref();
+                    bridge.run_until(flags.attach(), &stop).await
+                };
+                signals
+                    .govern(&stop, async { tokio::join!(running, telling).0 })
+                    .await
+                    .transpose()?;
             }
             Self::Openapi(flags) if flags.config.list => flags.config.print_list().await?,
             Self::Openapi(flags) => {

@@ -87,7 +87,7 @@ impl fmt::Display for ConnectError {
 /// The connection had closed before the request was written to it.
 #[derive(Debug, thiserror::Error)]
 #[error("the connection closed before the request was sent")]
-struct NeverSent;
+pub(super) struct NeverSent;
 
 impl Connection {
     /// Connects, and checks that a ready gateway is at the other end.

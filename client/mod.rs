@@ -25,6 +25,8 @@ mod identity;
 pub(crate) mod pem;
 mod secrets;
 pub(crate) mod socket;
+#[cfg(feature = "stdio")]
+pub mod stdio;
 mod stream;
 mod tls;
 mod write_coalescing;

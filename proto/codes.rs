@@ -34,6 +34,8 @@ codes! {
     TOOL_TIMEOUT,
     /// The call may have run, and its answer is lost.
     OUTCOME_UNKNOWN,
+    /// `toolgate stdio` reaches no gateway. The call did not run.
+    GATEWAY_UNAVAILABLE,
     /// There was no room for the call. It did not run.
     OVERLOADED,
     /// The caller's key, or the tool, has used up its rate. The call did not run.
@@ -126,6 +128,7 @@ pub const DID_NOT_RUN: &[&str] = &[
     LSP_UNAVAILABLE,
     PROVIDER_UNAVAILABLE,
     MODEL_INPUT_UNSUPPORTED,
+    GATEWAY_UNAVAILABLE,
     OVERLOADED,
     RATE_LIMITED,
     CLUSTER_UNAVAILABLE,

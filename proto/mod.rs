@@ -7,8 +7,10 @@ pub(crate) mod extras;
 pub(crate) mod families;
 pub mod headers;
 mod messages;
-#[cfg(any(feature = "gateway", feature = "mcp"))]
+#[cfg(any(feature = "gateway", feature = "mcp", feature = "stdio"))]
 pub(crate) mod mirrored;
+#[cfg(any(feature = "mcp", feature = "stdio"))]
+pub(crate) mod mirroring;
 mod names;
 pub(crate) mod numbers;
 pub mod pinned;

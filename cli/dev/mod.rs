@@ -12,11 +12,12 @@ use std::{
 };
 
 use anyhow::Context;
-use futures_util::future::join_all;
+use clap::{Args, FromArgMatches};
+use futures_util::future::{OptionFuture, join, join_all};
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 use toolgate::{
-    client::{Client, Identity},
+    client::{Client, Identity, stdio},
     gateway::{Family, Key, Role, Settings},
     process::StopSignals,
 };
@@ -31,6 +32,8 @@ use crate::{
 
 const DEV_KEY_NAME: &str = "toolgate-dev";
 const READY_TIMEOUT: Duration = Duration::from_secs(5);
+/// Less than clients give a server to start.
+const SERVERS_TIMEOUT: Duration = Duration::from_secs(8);
 const READY_POLL_INTERVAL: Duration = Duration::from_millis(20);
 
 #[derive(clap::Args)]
@@ -51,6 +54,9 @@ pub struct Dev {
     /// Your agent's model, if it takes images. It becomes the default, so that read_image works
     #[arg(long, env = "TOOLGATE_MODEL", value_name = "NAME", value_parser = clap::builder::NonEmptyStringValueParser::new())]
     model: Option<String>,
+    /// Also be an MCP server on standard input and output, on any free port, and stop when the input ends
+    #[arg(long, env = "TOOLGATE_STDIO", value_parser = clap::builder::BoolishValueParser::new())]
+    stdio: bool,
     #[command(flatten)]
     serve: Serve,
 }
@@ -58,6 +64,9 @@ pub struct Dev {
 impl Dev {
     pub async fn run(mut self) -> anyhow::Result<()> {
         self.serve.own_model = self.model.take();
+        if self.stdio && self.serve.listen.is_none() {
+            self.serve.listen = "127.0.0.1:0".parse().ok();
+        }
         let dir = self.dir.canonicalize().ok().filter(|dir| dir.is_dir());
         let dir = dir.with_context(|| {
             format!("cannot work on {}: name an existing folder", self.dir.display())
@@ -83,6 +92,8 @@ impl Dev {
             false => public_url.clone(),
         };
 
+        let stdio = self.stdio.then(|| stdio_server(&url)).transpose()?;
+        let servers_settled = CancellationToken::new();
         let (stop, gateway_gone) = (CancellationToken::new(), CancellationToken::new());
         let plan = self.providers(&dir, &settings, &public_url);
         let providers = plan.iter().map(|(kind, flags)| {
@@ -94,8 +105,9 @@ impl Dev {
                 program: program.clone(),
                 arguments,
                 token: token.clone(),
-                servers: (self.servers.clone().filter(|_| *kind == "mcp"))
-                    .map(|path| ServersFile { path, untrusted: dir.clone() }),
+                servers: (self.servers.clone().filter(|_| *kind == "mcp")).map(|path| {
+                    ServersFile { path, untrusted: dir.clone(), settled: servers_settled.clone() }
+                }),
             }
             .run(&stop, &gateway_gone)
         });
@@ -105,8 +117,9 @@ impl Dev {
             gateway.serve(stop.cancelled()).await;
             gateway_gone.cancel();
         };
-        let greeting = stop.run_until_cancelled(async {
-            let _ = timeout(READY_TIMEOUT, providers_attached(&url, &token, &plan)).await;
+        let attached = || timeout(READY_TIMEOUT, providers_attached(&url, &token, &plan));
+        let greeting = async {
+            let _ = attached().await;
             let _ = output::print(&banner(&public_url, &dir, &program));
             if let Ok(workspace) = std::env::var("TOOLGATE_WORKSPACE") {
                 let how = "add --workspace, or the header `toolgate-workspace`";
@@ -122,8 +135,22 @@ impl Dev {
                     "Credentials are on: add --token, or the header `Authorization: Bearer KEY`.",
                 );
             }
-        });
-        let all = async { tokio::join!(serving, join_all(providers), greeting, reloading).1 };
+        };
+        let attending = async {
+            let Some(server) = stdio else {
+                stop.run_until_cancelled(greeting).await;
+                return;
+            };
+            // Many clients list the tools only once.
+            let bridged = self
+                .servers
+                .as_ref()
+                .map(|_| timeout(SERVERS_TIMEOUT, servers_settled.cancelled()));
+            stop.run_until_cancelled(join(attached(), OptionFuture::from(bridged))).await;
+            server.run_until(stop.cancelled()).await;
+            stop.cancel();
+        };
+        let all = async { tokio::join!(serving, join_all(providers), attending, reloading).1 };
         let Some(endings) = signals.govern(&stop, all).await else {
             flush.await;
             return Ok(());
@@ -156,6 +183,15 @@ impl Dev {
         }));
         all
     }
+}
+
+/// Variables such as TOOLGATE_MODE describe its caller.
+fn stdio_server(url: &str) -> anyhow::Result<stdio::Server> {
+    let matches =
+        Identity::augment_args(clap::Command::new("dev")).try_get_matches_from(["dev"])?;
+    let mut identity = Identity::from_arg_matches(&matches)?;
+    identity.tls = Default::default();
+    Ok(stdio::Server::new(vec![url.parse()?], identity)?)
 }
 
 /// None if the provider's own variable names one, or the folder cannot be made.

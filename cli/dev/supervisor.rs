@@ -12,6 +12,7 @@ use std::{
 use backon::{BackoffBuilder, ExponentialBuilder};
 use rustix::process::{Pid, Signal, kill_process, kill_process_group};
 use tokio::{
+    io::AsyncReadExt,
     process::Command,
     time::{Instant, sleep},
 };
@@ -43,6 +44,8 @@ pub struct ServersFile {
     pub path: PathBuf,
     /// The folder that the tools can write to.
     pub untrusted: PathBuf,
+    /// Cancelled once each server has offered its tools, or has failed.
+    pub settled: CancellationToken,
 }
 
 impl Supervisor {
@@ -107,7 +110,8 @@ impl Supervisor {
     ) -> io::Result<ExitStatus> {
         let mut command = Command::new(&self.program);
         // In a group of its own, so that Ctrl-C reaches it once, through us.
-        command.args(&self.arguments).process_group(0).stdin(Stdio::piped()).stdout(Stdio::null());
+        command.args(&self.arguments).process_group(0).stdin(Stdio::piped());
+        command.stdout(if self.servers.is_some() { Stdio::piped() } else { Stdio::null() });
         command.env("TOOLGATE_TOKEN", &self.token);
         for name in [
             "CLUSTER_SECRET",
@@ -146,8 +150,18 @@ impl Supervisor {
             gateway_gone.cancelled().await;
             sleep(EXIT_TIMEOUT).await;
         };
+        let output = child.stdout.take();
+        let reading = async {
+            if let Some((mut output, servers)) = output.zip(self.servers.as_ref())
+                && output.read_u8().await.is_ok()
+            {
+                servers.settled.cancel();
+            }
+            std::future::pending().await
+        };
         tokio::select! {
             status = child.wait() => return status,
+            () = reading => {}
             () = stopping => drop(group),
         }
         child.wait().await

@@ -25,7 +25,7 @@ pub struct Serve {
     pub config: Option<PathBuf>,
     /// The address to listen on; port 0 takes a free one [default: 127.0.0.1:7400]
     #[arg(long, env = "TOOLGATE_LISTEN", value_name = "ADDR")]
-    listen: Option<ListenAddress>,
+    pub listen: Option<ListenAddress>,
     /// The tool families to turn on, of terminal, team and chats
     #[arg(long, env = "TOOLGATE_ENABLE", value_name = "FAMILIES", value_delimiter = ',')]
     enable: Vec<Family>,

@@ -10,7 +10,6 @@ use tokio::time::{sleep, timeout};
 use super::{
     auth::ServerAuth,
     client::{ActiveCall, Client, Purpose, Request, RequestError, RpcError},
-    headers,
     json::{Object, compact, is_empty, raw},
     listing,
     mask::ServerMask,
@@ -21,7 +20,7 @@ use super::{
 use crate::{
     common::text::quote,
     proto::{
-        ANONYMOUS, codes,
+        ANONYMOUS, codes, mirroring,
         v1::{ToolError, ToolResult},
     },
     providers::sdk::Context,
@@ -162,10 +161,11 @@ impl Backend {
         self.client.inbox().list_changed.notify_one();
         let listed = listing::read(&self.client).await.unwrap_or_default();
         let tool = listed.into_iter().flatten().find(|it| it.name == name);
-        let Some(Ok(mirrored)) = tool.map(|it| headers::annotated(&it.input_schema)) else {
+        let Some(Ok(mirrored)) = tool.map(|it| mirroring::annotated(&it.input_schema)) else {
             return answer;
         };
-        request.mirrored = headers::values(&mirrored, request.arguments.as_deref().unwrap_or("{}"));
+        request.mirrored =
+            mirroring::values(&mirrored, request.arguments.as_deref().unwrap_or("{}"));
         self.client.request(request).await
     }
 

@@ -9,7 +9,6 @@ mod call;
 mod client;
 mod drift;
 mod extras;
-mod headers;
 mod health;
 mod instances;
 mod json;
@@ -165,6 +164,7 @@ pub struct Bridge {
     keeper: Keeper,
     servers: DesiredServers,
     file: Option<ServersFile>,
+    settled: CancellationToken,
 }
 
 impl Bridge {
@@ -180,7 +180,12 @@ impl Bridge {
                 (None, [(server.name.clone(), Ok(Desired::Server(server.into())))].into())
             }
         };
-        Ok(Self { config, keeper, servers, file })
+        Ok(Self { config, keeper, servers, file, settled: CancellationToken::new() })
+    }
+
+    /// Cancelled once each of its first servers has offered its tools, has failed, or has had 10 s.
+    pub fn settled(&self) -> CancellationToken {
+        self.settled.child_token()
     }
 
     /// Serves until `stop`, then drains, and ends the servers that it started.

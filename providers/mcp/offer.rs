@@ -7,7 +7,6 @@ use tracing::warn;
 use super::{
     CALL_TIMEOUT_FLAG, Config,
     backends::Backends,
-    headers,
     json::Object,
     listing::{ListedTool, Listing},
     names,
@@ -17,7 +16,10 @@ use super::{
 };
 use crate::{
     common::text::quote,
-    proto::v1::{self, Routing},
+    proto::{
+        mirroring,
+        v1::{self, Routing},
+    },
     providers::sdk::Tool,
 };
 
@@ -75,7 +77,7 @@ fn to_tool(
     backends: &Arc<Backends>,
 ) -> Result<Tool, String> {
     let mirrored = match backends.listing.client.mirrors_arguments() {
-        true => headers::annotated(&listed.input_schema),
+        true => mirroring::annotated(&listed.input_schema),
         false => Ok(Vec::new()),
     };
     let target = Arc::new(BridgedTool {

@@ -34,10 +34,15 @@ pub(super) async fn follow(
     let mut changes = pin!(changes.fuse());
     let mut running = BTreeMap::<String, (Result<Desired, String>, CancellationToken)>::new();
     let mut tasks = FuturesUnordered::new();
+    let mut starting = FuturesUnordered::new();
     loop {
         let mut wanted = tokio::select! {
             () = stop.cancelled() => break,
             Some(wanted) = changes.next() => wanted,
+            Some(()) = starting.next() => {
+                starting.is_empty().then(|| bridge.settled.cancel());
+                continue;
+            }
             Some(outcome) = tasks.next() => {
                 outcome?;
                 continue;
@@ -67,6 +72,7 @@ pub(super) async fn follow(
                     _ => token.cancel(),
                 }
             }
+            starting.extend(entry.is_ok().then(|| predecessor.clone().cancelled_owned()));
             tasks.push(run(bridge, name, entry, options, retire, predecessor));
         }
     }

@@ -8,13 +8,13 @@ use super::{
     backends::Backends,
     call::{Backend, CALL_TOOL},
     client::Request,
-    headers,
     json::{Object, compact},
     result,
 };
 use crate::{
     proto::{
         mirrored::HeaderParam,
+        mirroring,
         v1::{ToolError, ToolResult},
     },
     providers::sdk::Context,
@@ -36,7 +36,7 @@ impl BridgedTool {
         context: Context,
     ) -> Result<ToolResult, ToolError> {
         let mut request = Request {
-            mirrored: headers::values(&self.mirrored, &arguments),
+            mirrored: mirroring::values(&self.mirrored, &arguments),
             arguments: Some(compact(&arguments)),
             ..Request::new(CALL_TOOL).with("name", self.name.as_str())
         };

@@ -1,4 +1,4 @@
-//! The official clients against `server-everything`, alone and behind two nodes.
+//! The official clients against `server-everything`, alone, behind two nodes, and behind `dev --stdio`.
 
 use std::fs;
 
@@ -8,8 +8,8 @@ use super::*;
 use crate::bridge::{everything, npm};
 
 /// What a client printed, without the prefixes, the times of day and the gateway's own tools.
-async fn seen_by(mut client: Command, url: &str, prefix: &str) -> Value {
-    let ended = Process::start(client.args([&format!("{url}/mcp"), prefix])).ended().await;
+async fn seen_by(mut client: Command, prefix: &str, server: &[&str]) -> Value {
+    let ended = Process::start(client.arg(prefix).args(server)).ended().await;
     assert_eq!(ended.code, Some(0), "{}", ended.err);
     let varying =
         Regex::new(r#"s__|toolgate://s/|# Server: s\\n\\n|\d+:\d\d:\d\d|UmVzb3VyY2Ug[^"]*"#);
@@ -59,13 +59,17 @@ async fn compare(client: impl Fn() -> Command) -> Vec<String> {
         )
         .await;
     cluster.until_replicas("s__trigger-url-elicitation", 1).await;
-    let (alone, behind) = (
-        seen_by(client(), &url, "").await,
-        seen_by(client(), &cluster.nodes[1].url.to_string(), "s__").await,
-    );
+    let alone = seen_by(client(), "", &[&format!("{url}/mcp")]).await;
+    let behind = seen_by(client(), "s__", &[&format!("{}/mcp", cluster.nodes[1].url)]).await;
+    let servers = json!({"mcpServers": {"s": {"command": npm("everything")}}});
+    let files = folder(&[("servers.json", &servers.to_string())]);
+    let (dir, program) = (files.path().to_str().unwrap(), env!("CARGO_BIN_EXE_toolgate"));
+    let [servers, data] = [format!("--servers={dir}/servers.json"), format!("--data-dir={dir}")];
+    let dev = ["env", "TOOLGATE_ALLOW=s__*", program, "dev", "--stdio", dir, &servers, &data];
+    let over_stdio = seen_by(client(), "s__", &dev).await;
     let counts = ["tools", "prompts", "resources"].map(|it| alone[it].as_array().unwrap().len());
     assert_eq!(counts, [17, 4, 7]);
-    differences("", &alone, &behind)
+    [differences("", &alone, &behind), differences("stdio", &alone, &over_stdio)].concat()
 }
 
 fn python(mode: &str) -> Command {

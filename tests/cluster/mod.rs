@@ -27,7 +27,7 @@ use crate::harness::*;
 
 const SECRET: &str = "the tests' cluster secret";
 
-struct Cluster {
+pub struct Cluster {
     etcd: Etcd,
     nodes: Vec<Member>,
 }
@@ -51,7 +51,7 @@ impl Cluster {
         Self::on(Etcd::start(&[]).await, size, "").await
     }
 
-    async fn on(etcd: Etcd, size: usize, settings: &str) -> Self {
+    pub async fn on(etcd: Etcd, size: usize, settings: &str) -> Self {
         let nodes = join_all((0..size).map(|_| Member::start(&etcd, settings))).await;
         let cluster = Self { etcd, nodes };
         cluster.until_linked().await;
@@ -71,7 +71,7 @@ impl Cluster {
     }
 
     /// Every node knows of this many active providers of a tool.
-    async fn until_replicas(&self, tool: &str, count: usize) {
+    pub async fn until_replicas(&self, tool: &str, count: usize) {
         for node in &self.nodes {
             let why = async || format!("{:?}", node.client.explain_tool(tool, None).await);
             eventually("replicas", async || why().await.contains(&format!("by {count} provider")))
@@ -79,7 +79,17 @@ impl Cluster {
         }
     }
 
-    fn urls(&self) -> String {
+    /// One after the other, as an upgrade does.
+    pub async fn restart_each(&mut self) {
+        for at in 0..self.nodes.len() {
+            self.nodes[at].process.signal(Signal::TERM);
+            assert_eq!(self.nodes[at].gateway.process.ended().await.code, Some(0));
+            self.nodes[at].start_again();
+            self.until_linked().await;
+        }
+    }
+
+    pub fn urls(&self) -> String {
         Vec::from_iter(self.nodes.iter().map(|node| node.address())).join(",")
     }
 }

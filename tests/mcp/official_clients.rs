@@ -9,7 +9,14 @@ fn yielding(name: &str, property: Value) -> Offer {
     offer_with(name, |tool| tool.output_schema_json = schema.to_string())
 }
 
-async fn go_through(client: &mut Command) -> String {
+/// Over HTTP, and then through `toolgate stdio`. Returns what it printed over HTTP.
+async fn go_through(client: impl Fn() -> Command) -> String {
+    let over_http = go_through_once(&mut client(), false).await;
+    go_through_once(&mut client(), true).await;
+    over_http
+}
+
+async fn go_through_once(client: &mut Command, is_stdio: bool) -> String {
     let gateway = Gateway::start().await;
     let root = folder(&[("notes.txt", "one\na needle\n")]);
     let _files = gateway.provide_on("files", root.path()).await;
@@ -27,6 +34,9 @@ async fn go_through(client: &mut Command) -> String {
         }),
     ];
     let mut provider = Scripted::offering(&gateway, offers).await;
+    if is_stdio {
+        client.args([env!("CARGO_BIN_EXE_toolgate"), "stdio", "--gateway"]);
+    }
     let mut script = Process::start(client.arg(format!("{}/mcp", gateway.url)));
 
     let providing = async {
@@ -80,19 +90,22 @@ fn python(mode: &str) -> Command {
 
 #[tokio::test]
 async fn the_python_sdk_in_its_default_mode() {
-    assert_has(&go_through(&mut python("auto")).await, "speaking 2026-07-28");
+    assert_has(&go_through(|| python("auto")).await, "speaking 2026-07-28");
 }
 
 #[tokio::test]
 async fn the_python_sdk_in_legacy_mode() {
-    assert_has(&go_through(&mut python("legacy")).await, "speaking 2025-11-25");
+    assert_has(&go_through(|| python("legacy")).await, "speaking 2025-11-25");
 }
 
 #[tokio::test]
 async fn the_typescript_sdk() {
     // From standard input, so that its imports are looked for beside the fetched packages.
-    let script = std::fs::File::open(project().join("tests/peers/mcp_client.mjs")).unwrap();
-    let mut command = Command::new("node");
-    command.args(["--input-type=module", "-"]).stdin(script).current_dir(peer(""));
-    assert_has(&go_through(&mut command).await, "speaking 2025-11-25");
+    let client = || {
+        let script = std::fs::File::open(project().join("tests/peers/mcp_client.mjs")).unwrap();
+        let mut command = Command::new("node");
+        command.args(["--input-type=module", "-"]).stdin(script).current_dir(peer(""));
+        command
+    };
+    assert_has(&go_through(client).await, "speaking 2025-11-25");
 }

@@ -1,11 +1,15 @@
-// The official TypeScript client against a gateway. The last argument is the URL.
+// The official TypeScript client against a gateway. Its arguments are a URL, or a command.
 
 import assert from "node:assert/strict";
 import { Client } from "@modelcontextprotocol/sdk/client/index.js";
+import { StdioClientTransport } from "@modelcontextprotocol/sdk/client/stdio.js";
 import { StreamableHTTPClientTransport } from "@modelcontextprotocol/sdk/client/streamableHttp.js";
 import { ToolListChangedNotificationSchema } from "@modelcontextprotocol/sdk/types.js";
 
-const transport = new StreamableHTTPClientTransport(new URL(process.argv.at(-1)));
+const [command, ...args] = process.argv.slice(2);
+const transport = args.length
+  ? new StdioClientTransport({ command, args })
+  : new StreamableHTTPClientTransport(new URL(command));
 const client = new Client({ name: "test", version: "1" });
 const changed = new Promise((resolve) =>
   client.setNotificationHandler(ToolListChangedNotificationSchema, resolve),
@@ -50,5 +54,5 @@ await assert.rejects(client.callTool({ name: "work" }, undefined, cancelling));
 console.log("listening");
 await changed;
 assert.ok((await names()).includes("newcomer"));
-await transport.terminateSession();
+await transport.terminateSession?.();
 await client.close();

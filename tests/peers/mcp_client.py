@@ -1,9 +1,9 @@
-"""The official Python client against a gateway: mcp_client.py MODE URL."""
+"""The official Python client against a gateway: mcp_client.py MODE URL, or MODE COMMAND ARGS."""
 
 import asyncio
 import sys
 
-from mcp import Client
+from mcp import Client, StdioServerParameters
 
 
 async def list_and_call(client):
@@ -50,14 +50,15 @@ async def cancel(client):
     await asyncio.wait([call])
 
 
-async def main(mode, url):
+async def main(mode, target, *args):
+    server = StdioServerParameters(command=target, args=list(args)) if args else target
     changed = asyncio.Event()
 
     async def on_message(message):
         if getattr(message, "method", "") == "notifications/tools/list_changed":
             changed.set()
 
-    async with Client(url, mode=mode, message_handler=on_message) as client:
+    async with Client(server, mode=mode, message_handler=on_message) as client:
         print("speaking", client.protocol_version)
         await list_and_call(client)
         await follow_progress(client)

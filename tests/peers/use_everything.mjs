@@ -1,10 +1,11 @@
-// Prints what the official TypeScript client gets of server-everything: STEPS URL PREFIX.
+// Prints what the official TypeScript client gets of server-everything: STEPS PREFIX (URL | COMMAND ARGS).
 
 import { Client } from "@modelcontextprotocol/sdk/client/index.js";
+import { StdioClientTransport } from "@modelcontextprotocol/sdk/client/stdio.js";
 import { StreamableHTTPClientTransport } from "@modelcontextprotocol/sdk/client/streamableHttp.js";
 import * as types from "@modelcontextprotocol/sdk/types.js";
 
-const [steps, url, prefix] = process.argv.slice(-3);
+const [steps, prefix, command, ...args] = process.argv.slice(2);
 const capabilities = { elicitation: { form: {}, url: {} }, sampling: {}, roots: {} };
 const client = new Client({ name: "test", version: "1" }, { capabilities });
 const seen = { asked: [], read: [] };
@@ -20,7 +21,11 @@ client.setRequestHandler(types.ListRootsRequestSchema, () => ({ roots: [] }));
 const updated = new Promise((resolve) =>
   client.setNotificationHandler(types.ResourceUpdatedNotificationSchema, resolve),
 );
-await client.connect(new StreamableHTTPClientTransport(new URL(url)));
+await client.connect(
+  args.length
+    ? new StdioClientTransport({ command, args })
+    : new StreamableHTTPClientTransport(new URL(command)),
+);
 
 seen.instructions = client.getInstructions();
 seen.tools = (await client.listTools()).tools;

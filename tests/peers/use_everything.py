@@ -1,11 +1,11 @@
-"""Prints what the official Python client gets of server-everything: MODE URL PREFIX."""
+"""Prints what the official Python client gets of server-everything: MODE PREFIX (URL | COMMAND ARGS)."""
 
 import asyncio
 import json
 import sys
 from pathlib import Path
 
-from mcp import Client, MCPError, types
+from mcp import Client, MCPError, StdioServerParameters, types
 
 STEPS = json.loads(Path(__file__).with_suffix(".json").read_text())
 asked = []
@@ -31,9 +31,10 @@ def plain(model):
     return model.model_dump(mode="json", by_alias=True, exclude_none=True)
 
 
-async def main(mode, url, prefix):
+async def main(mode, prefix, target, *args):
+    server = StdioServerParameters(command=target, args=list(args)) if args else target
     callbacks = {"sampling_callback": sample, "list_roots_callback": roots}
-    async with Client(url, mode=mode, elicitation_callback=elicit, **callbacks) as client:
+    async with Client(server, mode=mode, elicitation_callback=elicit, **callbacks) as client:
         seen = {"instructions": client.instructions, "asked": asked}
         seen["tools"] = plain(await client.list_tools())["tools"]
         seen["prompts"] = plain(await client.list_prompts())["prompts"]

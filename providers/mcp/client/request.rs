@@ -2,13 +2,15 @@
 
 use std::{fmt::Write, sync::OnceLock};
 
-use base64::{Engine, prelude::BASE64_STANDARD};
 use http::{HeaderMap, HeaderName, HeaderValue};
 use serde_json::{Map, Value, json};
 
 use super::{pending::Purpose, sse::Stream};
 use crate::{
-    proto::v1::{Capabilities, LogLevel},
+    proto::{
+        mirroring::header_value,
+        v1::{Capabilities, LogLevel},
+    },
     providers::{mcp::json::compact, sdk::Context},
 };
 
@@ -160,16 +162,4 @@ impl Request {
 
 pub(super) fn client_info() -> Value {
     json!({"name": "toolgate", "version": env!("CARGO_PKG_VERSION")})
-}
-
-/// In MCP's Base64 wrapping, if a header could not carry it as it is.
-fn header_value(text: &str) -> HeaderValue {
-    let is_plain = text.bytes().all(|it| (b' '..=b'~').contains(&it))
-        && text.trim() == text
-        && !(text.starts_with("=?base64?") && text.ends_with("?="));
-    let value = match is_plain {
-        true => text.to_owned(),
-        false => format!("=?base64?{}?=", BASE64_STANDARD.encode(text)),
-    };
-    value.try_into().expect("it is printable ASCII")
 }

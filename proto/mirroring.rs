@@ -1,18 +1,21 @@
-//! The arguments that a call over HTTP repeats in `Mcp-Param-` headers.
+//! The headers in which an MCP client over HTTP repeats parts of a request.
 
+use std::collections::HashMap;
+
+use base64::{Engine, prelude::BASE64_STANDARD};
+use http::HeaderValue;
 use serde_json::{Value, value::RawValue};
 
-use super::json::Object;
-use crate::proto::mirrored::{self, HeaderParam, KEYWORD};
+use super::mirrored::{HeaderParam, KEYWORD, find};
 
 /// MCP has clients leave out a tool for which this fails.
-pub(super) fn annotated(schema: &str) -> Result<Vec<HeaderParam>, String> {
+pub(crate) fn annotated(schema: &str) -> Result<Vec<HeaderParam>, String> {
     if !schema.contains(KEYWORD) {
         return Ok(Vec::new());
     }
     let schema: Value =
         serde_json::from_str(schema).map_err(|it| format!("cannot be read: {it}"))?;
-    mirrored::find(&schema, count_annotations(&schema))
+    find(&schema, count_annotations(&schema))
 }
 
 fn count_annotations(schema: &Value) -> usize {
@@ -26,13 +29,13 @@ fn count_annotations(schema: &Value) -> usize {
 }
 
 /// Each header that has a value in `arguments`, and that value as text.
-pub(super) fn values(mirrored: &[HeaderParam], arguments: &str) -> Vec<(String, String)> {
+pub(crate) fn values(mirrored: &[HeaderParam], arguments: &str) -> Vec<(String, String)> {
     let value = |HeaderParam { header, path }: &HeaderParam| {
         let all: &RawValue = serde_json::from_str(arguments).ok()?;
-        let json = path.iter().try_fold(all, |value, key| Object::of(value)?.get(key))?.get();
+        let json = path.iter().try_fold(all, field)?.get();
         let text = match serde_json::from_str(json).ok()? {
             Value::String(text) => text,
-            Value::Array(_) | Value::Object(_) => return None,
+            Value::Null | Value::Array(_) | Value::Object(_) => return None,
             // 42.0 and 4.2e1 are the integer 42.
             Value::Number(number) if json.contains(['.', 'e', 'E']) => number.as_f64()?.to_string(),
             _ => json.into(),
@@ -40,4 +43,20 @@ pub(super) fn values(mirrored: &[HeaderParam], arguments: &str) -> Vec<(String, 
         Some((header.clone(), text))
     };
     mirrored.iter().filter_map(value).collect()
+}
+
+fn field<'a>(object: &'a RawValue, key: &String) -> Option<&'a RawValue> {
+    serde_json::from_str::<HashMap<String, &RawValue>>(object.get()).ok()?.remove(key)
+}
+
+/// In MCP's Base64 wrapping, if a header could not carry it as it is.
+pub(crate) fn header_value(text: &str) -> HeaderValue {
+    let is_plain = text.bytes().all(|it| (b' '..=b'~').contains(&it))
+        && text.trim() == text
+        && !(text.starts_with("=?base64?") && text.ends_with("?="));
+    let value = match is_plain {
+        true => text.to_owned(),
+        false => format!("=?base64?{}?=", BASE64_STANDARD.encode(text)),
+    };
+    value.try_into().expect("it is printable ASCII")
 }
