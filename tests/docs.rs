@@ -112,7 +112,7 @@ fn manual() -> impl Iterator<Item = PathBuf> {
 
 #[test]
 fn links_lead_somewhere() {
-    let others = ["README.md", "CONTRIBUTING.md", "CHANGELOG.md", "examples/python/README.md"];
+    let others = ["README.md", "CONTRIBUTING.md", "CHANGELOG.md", "sdks/python/README.md"];
     for page in manual().chain(others.map(|it| project().join(it))) {
         for link in fs::read_to_string(&page).unwrap().split("](").skip(1) {
             let link = link.split(')').next().unwrap();

@@ -19,7 +19,7 @@ use std::{fs, path::Path, time::Duration};
 pub use answering::Answering;
 pub use etcd::Etcd;
 pub use gateway::{Gateway, PINNED, start_call};
-pub use peers::{path_with, peer};
+pub use peers::{installed, path_with, peer};
 pub use postgres::{PgBouncer, Postgres};
 pub use process::{Process, ProcessOutput, children_of, is_running, signal, toolgate};
 pub use rustix::process::Signal;

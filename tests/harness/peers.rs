@@ -37,6 +37,12 @@ pub fn peer(path: &str) -> PathBuf {
     folder().join(path)
 }
 
+/// A path in `target/sdks`, where `python` and `node` each have our SDK's package installed.
+pub fn installed(path: &str) -> PathBuf {
+    fetch(&["sdks"]);
+    project().join("target/sdks").join(path)
+}
+
 /// `PATH`, with the programs of these parts on it.
 pub fn path_with(parts: &[&str]) -> String {
     fetch(parts);

@@ -78,6 +78,12 @@ impl Process {
         self.err.borrow().clone()
     }
 
+    /// Its input must be piped.
+    pub async fn type_line(&mut self, line: impl std::fmt::Display) {
+        let input = self.child.stdin.as_mut().unwrap();
+        tokio::io::AsyncWriteExt::write_all(input, format!("{line}\n").as_bytes()).await.unwrap();
+    }
+
     pub async fn kill(&mut self) {
         self.child.kill().await.unwrap();
         self.ended().await;

@@ -1,0 +1,113 @@
+// The worker thread that holds a provider's streams, and passes their messages on.
+//
+// A tool can block the main thread, as `execSync` does. The gateway would then hear no Pong, and
+// drop the provider.
+
+import type { ClientHttp2Stream } from "node:http2";
+import { parentPort } from "node:worker_threads";
+import { Connection, framed } from "./grpc.js";
+import type { Target } from "./options.js";
+
+/** A report is dropped if too many wait. A large result lets smaller messages pass. */
+export type MessageKind = "message" | "report" | "result";
+export type Command =
+  | { kind: "open"; target: Target; headers: Record<string, string> }
+  | { kind: MessageKind; bytes: Uint8Array }
+  | { kind: "silenceLimit"; ms: number }
+  | { kind: "finish" | "end" };
+/** A message, or why the stream has ended. */
+export type Report = [stream: number, what: Uint8Array | string];
+
+const [PING, PONG] = [Buffer.of(0x2a, 0), Buffer.of(0x32, 0)];
+const WELCOME_TIMEOUT_MS = 6000;
+const TICK_MS = 100;
+const MAX_WAITING_REPORTS = 1024;
+const LARGE_BYTES = 64 << 10;
+
+const streams = new Map<number, Stream>();
+const tell = (...report: Report) => parentPort?.postMessage(report);
+
+class Stream {
+  #connection?: Connection;
+  #call?: ClientHttp2Stream;
+  #silenceLimit = WELCOME_TIMEOUT_MS;
+  #lastHeard = performance.now();
+  #lastPong = performance.now();
+  readonly #small: Uint8Array[] = [];
+  readonly #large: Uint8Array[] = [];
+  #state: "open" | "finish" | "end" = "open";
+
+  /** Returns why it has ended. */
+  async run(number: number, target: Target, headers: Record<string, string>): Promise<string> {
+    const checking = setInterval(() => this.#check(), TICK_MS);
+    try {
+      const connection = await Connection.open(target);
+      this.#connection = connection;
+      if (this.#state === "end") return "it was closed";
+      this.#lastHeard = this.#lastPong = performance.now();
+      this.#call = connection.request("/toolgate.v1.ProviderService/Attach", headers);
+      this.#call.on("drain", () => this.#flush());
+      this.#flush();
+      const onBytes = () => (this.#lastHeard = performance.now());
+      for await (const message of connection.responses(this.#call, onBytes)) {
+        if (message.equals(PING)) this.#pong();
+        // A copy, or all of the buffer that it lies in would be sent.
+        else tell(number, new Uint8Array(message));
+      }
+      return "it closed the stream";
+    } catch (error) {
+      return (error as Error).message || String((error as { code?: string }).code);
+    } finally {
+      clearInterval(checking);
+      this.#connection?.destroy();
+    }
+  }
+
+  take(command: Command): void {
+    if (command.kind === "silenceLimit") {
+      this.#silenceLimit = command.ms;
+    } else if (command.kind === "finish" || command.kind === "end") {
+      this.#state = command.kind;
+    } else if ("bytes" in command) {
+      const isLarge = command.kind === "result" && command.bytes.length > LARGE_BYTES;
+      if (command.kind === "report" && this.#small.length >= MAX_WAITING_REPORTS) return;
+      (isLarge ? this.#large : this.#small).push(command.bytes);
+    }
+    if (this.#state === "end") this.#connection?.destroy();
+    else this.#flush();
+  }
+
+  #flush(): void {
+    while (this.#call?.writable && !this.#call.writableNeedDrain) {
+      const next = this.#small.shift() ?? this.#large.shift();
+      if (next) this.#call.write(framed(next));
+      else if (this.#state === "finish") this.#call.end();
+      else break;
+    }
+  }
+
+  #pong(): void {
+    this.#lastPong = performance.now();
+    if (this.#small.length === 0) this.take({ kind: "message", bytes: PONG });
+  }
+
+  #check(): void {
+    if (!this.#call) return;
+    if (performance.now() - this.#lastHeard > this.#silenceLimit) {
+      this.#connection?.destroy(`silent for ${this.#silenceLimit / 1000} s`);
+    } else if (performance.now() - this.#lastPong > this.#silenceLimit / 2) {
+      // A Ping can be stuck behind a large Invoke.
+      this.#pong();
+    }
+  }
+}
+
+parentPort?.on("message", ([number, command]: [number, Command]) => {
+  if (command.kind !== "open") return streams.get(number)?.take(command);
+  const stream = new Stream();
+  streams.set(number, stream);
+  void stream.run(number, command.target, command.headers).then((why) => {
+    streams.delete(number);
+    tell(number, why);
+  });
+});
