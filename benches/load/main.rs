@@ -7,6 +7,7 @@ mod callers;
 mod cost;
 mod isolation;
 mod providers;
+mod python;
 mod scale;
 mod search;
 mod servers;
@@ -17,7 +18,7 @@ use std::{env, process};
 
 use anyhow::{Result, ensure};
 
-const PARTS: [&str; 14] = [
+const PARTS: [&str; 15] = [
     "idle",
     "small",
     "large",
@@ -32,6 +33,7 @@ const PARTS: [&str; 14] = [
     "isolation",
     "subjects",
     "search",
+    "python",
 ];
 
 #[global_allocator]
@@ -62,6 +64,7 @@ async fn main() -> Result<()> {
             "isolation" => isolation::run().await?,
             "subjects" => subjects::run().await?,
             "search" => search::run().await?,
+            "python" => python::run().await?,
             "soak" => strain::soak().await?,
             "baseline" => baseline::run().await?,
             other => anyhow::bail!("{other:?} is not one of {}, soak, baseline", PARTS.join(", ")),

@@ -62,7 +62,7 @@ impl Server {
         Ok(Self { child, address, command, _folder: folder })
     }
 
-    async fn listening(self) -> Result<Self> {
+    pub async fn listening(self) -> Result<Self> {
         until("a server", async || tokio::net::TcpStream::connect(&self.address).await.is_ok())
             .await?;
         Ok(self)
@@ -71,6 +71,12 @@ impl Server {
     pub fn bridge(gateway: &Self, servers: &str, variables: &[(&str, &str)]) -> Result<Self> {
         let line = format!("provide mcp --servers settings --gateway {}", gateway.address);
         Self::spawn(LOAD_CORE, env!("CARGO_BIN_EXE_toolgate"), &line, servers, variables)
+    }
+
+    /// On the gateway's core. `benches/run` installs its packages.
+    pub fn python(program: &str) -> Result<Self> {
+        let python = concat!(env!("CARGO_MANIFEST_DIR"), "/target/bench-python/bin/python");
+        Self::spawn(PROXY_CORE, python, "settings", program, &[])
     }
 
     pub async fn toolgate(settings: &str, variables: &[(&str, &str)]) -> Result<Self> {

@@ -24,6 +24,8 @@ existingSecret: ""
 
 # A Secret of type kubernetes.io/tls, to serve TLS with.
 tlsSecret: ""
+# For the providers below, if that certificate's authority is private: a Secret with `ca.crt`.
+tlsCaSecret: ""
 
 # How long a pod goes on serving while its Service forgets it.
 preStopSeconds: 5
@@ -46,3 +48,18 @@ env: []
 podAnnotations: {}
 nodeSelector: {}
 tolerations: []
+
+# Providers to run beside the nodes, by name. Each is a Deployment, and only `kind` is required.
+providers: {}
+#  web:
+#    kind: web                  # as in `toolgate provide KIND`
+#    args: [--searxng=http://searxng:8080]
+#    replicas: 2
+#  servers:
+#    kind: mcp
+#    servers: ""                # the text of a servers file: --set-file providers.servers.servers=FILE
+#    image: ""                  # one that also has the programs which that file starts
+#    key: { secrets: [github] } # fields of its key, beside those that its kind needs
+#    tokenSecret: ""            # a Secret whose key `token` is a key of your own, in place of that
+#    gateway: ""                # by default the Service; with TLS, a name that the certificate has
+#    # Also env, envFrom, resources, volumes, volumeMounts and podAnnotations, as Kubernetes has them.

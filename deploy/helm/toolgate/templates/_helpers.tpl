@@ -26,3 +26,15 @@ labels:
 {{- define "toolgate.settings" -}}
 {{ .Values.settings | default (.Files.Get "settings.toml") }}
 {{- end }}
+
+{{- /* Takes a provider's name and values, and gives the fields of its key but for the digest. */}}
+{{- define "toolgate.providerKey" -}}
+{{- $shared := dict "web" "web_*" "code" "run_code" "chats" "chat_*" "team" "team_*" }}
+{{- $key := dict "name" (print "helm-provider-" .name) "role" "provider" }}
+{{- with get $shared .provider.kind }}{{ $key = merge $key (dict "workspace" "*" "allow" (list .)) }}{{ end }}
+{{- $own := .provider.key | default dict }}
+{{- if hasKey $own "workspaces" }}{{ $key = omit $key "workspace" }}{{ end }}
+{{- range $field, $value := mergeOverwrite $key $own }}
+{{ $field }} = {{ toJson $value }}
+{{- end }}
+{{- end }}

@@ -16,4 +16,11 @@ data:
   admin-key: {{ b64enc $key }}
   cluster-secret: {{ get $earlier "cluster-secret" | default (randAlphaNum 48 | b64enc) }}
   {{- end }}
+  {{- range $name, $provider := .Values.providers }}{{ if not $provider.tokenSecret }}
+  {{- if $.Values.existingSecret }}{{ fail (printf "with existingSecret, providers.%s needs a tokenSecret" $name) }}{{ end }}
+  {{- $key := get $earlier (printf "provider-%s-key" $name) | b64dec | default (randAlphaNum 48) }}
+  {{- $fields := include "toolgate.providerKey" (dict "name" $name "provider" $provider) }}
+  {{- $settings = printf "%s\n[[keys]]%s\nsha256 = '%s'\n" $settings $fields (sha256sum $key) }}
+  provider-{{ $name }}-key: {{ b64enc $key }}
+  {{- end }}{{ end }}
   toolgate.toml: {{ b64enc $settings }}
