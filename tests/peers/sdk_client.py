@@ -3,6 +3,7 @@
 import asyncio
 import os
 import sys
+import warnings
 from concurrent.futures import ThreadPoolExecutor
 
 from toolgate import AsyncClient, Client, ContextChange, GatewayError, Progress
@@ -52,6 +53,10 @@ def use():
     client.call("touch")
     assert next(changes) == ContextChange("updated", "suite://motto")
     assert next(client.watch_tools())
+    warnings.simplefilter("ignore", DeprecationWarning)
+    if os.fork() == 0:
+        os._exit("forked" not in str(raised(RuntimeError, Client().call, "add")))
+    assert os.wait()[1] == 0
 
 
 def outlive(path):

@@ -14,7 +14,8 @@ for_sdks!([python Python, typescript Typescript]:
 fn client(sdk: Sdk, gateways: &str, scene: &str, held: Option<&Held>) -> Process {
     let mut command = sdk.program("sdk_client");
     command.arg(scene).args(held.map(Held::path)).stdin(Stdio::piped());
-    Process::start(command.env("TOOLGATE_GATEWAY", gateways))
+    // At its default level gRPC remarks on a fork.
+    Process::start(command.env("TOOLGATE_GATEWAY", gateways).env("GRPC_VERBOSITY", "ERROR"))
 }
 
 async fn succeeds(mut client: Process) {

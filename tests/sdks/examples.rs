@@ -50,6 +50,7 @@ async fn the_typescript_page_s_examples_run_and_have_sound_types() {
         tsc.args([
             "--noEmit",
             "--strict",
+            "--exactOptionalPropertyTypes",
             "--module",
             "nodenext",
             "--types",

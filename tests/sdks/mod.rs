@@ -2,6 +2,7 @@
 
 mod clients;
 mod examples;
+mod providers;
 mod suite;
 
 use std::{env, fs};

@@ -52,6 +52,32 @@ class Schemas(unittest.TestCase):
                 schema(tool)["properties"], {"a": {"type": "integer", "description": "Its a."}}
             )
 
+    def test_the_other_sections_of_a_docstring_stay_as_written(self):
+        for arguments, rest in [
+            ("Args:\n    a: Its\n        a.\n", "Returns:\n    Two.\n\nNote: Never call twice."),
+            (":param a: Its\n    a.", ":returns: Two."),
+            ("Parameters\n----------\na : int\n    Its\n    a.\n", "Notes\n-----\nTwo."),
+        ]:
+
+            def tool(a: int): ...
+
+            tool.__doc__ = f"One.\n\n{arguments}\n{rest}"
+            self.assertEqual(Tool(tool, {}).offer.tool.description, f"One.\n\n{rest}")
+            self.assertEqual(schema(tool)["properties"]["a"]["description"], "Its\na.")
+
+    def test_an_annotation_gives_a_description_or_another_name(self):
+        def tool(
+            q: Annotated[str, "Its q."],
+            from_: Annotated[str, Field(alias="from")],
+            in_: str = Field(alias="in", description="Its own."),
+        ):
+            return q + from_ + in_
+
+        tool.__doc__ = "One.\n\nArgs:\n    from_: Its start.\n    in_: Not this."
+        described = {name: it["description"] for name, it in schema(tool)["properties"].items()}
+        self.assertEqual(described, {"q": "Its q.", "from": "Its start.", "in": "Its own."})
+        self.assertEqual(run(tool, {"q": "a", "from": "b", "in": "c"}).text, "abc")
+
     def test_any_name_and_default_can_be_a_parameter(self):
         def tool(
             _id: "int",
@@ -86,6 +112,11 @@ class Schemas(unittest.TestCase):
         def yields():
             yield
 
+        def unknown_name(a: "Later"): ...  # noqa: F821
+
+        async def run_on_a_loop():
+            provider.run(Options())
+
         provider = Provider("p")
         provider.tool(schema)
         for define, words in [
@@ -94,11 +125,14 @@ class Schemas(unittest.TestCase):
             (lambda: provider.tool("add"), "name='add'"),
             (lambda: provider.tool(lambda *rest: 0), r"takes \*rest"),
             (lambda: provider.tool(unknown_type), "unknown_type has no JSON Schema"),
+            (lambda: provider.tool(unknown_name), "hints of unknown_name .*'Later'"),
+            (lambda: provider.tool(Threads.close), "close is a method"),
+            (lambda: asyncio.run(run_on_a_loop()), "await provider.serve"),
             (lambda: provider.tool(yields), "not yield"),
             (lambda: provider.tool(run, readonly=True), "no option 'readonly'"),
             (lambda: provider.resource("a://{x}")(schema), "not the variables"),
         ]:
-            self.assertRaisesRegex((TypeError, ValueError), words, define)
+            self.assertRaisesRegex((TypeError, ValueError, RuntimeError), words, define)
 
 
 class Values(unittest.TestCase):
@@ -137,6 +171,13 @@ class Values(unittest.TestCase):
         for function in [tool, lambda: object()]:
             with self.assertRaisesRegex(ToolError, "^INVALID_RESULT(?!.*secret)"):
                 run(function)
+
+    def test_a_schema_of_its_own_gives_the_arguments_by_keyword(self):
+        def tool(context: Context, **arguments):
+            return [context, arguments]
+
+        running = Tool(tool, {"input_schema": {}}).run('{"a-b": 1}', "context", Threads())
+        self.assertEqual(result_from_wire(asyncio.run(running)).text, '["context",{"a-b":1}]')
 
     def test_methods_partials_and_decorated_functions_are_tools(self):
         class Counter:

@@ -7,6 +7,7 @@ from collections.abc import AsyncGenerator, Callable, Coroutine, Iterator, Seque
 from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, TypeVar
 
 from ._client import AsyncClient, Identity
+from ._connection import ensure_not_forked
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -27,9 +28,6 @@ def _start_loop() -> asyncio.AbstractEventLoop:
 def _wait(work: Coroutine[Any, Any, T]) -> T:
     with _starting:
         loop = _start_loop()
-    if threading.current_thread().name == "toolgate-client":
-        work.close()
-        raise RuntimeError("on_progress and on_log cannot use a blocking Client")
     running = asyncio.run_coroutine_threadsafe(work, loop)
     try:
         return running.result()
@@ -43,6 +41,10 @@ def _blocking(
 ) -> Callable[Concatenate["Client", P], T]:
     @functools.wraps(method)
     def blocking(client: "Client", /, *args: P.args, **kwargs: P.kwargs) -> T:
+        ensure_not_forked()
+        for name in kwargs.keys() & {"on_progress", "on_log"}:
+            # Every client shares the loop, which a slow callback would hold up.
+            kwargs[name] = functools.partial(asyncio.to_thread, kwargs[name])  # type: ignore[arg-type]
         return _wait(method(client._client, *args, **kwargs))
 
     return blocking
@@ -53,6 +55,7 @@ def _iterating(
 ) -> Callable[Concatenate["Client", P], Iterator[T]]:
     @functools.wraps(method)
     def iterating(client: "Client", /, *args: P.args, **kwargs: P.kwargs) -> Iterator[T]:
+        ensure_not_forked()
         items = method(client._client, *args, **kwargs)
 
         async def next_item() -> T:

@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import inspect
 import json
+import logging
 from collections.abc import AsyncGenerator, Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass
 from typing import TYPE_CHECKING, Any, Literal, TypedDict
@@ -107,6 +108,7 @@ class AsyncClient:
         await self.close()
 
     async def close(self) -> None:
+        """Closes its connection, once the requests that are under way have ended."""
         await self._connection.close()
 
     async def call(
@@ -159,11 +161,11 @@ class AsyncClient:
                         case "progress" if on_progress := options.get("on_progress"):
                             it = event.progress
                             total = it.total if it.HasField("total") else None
-                            await _awaited(on_progress(Progress(it.done, total, it.message)))
+                            await _tell(on_progress, Progress(it.done, total, it.message))
                         case "log" if on_log := options.get("on_log"):
                             data = json.loads(event.log.data_json or "null")
                             level = LOG_LEVELS[event.log.level]
-                            await _awaited(on_log(Log(level, event.log.logger, data)))
+                            await _tell(on_log, Log(level, event.log.logger, data))
                         case "question":
                             answer = self._answer(event.question, options["on_question"])
                             answering[event.question.id] = asyncio.create_task(answer)
@@ -289,6 +291,14 @@ class AsyncClient:
                         raise kind(error.details() or "", error.code().name) from None
                 finally:
                     call.cancel()
+
+
+async def _tell(callback: Callable[[Any], object], news: object) -> None:
+    """Its exception must not leave `call`, where it could pass for "did not run"."""
+    try:
+        await _awaited(callback(news))
+    except Exception:
+        logging.getLogger("toolgate").exception("a callback has failed, and its call goes on")
 
 
 async def _awaited(value: Any) -> Any:

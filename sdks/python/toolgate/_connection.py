@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import os
 from collections.abc import AsyncIterator
 from typing import Any
 
@@ -23,6 +24,20 @@ _REFUSALS = frozenset(
     """INVALID_ARGUMENT OUT_OF_RANGE PERMISSION_DENIED UNAUTHENTICATED UNIMPLEMENTED NOT_FOUND
     ALREADY_EXISTS FAILED_PRECONDITION""".split()
 )
+
+
+_first_user: list[int] = []
+
+
+def ensure_not_forked() -> None:
+    """grpcio's threads do not outlive a fork, and a request would wait for them for ever."""
+    if not _first_user:
+        _first_user.append(os.getpid())
+    if _first_user[0] != os.getpid():
+        raise RuntimeError(
+            "a client was used before this process was forked. Use none before the fork, or "
+            'multiprocessing.set_start_method("spawn")'
+        )
 
 
 def was_never_sent(error: Any) -> bool:
@@ -50,6 +65,7 @@ class Connection:
 
     @contextlib.asynccontextmanager
     async def channel(self) -> AsyncIterator[Any]:
+        ensure_not_forked()
         if self._current is not None and self._current.get_state().name != "READY":
             await self._replace(None)
         while (channel := self._current) is None:
@@ -101,7 +117,5 @@ class Connection:
 
     async def close(self) -> None:
         if self._opening:
-            self._opening.cancel()
+            await asyncio.wait([self._opening])
         await self._replace(None)
-        for channel in list(self._users):
-            await channel.close()

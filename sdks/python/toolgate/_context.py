@@ -33,14 +33,16 @@ class Caller:
 class Context:
     """The call that a function is serving. A parameter of this type gets it, on any thread."""
 
-    def __init__(self, invoke: Any, instance_id: str, send: Callable[[Kind, Any], None]) -> None:
+    def __init__(
+        self, invoke: Any, arrival: float, instance_id: str, send: Callable[[Kind, Any], None]
+    ) -> None:
         self.instance_id = instance_id
         """This process's id among its replicas."""
         self._invoke = invoke
         self._send = send
         self._loop = asyncio.get_running_loop()
         self._over = threading.Event()
-        self._deadline = time.monotonic() + invoke.timeout.ToNanoseconds() / 1e9
+        self._deadline = arrival + invoke.timeout.ToNanoseconds() / 1e9
         self._asks: dict[int, asyncio.Future[Any]] = {}
         self._last_ask = 0
         self._waiting_since = 0.0

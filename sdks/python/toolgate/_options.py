@@ -59,7 +59,13 @@ class Options:
                 help=f"{text} [env: TOOLGATE_{name.upper()}]",
             )
         try:
-            options = Options(**vars(parser.parse_args(arguments)))
+            flags, unknown = parser.parse_known_args(arguments)
+            if unknown:
+                raise ValueError(
+                    f"there is no option {unknown[0].partition('=')[0]}. A program with flags of "
+                    "its own calls provider.run(Options())"
+                )
+            options = Options(**vars(flags))
             options._check()
         except ValueError as error:
             parser.error(str(error))

@@ -6,12 +6,12 @@ import dataclasses
 import itertools
 import logging
 import random
-import signal
 import threading
 import uuid
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any, TypeVar, overload
 
+from . import _signals
 from ._extras import Completer, Extras, Prompt, Resource
 from ._functions import Function
 from ._options import Options
@@ -115,6 +115,18 @@ class Provider:
 
         return add
 
+    def remove_prompt(self, name: str) -> None:
+        with self._lock:
+            del (prompts := dict(self._extras.prompts))[name]
+            self._extras = dataclasses.replace(self._extras, prompts=prompts)
+            self._note_change()
+
+    def remove_resource(self, uri: str) -> None:
+        with self._lock:
+            del (resources := dict(self._extras.resources))[uri]
+            self._extras = dataclasses.replace(self._extras, resources=resources)
+            self._note_change()
+
     def resource_updated(self, uri: str, *, subject: str = "") -> None:
         """Tells those who have subscribed to it, or only this subject."""
         with self._lock:
@@ -146,6 +158,8 @@ class Provider:
 
         Without `options` it reads the command line. It sets up logging, unless the program has.
         """
+        if asyncio._get_running_loop():
+            raise RuntimeError("an event loop is running, so write: await provider.serve()")
         chosen = options or Options.from_command_line()
         if not log.hasHandlers():
             logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
@@ -155,18 +169,16 @@ class Provider:
             loop, stop = asyncio.get_running_loop(), asyncio.Event()
             serving = asyncio.create_task(self.serve(chosen, stop))
 
-            def on_signal(*_: object) -> None:
-                loop.call_soon_threadsafe(lambda: serving.cancel() if stop.is_set() else stop.set())
+            actions: list[Callable[[], object]] = [serving.cancel, stop.set]
 
-            is_main = threading.current_thread() is threading.main_thread()
-            numbers = [signal.SIGINT, signal.SIGTERM] if is_main else []
-            earlier = {it: signal.signal(it, on_signal) for it in numbers}
-            try:
-                with contextlib.suppress(asyncio.CancelledError):
-                    await serving
-            finally:
-                for number, handler in earlier.items():
-                    signal.signal(number, handler)
+            def on_signal() -> None:
+                loop.call_soon_threadsafe(actions.pop())
+                # A third needs no event loop, which a tool may be blocking.
+                if not actions:
+                    _signals.restore()
+
+            with _signals.handled_by(on_signal), contextlib.suppress(asyncio.CancelledError):
+                await serving
 
         asyncio.run(until_signal())
 

@@ -18,8 +18,8 @@ from collections.abc import Iterator
 from enum import IntEnum
 from typing import Any, TypedDict
 
-HEADER = struct.Struct("<IBI")
-"""A frame's stream, its kind, and the length of what follows."""
+HEADER = struct.Struct("<IBId")
+"""A frame's stream, its kind, the length of what follows, and when the relay got it."""
 
 CHANNEL_OPTIONS = [
     ("grpc.max_receive_message_length", -1),
@@ -34,6 +34,8 @@ _PING, _PONG = b"\x2a\x00", b"\x32\x00"
 _WELCOME_TIMEOUT = 6.0
 _TICK = 0.1
 _MAX_WAITING_REPORTS = 1024
+_MAX_UNREAD_BYTES = 256 << 20
+"""A provider that leaves more unread is stuck, and loses its stream."""
 _LARGE_BYTES = 64 << 10
 
 
@@ -67,8 +69,9 @@ def open_channel(api: Any, endpoint: Endpoint, options: list[tuple[str, int]]) -
     return api.secure_channel(endpoint["target"], grpc.ssl_channel_credentials(*pem), options)
 
 
-# The gateway sends only as many calls as the provider takes at once, which bounds this.
 _to_parent: queue.SimpleQueue[bytes] = queue.SimpleQueue()
+_queued_bytes = _written_bytes = 0
+_counting = threading.Lock()
 _streams: dict[int, "_Stream"] = {}
 
 
@@ -122,7 +125,11 @@ class _Stream:
         self._tell(Kind.END, why.encode(errors="replace"))
 
     def _tell(self, kind: Kind, payload: bytes) -> None:
-        _to_parent.put(HEADER.pack(self.number, kind, len(payload)) + payload)
+        global _queued_bytes
+        frame = HEADER.pack(self.number, kind, len(payload), time.monotonic()) + payload
+        with _counting:
+            _queued_bytes += len(frame)
+        _to_parent.put(frame)
 
     def _pong(self) -> None:
         self.last_pong = time.monotonic()
@@ -133,6 +140,9 @@ class _Stream:
         now = time.monotonic()
         if now - self.last_heard > self.silence_limit:
             self.failure = f"silent for {self.silence_limit:g} s"
+            self.call.cancel()
+        elif _queued_bytes - _written_bytes > _MAX_UNREAD_BYTES:
+            self.failure = "a tool has blocked the event loop for too many calls"
             self.call.cancel()
         # A Ping can be stuck behind a large Invoke.
         elif self.is_welcome and now - self.last_pong > self.silence_limit / 2:
@@ -156,10 +166,11 @@ def _take(number: int, kind: int, payload: bytes) -> None:
 
 
 def _write() -> None:
+    global _written_bytes
     with open(sys.stdout.fileno(), "wb", closefd=False) as output:
         try:
             while True:
-                output.write(_to_parent.get())
+                _written_bytes += output.write(_to_parent.get())
                 if _to_parent.empty():
                     output.flush()
         except OSError:
@@ -182,7 +193,7 @@ def _main() -> None:
     threading.Thread(target=_write, daemon=True).start()
     threading.Thread(target=_watch, args=[os.getppid()], daemon=True).start()
     while len(header := sys.stdin.buffer.read(HEADER.size)) == HEADER.size:
-        number, kind, length = HEADER.unpack(header)
+        number, kind, length, _ = HEADER.unpack(header)
         if len(payload := sys.stdin.buffer.read(length)) == length:
             _take(number, kind, payload)
     os._exit(0)

@@ -32,6 +32,7 @@ class ToolError(Exception):
         self.retry_after = retry_after
         """With RATE_LIMITED: the seconds until a call would be let through."""
         self._mcp_error_json = ""
+        self._is_of_other_call = False
 
     @property
     def may_have_run(self) -> bool:
@@ -138,14 +139,22 @@ def _block_from_wire(block: Any) -> str | Media | dict[str, Any]:
     return str(block.text)
 
 
+def misleads(error: ToolError | None) -> bool:
+    """Whether a tool got it from a call of its own, and its caller would take it for a promise."""
+    return bool(error and error._is_of_other_call and (error.retryable or not error.may_have_run))
+
+
 def result_from_wire(wire: Any) -> ToolResult:
+    error = error_from_wire(wire.error) if wire.HasField("error") else None
+    if error:
+        error._is_of_other_call = True
     try:
         return ToolResult(
             content=[_block_from_wire(it) for it in wire.content],
             structured=json.loads(wire.structured_json or "null"),
-            error=error_from_wire(wire.error) if wire.HasField("error") else None,
+            error=error,
             meta=json.loads(wire.meta_json or "null"),
         )
-    except (ValueError, TypeError, RecursionError) as error:
-        problem = f"The call ran, but its result holds JSON that cannot be read: {error}."
+    except (ValueError, TypeError, RecursionError) as why:
+        problem = f"The call ran, but its result holds JSON that cannot be read: {why}."
         return ToolResult(error=ToolError("INVALID_RESULT", problem))

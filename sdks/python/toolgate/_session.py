@@ -11,7 +11,7 @@ from ._options import Options
 from ._proto import message
 from ._registration import Bundle, Registration, log
 from ._relay import Kind
-from ._results import Declined, ToolError, error_to_wire
+from ._results import Declined, ToolError, error_to_wire, misleads
 from ._streams import Stream, Streams
 from ._threads import Threads
 
@@ -122,13 +122,13 @@ class Session:
             else:
                 self.task.cancel()
 
-    def _receive(self, payload: bytes) -> None:
+    def _receive(self, payload: bytes, arrival: float) -> None:
         if not self._stream:
             return
         response = message("AttachResponse").FromString(payload)
         match response.WhichOneof("message"):
             case "invoke":
-                self._start(response.invoke)
+                self._start(response.invoke, arrival)
             case "cancel":
                 self._cancel(response.cancel.call_id)
             case "answer" if call := self._calls.get(response.answer.call_id):
@@ -162,8 +162,8 @@ class Session:
             self._stream.send(Kind.FINISH)
             self._closing = asyncio.get_running_loop().call_later(_CLOSE_TIMEOUT, self.task.cancel)
 
-    def _start(self, invoke: Any) -> None:
-        context = Context(invoke, self._shared.hello["instance_id"], self._send)
+    def _start(self, invoke: Any, arrival: float) -> None:
+        context = Context(invoke, arrival, self._shared.hello["instance_id"], self._send)
         # Now, since a later status may replace it.
         bundle = next((it for it in self._accepted() if _serves(it, invoke)), None)
         task = asyncio.create_task(self._answer(invoke, bundle, context))
@@ -184,7 +184,7 @@ class Session:
             finished["result"] = await self._result_of(invoke, bundle, context)
         except BaseException as error:
             finished["not_started"] = isinstance(error, Declined)
-            finished["result"] = {"error": error_to_wire(_for_caller(error, invoke, context))}
+            finished["result"] = _result_for(error, invoke, context)
         context._flush()
         context._end()
         self._send(Kind.RESULT, message("AttachRequest")(finished=finished))
@@ -192,7 +192,8 @@ class Session:
         self._close_if_done()
 
     async def _result_of(self, invoke: Any, bundle: Bundle | None, context: Context) -> Any:
-        if context.is_cancelled:
+        # It may have waited behind a function that blocked the loop.
+        if context.is_cancelled or not context.time_left:
             raise cancelled()
         if bundle is None:
             raise Declined("The provider has no such tool. The call did not run.")
@@ -216,8 +217,19 @@ def _serves(bundle: Bundle, invoke: Any) -> bool:
     return invoke.tool in bundle.tools
 
 
+def _result_for(error: BaseException, invoke: Any, context: Context) -> Any:
+    try:
+        return message("ToolResult")(error=error_to_wire(_for_caller(error, invoke, context)))
+    except Exception as failure:  # The exception itself is broken.
+        return _result_for(
+            TypeError(f"it raised a broken {type(error).__name__} ({type(failure).__name__})"),
+            invoke,
+            context,
+        )
+
+
 def _for_caller(error: BaseException, invoke: Any, context: Context) -> ToolError:
-    if isinstance(error, ToolError):
+    if isinstance(error, ToolError) and not misleads(error):
         return error
     if isinstance(error, asyncio.CancelledError) and context.is_cancelled:
         return cancelled()

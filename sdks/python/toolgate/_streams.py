@@ -21,7 +21,7 @@ class Stream:
 
     number: int
     pipe: asyncio.StreamWriter
-    receive: Callable[[bytes], None]
+    receive: Callable[[bytes, float], None]
     ended: asyncio.Future[str] = field(default_factory=asyncio.Future)
 
     def send(self, kind: Kind, payload: bytes = b"") -> None:
@@ -31,7 +31,7 @@ class Stream:
             kind != Kind.REPORT
             or self.pipe.transport.get_write_buffer_size() < _MAX_UNWRITTEN_BYTES
         ):
-            self.pipe.write(HEADER.pack(self.number, kind, len(payload)) + payload)
+            self.pipe.write(HEADER.pack(self.number, kind, len(payload), 0) + payload)
 
 
 class Streams:
@@ -43,7 +43,10 @@ class Streams:
         self._running: tuple[asyncio.StreamWriter, asyncio.Task[None]] | None = None
 
     async def open(
-        self, endpoint: Endpoint, metadata: list[tuple[str, str]], receive: Callable[[bytes], None]
+        self,
+        endpoint: Endpoint,
+        metadata: list[tuple[str, str]],
+        receive: Callable[[bytes, float], None],
     ) -> Stream:
         if self._running is None or self._running[1].done():
             # The program may have found grpc by a path of its own.
@@ -65,14 +68,14 @@ class Streams:
         try:
             with contextlib.suppress(asyncio.IncompleteReadError):
                 while True:
-                    number, kind, length = HEADER.unpack(
+                    number, kind, length, arrival = HEADER.unpack(
                         await relay.stdout.readexactly(HEADER.size)
                     )
                     payload = await relay.stdout.readexactly(length)
                     if kind == Kind.END:
                         self._open.pop(number).ended.set_result(payload.decode())
                     else:
-                        self._open[number].receive(payload)
+                        self._open[number].receive(payload, arrival)
         finally:
             with contextlib.suppress(ProcessLookupError):
                 relay.kill()
@@ -83,5 +86,7 @@ class Streams:
 
     async def close(self) -> None:
         if self._running:
+            # A task that is cancelled before its first step would not end the relay.
+            await asyncio.sleep(0)
             self._running[1].cancel()
             await asyncio.wait([self._running[1]])

@@ -11,7 +11,7 @@ from pydantic import PydanticUserError, TypeAdapter, ValidationError
 from ._context import Context
 from ._functions import Function, describe
 from ._proto import message
-from ._results import Media, ToolError, ToolResult, dumps, result_to_wire
+from ._results import Media, ToolError, ToolResult, dumps, misleads, result_to_wire
 from ._schemas import schema_of
 from ._threads import Threads
 
@@ -25,6 +25,8 @@ class ToolOptions(TypedDict, total=False):
     name: str
     description: str
     title: str
+    input_schema: Mapping[str, Any]
+    """A JSON Schema, in place of the hints. The function gets the arguments by keyword."""
     read_only: bool
     """It changes nothing, so a call whose provider is lost may be sent to a replica."""
     idempotent: bool
@@ -57,9 +59,15 @@ def _listed(names: Sequence[str]) -> list[str]:
     return [names] if isinstance(names, str) else list(names)
 
 
+def _has_media(hint: Any) -> bool:
+    return hint is Media or any(_has_media(it) for it in typing.get_args(hint))
+
+
 def _has_schema(hint: Any) -> bool:
     if typing.get_origin(hint) is typing.Annotated:
         return _has_schema(typing.get_args(hint)[0])
+    if typing.get_origin(hint) in (list, tuple) and _has_media(hint):
+        return False
     is_union = typing.get_origin(hint) in (typing.Union, types.UnionType)
     parts = typing.get_args(hint) if is_union else [hint]
     return not any(it in (Media, ToolResult) for it in parts) and any(
@@ -71,7 +79,7 @@ class Tool:
     def __init__(self, function: Callable[..., Any], options: ToolOptions) -> None:
         if unknown := options.keys() - ToolOptions.__annotations__.keys():
             raise TypeError(f"a tool has no option {min(unknown)!r}")
-        self._function = it = Function(function)
+        self._function = it = Function(function, options.get("input_schema"))
         self.name = checked_name(options.get("name", it.name))
         self.bundle = options.get("bundle")
         try:
@@ -105,6 +113,10 @@ class Tool:
 
     async def run(self, arguments_json: str, context: Context, threads: Threads) -> Any:
         value = await self._function.call(arguments_json, context, threads)
+        if isinstance(value, ToolError):
+            raise value
+        if isinstance(value, ToolResult) and misleads(value.error):
+            value.raise_for_error()
         try:
             return self._to_wire(value)
         except (ValueError, TypeError) as error:
@@ -123,6 +135,8 @@ class Tool:
             return message("ToolResult")()
         elif isinstance(value, bytes):
             return result_to_wire(ToolResult([Media(value, "application/octet-stream")]))
+        elif isinstance(value, list | tuple) and any(isinstance(it, Media) for it in value):
+            return result_to_wire(ToolResult(value))
         elif isinstance(value, str | Media):
             return result_to_wire(ToolResult([value]))
         else:

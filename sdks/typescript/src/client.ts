@@ -66,8 +66,8 @@ export interface CallOptions {
   expectDigest?: string;
   traceparent?: string;
   tracestate?: string;
-  onProgress?: (progress: Progress) => void;
-  onLog?: (log: Log) => void;
+  onProgress?: (progress: Progress) => unknown;
+  onLog?: (log: Log) => unknown;
   /** The least that `onLog` is given. By default, info. */
   logLevel?: LogLevel;
   /** Gives the result of the question's method. The signal says that none is needed any more. */
@@ -176,10 +176,14 @@ export class Client {
         if (event.case === "result") return resultFromWire(event.value);
         if (event.case === "progress") {
           const { done, total, message } = event.value;
-          onProgress?.({ done, total, message });
+          await tell(onProgress, { done, total, message });
         } else if (event.case === "log") {
           const { level, logger, dataJson } = event.value;
-          onLog?.({ level: LOG_LEVELS[level - 1] ?? "info", logger, data: parse(dataJson) });
+          await tell(onLog, {
+            level: LOG_LEVELS[level - 1] ?? "info",
+            logger,
+            data: parse(dataJson),
+          });
         } else if (event.case === "question" && onQuestion) {
           const withdrawal = new AbortController();
           open.set(event.value.id, withdrawal);
@@ -315,6 +319,15 @@ export class Client {
       throw asGatewayError(error);
     }
     throw new GatewayError("the watch ended");
+  }
+}
+
+/** Its exception must not leave `call`, where it could pass for "did not run". */
+async function tell<T>(callback: ((news: T) => unknown) | undefined, news: T): Promise<void> {
+  try {
+    await callback?.(news);
+  } catch (error) {
+    console.error("a callback has failed, and its call goes on:", error);
   }
 }
 

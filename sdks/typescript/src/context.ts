@@ -43,12 +43,13 @@ export class Context {
   /** @internal */
   constructor(
     invoke: Invoke,
+    arrival: number,
     instanceId: string,
     send: (message: Outgoing, kind?: MessageKind) => void,
   ) {
     this.#invoke = invoke;
     this.#send = send;
-    this.#deadline = performance.now() + (invoke.timeout ? durationMs(invoke.timeout) : 0);
+    this.#deadline = arrival + (invoke.timeout ? durationMs(invoke.timeout) : 0);
     this.instanceId = instanceId;
     this.signal = this.#over.signal;
   }
@@ -112,14 +113,19 @@ export class Context {
   };
 
   /** Asks the caller. One that cannot answer makes it throw MCP_INPUT_REQUIRED at once. */
-  readonly ask = async (question: Question, signal?: AbortSignal): Promise<Json> =>
-    (await this.askAll({ answer: question }, signal)).answer;
+  readonly ask = (question: Question, signal?: AbortSignal): Promise<Json> =>
+    handled(this.#askAll({ answer: question }, signal).then((it) => it.answer));
 
   /** Asks up to 16 questions at once. `signal` withdraws them. */
-  readonly askAll = async <K extends string>(
+  readonly askAll = <K extends string>(
     questions: Record<K, Question>,
     signal?: AbortSignal,
-  ): Promise<Record<K, Json>> => {
+  ): Promise<Record<K, Json>> => handled(this.#askAll(questions, signal));
+
+  async #askAll<K extends string>(
+    questions: Record<K, Question>,
+    signal?: AbortSignal,
+  ): Promise<Record<K, Json>> {
     const requestsJson = stringify(questions);
     if (Buffer.byteLength(requestsJson) > MAX_ASK_BYTES) {
       throw new ToolError("QUESTION_FAILED", `A question may have ${MAX_ASK_BYTES} bytes.`);
@@ -145,7 +151,7 @@ export class Context {
     }
     if (answer.error) throw errorFromWire(answer.error);
     return parse(answer.responsesJson);
-  };
+  }
 
   #flush(): void {
     if (!this.#progress || this.signal.aborted) return;
@@ -168,3 +174,9 @@ export class Context {
 
 /** @internal */
 export const CANCELLED = new ToolError("CANCELLED", "The call was cancelled.");
+
+/** A question that nobody awaits any more fails with its call, which must not end the process. */
+function handled<T>(promise: Promise<T>): Promise<T> {
+  promise.catch(() => {});
+  return promise;
+}

@@ -3,7 +3,7 @@
 import type { Context } from "./context.js";
 import { type Invoke, Method } from "./generated/toolgate/v1/provider_pb.js";
 import { type Json, parse, stringify, ToolError } from "./results.js";
-import { jsonSchemaOf, type Schema } from "./schemas.js";
+import { type Schema, schemaFor } from "./schemas.js";
 import { Template } from "./templates.js";
 import { callHandler, checkDefinition, type Handler } from "./tools.js";
 
@@ -47,7 +47,8 @@ export class Prompt {
   ) {
     checkDefinition(name, handler);
     const { input, ...fields } = options;
-    const schema: { properties?: Record<string, Json>; required?: string[] } = jsonSchemaOf(
+    const schema: { properties?: Record<string, Json>; required?: string[] } = schemaFor(
+      name,
       input ?? {},
       "input",
     );

@@ -123,6 +123,21 @@ export class Provider {
     return this.#noteChange();
   }
 
+  removePrompt(name: string): this {
+    this.#extras = this.#extras.without([`prompt:${name}`]);
+    return this.#noteChange();
+  }
+
+  removeResource(uri: string): this {
+    const { instructions, prompts, resources } = this.#extras;
+    this.#extras = new Extras(
+      instructions,
+      prompts,
+      new Map([...resources].filter(([it]) => it !== uri)),
+    );
+    return this.#noteChange();
+  }
+
   /** Tells those who have subscribed to it, or only this subject. */
   resourceUpdated(uri: string, subject = ""): void {
     if (!this.#sessions || this.#updates.size >= MAX_UNSENT_UPDATES) return;

@@ -4,7 +4,7 @@
 // drop the provider.
 
 import type { ClientHttp2Stream } from "node:http2";
-import { parentPort } from "node:worker_threads";
+import { parentPort, workerData } from "node:worker_threads";
 import { Connection, framed } from "./grpc.js";
 import type { Target } from "./options.js";
 
@@ -15,17 +15,25 @@ export type Command =
   | { kind: MessageKind; bytes: Uint8Array }
   | { kind: "silenceLimit"; ms: number }
   | { kind: "finish" | "end" };
-/** A message, or why the stream has ended. */
-export type Report = [stream: number, what: Uint8Array | string];
+/** A message, or why the stream has ended. The time is that of `process.hrtime`, which threads share. */
+export type Report = [stream: number, what: Uint8Array | string, arrival: bigint];
 
 const [PING, PONG] = [Buffer.of(0x2a, 0), Buffer.of(0x32, 0)];
 const WELCOME_TIMEOUT_MS = 6000;
 const TICK_MS = 100;
 const MAX_WAITING_REPORTS = 1024;
+/** A provider that leaves more unread is stuck, and loses its stream. */
+const MAX_UNREAD_BYTES = 256 << 20;
 const LARGE_BYTES = 64 << 10;
 
 const streams = new Map<number, Stream>();
-const tell = (...report: Report) => parentPort?.postMessage(report);
+/** The main thread subtracts what it reads. */
+const unreadBytes = workerData as Int32Array;
+
+function tell(stream: number, what: Report[1]): void {
+  Atomics.add(unreadBytes, 0, what.length);
+  parentPort?.postMessage([stream, what, process.hrtime.bigint()]);
+}
 
 class Stream {
   #connection?: Connection;
@@ -95,6 +103,8 @@ class Stream {
     if (!this.#call) return;
     if (performance.now() - this.#lastHeard > this.#silenceLimit) {
       this.#connection?.destroy(`silent for ${this.#silenceLimit / 1000} s`);
+    } else if (Atomics.load(unreadBytes, 0) > MAX_UNREAD_BYTES) {
+      this.#connection?.destroy("a tool has blocked the main thread for too many calls");
     } else if (performance.now() - this.#lastPong > this.#silenceLimit / 2) {
       // A Ping can be stuck behind a large Invoke.
       this.#pong();

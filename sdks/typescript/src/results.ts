@@ -23,12 +23,15 @@ export class ToolError extends Error {
   readonly retryAfterMs?: number;
   /** @internal */
   mcpErrorJson = "";
+  /** @internal */
+  isOfOtherCall = false;
 
   constructor(
     readonly code: string,
     message: string,
     options: { retryable?: boolean; retryAfterMs?: number } = {},
   ) {
+    if (message === undefined) throw new TypeError("a ToolError takes a code, and then a message");
     super(message);
     this.retryable = options.retryable ?? false;
     this.retryAfterMs = options.retryAfterMs;
@@ -69,7 +72,10 @@ export class Media {
   constructor(
     readonly data: Uint8Array,
     readonly mimeType: string,
-  ) {}
+  ) {
+    if (!(data instanceof Uint8Array))
+      throw new TypeError('Media takes bytes, such as Buffer.from(text, "base64")');
+  }
 }
 
 /** A plain object is a content block of MCP. */
@@ -108,8 +114,13 @@ export const stringify = (value: unknown): string => JSON.stringify(value) ?? ""
 export const parse = <T = Json>(text: string): T => JSON.parse(text || "{}") as T;
 
 /** @internal Only its first line, since later ones can hold a stack. */
-export const summary = (error: unknown): string =>
-  String(error).split("\n", 1).join().slice(0, 500);
+export function summary(error: unknown): string {
+  try {
+    return String(error).split("\n", 1).join().slice(0, 500);
+  } catch {
+    return "no message";
+  }
+}
 
 /** @internal */
 export function errorFromWire(it: wire.ToolError): ToolError {
@@ -156,7 +167,7 @@ export function resultFromWire(it = create(wire.ToolResultSchema)): ToolResult {
     return new ToolResult({
       content: it.content.map(blockFromWire),
       structured: it.structuredJson ? parse(it.structuredJson) : undefined,
-      error: it.error && errorFromWire(it.error),
+      error: it.error && Object.assign(errorFromWire(it.error), { isOfOtherCall: true }),
       meta: it.metaJson ? parse(it.metaJson) : undefined,
     });
   } catch (error) {
@@ -164,3 +175,7 @@ export function resultFromWire(it = create(wire.ToolResultSchema)): ToolResult {
     return new ToolResult({ error: new ToolError("INVALID_RESULT", problem) });
   }
 }
+
+/** @internal Whether a tool got it from a call of its own, and its caller would take it for a promise. */
+export const misleads = (error?: ToolError): boolean =>
+  Boolean(error?.isOfOtherCall && (error.retryable || !error.mayHaveRun));

@@ -4,7 +4,7 @@ import type { Json } from "./results.js";
 
 type Issue = {
   readonly message: string;
-  readonly path?: readonly (PropertyKey | { key: PropertyKey })[];
+  readonly path?: readonly (PropertyKey | { key: PropertyKey })[] | undefined;
 };
 type Outcome<T> =
   { readonly value: T; readonly issues?: undefined } | { readonly issues: readonly Issue[] };
@@ -14,7 +14,7 @@ interface Standard<Input, Output> {
   readonly "~standard": {
     readonly validate: (value: unknown) => Outcome<Output> | Promise<Outcome<Output>>;
     readonly jsonSchema: { readonly input: Converter; readonly output: Converter };
-    readonly types?: { readonly input: Input; readonly output: Output };
+    readonly types?: { readonly input: Input; readonly output: Output } | undefined;
   };
 }
 
@@ -38,11 +38,26 @@ export function jsonSchemaOf(schema: Schema, side: "input" | "output"): Json {
     return schema;
   }
   if (!schema["~standard"].jsonSchema) {
-    throw new TypeError("this schema cannot give a JSON Schema; zod can from version 4.2");
+    throw new TypeError(
+      "this schema cannot give a JSON Schema. Those of zod can from 4.2, but for zod/mini's, " +
+        "and valibot's can when wrapped in toStandardJsonSchema",
+    );
   }
   const converted = { ...schema["~standard"].jsonSchema[side]({ target: "draft-2020-12" }) };
   delete converted.$schema;
   return converted;
+}
+
+/** @internal As `jsonSchemaOf`, with errors that say whose it is. */
+export function schemaFor(name: string, schema: Schema, side: "input" | "output"): Json {
+  try {
+    const converted = jsonSchemaOf(schema, side);
+    if (side === "input" && (converted.type ?? "object") !== "object")
+      throw new TypeError("it must be an object's, since arguments have names");
+    return converted;
+  } catch (cause) {
+    throw new TypeError(`the ${side} schema of ${name}: ${(cause as Error).message}`, { cause });
+  }
 }
 
 /** @internal The gateway checks arguments against a plain JSON Schema. */

@@ -1,5 +1,6 @@
 // One Attach stream, from Hello to its end.
 
+import { setImmediate as nextTurn } from "node:timers/promises";
 import { create, fromBinary, toBinary } from "@bufbuild/protobuf";
 import { durationMs } from "@bufbuild/protobuf/wkt";
 import { CANCELLED, Context, type Outgoing } from "./context.js";
@@ -7,7 +8,7 @@ import * as wire from "./generated/toolgate/v1/provider_pb.js";
 import type { Target } from "./options.js";
 import { type Bundle, EMPTY, type Logger, Registration } from "./registration.js";
 import type { MessageKind } from "./relay.js";
-import { Declined, resultToWire, summary, ToolError, ToolResult } from "./results.js";
+import { Declined, misleads, resultToWire, summary, ToolError, ToolResult } from "./results.js";
 import type { Send, Streams } from "./streams.js";
 
 const REOFFER_INTERVAL_MS = 30_000;
@@ -59,8 +60,8 @@ export class Session {
     readonly shared: Shared,
     readonly target: Target,
   ) {
-    this.#command = shared.streams.add((it) =>
-      typeof it === "string" ? this.#end(it) : this.#receive(it),
+    this.#command = shared.streams.add((it, arrival) =>
+      typeof it === "string" ? this.#end(it) : this.#receive(it, arrival),
     );
     this.#command({ kind: "open", target, headers: shared.headers });
     this.send({ case: "hello", value: shared.hello });
@@ -121,11 +122,11 @@ export class Session {
     }
   }
 
-  #receive(bytes: Uint8Array): void {
+  #receive(bytes: Uint8Array, arrival: number): void {
     const { message } = fromBinary(wire.AttachResponseSchema, bytes);
     switch (message.case) {
       case "invoke":
-        return void this.#answer(message.value);
+        return void this.#answer(message.value, arrival);
       case "cancel":
         return this.#calls.get(message.value.callId)?.end();
       case "answer":
@@ -164,9 +165,9 @@ export class Session {
     setTimeout(() => this.#command({ kind: "end" }), CLOSE_TIMEOUT_MS).unref();
   }
 
-  async #answer(invoke: wire.Invoke): Promise<void> {
+  async #answer(invoke: wire.Invoke, arrival: number): Promise<void> {
     const { callId } = invoke;
-    const context = new Context(invoke, this.shared.hello.instanceId, this.send);
+    const context = new Context(invoke, arrival, this.shared.hello.instanceId, this.send);
     const finished = (result: ToolResult, notStarted = false) =>
       encode({ case: "finished", value: { callId, result: resultToWire(result), notStarted } });
     this.#calls.set(callId, context);
@@ -189,7 +190,12 @@ export class Session {
   }
 
   async #resultOf(invoke: wire.Invoke, context: Context): Promise<ToolResult> {
-    for (const { accepted } of this.#registrations.values()) {
+    // Now, since a later status may replace them.
+    const bundles = Array.from(this.#registrations.values(), (it) => it.accepted);
+    // It may have waited behind a handler that blocked, and its Cancel may be next.
+    await nextTurn();
+    if (context.signal.aborted || context.timeLeftMs === 0) throw CANCELLED;
+    for (const accepted of bundles) {
       const tool = accepted.tools.get(invoke.tool);
       if (invoke.method === wire.Method.UNSPECIFIED) {
         if (tool) return tool.run(invoke.argumentsJson, context);
@@ -201,12 +207,11 @@ export class Session {
   }
 
   #forCaller(thrown: unknown, invoke: wire.Invoke, context: Context): ToolError {
-    if (thrown instanceof ToolError) return thrown;
+    if (thrown instanceof ToolError && typeof thrown.message === "string" && !misleads(thrown))
+      return thrown;
     if (context.signal.aborted) return CANCELLED;
     this.shared.log.error(`${JSON.stringify(invoke.tool)} has failed:`, thrown);
-    const cause = summary(
-      thrown instanceof Error || typeof thrown === "string" ? thrown : "no message",
-    );
+    const cause = summary(thrown);
     return new ToolError(
       "PROVIDER_PANIC",
       `The tool failed, and may have done part of its work: ${cause}`,

@@ -4,8 +4,18 @@ import { create } from "@bufbuild/protobuf";
 import { durationFromMs } from "@bufbuild/protobuf/wkt";
 import type { Context } from "./context.js";
 import { type Offer, OfferSchema, Routing } from "./generated/toolgate/v1/provider_pb.js";
-import { type Json, Media, parse, stringify, summary, ToolError, ToolResult } from "./results.js";
-import { jsonSchemaOf, type Schema, validate } from "./schemas.js";
+import {
+  type Content,
+  type Json,
+  Media,
+  misleads,
+  parse,
+  stringify,
+  summary,
+  ToolError,
+  ToolResult,
+} from "./results.js";
+import { type Schema, schemaFor, validate } from "./schemas.js";
 
 export interface ToolOptions<Input extends Schema = Schema, Output extends Schema = Schema> {
   description?: string;
@@ -40,6 +50,8 @@ export interface ToolOptions<Input extends Schema = Schema, Output extends Schem
 export type Handler = (input: never, context: Context) => unknown;
 
 const NO_ARGUMENTS = { type: "object", properties: {}, additionalProperties: false };
+const MCP_FIELDS = ["content", "structuredContent", "isError", "_meta"];
+const MCP_BLOCKS = ["text", "image", "audio", "resource", "resource_link"];
 const KNOWN = `description title input output readOnly idempotent destructive openWorld timeoutMs
   secrets bundle routing priority onlyFor instanceArgument requiresModelInput metadata`.split(
   /\s+/,
@@ -62,6 +74,39 @@ export async function callHandler(
 ) {
   const fail = (why: string) => new ToolError("INVALID_ARGS", `The arguments do not fit: ${why}.`);
   return handler((await validate(schema, input, fail)) as never, context);
+}
+
+/** JSON would have `{}` for these, and lose all that they hold. */
+function refuseOpaque(_: string, value: unknown): unknown {
+  const kind = [Map, Set, ArrayBuffer, Promise].find((it) => value instanceof it);
+  if (kind) throw new TypeError(`JSON has no ${kind.name}`);
+  return value;
+}
+
+interface McpResult {
+  content: Json[];
+  structuredContent?: unknown;
+  isError?: boolean;
+  _meta?: Json;
+}
+
+/** As a handler for MCP's own SDK returns. Taken for JSON, its failure would be a success. */
+function isOfMcp(value: unknown): value is McpResult {
+  const { content } = (value ?? {}) as Json;
+  return (
+    Array.isArray(content) &&
+    content.every((it) => MCP_BLOCKS.includes((it as Json | null)?.type as string)) &&
+    Object.keys(value as Json).every((it) => MCP_FIELDS.includes(it)) &&
+    (content.length > 0 || Object.keys(value as Json).length > 1)
+  );
+}
+
+function fromMcp({ content, structuredContent, isError, _meta }: McpResult): ToolResult {
+  const isText = (it: Json) => it.type === "text" && Object.keys(it).length === 2;
+  const blocks = content.map((it) => (isText(it) ? String(it.text) : it));
+  const message = blocks.find((it) => typeof it === "string") ?? "The tool reports a failure.";
+  const error = isError ? new ToolError("MCP_TOOL_ERROR", message) : undefined;
+  return new ToolResult({ content: blocks, structured: structuredContent, error, meta: _meta });
 }
 
 const invalid = (why: string) =>
@@ -90,8 +135,8 @@ export class Tool {
         name,
         title: options.title,
         description: options.description,
-        inputSchemaJson: stringify(jsonSchemaOf(input ?? NO_ARGUMENTS, "input")),
-        outputSchemaJson: stringify(output && jsonSchemaOf(output, "output")),
+        inputSchemaJson: stringify(schemaFor(name, input ?? NO_ARGUMENTS, "input")),
+        outputSchemaJson: stringify(output && schemaFor(name, output, "output")),
         hints: { readOnly, idempotent, destructive, openWorld },
         requiredModelInputs: options.requiresModelInput,
         metadataJson: stringify(options.metadata),
@@ -108,7 +153,13 @@ export class Tool {
   async run(argumentsJson: string, context: Context): Promise<ToolResult> {
     const { input, output } = this.options;
     const returned = await callHandler(this.handler, input, parse(argumentsJson), context);
-    if (returned instanceof ToolResult) return returned;
+    if (returned instanceof ToolResult)
+      return misleads(returned.error) ? returned.orThrow() : returned;
+    if (returned instanceof Error) throw returned;
+    if (Array.isArray(returned) && returned.some((it) => it instanceof Media)) {
+      return new ToolResult({ content: returned as Content[] });
+    }
+    if (!output && isOfMcp(returned)) return fromMcp(returned);
     const value = await validate(output, returned, invalid);
     if (value === undefined) return new ToolResult();
     if (value instanceof Uint8Array)
@@ -117,7 +168,7 @@ export class Tool {
     if (typeof value === "string")
       return new ToolResult({ content: [value], structured: output && value });
     try {
-      return new ToolResult({ content: [stringify(value)], structured: value });
+      return new ToolResult({ content: [JSON.stringify(value, refuseOpaque)], structured: value });
     } catch (error) {
       throw invalid(summary(error));
     }

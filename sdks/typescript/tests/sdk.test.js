@@ -4,7 +4,7 @@ import assert from "node:assert/strict";
 import { test } from "node:test";
 import { type } from "arktype";
 import { z } from "zod";
-import { Media, Provider, ToolResult } from "../dist/index.js";
+import { Media, Provider, ToolError, ToolResult } from "../dist/index.js";
 import { resolve } from "../dist/options.js";
 import { resultFromWire, resultToWire } from "../dist/results.js";
 import { Template } from "../dist/templates.js";
@@ -31,6 +31,7 @@ test("each library's schema is offered and applied", async () => {
 
 test("each kind of value has its result", async () => {
   const picture = new Media(Uint8Array.of(1), "image/png");
+  const failure = Object.assign(new ToolError("MCP_TOOL_ERROR", "a"), { isOfOtherCall: true });
   const whole = { content: [{ type: "x" }], meta: { a: 1 } };
   for (const [value, expected] of [
     [undefined, {}],
@@ -38,6 +39,12 @@ test("each kind of value has its result", async () => {
     [picture, { content: [picture] }],
     [false, { content: ["false"], structured: false }],
     [new ToolResult(whole), whole],
+    [{ content: [] }, { content: ['{"content":[]}'], structured: { content: [] } }],
+    [{ content: [{ type: "text", text: "a" }] }, { content: ["a"] }],
+    [
+      { content: [{ type: "text", text: "a" }], isError: true },
+      { content: ["a"], error: failure },
+    ],
   ]) {
     assert.deepEqual(await run({}, () => value), new ToolResult(expected));
   }
@@ -49,6 +56,10 @@ test("each kind of value has its result", async () => {
     run({}, () => 1n),
     { code: "INVALID_RESULT" },
   );
+  await assert.rejects(
+    run({}, () => ({ a: new Map() })),
+    /has no Map/,
+  );
 });
 
 test("mistakes are named when the tool is defined", () => {
@@ -59,9 +70,13 @@ test("mistakes are named when the tool is defined", () => {
     ["u", { inputSchema: z.object({}) }, /no option "inputSchema"/],
     ["u", { input: { a: z.number() } }, /wrap them/],
     ["u", { input: { "~standard": {} } }, /cannot give a JSON Schema/],
+    ["u", { input: z.string() }, /input schema of u: it must be an object's/],
+    ["u", { output: z.date() }, /output schema of u: Date/],
   ]) {
     assert.throws(() => provider.tool(name, options, () => {}), words);
   }
+  assert.throws(() => new ToolError("No such city"), /a code, and then a message/);
+  assert.throws(() => new Media("aGk=", "image/png"), /takes bytes/);
 });
 
 test("a URI gives its variables", () => {
