@@ -1,4 +1,4 @@
-# For a tag such as v0.1.0: builds the release, and publishes it. docs/install.md says what it needs.
+# For a tag such as v1.2.3: builds the release, and publishes it. docs/install.md says what it needs.
 name: release
 
 on:
@@ -22,6 +22,8 @@ jobs:
       - uses: actions/setup-node@v5
         with: { node-version: 22, package-manager-cache: false }
       - run: rustup toolchain install 1.95 --profile minimal && rustup default 1.95
+      - name: Name the repository, which npm's provenance needs
+        run: npm pkg set --prefix sdks/typescript "repository.url=git+$GITHUB_SERVER_URL/$GITHUB_REPOSITORY.git"
       - run: deploy/release dist
       - name: Check that the tag is the version
         run: test "toolgate ${GITHUB_REF_NAME#v}" = "$(target/release/toolgate --version)"
@@ -71,7 +73,7 @@ jobs:
         with: { path: dist, merge-multiple: true }
       - run: mkdir dist-wheels && cp dist/*.whl dist-wheels && cd dist && sha256sum -- * >"$RUNNER_TEMP/SHA256SUMS"
       - uses: pypa/gh-action-pypi-publish@release/v1
-        with: { packages-dir: dist-wheels }
+        with: { packages-dir: dist-wheels, skip-existing: true }
       - uses: actions/setup-node@v5
         with: { node-version: 24, package-manager-cache: false }
       - run: npm publish --provenance --access public ./dist/*.tgz
@@ -88,6 +90,7 @@ jobs:
       - run: docker buildx imagetools create --tag "$IMAGE:${GITHUB_REF_NAME#v}" "$IMAGE:$GITHUB_REF_NAME"-{amd64,arm64}
         env:
           IMAGE: ${{ vars.IMAGE }}
-      - run: gh release create "$GITHUB_REF_NAME" --verify-tag --notes-file CHANGELOG.md dist/* "$RUNNER_TEMP/SHA256SUMS"
+      - run: awk '/^## / { sections++; next } sections == 1' CHANGELOG.md >"$RUNNER_TEMP/notes.md"
+      - run: gh release create "$GITHUB_REF_NAME" --verify-tag --notes-file "$RUNNER_TEMP/notes.md" dist/* "$RUNNER_TEMP/SHA256SUMS"
         env:
           GH_TOKEN: ${{ github.token }}

@@ -19,7 +19,7 @@ settings: ""
 
 # A Secret with the key `cluster-secret`. The settings must then hold your own credentials.
 # Empty: the chart makes that secret and an admin key, and keeps both over upgrades. Keeping them
-# needs a live cluster, so with `helm template` or Argo CD name a Secret here.
+# needs a live cluster, so with `helm template` or Argo CD name a Secret here, and each provider's tokenSecret.
 existingSecret: ""
 
 # A Secret of type kubernetes.io/tls, to serve TLS with.
@@ -49,12 +49,15 @@ podAnnotations: {}
 nodeSelector: {}
 tolerations: []
 
-# Providers to run beside the nodes, by name. Each is a Deployment, and only `kind` is required.
+# Providers to run beside the nodes, by name. Each is a Deployment, and has a `kind` or a `command`.
 providers: {}
 #  web:
 #    kind: web                  # as in `toolgate provide KIND`
 #    args: [--searxng=http://searxng:8080]
 #    replicas: 2
+#  maths:
+#    image: maths:1             # a provider of your own, which takes --gateway and TOOLGATE_TOKEN
+#    command: [python, /app/maths.py]
 #  servers:
 #    kind: mcp
 #    servers: ""                # the text of a servers file: --set-file providers.servers.servers=FILE

@@ -31,7 +31,7 @@ labels:
 {{- define "toolgate.providerKey" -}}
 {{- $shared := dict "web" "web_*" "code" "run_code" "chats" "chat_*" "team" "team_*" }}
 {{- $key := dict "name" (print "helm-provider-" .name) "role" "provider" }}
-{{- with get $shared .provider.kind }}{{ $key = merge $key (dict "workspace" "*" "allow" (list .)) }}{{ end }}
+{{- with get $shared (toString .provider.kind) }}{{ $key = merge $key (dict "workspace" "*" "allow" (list .)) }}{{ end }}
 {{- $own := .provider.key | default dict }}
 {{- if hasKey $own "workspaces" }}{{ $key = omit $key "workspace" }}{{ end }}
 {{- range $field, $value := mergeOverwrite $key $own }}

@@ -1,7 +1,13 @@
 {{- $service := printf "%s://%s.%s:%v" (empty .Values.tlsSecret | ternary "http" "https") (include "toolgate.name" .) .Release.Namespace .Values.service.port }}
 {{- range $short, $provider := .Values.providers }}
 {{- if or (not (regexMatch "^[a-z0-9]([a-z0-9-]{0,30}[a-z0-9])?$" $short)) (eq $short "generated") }}
-{{- fail (printf "a provider's name has up to 32 lower-case letters, digits and hyphens, and %q does not do" $short) }}
+{{- fail (printf "a provider's name has up to 32 lower-case letters, digits and hyphens, and is not \"generated\": %q" $short) }}
+{{- end }}
+{{- if eq (empty $provider.kind) (empty $provider.command) }}
+{{- fail (printf "providers.%s needs either a kind, such as web or mcp, or the command of a provider of your own" $short) }}
+{{- end }}
+{{- if and (has $provider.kind (list "files" "lsp" "terminal" "mcp" "openapi")) (not (or $provider.args $provider.servers)) }}
+{{- fail (printf "providers.%s needs servers or args: see toolgate provide %s --help" $short $provider.kind) }}
 {{- end }}
 {{- $name := printf "%s-%s" (include "toolgate.name" $) $short }}
 {{- /* Another name than the nodes', so that the Service and the disruption budget leave these out. */}}
@@ -53,10 +59,8 @@ spec:
       containers:
         - name: provider
           image: {{ $provider.image | default $.Values.image | quote }}
-          command: [toolgate]
+          command: {{ $provider.command | default (list "toolgate" "provide" $provider.kind) | toJson }}
           args:
-            - provide
-            - {{ required (printf "providers.%s needs a kind, such as web or mcp" $short) $provider.kind | quote }}
             - {{ $provider.gateway | default $service | print "--gateway=" | quote }}
             {{- if $provider.servers }}
             - --servers=/etc/toolgate/servers/servers.json
