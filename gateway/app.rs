@@ -313,10 +313,7 @@ impl App {
             update_session: Box::new(move |request| sessions.update(&request).unwrap_or_default()),
             put_key: Box::new(move |key| keys.put([key])),
             note_placement: Box::new(move |request| {
-                request
-                    .keys
-                    .into_iter()
-                    .for_each(|it| _ = calls.placements.note(it, request.replica));
+                request.keys.into_iter().for_each(|it| calls.placements.note(it, request.replica));
             }),
             count_unrecorded: Box::new(move |owner| {
                 let chats = chats.clone();

@@ -21,7 +21,12 @@ impl Piped {
         let mut piped =
             Self { process: Process::start(command.stdin(Stdio::piped())), version, read: 0 };
         if version != mcp::MODERN {
-            piped.ask("initialize", json!({"protocolVersion": version, "capabilities": {}})).await;
+            piped
+                .ask(
+                    "initialize",
+                    json!({"protocolVersion": version, "capabilities": {"roots": {}}}),
+                )
+                .await;
             piped.send(Value::Null, "notifications/initialized", json!({})).await;
         }
         piped
@@ -144,14 +149,18 @@ async fn numbers_keep_their_digits_and_each_bad_line_or_refusal_is_answered() {
     let call = format!(
         r#"{{"jsonrpc":"2.0","id":"a","method":"tools/call","params":{{"name":"t","arguments":{exact}}}}}"#
     );
-    piped.process.type_line(format!("\n{{oops\n42\n\u{feff}{call}\r")).await;
+    piped.process.type_line(format!("\n{{oops\n42\n{{}}\n\u{feff}{call}\r")).await;
+    eventually("three errors", async || {
+        piped.lines().iter().filter(|it| it["error"].is_object()).count() == 3
+    })
+    .await;
     let invoke = provider.invoke().await;
     assert_eq!(invoke.arguments_json, exact);
     provider.finish(&invoke, "two\nlines").await;
     assert_eq!(piped.next("id", "a").await["result"]["content"][0]["text"], "two\nlines");
     assert_eq!(
         Vec::from_iter(piped.lines().iter().filter_map(|it| it["error"]["code"].as_i64())),
-        [-32700, -32600]
+        [-32700, -32600, -32600]
     );
 
     let mut stranger =
@@ -179,4 +188,32 @@ async fn dev_takes_no_fixed_port_names_a_chat_for_each_run_and_ends_with_its_inp
     let providers = children_of(first.process.id, "provide");
     assert_eq!((first.process.ended().await.code, providers.len()), (Some(0), 6));
     assert!(!providers.into_iter().any(is_running));
+}
+
+#[tokio::test]
+async fn a_question_is_withdrawn_with_its_call_and_a_batch_loses_only_what_is_cancelled() {
+    let gateway = Gateway::start().await;
+    let mut provider = Scripted::offering(&gateway, [offer("t")]).await;
+    let mut piped = Piped::start(gateway.command(&["stdio"]), "2025-03-26").await;
+    piped.send(1.into(), "tools/call", json!({"name": "t"})).await;
+    let (invoke, requests_json) =
+        (provider.invoke().await, json!({"k": {"method": "roots/list"}}).to_string());
+    provider.send(Up::Ask(Ask { call_id: invoke.call_id, ask_id: 1, requests_json })).await;
+    let question = piped.next("method", "roots/list").await;
+    piped.send(Value::Null, "notifications/cancelled", json!({"requestId": 1})).await;
+    assert_eq!(
+        piped.next("method", "notifications/cancelled").await["params"]["requestId"],
+        question["id"]
+    );
+    provider.expect_cancel(&invoke).await;
+
+    let call = |id| json!({"jsonrpc": "2.0", "id": id, "method": "tools/call", "params": {"name": "t", "arguments": {"id": id}}});
+    piped.process.type_line(json!([call(2), call(3)])).await;
+    let mut invokes = [provider.invoke().await, provider.invoke().await];
+    invokes.sort_by_key(|it| it.arguments_json.clone());
+    piped.send(Value::Null, "notifications/cancelled", json!({"requestId": 2})).await;
+    provider.expect_cancel(&invokes[0]).await;
+    provider.finish(&invokes[1], "done").await;
+    eventually("the other's result", async || piped.lines().iter().any(|it| it[0]["id"] == 3))
+        .await;
 }

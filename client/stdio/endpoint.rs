@@ -32,7 +32,8 @@ pub type TokenSource =
 
 /// Long enough for a restart, and less than clients wait.
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(8);
-const CONNECT_PAUSE: Duration = Duration::from_millis(100);
+const MIN_PAUSE: Duration = Duration::from_millis(100);
+const MAX_PAUSE: Duration = Duration::from_secs(1);
 /// A gateway that has restarted has no tools until their providers' next try, within 2 s.
 const PROVIDERS_RETURN: Duration = Duration::from_millis(2500);
 const IN_SEGMENT: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_');
@@ -47,7 +48,7 @@ pub(super) struct Endpoint {
 }
 
 enum Availability {
-    Away,
+    AwaySince(Instant),
     From(Instant),
 }
 
@@ -125,6 +126,14 @@ impl Endpoint {
         Err(unavailable("each connection closed before the request was sent"))
     }
 
+    /// Never ends. An outage must be seen, for the next request to wait for the providers.
+    pub(super) async fn stay_connected(&self) {
+        loop {
+            let is_open = self.connect(None).await.is_ok();
+            sleep(if is_open { MIN_PAUSE } else { MAX_PAUSE }).await;
+        }
+    }
+
     async fn connect(
         &self,
         failed: Option<&Connection>,
@@ -143,17 +152,20 @@ impl Endpoint {
                 Ok(opened) => break opened,
                 Err(error) => error,
             };
-            if let Availability::From(_) =
-                std::mem::replace(&mut *self.availability.lock(), Availability::Away)
-            {
-                warn!("{error}; will keep trying");
-            }
+            let away = match &mut *self.availability.lock() {
+                Availability::AwaySince(time) => time.elapsed(),
+                present => {
+                    warn!("{error}; will keep trying");
+                    *present = Availability::AwaySince(Instant::now());
+                    Duration::ZERO
+                }
+            };
             if Instant::now() >= deadline
                 || matches!(&error, Error::Unreachable(all) if all.iter().all(|it| it.is_refusal()))
             {
                 return Err(unavailable(error));
             }
-            sleep(CONNECT_PAUSE).await;
+            sleep((away / 4).clamp(MIN_PAUSE, MAX_PAUSE)).await;
         };
         let from = match &mut *self.availability.lock() {
             Availability::From(time) => *time,

@@ -94,6 +94,11 @@ impl Message {
         }
     }
 
+    /// None unless it is a single request.
+    pub(super) fn id(&self) -> Option<&Value> {
+        self.requests.first().filter(|_| !self.is_batch).map(|it| &it.0)
+    }
+
     /// From 2026 on, each request names its version, and there is no session.
     pub(super) fn version(&self) -> Option<&str> {
         self.params.meta[VERSION].as_str()
@@ -127,7 +132,9 @@ impl Message {
 
     /// For an error of the gateway's, which lacks an id if it has not read the request.
     pub(super) fn refused(&self, error: &Value) -> Option<Vec<u8>> {
-        self.respond(|_| ("error", error.clone()))
+        let unattributed = || json!({"jsonrpc": "2.0", "error": error}).to_string().into();
+        let is_owed = !self.method.starts_with("notifications/");
+        self.respond(|_| ("error", error.clone())).or_else(|| is_owed.then(unattributed))
     }
 
     fn respond(&self, answer: impl Fn(&str) -> (&'static str, Value)) -> Option<Vec<u8>> {

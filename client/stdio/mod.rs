@@ -21,7 +21,7 @@ use super::{Error, GatewayUrl, Identity};
 const DRAIN_TIMEOUT: Duration = Duration::from_secs(5);
 const CANCEL_TIMEOUT: Duration = Duration::from_secs(1);
 
-/// The server, ready to run. It connects when it first needs to.
+/// The server, ready to run. The gateway need not be there yet.
 pub struct Server(Endpoint);
 
 impl Server {
@@ -61,6 +61,7 @@ impl Server {
         tokio::select! {
             () = serving => {}
             () = output.closed() => {}
+            () = relay.endpoint.stay_connected() => {}
             _ = pin!(stop) => {}
         }
         relay.input_ended.cancel();

@@ -41,14 +41,18 @@ const CANCEL_REPEAT: Duration = Duration::from_millis(200);
 const CANCEL_TIMEOUT: Duration = Duration::from_secs(2);
 
 pub(super) struct Relay {
-    endpoint: Endpoint,
+    pub endpoint: Endpoint,
     output: mpsc::Sender<Vec<u8>>,
     session: Mutex<Session>,
     /// By the request's id, as JSON.
     running: Mutex<HashMap<String, CancellationToken>>,
+    /// The ids of the questions that the client has not answered, each with its call's.
+    questions: Mutex<HashMap<Value, Value>>,
     /// By tool, for those whose calls the gateway has refused without them.
     mirrored: Mutex<HashMap<String, Vec<HeaderParam>>>,
     room: Arc<Semaphore>,
+    /// Apart, since an answer to a question frees room.
+    room_for_answers: Arc<Semaphore>,
     pub input_ended: CancellationToken,
     pub stopping: CancellationToken,
 }
@@ -72,9 +76,20 @@ enum Failure {
 
 impl Relay {
     pub(super) fn new(endpoint: Endpoint, output: mpsc::Sender<Vec<u8>>) -> Self {
-        let (session, running, mirrored, input_ended, stopping) = Default::default();
-        let room = Semaphore::new(MAX_BYTES_IN_FLIGHT).into();
-        Self { endpoint, output, session, running, mirrored, room, input_ended, stopping }
+        let (session, running, questions, mirrored, input_ended, stopping) = Default::default();
+        let [room, room_for_answers] = [(); 2].map(|()| Semaphore::new(MAX_BYTES_IN_FLIGHT).into());
+        Self {
+            endpoint,
+            output,
+            session,
+            running,
+            questions,
+            mirrored,
+            room,
+            room_for_answers,
+            input_ended,
+            stopping,
+        }
     }
 
     async fn say(&self, json: impl Into<Option<Vec<u8>>>) {
@@ -107,36 +122,42 @@ impl Relay {
             "notifications/initialized" => {
                 return drop(tasks.spawn(async move { relay.follow_session().await }));
             }
-            CANCELLED => {
-                let running = self.running.lock();
-                return running
-                    .get(&message.params.request_id.to_string())
-                    .into_iter()
-                    .for_each(CancellationToken::cancel);
+            // Any other may be of a batch, which only the gateway can take apart.
+            CANCELLED
+                if let Some(it) =
+                    self.running.lock().get(&message.params.request_id.to_string()) =>
+            {
+                return it.cancel();
             }
+            "" => drop(self.questions.lock().remove(&Envelope::of(&json).id.unwrap_or_default())),
             _ => {}
         }
-        // An answer to a question frees room, and so must not need any.
-        let bytes = if message.requests.is_empty() && message.method.is_empty() {
-            0
-        } else {
-            json.len() + MESSAGE_BYTES
-        };
-        let Ok(room) = self.room.clone().try_acquire_many_owned(bytes as u32) else {
+        let is_answer = message.requests.is_empty() && message.method.is_empty();
+        let room = if is_answer { &self.room_for_answers } else { &self.room };
+        let Ok(room) = room.clone().try_acquire_many_owned((json.len() + MESSAGE_BYTES) as u32)
+        else {
             let error = ToolError::new(
                 codes::OVERLOADED,
                 "Too many requests are under way. This one did not run.",
             );
             return self.say(message.failed(&error.with_retryable(true))).await;
         };
-        let (id, cancel) =
-            (message.requests.first().map(|it| it.0.to_string()), self.stopping.child_token());
+        let (id, cancel) = (message.id().map(Value::to_string), self.stopping.child_token());
         self.running.lock().extend(id.clone().map(|it| (it, cancel.clone())));
         tasks.spawn(async move {
             relay.forward_until(&message, &cancel).await;
             id.map(|it| relay.running.lock().remove(&it));
+            relay.withdraw_questions(&message).await;
             drop(room);
         });
+    }
+
+    async fn withdraw_questions(&self, call: &Message) {
+        let open =
+            Vec::from_iter(self.questions.lock().extract_if(|_, it| Some(&*it) == call.id()));
+        for (id, _) in open {
+            self.say(Message::new(None, CANCELLED, &json!({"requestId": id})).json.to_vec()).await;
+        }
     }
 
     async fn forward_until(&self, message: &Message, cancel: &CancellationToken) {
@@ -205,7 +226,10 @@ impl Relay {
         }
         let mut messages = Messages::of(response);
         while let Some(json) = messages.next().await.map_err(|it| Failure::Failed(lost(&it)))? {
-            let Envelope { method, error, .. } = Envelope::of(&json);
+            let Envelope { id, method, error, .. } = Envelope::of(&json);
+            if let Some((id, call)) = id.filter(|_| !method.is_empty()).zip(message.id()) {
+                self.questions.lock().insert(id, call.clone());
+            }
             if method.is_empty() && error.is_none() {
                 self.session.lock().note(message);
             }

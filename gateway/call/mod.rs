@@ -12,7 +12,7 @@ mod hook;
 mod meta;
 mod observe;
 mod placement;
-mod placements;
+mod placement_store;
 #[cfg(test)]
 mod properties;
 mod questions;
@@ -41,7 +41,7 @@ pub(super) use hold_timer::HoldTimer;
 pub(super) use hook::{Hook, HookGuard, LateCancel};
 pub(super) use meta::forwarded_meta;
 use parking_lot::Mutex;
-pub(super) use placements::Placements;
+pub(super) use placement_store::Placements;
 pub(super) use questions::{Questions, check_held, owner_of};
 pub(super) use refusal::Refusal;
 pub(super) use resolve::check_model;

@@ -117,9 +117,7 @@ impl CallService {
     /// So that the chat hears of that replica's loss, whichever node its next call comes to.
     fn note_everywhere(&self, chat: u64, subject: u64, replica: u64) {
         self.placements.note(subject, replica);
-        if self.placements.note(chat, replica) {
-            self.placements.save_soon(chat, replica);
-        }
+        self.placements.note_and_save(chat, replica);
         let Some(cluster) = self.cluster.clone() else { return };
         self.shutdown.spawn_until_closing(async move {
             let request = &NotePlacementRequest { keys: vec![chat, subject], replica };

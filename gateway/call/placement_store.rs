@@ -28,6 +28,8 @@ use crate::gateway::db::{
 const MAX_CHATS: usize = 100_000;
 /// A chat that has made no call for this long is forgotten.
 const RETENTION: Duration = Duration::from_hours(30 * 24);
+const MAX_ROWS: i64 = 1_000_000;
+const SWEEP_INTERVAL: Duration = Duration::from_mins(10);
 const RESAVE_INTERVAL: Duration = Duration::from_hours(24);
 const LOOKUP_TIMEOUT: Duration = Duration::from_secs(1);
 const RETRY_PAUSE: Duration = Duration::from_secs(5);
@@ -38,6 +40,7 @@ pub(super) struct Placed {
     pub replica: u64,
     /// When a node last said so. None: it comes from the database.
     pub noted: Option<Instant>,
+    /// By this node, since another may die before it has.
     saved: Option<Instant>,
 }
 
@@ -67,18 +70,24 @@ impl Placements {
             return None;
         }
         let reading = async {
-            let mut read = self.database.get().await.ok()?.look_up().await.ok()?;
-            read.optional::<(i64,)>(SELECT, params![chat.cast_signed()]).await.ok()?
+            let mut read = self.database.get().await?.look_up().await?;
+            Ok::<_, RequestError>(
+                read.optional::<(i64,)>(SELECT, params![chat.cast_signed()]).await?,
+            )
         };
-        let stored = timeout(LOOKUP_TIMEOUT, reading).await.ok().flatten();
+        let read =
+            timeout(LOOKUP_TIMEOUT, reading).await.unwrap_or(Err(sqlx::Error::PoolTimedOut.into()));
+        let stored = read
+            .inspect_err(|it| warn!("cannot look up where a chat's state is: {it}"))
+            .ok()
+            .flatten();
         // Another call of the chat may have ended meanwhile.
         let placed =
             |(it,): (i64,)| Placed { replica: it.cast_unsigned(), noted: None, saved: None };
         self.get(chat).or(stored.map(placed))
     }
 
-    /// Returns whether the database may lack it.
-    pub fn note(&self, chat: u64, replica: u64) -> bool {
+    pub fn note(&self, chat: u64, replica: u64) {
         if self.by_chat.len() >= MAX_CHATS {
             let mut times = Vec::from_iter(self.by_chat.iter().map(|it| it.noted));
             let middle = times.len() / 2;
@@ -87,13 +96,19 @@ impl Placements {
             }
         }
         let saved = self.get(chat).filter(|it| it.replica == replica).and_then(|it| it.saved);
-        let (saved, now) =
-            (saved.filter(|it| it.elapsed() < RESAVE_INTERVAL), Some(Instant::now()));
-        self.by_chat.insert(chat, Placed { replica, noted: now, saved: saved.or(now) });
-        saved.is_none()
+        self.by_chat.insert(chat, Placed { replica, noted: Some(Instant::now()), saved });
     }
 
-    pub(super) fn save_soon(&self, chat: u64, replica: u64) {
+    pub(super) fn note_and_save(&self, chat: u64, replica: u64) {
+        self.note(chat, replica);
+        let is_due = |it: &Placed| it.saved.is_none_or(|it| it.elapsed() >= RESAVE_INTERVAL);
+        if let Some(mut placed) = self.by_chat.get_mut(&chat).filter(|it| is_due(it)) {
+            placed.saved = Some(Instant::now());
+            self.save_soon(chat, replica);
+        }
+    }
+
+    fn save_soon(&self, chat: u64, replica: u64) {
         let mut unsaved = self.unsaved.lock();
         if self.database.can_exist() && unsaved.len() < MAX_CHATS {
             unsaved.insert(chat, replica);
@@ -103,10 +118,13 @@ impl Placements {
 
     /// Tries once more when `stop` has come.
     pub async fn keep_saving(&self, stop: &CancellationToken) {
+        let mut next_sweep = Instant::now();
         loop {
             let is_last = stop.run_until_cancelled(self.has_unsaved.notified()).await.is_none();
             let batch = mem::take(&mut *self.unsaved.lock());
-            let outcome = with_short_timeout(self.save(&batch)).await;
+            let sweeps = next_sweep <= Instant::now();
+            next_sweep = if sweeps { Instant::now() + SWEEP_INTERVAL } else { next_sweep };
+            let outcome = with_short_timeout(self.save(&batch, sweeps)).await;
             let was_failing = self.is_failing.swap(outcome.is_err(), Relaxed);
             if let Err(error) = outcome {
                 if !was_failing {
@@ -127,7 +145,7 @@ impl Placements {
     }
 
     /// The map's order makes all nodes lock rows in the same order.
-    async fn save(&self, batch: &BTreeMap<u64, u64>) -> Result<(), RequestError> {
+    async fn save(&self, batch: &BTreeMap<u64, u64>, sweeps: bool) -> Result<(), RequestError> {
         if batch.is_empty() {
             return Ok(());
         }
@@ -141,8 +159,11 @@ impl Placements {
             );
             write.execute(&upsert, values).await?;
         }
-        let oldest = now - RETENTION.as_millis() as i64;
-        write.execute("DELETE FROM placements WHERE updated < $1", params![oldest]).await?;
+        if sweeps {
+            const DELETE: &str = "DELETE FROM placements WHERE updated < $1 OR updated < \
+                (SELECT updated FROM placements ORDER BY updated DESC LIMIT 1 OFFSET $2)";
+            write.execute(DELETE, params![now - RETENTION.as_millis() as i64, MAX_ROWS]).await?;
+        }
         Ok(write.commit().await?)
     }
 }

@@ -24,8 +24,8 @@ impl CallService {
         }
         let for_send = self.authority.policy().rules.naming(SEND).unwrap_or_default();
         let for_both = for_send.naming(OPEN).unwrap_or_default();
-        // Those on the arguments are written for the `text` of a send.
-        let is_ruled_alike = !for_send.read_arguments()
+        // A condition may be written for the name or the `text` of a send.
+        let is_ruled_alike = for_send.rules.iter().all(|it| it.settings.when.is_none())
             && (for_send.rules.len(), for_send.rates.len())
                 == (for_both.rules.len(), for_both.rates.len());
         let message = match (call.caller.may_use(SEND), is_ruled_alike) {

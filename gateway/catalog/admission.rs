@@ -291,7 +291,8 @@ impl Admission {
         let definition = match self.pinned.iter().find(|pinned| pinned.name == name) {
             Some(pinned) if stands_for(tool.clone(), pinned) => pinned.clone(),
             Some(_) => {
-                let why = "the gateway defines this tool differently; offer its name alone";
+                let why = "the gateway has a pinned tool of this name, and defines it differently; \
+                           rename yours, or to serve that one offer its name alone";
                 return Err((codes::SCHEMA_CONFLICT, why.into()));
             }
             None if offer.checks_own_arguments => Arc::new(Definition::repair(name, tool)),

@@ -121,7 +121,8 @@ pub(super) fn unnamed(
         |tools| {
             format!(
                 "This provider does not say which folder it works on, and the workspace {} is served \
-             {tools} from {theirs}. Upgrade it, or give it its own --workspace.",
+             {tools} from {theirs}. If your tools do something else, rename them. Otherwise upgrade \
+             it, or give it its own --workspace.",
                 source.scope
             )
         },

@@ -64,10 +64,10 @@ pub(super) struct Arguments {
 
 #[derive(Serialize, JsonSchema)]
 pub(super) struct Matches {
-    matches: Vec<Match>,
+    matches: Vec<Line>,
     /// The lines around them, if context is set.
     #[serde(skip_serializing_if = "Option::is_none")]
-    context: Option<Vec<Match>>,
+    context: Option<Vec<Line>>,
     /// In place of matches, if files_only is set.
     #[serde(skip_serializing_if = "Option::is_none")]
     files: Option<Vec<String>>,
@@ -80,7 +80,7 @@ pub(super) struct Matches {
 }
 
 #[derive(Serialize, JsonSchema)]
-struct Match {
+struct Line {
     /// Relative to the root folder.
     path: String,
     line: u64,
@@ -128,7 +128,7 @@ pub(super) fn run(folder: &Folder, arguments: Arguments, context: &Context) -> O
     let (around_matches, mut matches): (Vec<_>, Vec<_>) =
         found.into_iter().partition(|it| it.is_context);
     if truncated {
-        let shown = counted(matches.len(), if files_only { "file" } else { "line" });
+        let shown = counted(matches.len(), if files_only { "file" } else { "matching line" });
         lines.push(format!(
             "[Cut at {shown}. Narrow the pattern, path or include to see the rest.]"
         ));
@@ -149,9 +149,9 @@ pub(super) fn run(folder: &Folder, arguments: Arguments, context: &Context) -> O
 }
 
 /// As the program grep does.
-fn show(found: &[Match], around: usize, files_only: bool) -> Vec<String> {
-    let (mut lines, mut last) = (Vec::new(), None::<&Match>);
-    for it @ Match { path, line, text, is_context } in found {
+fn show(found: &[Line], around: usize, files_only: bool) -> Vec<String> {
+    let (mut lines, mut last) = (Vec::new(), None::<&Line>);
+    for it @ Line { path, line, text, is_context } in found {
         if around > 0 && last.replace(it).is_some_and(|it| (&it.path, it.line + 1) != (path, *line))
         {
             lines.push("--".into());
@@ -213,7 +213,7 @@ struct Search<'a> {
     /// How many lines of context a match has on each side.
     around: usize,
     files_only: bool,
-    lines: Vec<Match>,
+    lines: Vec<Line>,
     skipped: Skipped,
 }
 
@@ -227,16 +227,22 @@ impl Search<'_> {
         if self.files_only {
             return Some(MAX_FILES).filter(|&it| it < self.lines.len());
         }
-        let places = self.lines.iter().enumerate().filter(|it| !it.1.is_context).map(|it| it.0);
-        places.zip(0..).find(|&(at, count)| count >= MAX_MATCHES || at >= MAX_LINES).map(|it| it.0)
+        let (mut matches, mut bytes) = (0, 0);
+        self.lines.iter().enumerate().position(|(at, it)| {
+            (matches, bytes) =
+                (matches + usize::from(!it.is_context), bytes + it.text.len().min(SHOWN_BYTES));
+            let is_over =
+                matches > MAX_MATCHES || at >= MAX_LINES || bytes > MAX_MATCHES * SHOWN_BYTES;
+            is_over && !it.is_context
+        })
     }
 
     /// Leaves no context of a match that is left out.
     fn cut(&mut self) {
         let Some(end) = self.first_left_out() else { return };
         let Some(last) = self.lines[..end].iter().rposition(|it| !it.is_context) else { return };
-        let Match { path, line, .. } = &self.lines[last];
-        let is_near = |it: &&Match| it.path == *path && it.line <= line + self.around as u64;
+        let Line { path, line, .. } = &self.lines[last];
+        let is_near = |it: &&Line| it.path == *path && it.line <= line + self.around as u64;
         self.lines.truncate(last + self.lines[last..end].iter().take_while(is_near).count());
     }
 
@@ -342,7 +348,7 @@ impl Sink for FileSink<'_, '_> {
 impl FileSink<'_, '_> {
     fn add(&mut self, line: Option<u64>, bytes: &[u8], match_start: Option<usize>) {
         let text = excerpt(&String::from_utf8_lossy(bytes), match_start.unwrap_or(0));
-        self.search.lines.push(Match {
+        self.search.lines.push(Line {
             path: self.path.display().to_string(),
             line: line.unwrap_or_default(),
             text: text.replace('\0', "␀"),

@@ -90,7 +90,7 @@ pub fn provider(config: &Config) -> Result<Provider, SetupError> {
     let viewer = store.map(|it| images::tool(kit.folder.clone(), it, &config.refuse_image_format));
     let tools = tools.into_iter().chain(viewer.transpose()?).map(|it| it.folder(folder.clone()));
     let mut provider = Provider::new("files").version(env!("CARGO_PKG_VERSION"));
-    provider.outlives_drift = true;
+    provider.drops_drifted_tools = true;
     Ok(provider.bundle("files", tools))
 }
 

@@ -34,7 +34,7 @@ pub(super) async fn follow(
     let mut changes = pin!(changes.fuse());
     let mut running = BTreeMap::<String, (Result<Desired, String>, CancellationToken)>::new();
     let mut tasks = FuturesUnordered::new();
-    let mut starting = FuturesUnordered::new();
+    let (mut starting, mut has_had_secrets) = (FuturesUnordered::new(), false);
     loop {
         let mut wanted = tokio::select! {
             () = stop.cancelled() => break,
@@ -49,7 +49,7 @@ pub(super) async fn follow(
             }
         };
         if !bridge.config.no_isolation {
-            isolate_if_any_has_secrets(&mut wanted);
+            isolate_once_any_has_secrets(&mut wanted, &mut has_had_secrets);
         }
         for (name, (_, retire)) in running.extract_if(.., |name, _| !wanted.contains_key(name)) {
             info!("server {} has been removed", quote(&name));
@@ -82,8 +82,9 @@ pub(super) async fn follow(
     Ok(())
 }
 
-/// All of them, since any may have a tool that reads files.
-fn isolate_if_any_has_secrets(wanted: &mut DesiredServers) {
+/// All of them, since any may have a tool that reads files. It lasts, since processes that have
+/// secrets outlive their entry.
+fn isolate_once_any_has_secrets(wanted: &mut DesiredServers, has_had_secrets: &mut bool) {
     let with_process = wanted.values_mut().filter_map(|it| match it {
         Ok(Desired::Server(server)) if matches!(server.target, Target::Stdio { .. }) => {
             Some(server)
@@ -91,8 +92,8 @@ fn isolate_if_any_has_secrets(wanted: &mut DesiredServers) {
         _ => None,
     });
     let servers = Vec::from_iter(with_process);
-    let any_has_secrets = servers.iter().any(|it| !it.personal.0.is_empty());
-    servers.into_iter().for_each(|it| it.is_isolated = any_has_secrets);
+    *has_had_secrets |= servers.iter().any(|it| !it.personal.0.is_empty());
+    servers.into_iter().for_each(|it| it.is_isolated = *has_had_secrets);
 }
 
 async fn run(

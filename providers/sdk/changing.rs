@@ -70,7 +70,7 @@ impl ChangingBundle {
             tools: tools.into(),
             extras: extras.take(),
             is_divisible: true,
-            outlives_drift: true,
+            drops_drifted_tools: true,
         });
         bundles.collect()
     }

@@ -39,7 +39,7 @@ pub struct Provider {
     version: String,
     pub(crate) instance_id: String,
     /// A tool that differs from its pin does not cost its bundle the others.
-    pub(crate) outlives_drift: bool,
+    pub(crate) drops_drifted_tools: bool,
     default_scope: Option<Scope>,
     drain_limit: Duration,
     default_concurrency: u32,
@@ -58,7 +58,7 @@ impl Provider {
             name: name.into(),
             version: String::new(),
             instance_id: uuid::Uuid::new_v4().simple().to_string(),
-            outlives_drift: false,
+            drops_drifted_tools: false,
             default_scope: None,
             drain_limit: Duration::from_secs(30),
             default_concurrency: 0,
@@ -217,7 +217,7 @@ impl Provider {
             name,
             tools: tools.into(),
             is_divisible: false,
-            outlives_drift: self.outlives_drift,
+            drops_drifted_tools: self.drops_drifted_tools,
         });
         Ok(SessionConfig {
             instance_id: hello.instance_id.as_str().into(),

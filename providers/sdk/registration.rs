@@ -28,8 +28,8 @@ pub(super) struct Bundle {
     pub extras: Option<OfferedExtras>,
     /// A rejection costs only the tools that it names.
     pub is_divisible: bool,
-    /// The same, if they differ from their pins.
-    pub outlives_drift: bool,
+    /// A tool that differs from its pin is left out, and the rest is offered.
+    pub drops_drifted_tools: bool,
 }
 
 /// What one registration holds.
@@ -151,7 +151,7 @@ impl BundleRegistration {
         let (left_out, rest): (Vec<_>, Vec<_>) =
             contents.tools.iter().cloned().partition(|it| named.contains(&*it.definition.name));
         let have_changed = reason.code == codes::SCHEMA_CONFLICT;
-        if (self.bundle.is_divisible || self.bundle.outlives_drift && have_changed)
+        if (self.bundle.is_divisible || self.bundle.drops_drifted_tools && have_changed)
             && !left_out.is_empty()
         {
             let names = Vec::from_iter(left_out.iter().map(|it| it.definition.name.as_str()));

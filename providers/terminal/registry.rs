@@ -1,6 +1,12 @@
 //! The open terminals, and whose each is.
 
-use std::{collections::BTreeMap, io, path::Path, sync::Arc, time::Duration};
+use std::{
+    collections::BTreeMap,
+    io,
+    path::Path,
+    sync::{Arc, atomic::Ordering::Relaxed},
+    time::Duration,
+};
 
 use parking_lot::Mutex;
 use tokio::time::Instant;
@@ -65,7 +71,15 @@ impl Terminals {
         if !folder.is_dir() {
             return Err(bad_folder(&"is not an existing folder"));
         }
-        let terminal = self.start(name, &folder, context)?;
+        let terminal = loop {
+            let started = self.start(name.clone(), &folder, context);
+            let spare =
+                || self.of(context).into_iter().find(|it| it.session.is_spare.swap(false, Relaxed));
+            match started {
+                Err(TerminalError::Limit(..)) if let Some(spare) = spare() => spare.close().await,
+                started => break started?,
+            }
+        };
         let session = &terminal.session;
         // Nobody would know the id of a terminal whose opening failed or was cancelled.
         let unless_opened = session.closing.clone().drop_guard();

@@ -1,6 +1,10 @@
 //! Types into a terminal, waits, and says what came of it.
 
-use std::{ops::Range, sync::Arc, time::Duration};
+use std::{
+    ops::Range,
+    sync::{Arc, atomic::Ordering::Relaxed},
+    time::Duration,
+};
 
 use rustix::{process::Signal, termios::LocalModes};
 use schemars::JsonSchema;
@@ -64,6 +68,7 @@ impl Drop for AbortPasteOnDrop<'_> {
 impl Session {
     pub(super) async fn send(self: &Arc<Self>, input: Input) -> Result<Outcome, TerminalError> {
         let _only_one = self.sending.try_lock().map_err(|_| TerminalError::Busy)?;
+        self.is_spare.store(false, Relaxed);
         self.ensure_alive()?;
         let keys = self.keys(&input)?;
         let bare_prompt = self.note_input(&keys);

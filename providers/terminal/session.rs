@@ -3,7 +3,7 @@
 use std::{
     io,
     path::Path,
-    sync::{Arc, OnceLock},
+    sync::{Arc, OnceLock, atomic::AtomicBool},
     thread,
     time::Duration,
 };
@@ -46,6 +46,8 @@ pub(super) struct Session {
     pub exit_status: OnceLock<i32>,
     pub shell_group: OnceLock<Pid>,
     pub closing: CancellationToken,
+    /// It is kept only for the output of its one command, and so makes room for another.
+    pub is_spare: AtomicBool,
 }
 
 pub(super) struct State {
@@ -88,6 +90,7 @@ impl Session {
             exit_status: OnceLock::new(),
             shell_group: OnceLock::new(),
             closing: CancellationToken::new(),
+            is_spare: false.into(),
         });
         // Not a task: a flood of output would keep the provider from its pings. It ends with the
         // terminal's last process.

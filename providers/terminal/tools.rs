@@ -1,6 +1,9 @@
 //! The six tools: their schemas, and their answers as text.
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    sync::{Arc, atomic::Ordering::Relaxed},
+    time::Duration,
+};
 
 use rustix::process::Signal;
 use schemars::JsonSchema;
@@ -197,10 +200,8 @@ async fn open(
     if closed {
         opened.close().await;
     } else {
-        text += &format!(
-            "\n[The terminal stays open until terminal_close. Its session_id is {}]",
-            opened.id
-        );
+        opened.session.is_spare.store(exit_code.is_some(), Relaxed);
+        text += &format!("\n[The terminal stays open. Its session_id is {}]", opened.id);
     }
     unless_answered.disarm();
     let command = Some(CommandOutcome { output, wait_reason, omitted_lines, closed });

@@ -84,7 +84,7 @@ async fn long_output_is_cut_and_says_so() {
         (structured(&tall)["matches"].as_array().unwrap().len(), &structured(&tall)["truncated"]),
         (200, &json!(true))
     );
-    assert_has(&text(&tall), "[Cut at 200 lines. Narrow");
+    assert_has(&text(&tall), "[Cut at 200 matching lines. Narrow");
     let wide = text(&files.call("grep", json!({"pattern": "needle"})).await);
     assert!(wide.contains("éneedleé") && wide.len() < 450, "{wide}");
 
@@ -118,10 +118,10 @@ async fn grep_shows_context_folds_case_and_names_files() {
 
     write(&files.root, "many", "-\n-\n-\n-\nx\n".repeat(500));
     let cut = text(&files.call("grep", json!({"pattern": "x", "context": 1})).await);
-    assert_has(&cut, "many:1000:x\nmany-1001--\n[Cut at 200 lines.");
+    assert_has(&cut, "many:1000:x\nmany-1001--\n[Cut at 200 matching lines.");
     let cut = text(&files.call("grep", json!({"pattern": "x", "context": 50})).await);
     assert_has(
         &cut,
-        "many:600:x\nmany-601--\nmany-602--\nmany-603--\nmany-604--\n[Cut at 120 lines.",
+        "many:600:x\nmany-601--\nmany-602--\nmany-603--\nmany-604--\n[Cut at 120 matching lines.",
     );
 }

@@ -146,7 +146,10 @@ async fn an_offer_that_names_no_folder_cannot_join_one_that_does() {
     let _named = Scripted::offering(&gateway, [on_folder("t", "/a")]).await;
     let status =
         Scripted::attach(&gateway, hello()).await.rejected("FOLDER_CONFLICT", [offer("t")]).await;
-    assert_has(&status.reason.unwrap().message, "from /a. Upgrade it");
+    assert_has(
+        &status.reason.unwrap().message,
+        "from /a. If your tools do something else, rename them",
+    );
 }
 
 #[tokio::test]

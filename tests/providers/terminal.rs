@@ -271,7 +271,7 @@ async fn nothing_is_lost_and_nothing_runs_unasked() {
 
 #[tokio::test]
 async fn one_call_runs_a_command_and_keeps_the_terminal_only_while_it_is_needed() {
-    let Shell { served, .. } = Shell::open(&[]).await;
+    let Shell { served, .. } = Shell::open(&["--terminals-per-chat=3"]).await;
     let run = async |command: &str| {
         served.call("terminal_open", json!({"command": command, "cwd": "sub"})).await
     };
@@ -298,7 +298,7 @@ async fn one_call_runs_a_command_and_keeps_the_terminal_only_while_it_is_needed(
         served.start_call("terminal_open", json!({"command": "touch began; sleep 600"}));
     eventually("its start", async || served.path("began").exists()).await;
     abandoned.abort();
-    eventually("its end", async || open().await == 3).await;
+    eventually("its end", async || open().await == 2).await;
 }
 
 #[tokio::test]
@@ -314,7 +314,8 @@ async fn a_command_in_terminal_open_is_no_way_around_what_restricts_terminal_sen
             "none",
             false,
         ),
-        (rule("terminal_*", "when = 'caller.chat == \"other\"'"), "none", true),
+        (rule("terminal_*", "when = 'tool.name == \"terminal_send\"'"), "none", false),
+        (rule("none", "[[rates]]\ntools = ['terminal_*']\ncalls = 9\nper = '1h'"), "none", true),
     ] {
         let served = Served::on(Gateway::with(&settings).await, "terminal", &[], |_| {}).await;
         let client = served.client_as(|it| it.deny = Some(deny.into()));
