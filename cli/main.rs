@@ -4,6 +4,7 @@
 mod approvals;
 mod ask;
 mod call;
+mod calls;
 mod check;
 mod context;
 mod dev;
@@ -71,7 +72,11 @@ enum Command {
     Read(context::Read),
     /// List the attached providers and their bundles
     Providers(providers::Providers),
-    /// Say why a tool is missing or refusing, and what would fix it
+    /// List recent or running calls, or follow them
+    Calls(calls::Calls),
+    /// Cancel somebody's running call
+    Cancel(calls::Cancel),
+    /// Say why a tool is missing, refusing or slow, and what would fix it
     Why(why::Why),
     /// Pin tools as they are now, or check the pins for drift
     Pin(pin::Pin),
@@ -171,6 +176,8 @@ async fn run(command: Command) -> anyhow::Result<ExitCode> {
         Command::Prompts(list) => list.prompts().await?,
         Command::Resources(list) => list.resources().await?,
         Command::Pin(pin) => return pin.run().await,
+        Command::Calls(calls) => calls.run().await?,
+        Command::Cancel(cancel) => cancel.run().await?,
         Command::Why(why) => why.run().await?,
         Command::Approvals(approvals) => approvals.run().await?,
         Command::Approve(decision) => decision.run(true).await?,

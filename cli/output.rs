@@ -35,17 +35,19 @@ pub fn escape_controls(text: &str) -> String {
     safe
 }
 
+pub fn one_line(text: &str) -> String {
+    escape_controls(&Vec::from_iter(text.split_whitespace()).join(" "))
+}
+
 pub fn table<const N: usize>(
     header: [&str; N],
     rows: impl IntoIterator<Item = [String; N]>,
 ) -> String {
     let mut table = Table::new();
-    let one_line =
-        |cell: String| escape_controls(&cell.split_whitespace().collect::<Vec<_>>().join(" "));
     table
         .load_style(NOTHING)
         .set_header(header)
-        .add_rows(rows.into_iter().map(|row| row.map(one_line)));
+        .add_rows(rows.into_iter().map(|row| row.map(|it| one_line(&it))));
     let width = rustix::termios::tcgetwinsize(io::stdout()).map_or(0, |size| size.ws_col);
     if width > 0 {
         table.set_content_arrangement(ContentArrangement::Dynamic).set_width(width);

@@ -10,7 +10,6 @@ use anyhow::{Context, anyhow, bail};
 use atomic_write_file::AtomicWriteFile;
 use clap::builder::BoolishValueParser;
 use serde_json::json;
-use similar::TextDiff;
 use toolgate::{
     gateway::PinsFile,
     proto::{
@@ -241,11 +240,5 @@ fn diff(
     pinned: &Tool,
     ScopedDefinition { workspace, tool, provider, .. }: &ScopedDefinition,
 ) -> String {
-    // An operator must see the invisible characters that they are asked to accept.
-    let spelled = |it: char| if it.is_ascii() { it.into() } else { it.escape_debug().to_string() };
-    let [old, new] = [pinned, tool]
-        .map(|it| String::from_iter(PinsFile::comparable(workspace, it).chars().map(spelled)));
-    let names =
-        [format!("{} as pinned", tool.name), format!("{} as {provider:?} offers it", tool.name)];
-    TextDiff::from_lines(&old, &new).unified_diff().header(&names[0], &names[1]).to_string()
+    PinsFile::diff(workspace, pinned, tool, provider)
 }

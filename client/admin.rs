@@ -14,6 +14,22 @@ impl Client {
         self.unary("/toolgate.v1.AdminService/ExplainTool", request).await
     }
 
+    /// The running or recent calls of every node.
+    pub async fn list_calls(
+        &self,
+        request: v1::ListCallsRequest,
+    ) -> Result<v1::ListCallsResponse, Error> {
+        self.unary("/toolgate.v1.AdminService/ListCalls", request).await
+    }
+
+    /// Cancels somebody's running call.
+    pub async fn cancel_call(
+        &self,
+        request: v1::CancelCallRequest,
+    ) -> Result<v1::CancelCallResponse, Error> {
+        self.unary("/toolgate.v1.AdminService/CancelCall", request).await
+    }
+
     /// The secret that signs announcements of requests for approval.
     pub async fn get_webhook_secret(
         &self,

@@ -79,7 +79,7 @@ services:
 
   prometheus:
     image: prom/prometheus:v3.3.1
-    command: [--config.file=/etc/prometheus/prometheus.yaml]
+    command: [--config.file=/etc/prometheus/prometheus.yaml, --enable-feature=exemplar-storage]
     networks: [front]
     ports: ["127.0.0.1:9090:9090"]
     restart: unless-stopped

@@ -20,7 +20,7 @@ use super::{
     },
     auth::{Authority, Login},
     budget::Budget,
-    call::{ArgumentChecker, CallService, Hook, Placements, Questions},
+    call::{ArgumentChecker, CallService, Hook, Placements, Questions, RunningCalls},
     cluster::{Callbacks, Cluster},
     config::{Family, Settings, SettingsError},
     db::{Database, LazyDatabase},
@@ -55,6 +55,7 @@ pub(super) struct App {
     secrets: Arc<Secrets>,
     search: Arc<Search>,
     placements: Arc<Placements>,
+    running: Arc<RunningCalls>,
     unmatched: Arc<UnmatchedGlobs>,
     chats: Option<Arc<Chats>>,
     teams: Option<Arc<Teams>>,
@@ -127,6 +128,7 @@ impl App {
             secrets,
             search,
             placements,
+            running: Arc::default(),
             unmatched: Arc::default(),
             chats,
             teams,
@@ -228,7 +230,7 @@ impl App {
             shutdown.clone(),
             self.unmatched.clone(),
         );
-        let callbacks = self.callbacks(&mcp, grpc.tools.calls.clone());
+        let callbacks = self.callbacks(&mcp, grpc.tools.calls.clone(), grpc.admin.clone());
         let peers = cluster.as_ref().map(|it| it.endpoint(callbacks));
         let routes = Routes::new(
             authenticator,
@@ -258,6 +260,7 @@ impl App {
             secrets: Box::new(self.secrets.clone()),
             finder: Box::new(self.search.clone()),
             placements: self.placements.clone(),
+            running: self.running.clone(),
             hooks,
             dispatched: 0.into(),
         })
@@ -298,11 +301,18 @@ impl App {
             approvals: self.approvals.clone(),
             secrets: self.secrets.clone(),
             checker,
+            running: self.running.clone(),
+            keys: self.keys.clone(),
             unmatched: self.unmatched.clone(),
         })
     }
 
-    fn callbacks(&self, mcp: &Arc<McpService>, calls: Arc<CallService>) -> Callbacks {
+    fn callbacks(
+        &self,
+        mcp: &Arc<McpService>,
+        calls: Arc<CallService>,
+        admin: Arc<Admin>,
+    ) -> Callbacks {
         let questions = calls.questions.clone();
         let (chats, keys, mcp) = (self.chats.clone(), self.keys.clone(), mcp.clone());
         let (mcp_requests, sessions) = (mcp.mcp_requests.clone(), mcp.sessions.clone());
@@ -315,6 +325,7 @@ impl App {
             note_placement: Box::new(move |request| {
                 request.keys.into_iter().for_each(|it| calls.placements.note(it, request.replica));
             }),
+            inspect: Box::new(move |query| admin.clone().answer_peer(query).boxed()),
             count_unrecorded: Box::new(move |owner| {
                 let chats = chats.clone();
                 Box::pin(async move {

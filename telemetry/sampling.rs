@@ -8,10 +8,10 @@ use opentelemetry::{
     trace::{SpanContext, SpanKind, TraceContextExt},
 };
 use opentelemetry_sdk::trace::{
-    Config, IdGenerator, RandomIdGenerator, SamplingDecision, ShouldSample,
+    IdGenerator, RandomIdGenerator, Sampler, SamplingDecision, ShouldSample,
 };
 
-static SAMPLER: OnceLock<Box<dyn ShouldSample>> = OnceLock::new();
+static SAMPLER: OnceLock<Sampler> = OnceLock::new();
 
 thread_local! {
     /// The id that the sampler has just accepted for a new trace.
@@ -23,9 +23,8 @@ thread_local! {
 pub(super) struct SampledIdGenerator;
 
 impl SampledIdGenerator {
-    /// Reads the sampler from the standard variables, as the library does.
-    pub(super) fn install() -> Self {
-        SAMPLER.get_or_init(|| Config::default().sampler);
+    pub(super) fn install(sampler: Sampler) -> Self {
+        SAMPLER.get_or_init(|| sampler);
         Self
     }
 }

@@ -75,3 +75,11 @@ impl TraceContext {
 pub(crate) fn note_error(span: &Span, code: &str) {
     span.record("error.type", &*abridge(code, 64)).record("otel.status_code", "ERROR");
 }
+
+/// Recording `otel.name` does nothing once a span has a child.
+#[cfg(feature = "gateway")]
+#[cfg_attr(not(feature = "otlp"), expect(unused_variables))]
+pub(crate) fn rename(span: &Span, name: String) {
+    #[cfg(feature = "otlp")]
+    span.context().span().update_name(name);
+}

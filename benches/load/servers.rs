@@ -58,6 +58,8 @@ impl Server {
         let mut command = Command::new("taskset");
         command.args(["-c", core, program]).args(line.replace("ADDRESS", &address).split(' '));
         command.env_clear().env("PATH", env::var("PATH")?).envs(variables.iter().copied());
+        // Or a gateway would keep its database with the user's own.
+        command.env("XDG_DATA_HOME", folder.path());
         let child = command.current_dir(folder.path()).stderr(Stdio::null()).spawn()?;
         Ok(Self { child, address, command, _folder: folder })
     }

@@ -18,7 +18,7 @@ groups:
         labels: { severity: warning }
         annotations:
           summary: "The provider {{ $labels.provider }} keeps losing its connection."
-          description: The console's timeline has each cause.
+          description: The console's Availability page has each cause.
 
       - alert: ToolgateEtcdUnreachable
         expr: toolgate_etcd_up == 0

@@ -55,7 +55,7 @@ fn required_access(path: &str) -> RequiredAccess {
         "connections" if path == "/connections" => RequiredAccess::Nothing,
         "connections" | "toolgate.v1.SecretService" => RequiredAccess::Role(Role::Caller),
         "approvals" | "toolgate.v1.ApprovalService" => RequiredAccess::Deciding(Role::Approver),
-        "toolgate.v1.KeyService" => RequiredAccess::Deciding(Role::Admin),
+        "keys" | "toolgate.v1.KeyService" => RequiredAccess::Deciding(Role::Admin),
         "healthz" | "readyz" | "grpc.health.v1.Health" | ".well-known" => RequiredAccess::Nothing,
         "mcp" | "toolgate.v1.ToolService" | "toolgate.v1.TokenService" => {
             RequiredAccess::Role(Role::Caller)

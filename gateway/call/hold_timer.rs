@@ -17,7 +17,9 @@ pub(in crate::gateway) struct HoldTimer<'a> {
 
 impl<'a> HoldTimer<'a> {
     pub fn start(call: &'a Call) -> Self {
-        Self { call, began: Instant::now(), asked_before: time_asked(call) }
+        let began = Instant::now();
+        call.timer.stats().ruling().held_since = Some(began);
+        Self { call, began, asked_before: time_asked(call) }
     }
 }
 
@@ -30,6 +32,6 @@ impl Drop for HoldTimer<'_> {
         let (held, asked) =
             (self.began.elapsed(), time_asked(self.call).saturating_sub(self.asked_before));
         self.call.held_micros.fetch_add(held.saturating_sub(asked).as_micros() as u64, Relaxed);
-        self.call.timer.stats().ruling().held += held;
+        self.call.timer.stats().end_hold();
     }
 }

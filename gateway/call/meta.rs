@@ -2,16 +2,24 @@
 
 use std::collections::BTreeMap;
 
-use serde_json::value::RawValue;
+use http::HeaderMap;
+use serde_json::value::{RawValue, to_raw_value};
 
-use crate::proto::extras::is_reserved_meta;
+use crate::{gateway::transport::trace_headers::baggage, proto::extras::is_reserved_meta};
 
 const MAX_BYTES: usize = 64 << 10;
 
 /// Empty if nothing is left.
 pub(in crate::gateway) fn forwarded_meta(
-    mut fields: BTreeMap<String, &RawValue>,
+    fields: BTreeMap<String, &RawValue>,
+    headers: &HeaderMap,
 ) -> Result<String, String> {
+    // MCP carries W3C's baggage under this key, and the caller's own there comes first.
+    let baggage = baggage(headers).and_then(|it| to_raw_value(&it).ok());
+    let mut fields = fields;
+    if let Some(baggage) = &baggage {
+        fields.entry("baggage".into()).or_insert(baggage);
+    }
     fields.retain(|key, _| !is_reserved_meta(key));
     if fields.is_empty() {
         return Ok(String::new());

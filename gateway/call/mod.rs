@@ -20,6 +20,7 @@ mod refusal;
 mod resolve;
 mod retry;
 mod route;
+mod running;
 mod search;
 mod secrets;
 mod subscriptions;
@@ -40,17 +41,22 @@ use bytestring::ByteString;
 pub(super) use hold_timer::HoldTimer;
 pub(super) use hook::{Hook, HookGuard, LateCancel};
 pub(super) use meta::forwarded_meta;
+pub(super) use observe::McpRequest;
 use parking_lot::Mutex;
 pub(super) use placement_store::Placements;
 pub(super) use questions::{Questions, check_held, owner_of};
 pub(super) use refusal::Refusal;
 pub(super) use resolve::check_model;
+pub(super) use running::RunningCalls;
 pub(super) use search::ToolFinder;
 pub(super) use secrets::{RefusedToken, SecretSource, Supplied};
 pub(super) use subscriptions::{Change, MAX_SUBSCRIPTIONS, Subscriptions};
 use tokio::time::Instant;
 
-use self::{authorize::Authorization, hook::ActiveHooks, observe::CallObserver, retry::RetryState};
+use self::{
+    authorize::Authorization, hook::ActiveHooks, observe::CallObserver, retry::RetryState,
+    running::Cancellation,
+};
 use super::{
     auth::{Authority, Caller},
     budget::RequestBudget,
@@ -84,6 +90,7 @@ pub(super) struct CallService {
     pub secrets: Box<dyn SecretSource>,
     pub finder: Box<dyn ToolFinder>,
     pub placements: Arc<Placements>,
+    pub running: Arc<RunningCalls>,
     pub hooks: Vec<Box<dyn Hook>>,
     pub dispatched: AtomicU64,
 }
@@ -104,6 +111,7 @@ impl CallService {
         // Before the look-up, so that the rate tells a hidden tool from an absent one in no way.
         // It lasts through all attempts, and a stopping node waits for it.
         let permit = self.admit(&mut call);
+        observer.note_token(&call.token);
         let mut hooks = ActiveHooks::start(&self.hooks, &mut call, permit.as_ref().err());
         let (mut resolved, mut parsed) = (call.resolved.take(), call.parsed.take());
         let (service, call) = (self.clone(), Arc::new(call));
@@ -137,6 +145,7 @@ impl CallService {
                     }
                 }
             });
+            let listed = service.running.add(&call);
             let is_admitted = match observer.reserve_audit_line().await {
                 Ok(()) => admit::complete(&permit, &call).await,
                 refused => refused,
@@ -147,10 +156,13 @@ impl CallService {
                     biased;
                     result = attempts => result,
                     result = service.until_cut_off(&call) => result,
+                    result = call.until_operator_cancels() => result,
                 },
             };
             hooks.note_result(&result);
-            if let Some(audit_line) = observer.finish(&result) {
+            let audit_line = observer.finish(&call, &result);
+            drop(listed);
+            if let Some(audit_line) = audit_line {
                 audit_line.await;
             }
             hooks.finish(&result, &call.request_budget).await;
@@ -161,6 +173,9 @@ impl CallService {
 
 /// One call, as an API understood it.
 pub(super) struct Call {
+    /// Unique at this node.
+    pub number: u64,
+    pub cancellation: Cancellation,
     pub caller: Caller,
     pub method: Method,
     /// With another method than a tool's call: the prompt's name, or the URI.
@@ -184,7 +199,7 @@ pub(super) struct Call {
     pub timeout: Option<Duration>,
     pub trace: TraceContext,
     pub timer: Arc<CallTimer>,
-    pub is_mcp: bool,
+    pub mcp: Option<McpRequest>,
     pub events: Option<EventSender>,
     pub request_budget: RequestBudget,
     /// Empty unless its provider may act as its caller.
@@ -208,6 +223,8 @@ impl Call {
         request_budget: RequestBudget,
     ) -> Self {
         Self {
+            number: running::next_number(),
+            cancellation: Cancellation::default(),
             caller,
             method: Method::Unspecified,
             tool,
@@ -222,7 +239,7 @@ impl Call {
             timeout: None,
             trace: TraceContext::default(),
             timer: Arc::default(),
-            is_mcp: false,
+            mcp: None,
             events: None,
             request_budget,
             token: String::new(),

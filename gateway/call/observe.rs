@@ -7,13 +7,14 @@ use std::{
 };
 
 use futures_util::{FutureExt, future::BoxFuture};
-use tokio::time::Instant;
-use tracing::{Span, field::Empty, info_span};
+use serde_json::value::RawValue;
+use tracing::{Level, Span, field::Empty, info_span, span_enabled};
 
 use super::{Call, Refusal};
 use crate::{
     common::text::abridge,
     gateway::{
+        auth::call_id,
         metrics::{AuditPermit, CallReport, Monitor, Unavailable},
         upstream::CallTimer,
     },
@@ -21,12 +22,14 @@ use crate::{
         codes,
         v1::{Method, ToolResult},
     },
-    telemetry::spans::{EXPORT_TARGET, note_error},
+    telemetry::spans::{EXPORT_TARGET, note_error, rename},
 };
 
 const MAX_NAME: usize = 64;
 const MAX_URI: usize = 512;
 const MAX_CONTENT: usize = 16 << 10;
+/// Of each text that stays in memory for the console.
+const MAX_KEPT: usize = 2 << 10;
 
 /// OpenTelemetry's own name for this opt-in.
 static CAPTURES_CONTENT: LazyLock<bool> = LazyLock::new(|| {
@@ -34,12 +37,49 @@ static CAPTURES_CONTENT: LazyLock<bool> = LazyLock::new(|| {
     ["true", "span_only", "span_and_event"].contains(&&*asked.to_lowercase())
 });
 
+/// What a span says of a call that came over MCP.
+pub(in crate::gateway) struct McpRequest {
+    version: &'static str,
+    id: Option<String>,
+}
+
+impl McpRequest {
+    pub fn new(version: &'static str, id: &RawValue) -> Self {
+        let text = || abridge(id.get().trim_matches('"'), MAX_NAME).into_owned();
+        Self { version, id: span_enabled!(target: EXPORT_TARGET, Level::INFO).then(text) }
+    }
+}
+
+/// As if its caller left at once.
+pub(super) fn report_of(call: &Call) -> CallReport {
+    let max_bytes = if call.is_of_tool() { MAX_NAME } else { MAX_URI };
+    let mut report = CallReport {
+        number: call.number,
+        received: call.received,
+        time: SystemTime::now(),
+        credential: call.caller.credential.clone(),
+        workspace: call.caller.workspace.clone(),
+        chat: call.caller.chat.clone(),
+        method: call.method,
+        tool: abridge(&call.tool, max_bytes).into_owned(),
+        code: Some(codes::CANCELLED.into()),
+        trace_id: call.trace.trace_id().map(Into::into),
+        is_sampled: call.trace.is_sampled(),
+        total: Default::default(),
+        stats: Default::default(),
+        details: None,
+    };
+    if *CAPTURES_CONTENT {
+        report.details().arguments = abridge(&call.arguments, MAX_KEPT).into_owned();
+    }
+    report
+}
+
 /// Reports when it is finished, or else when it is dropped.
 pub(super) struct CallObserver {
     monitor: Arc<Monitor>,
     span: Span,
     timer: Arc<CallTimer>,
-    received: Instant,
     /// Shared only once it is complete.
     report: Option<Arc<CallReport>>,
     audit: Result<Option<AuditPermit>, Unavailable>,
@@ -48,45 +88,37 @@ pub(super) struct CallObserver {
 impl CallObserver {
     pub(super) fn start(monitor: Arc<Monitor>, node_id: &str, call: &mut Call) -> Self {
         let (method, is_of_tool) = (call.method.mcp_name(), call.is_of_tool());
-        let max_bytes = if is_of_tool { MAX_NAME } else { MAX_URI };
-        let (tool, caller) = (abridge(&call.tool, max_bytes).into_owned(), &call.caller);
+        let name = || abridge(&call.tool, if is_of_tool { MAX_NAME } else { MAX_URI }).into_owned();
+        let (caller, mcp) = (&call.caller, call.mcp.as_ref());
         let is_prompt = matches!(call.method, Method::GetPrompt | Method::CompletePrompt);
         let span = call.trace.child_span(|| info_span!(
             target: EXPORT_TARGET, parent: None, "execute_tool",
-            otel.name = if is_of_tool { format!("execute_tool {tool}") } else { method.into() },
+            otel.name = if is_of_tool { "execute_tool" } else { method },
             otel.kind = "server", otel.status_code = Empty,
             gen_ai.operation.name = is_of_tool.then_some("execute_tool"),
-            gen_ai.tool.name = is_of_tool.then_some(&tool), gen_ai.prompt.name = is_prompt.then_some(&tool),
-            mcp.resource.uri = (!is_of_tool && !is_prompt).then_some(&tool),
+            gen_ai.tool.name = is_of_tool.then(name), gen_ai.prompt.name = is_prompt.then(name),
+            mcp.resource.uri = (!is_of_tool && !is_prompt).then(name),
             gen_ai.conversation.id = Some(&caller.chat).filter(|it| !it.is_empty()),
             gen_ai.tool.call.arguments = Empty, gen_ai.tool.call.result = Empty,
-            mcp.method.name = call.is_mcp.then_some(method), "error.type" = Empty,
+            mcp.method.name = mcp.map(|_| method), mcp.protocol.version = mcp.map(|it| it.version),
+            jsonrpc.request.id = mcp.and_then(|it| it.id.as_deref()),
+            network.transport = "tcp", network.protocol.name = "http", "error.type" = Empty,
             toolgate.workspace = caller.workspace.as_str(), toolgate.subject = caller.subject(),
             toolgate.node = node_id,
         ));
         if *CAPTURES_CONTENT {
             span.record("gen_ai.tool.call.arguments", &*abridge(&call.arguments, MAX_CONTENT));
         }
-        let report = CallReport {
-            time: SystemTime::now(),
-            credential: caller.credential.clone(),
-            workspace: caller.workspace.clone(),
-            chat: caller.chat.clone(),
-            method: call.method,
-            tool,
-            code: Some(codes::CANCELLED.into()),
-            trace_id: call.trace.trace_id().map(Into::into),
-            is_sampled: call.trace.is_sampled(),
-            total: Default::default(),
-            stats: Default::default(),
-        };
-        Self {
-            monitor,
-            span,
-            timer: call.timer.clone(),
-            received: call.received,
-            report: Some(Arc::new(report)),
-            audit: Ok(None),
+        let report = Some(Arc::new(report_of(call)));
+        Self { monitor, span, timer: call.timer.clone(), report, audit: Ok(None) }
+    }
+
+    /// `token` is empty unless the call's provider may make calls of its own.
+    pub(super) fn note_token(&mut self, token: &str) {
+        if !token.is_empty()
+            && let Some(report) = self.report.as_mut().and_then(Arc::get_mut)
+        {
+            report.details().token_id = call_id(token);
         }
     }
 
@@ -99,14 +131,22 @@ impl CallObserver {
     }
 
     /// The result is to be sent once the future ends, so that an answered call has its audit line.
-    pub(super) fn finish(&mut self, result: &ToolResult) -> Option<BoxFuture<'static, ()>> {
-        let code = result.code().map(|code| abridge(code, MAX_NAME).into_owned().into());
-        if let Some(report) = self.report.as_mut().and_then(Arc::get_mut) {
-            report.code = code;
+    pub(super) fn finish(
+        &mut self,
+        call: &Call,
+        result: &ToolResult,
+    ) -> Option<BoxFuture<'static, ()>> {
+        let report = self.report.as_mut().and_then(Arc::get_mut)?;
+        report.code = result.code().map(|code| abridge(code, MAX_NAME).into_owned().into());
+        if let Some(error) = &result.error {
+            let is_refused = call.is_of_tool() && self.timer.stats().attempts == 0;
+            report.details().message = abridge(&error.message, MAX_KEPT).into_owned();
+            report.details().caller = is_refused.then(|| call.caller.clone());
         }
-        if *CAPTURES_CONTENT && !self.span.is_disabled() {
+        if *CAPTURES_CONTENT {
             let text = result.error.as_ref().map_or_else(|| result.text(), ToString::to_string);
             self.span.record("gen_ai.tool.call.result", &*abridge(&text, MAX_CONTENT));
+            report.details().result = abridge(&text, MAX_KEPT).into_owned();
         }
         self.report()
     }
@@ -117,7 +157,15 @@ impl CallObserver {
         report.code.as_ref().inspect(|code| note_error(&self.span, code));
         self.timer.end(None);
         report.stats = std::mem::take(&mut *self.timer.stats());
-        report.total = self.received.elapsed();
+        report.stats.end_hold();
+        report.total = report.received.elapsed();
+        // Only a tool that exists, so that callers cannot make up spans' names.
+        if !self.span.is_disabled()
+            && report.method == Method::Unspecified
+            && let Some(tool) = &report.stats.tool
+        {
+            rename(&self.span, format!("execute_tool {tool}"));
+        }
         self.monitor.note_call(&shared);
         let audit = self.monitor.audit.as_ref()?;
         match std::mem::replace(&mut self.audit, Ok(None)) {

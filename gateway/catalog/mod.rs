@@ -91,6 +91,8 @@ pub(super) struct Effects {
     pub moved: bool,
     /// The bundles that held their names, and no longer do.
     pub departed: Vec<Bundle>,
+    /// Those that have come to hold theirs. They may have departed since.
+    pub arrived: Vec<BundleId>,
 }
 
 /// One of this node's streams.
@@ -235,10 +237,30 @@ impl Catalog {
         effects
     }
 
+    /// None unless it holds its names.
+    pub(super) fn holder(&self, id: BundleId) -> Option<&Bundle> {
+        self.bundles.get(&id).filter(|it| !self.waiting.contains(&(it.rank, id)))
+    }
+
     pub(super) fn bundles_of(&self, id: StreamId) -> Vec<RegisteredBundle> {
+        self.some_bundles_of(id, |_| true)
+    }
+
+    /// Those that were told to wait, and those that were rejected.
+    pub(super) fn inactive_bundles_of(&self, id: StreamId) -> Vec<RegisteredBundle> {
+        self.some_bundles_of(id, |state| {
+            matches!(state, BundleState::Standby | BundleState::Pending)
+        })
+    }
+
+    fn some_bundles_of(
+        &self,
+        id: StreamId,
+        is_wanted: fn(BundleState) -> bool,
+    ) -> Vec<RegisteredBundle> {
         let Some(stream) = self.streams.get(&id) else { return Vec::new() };
         let standing = stream.bundles.values().filter_map(|id| self.bundles.get(id));
-        let standing = standing.map(|bundle| RegisteredBundle {
+        let standing = standing.filter(|it| is_wanted(it.state)).map(|bundle| RegisteredBundle {
             status: Some(bundle.status()),
             tools: bundle.names().map(ToString::to_string).collect(),
             folder: bundle.offers.iter().find_map(|it| it.terms.folder.clone()),

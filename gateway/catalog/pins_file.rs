@@ -166,6 +166,23 @@ impl PinsFile {
         entry.canonicalize();
         pretty(&entry)
     }
+
+    /// How a provider's offer differs from a pin, as a unified diff.
+    pub fn diff(workspace: &Scope, pinned: &Tool, offered: &Tool, provider: &str) -> String {
+        // An operator must see the invisible characters that they are asked to accept.
+        let spelled =
+            |it: char| if it.is_ascii() { it.into() } else { it.escape_debug().to_string() };
+        let [old, new] = [pinned, offered]
+            .map(|it| String::from_iter(Self::comparable(workspace, it).chars().map(spelled)));
+        let names = [
+            format!("{} as pinned", offered.name),
+            format!("{} as {provider:?} offers it", offered.name),
+        ];
+        similar::TextDiff::from_lines(&old, &new)
+            .unified_diff()
+            .header(&names[0], &names[1])
+            .to_string()
+    }
 }
 
 fn tree(text: &str) -> Option<Tree> {

@@ -108,6 +108,7 @@ impl Catalog {
         });
         bundle.offers = offers.collect();
         self.owners.now.extras.add(bundle);
+        self.effects.arrived.push(bundle.id);
         self.effects.moved = true;
     }
 

@@ -29,10 +29,7 @@ use super::{
 };
 use crate::{
     client::{Connection, GatewayUrl, socket::connect},
-    common::{
-        activity::Activity,
-        text::{abridge, quote},
-    },
+    common::{activity::Activity, text::abridge},
     gateway::{
         catalog::{Bundle, BundleId, Catalog, Import, NodeIndex, Replica, Source, StreamId},
         upstream::Registry,
@@ -80,6 +77,7 @@ pub(super) async fn run(cluster: &Arc<Cluster>, address: &str) -> Result<(), Str
     static LINKS: AtomicU64 = AtomicU64::new(1);
     let node = NodeIndex(LINKS.fetch_add(1, Relaxed));
     cluster.peers.insert(node, peer.clone());
+    cluster.registry.availability.lock().node_ids.insert(node, peer.id.clone());
     let mut catalog = PeerCatalog { cluster, peer: &peer, node, theirs, known: HashMap::new() };
     let end = catalog.run(inbox, &applied, &activity).await;
     let cause = format!("its node at {address} was lost");
@@ -88,6 +86,7 @@ pub(super) async fn run(cluster: &Arc<Cluster>, address: &str) -> Result<(), Str
         .run_serially(move |registry| registry.change(&cause, |it| it.forget(node)))
         .await;
     cluster.peers.remove(&node);
+    cluster.registry.availability.lock().node_ids.remove(&node);
     let (what, why) =
         end.as_ref().map_or_else(|why| ("was lost", why.as_str()), |()| ("stopped", ""));
     let providers = BTreeSet::from_iter(catalog.known.values().map(|it| &*it.source.provider));
@@ -259,11 +258,8 @@ impl PeerCatalog<'_> {
         };
         let ((_, offers), extras) = spawn_blocking(check).await.ok()?;
         let offers = offers.inspect_err(|rejection| {
-            let (bundle, address) = (quote(&register.bundle), &self.peer.address);
-            error!(
-                "bundle {bundle} of the node at {address} is left out here. {}",
-                rejection.error
-            );
+            let (bundle, node) = (&*register.bundle, &*self.peer.address);
+            error!(bundle, node, reason = %rejection.error, "another node's bundle is left out here");
         });
         let source = Source {
             stream: StreamId(self.node, contents.stream),

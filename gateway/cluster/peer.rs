@@ -56,13 +56,9 @@ impl Peer {
         Ok(client(&self.connection).list_own_definitions(request).await?.into_inner().offers)
     }
 
-    /// What its console knows of it alone, as JSON.
-    pub async fn activity(&self) -> Result<String, Status> {
-        Ok(client(&self.connection)
-            .get_activity(wire::GetActivityRequest {})
-            .await?
-            .into_inner()
-            .json)
+    /// The query and the answer are JSON.
+    pub async fn inspect(&self, json: String) -> Result<String, Status> {
+        Ok(client(&self.connection).inspect(wire::InspectRequest { json }).await?.into_inner().json)
     }
 
     pub async fn unrecorded_calls(

@@ -32,6 +32,7 @@ pub(in crate::gateway) struct Callbacks {
     pub update_session: Box<dyn Fn(UpdateSessionRequest) -> UpdateSessionResponse + Send + Sync>,
     pub put_key: Box<dyn Fn(StoredKey) + Send + Sync>,
     pub note_placement: Box<dyn Fn(NotePlacementRequest) + Send + Sync>,
+    pub inspect: Box<dyn Fn(String) -> BoxFuture<'static, Result<String, Status>> + Send + Sync>,
     pub count_unrecorded:
         Box<dyn Fn(CountUnrecordedRequest) -> BoxFuture<'static, u64> + Send + Sync>,
 }
@@ -150,10 +151,9 @@ impl NodeService for NodeApi {
         Ok(Response::new(NotePlacementResponse {}))
     }
 
-    async fn get_activity(&self, _: Request<GetActivityRequest>) -> Answer<GetActivityResponse> {
-        let cluster = &self.cluster;
-        let activity = cluster.monitor.activity(cluster.node_id(), Some(cluster.describe().1));
-        Ok(Response::new(GetActivityResponse { json: activity.to_string() }))
+    async fn inspect(&self, request: Request<InspectRequest>) -> Answer<InspectResponse> {
+        let json = (self.callbacks.inspect)(request.into_inner().json).await?;
+        Ok(Response::new(InspectResponse { json }))
     }
 
     async fn list_own_providers(

@@ -2,23 +2,24 @@
 //!
 //! No label holds a caller's text. Those that hold a provider's are capped.
 
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-
 use dashmap::{DashMap, DashSet};
 use foldhash::fast::RandomState;
 use prometheus::{
     Histogram, HistogramOpts, HistogramVec, IntCounter, IntCounterVec, Opts, Registry,
     core::Collector,
 };
-use serde_json::{Value, json};
 
-use super::{CallReport, OTHER, Reason};
+use super::{
+    CallReport, OTHER, Reason,
+    exemplars::{self, Exemplars},
+};
 use crate::proto::codes;
 
 const CALL_BUCKETS: [f64; 13] =
     [0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1.0, 2.5, 10.0, 30.0, 120.0];
-const OWN_BUCKETS: [f64; 10] =
-    [0.000025, 0.00005, 0.0001, 0.00025, 0.0005, 0.001, 0.0025, 0.01, 0.1, 1.0];
+/// The gateway's own time and the queue's are mostly microseconds, and a percentile is only as exact as its bucket.
+const SHORT_BUCKETS: [f64; 8] = [2.5e-6, 5e-6, 1e-5, 2.5e-5, 5e-5, 1e-4, 2.5e-4, 5e-4];
+const OWN_BUCKETS: [f64; 5] = [0.001, 0.0025, 0.01, 0.1, 1.0];
 const MAX_TOOLS: usize = 10_000;
 const MAX_CODES: usize = 500;
 const MAX_PROVIDERS: usize = 1000;
@@ -41,8 +42,8 @@ pub(in crate::gateway) struct Metrics {
 
 struct Tool {
     successes: IntCounter,
-    failures: AtomicU64,
     durations: Histogram,
+    exemplars: Exemplars,
 }
 
 pub(in crate::gateway) fn register<M: Collector + Clone + 'static>(
@@ -61,8 +62,9 @@ impl Metrics {
         };
         let times =
             |name, help, buckets: &[f64]| HistogramOpts::new(name, help).buckets(buckets.into());
-        let histogram = |name, help, buckets| {
-            register(&registry, Histogram::with_opts(times(name, help, buckets)))
+        let histogram = |name, help, longer: &[f64]| {
+            let buckets = [&SHORT_BUCKETS, longer].concat();
+            register(&registry, Histogram::with_opts(times(name, help, &buckets)))
         };
         let durations = times(
             "toolgate_call_duration_seconds",
@@ -122,7 +124,7 @@ impl Metrics {
             }
             let new = || Tool {
                 successes: self.calls.with_label_values(&[name, "OK"]),
-                failures: AtomicU64::new(0),
+                exemplars: Exemplars::default(),
                 durations: self.durations.with_label_values(&[name]),
             };
             self.tools.entry(name.into()).or_insert_with(new).downgrade()
@@ -131,13 +133,13 @@ impl Metrics {
             None => tool.successes.inc(),
             Some(_) => {
                 let code = report.code();
-                tool.failures.fetch_add((code != codes::APPROVAL_PENDING).into(), Relaxed);
                 let is_code = code.bytes().all(|it| matches!(it, b'A'..=b'Z' | b'0'..=b'9' | b'_'));
                 let code = if is_code { capped(&self.codes, code, MAX_CODES) } else { OTHER };
                 self.calls.with_label_values(&[tool.key(), code]).inc();
             }
         }
         tool.durations.observe(report.unheld_time().as_secs_f64());
+        tool.exemplars.note(report, &CALL_BUCKETS);
         self.own_share.observe(report.gateway_time().as_secs_f64());
         if let Some(retries) = report.stats.attempts.checked_sub(1) {
             self.queueing.observe(report.stats.spent.queue.as_secs_f64());
@@ -162,12 +164,11 @@ impl Metrics {
         capped(&self.providers, provider, MAX_PROVIDERS)
     }
 
-    /// By tool: its calls, its failures, and their seconds.
-    pub(super) fn totals(&self) -> Value {
-        let total = |it: &Tool| {
-            json!([it.durations.get_sample_count(), it.failures, it.durations.get_sample_sum()])
-        };
-        self.tools.iter().map(|it| (it.key().clone(), total(&it))).collect()
+    /// `older` is all metrics, in Prometheus's older format.
+    pub(in crate::gateway) fn with_exemplars(&self, older: &str) -> String {
+        exemplars::to_open_metrics(older, |tool, bound, line| {
+            self.tools.get(tool).inspect(|it| it.exemplars.write(bound, line));
+        })
     }
 }
 

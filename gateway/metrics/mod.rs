@@ -6,33 +6,50 @@ mod audit;
 mod counters;
 mod denials;
 mod events;
+mod exemplars;
+mod history;
+mod minutes;
+mod record;
 mod report;
+mod usage;
 
 use std::{collections::VecDeque, sync::Arc, time::SystemTime};
 
 pub(super) use audit::{AuditPermit, Unavailable};
 pub(super) use counters::register;
 pub(super) use denials::Reason;
+pub(super) use exemplars::OPEN_METRICS;
+pub(super) use minutes::Minute;
 use parking_lot::Mutex;
-pub(super) use report::{CallReport, CallStats, ServedBy, TimeSpent};
-use serde_json::{Value, json};
+pub(super) use record::{CallFilter, CallRecord, Parts, micros_since_1970};
+pub(super) use report::{Attempt, CallReport, CallStats, ServedBy, TimeSpent};
+use serde::{Deserialize, Serialize};
 use tracing::{debug, warn};
+pub(super) use usage::{ToolUsage, Totals};
 
-use self::{audit::Audit, counters::Metrics, denials::Denials};
+use self::{audit::Audit, counters::Metrics, denials::Denials, history::History};
 use super::config::{Settings, SettingsError};
 use crate::proto::codes;
 
 /// The label of whatever has none of its own. No name has brackets.
 const OTHER: &str = "(other)";
-const RECENT_CALLS: usize = 100;
-const TIMELINE_EVENTS: usize = 200;
+const MAX_EVENTS: usize = 200;
+
+/// Something that happened to another node, or to etcd.
+#[derive(Clone, Serialize, Deserialize)]
+pub(super) struct ClusterEvent {
+    pub time: u64,
+    who: String,
+    what: String,
+    why: String,
+}
 
 pub(super) struct Monitor {
     pub metrics: Metrics,
     pub audit: Option<Audit>,
     denials: Denials,
-    recent: Mutex<VecDeque<Arc<CallReport>>>,
-    timeline: Mutex<VecDeque<Value>>,
+    pub history: History,
+    pub events: Mutex<VecDeque<ClusterEvent>>,
 }
 
 impl Monitor {
@@ -43,21 +60,23 @@ impl Monitor {
             metrics: Metrics::new(),
             audit,
             denials: Denials::default(),
-            recent: Mutex::default(),
-            timeline: Mutex::default(),
+            history: History::default(),
+            events: Mutex::default(),
         })
     }
 
     pub(super) fn note_call(&self, report: &Arc<CallReport>) {
         self.metrics.note_call(report);
         let (tool, code, trace_id) = (&report.tool, report.code(), report.trace_id.as_deref());
+        let (source, workspace) = (report.stats.provider.as_ref(), report.workspace.as_str());
+        let (provider, instance) = source.map(|it| (&*it.provider, &*it.instance)).unzip();
         match code {
             codes::OUTCOME_UNKNOWN | codes::TOOL_TIMEOUT => {
-                warn!(tool, code, trace_id, "a call failed")
+                warn!(tool, code, workspace, provider, instance, trace_id, "a call failed")
             }
-            _ => debug!(tool, code, trace_id, "a call ended"),
+            _ => debug!(tool, code, workspace, provider, instance, trace_id, "a call ended"),
         }
-        let _oldest = keep(&self.recent, report.clone(), RECENT_CALLS);
+        self.history.add(report);
     }
 
     /// At exit.
@@ -68,51 +87,25 @@ impl Monitor {
         }
     }
 
-    pub(super) fn note_arrival(&self, provider: &str, description: &str) {
+    pub(super) fn note_arrival(&self, provider: &str) {
         self.metrics.departures_of(provider);
-        self.note_event(format!("The {description}"), "attached", "");
     }
 
-    /// `failure` is None if it drained.
-    pub(super) fn note_departure(&self, provider: &str, description: &str, failure: Option<&str>) {
-        if failure.is_some() {
-            self.metrics.departures_of(provider).inc();
-        }
-        self.note_event(format!("The {description}"), "left", failure.unwrap_or("it drained"));
+    /// It has left without a drain.
+    pub(super) fn note_loss(&self, provider: &str) {
+        self.metrics.departures_of(provider).inc();
     }
 
     pub(super) fn note_event(&self, who: String, what: &str, why: &str) {
-        let event =
-            json!({"time": time_text(SystemTime::now()), "who": who, "what": what, "why": why});
-        keep(&self.timeline, event, TIMELINE_EVENTS);
+        let (time, mut events) = (micros_since_1970(SystemTime::now()), self.events.lock());
+        events.truncate(MAX_EVENTS - 1);
+        events.push_front(ClusterEvent { time, who, what: what.into(), why: why.into() });
     }
 
     /// A request was turned away unread, for want of memory.
     pub(super) fn note_no_room(&self) {
         self.metrics.note_no_room();
     }
-
-    /// This node's part of what the console shows.
-    pub(super) fn activity(&self, node_id: &str, etcd_problem: Option<String>) -> Value {
-        let Self { recent, timeline, metrics, .. } = self;
-        // Every call takes that lock.
-        let recent = recent.lock().clone();
-        json!({
-            "node": node_id,
-            "etcd_problem": etcd_problem,
-            "calls": Value::from_iter(recent.iter().map(|it| it.to_json())),
-            "timeline": *timeline.lock(),
-            "totals": metrics.totals(),
-        })
-    }
-}
-
-/// Returns what no longer fits, to be dropped outside the lock.
-fn keep<T>(ring: &Mutex<VecDeque<T>>, item: T, most: usize) -> Option<T> {
-    let mut ring = ring.lock();
-    let oldest = if ring.len() == most { ring.pop_front() } else { None };
-    ring.push_back(item);
-    oldest
 }
 
 fn time_text(time: SystemTime) -> String {

@@ -1,21 +1,26 @@
-//! What is known of a call once it has ended.
+//! What is known of a call.
 
 use std::{
     borrow::Cow,
+    ops::Range,
     sync::Arc,
     time::{Duration, SystemTime},
 };
 
 use serde_json::{Value, json};
+use tokio::time::Instant;
 
 use super::{OTHER, time_text};
 use crate::{
-    gateway::auth::Credential,
-    proto::{ToolName, Workspace, v1::Method},
+    gateway::auth::{Caller, Credential},
+    proto::{ToolName, Workspace, codes, v1::Method},
 };
 
-/// One call that has ended. It holds no argument and no result.
+/// One call that has ended, or a running one as it stands.
 pub(in crate::gateway) struct CallReport {
+    /// Unique at its node.
+    pub number: u64,
+    pub received: Instant,
     pub time: SystemTime,
     pub credential: Arc<Credential>,
     pub workspace: Workspace,
@@ -29,9 +34,33 @@ pub(in crate::gateway) struct CallReport {
     pub is_sampled: bool,
     pub total: Duration,
     pub stats: CallStats,
+    pub details: Option<Box<CallDetails>>,
+}
+
+/// What few calls have. None of it goes to the audit log.
+#[derive(Default)]
+pub(in crate::gateway) struct CallDetails {
+    /// Of its error.
+    pub message: String,
+    /// Names the token with which its provider makes calls of its own.
+    pub token_id: String,
+    /// Kept for a refusal, to explain it.
+    pub caller: Option<Caller>,
+    /// These two only while content is captured.
+    pub arguments: String,
+    pub result: String,
 }
 
 impl CallReport {
+    pub fn details(&mut self) -> &mut CallDetails {
+        self.details.get_or_insert_default()
+    }
+
+    /// A call that must be made again once it is approved has not gone wrong.
+    pub(super) fn has_failed(&self) -> bool {
+        self.code.as_deref().is_some_and(|it| it != codes::APPROVAL_PENDING)
+    }
+
     pub(super) fn code(&self) -> &str {
         match self.code.as_deref() {
             None => "OK",
@@ -81,7 +110,8 @@ impl CallReport {
         if self.method != Method::Unspecified {
             line["method"] = self.method.mcp_name().into();
         }
-        if let Some(Ruling { rules, approval, decided_by, held }) = self.stats.ruling.as_deref() {
+        if let Some(Ruling { rules, approval, decided_by, held, .. }) = self.stats.ruling.as_deref()
+        {
             line["rules"] = json!(rules);
             (line["approval"], line["decided_by"]) = (json!(approval), json!(decided_by));
             line["ms"]["held"] = ms(*held).into();
@@ -90,7 +120,7 @@ impl CallReport {
     }
 }
 
-#[derive(Default)]
+#[derive(Default, Clone)]
 pub(in crate::gateway) struct CallStats {
     /// Set once the caller is known to have such a tool, so it is never a caller's invention.
     pub tool: Option<ToolName>,
@@ -99,23 +129,52 @@ pub(in crate::gateway) struct CallStats {
     pub attempts: u32,
     /// Over all attempts.
     pub spent: TimeSpent,
-    ruling: Option<Box<Ruling>>,
+    pub last_attempt: Option<Attempt>,
+    /// Apart from the last, so that a plain call allocates nothing.
+    pub earlier_attempts: Vec<(Option<ServedBy>, Attempt)>,
+    pub(super) ruling: Option<Box<Ruling>>,
 }
 
 impl CallStats {
     pub fn ruling(&mut self) -> &mut Ruling {
         self.ruling.get_or_insert_default()
     }
+
+    pub fn is_held(&self) -> bool {
+        self.ruling.as_ref().is_some_and(|it| it.held_since.is_some())
+    }
+
+    /// Counts the wait for a person that is under way, if one is.
+    pub fn end_hold(&mut self) {
+        let Some(ruling) = &mut self.ruling else { return };
+        let Some(began) = ruling.held_since.take() else { return };
+        ruling.held += began.elapsed();
+        let first = ruling.hold.as_ref().map_or(began, |it| it.start);
+        ruling.hold = Some(first..Instant::now());
+    }
 }
 
 /// Of a call that a rule has denied or held.
-#[derive(Default)]
+#[derive(Default, Clone)]
 pub(in crate::gateway) struct Ruling {
     pub rules: Vec<String>,
     /// The id of its request.
     pub approval: Option<String>,
     pub decided_by: Option<String>,
-    pub held: Duration,
+    pub held_since: Option<Instant>,
+    pub(super) held: Duration,
+    /// From the start of its first wait to the end of its last.
+    pub(super) hold: Option<Range<Instant>>,
+}
+
+#[derive(Clone)]
+pub(in crate::gateway) struct Attempt {
+    pub began: Instant,
+    /// The address of the node that it hopped to.
+    pub via: Option<String>,
+    pub spent: TimeSpent,
+    /// Why it brought no result. Empty: it did, or still may.
+    pub miss: &'static str,
 }
 
 #[derive(Default, Clone, Copy)]
@@ -125,6 +184,7 @@ pub(in crate::gateway) struct TimeSpent {
     pub provider: Duration,
 }
 
+#[derive(Clone)]
 pub(in crate::gateway) struct ServedBy {
     pub provider: Arc<str>,
     pub instance: Arc<str>,

@@ -14,6 +14,7 @@ mod resets;
 mod response;
 mod slots;
 mod spilled;
+pub(super) mod trace_headers;
 
 use std::{net::IpAddr, sync::Arc};
 

@@ -21,7 +21,7 @@ use http_body_util::StreamBody;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio_util::sync::CancellationToken;
 use tonic::Status;
-use tracing::{info, warn};
+use tracing::warn;
 
 use super::{
     AttachService, Results,
@@ -157,8 +157,8 @@ impl NewStream {
             max_tools_per_bundle: limits.tools_per_bundle as u32,
         }));
         service.registry.attach(handle.clone());
-        info!("{} attached", handle.info);
-        service.monitor.note_arrival(&handle.info.provider, &handle.info.to_string());
+        super::info::log_about!(info, handle.info, "a provider attached");
+        service.monitor.note_arrival(&handle.info.provider);
 
         let gone = CancellationToken::new();
         let writer =

@@ -10,10 +10,12 @@ use super::AttemptOutcome;
 use crate::{
     gateway::{
         catalog::Source,
-        metrics::{CallStats, ServedBy, TimeSpent},
+        metrics::{Attempt, CallStats, ServedBy, TimeSpent},
     },
     telemetry::spans::{EXPORT_TARGET, TraceContext, note_error},
 };
+
+const MAX_KEPT_ATTEMPTS: usize = 16;
 
 #[derive(Default)]
 pub(in crate::gateway) struct CallTimer(Mutex<State>);
@@ -27,6 +29,7 @@ struct State {
 /// One attempt, on a stream here or on a link to another node.
 struct AttemptTimer {
     began: Instant,
+    via: Option<String>,
     sent: Option<Instant>,
     /// For a hop: what the other node has said of its own part.
     far: Option<TimeSpent>,
@@ -57,13 +60,18 @@ impl CallTimer {
         if !span.is_disabled() && via.is_none() {
             queue = info_span!(target: EXPORT_TARGET, parent: &span, "queue");
         }
+        if let Some(last) = stats.last_attempt.take()
+            && stats.earlier_attempts.len() < MAX_KEPT_ATTEMPTS
+        {
+            stats.earlier_attempts.push((stats.provider.take(), last));
+        }
         stats.provider = provider.map(|it| ServedBy {
             provider: it.provider.clone(),
             instance: it.replica.instance.clone(),
         });
         let far = via.map(|_| TimeSpent::default());
-        *attempt =
-            Some(AttemptTimer { began: Instant::now(), sent: None, far, span, queue, trace: own });
+        let (began, via) = (Instant::now(), via.map(Into::into));
+        *attempt = Some(AttemptTimer { began, via, sent: None, far, span, queue, trace: own });
     }
 
     /// It is on the wire. Returns the trace context to send with it, if that is no longer the call's.
@@ -78,27 +86,29 @@ impl CallTimer {
         self.0.lock().attempt.iter_mut().for_each(|attempt| attempt.far = Some(far));
     }
 
+    /// What a running call is doing, and its stats as if it ended now.
+    pub fn progress(&self) -> (&'static str, CallStats) {
+        let State { stats, attempt } = &*self.0.lock();
+        let state = match attempt {
+            _ if stats.is_held() => "held",
+            Some(AttemptTimer { sent: None, .. }) => "queued",
+            Some(_) => "running",
+            None => "checking",
+        };
+        let mut stats = stats.clone();
+        stats.end_hold();
+        attempt.as_ref().inspect(|it| it.add_to(&mut stats, it.via.clone(), true, ""));
+        (state, stats)
+    }
+
     /// None: its caller has left.
     pub fn end(&self, reply: Option<&AttemptOutcome>) {
         let State { stats, attempt } = &mut *self.0.lock();
-        let Some(AttemptTimer { began, sent, far, span, .. }) = attempt.take() else { return };
-        let now = Instant::now();
-        let sent = sent.unwrap_or(now);
+        let Some(mut attempt) = attempt.take() else { return };
         let is_cut_off =
             matches!(reply, None | Some(AttemptOutcome::Lost | AttemptOutcome::TimedOut));
-        let (queue, provider) = match far {
-            None => (sent - began, now - sent),
-            // The other node never said, and a wait there is far likelier than a slow link.
-            Some(far) if is_cut_off && (far.queue + far.provider).is_zero() => {
-                (Duration::ZERO, now - began)
-            }
-            Some(far) => (far.queue, far.provider),
-        };
-        stats.spent.queue += queue;
-        stats.spent.provider += provider;
-        stats.spent.hop += (now - began).saturating_sub(queue + provider);
         let miss = match reply {
-            Some(AttemptOutcome::Finished(_)) => return,
+            Some(AttemptOutcome::Finished(_)) => "",
             Some(AttemptOutcome::Declined(..)) => "declined",
             Some(AttemptOutcome::NeverSent) => "never_sent",
             Some(AttemptOutcome::Full) => "queue_full",
@@ -107,7 +117,38 @@ impl CallTimer {
             Some(AttemptOutcome::Lost) => "provider_lost",
             None => "cancelled",
         };
-        note_error(&span, miss);
+        let via = attempt.via.take();
+        attempt.add_to(stats, via, is_cut_off, miss);
+        if !miss.is_empty() {
+            note_error(&attempt.span, miss);
+        }
+    }
+}
+
+impl AttemptTimer {
+    fn add_to(
+        &self,
+        stats: &mut CallStats,
+        via: Option<String>,
+        is_cut_off: bool,
+        miss: &'static str,
+    ) {
+        let (began, now) = (self.began, Instant::now());
+        let sent = self.sent.unwrap_or(now);
+        let (queue, provider) = match self.far {
+            None => (sent - began, now - sent),
+            // The other node never said, and a wait there is far likelier than a slow link.
+            Some(far) if is_cut_off && (far.queue + far.provider).is_zero() => {
+                (Duration::ZERO, now - began)
+            }
+            Some(far) => (far.queue, far.provider),
+        };
+        let hop = (now - began).saturating_sub(queue + provider);
+        stats.spent.queue += queue;
+        stats.spent.provider += provider;
+        stats.spent.hop += hop;
+        let spent = TimeSpent { queue, hop, provider };
+        stats.last_attempt = Some(Attempt { began, via, spent, miss });
     }
 }
 

@@ -1,11 +1,10 @@
 //! A provider's Hello, checked.
 
-use std::{fmt, sync::Arc};
+use std::sync::Arc;
 
 use tonic::Status;
 
 use crate::{
-    common::text::quote,
     gateway::{auth::Credential, catalog::Replica, config::Limits},
     proto::{Scope, Workspace, v1::Hello},
 };
@@ -59,17 +58,16 @@ impl ProviderInfo {
     }
 }
 
-impl fmt::Display for ProviderInfo {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(
-            f,
-            "provider {} ({}, workspace {})",
-            quote(&self.provider),
-            self.replica.instance,
-            self.scope
+/// Logs at a level, with a [`ProviderInfo`] as fields.
+macro_rules! log_about {
+    ($level:ident, $info:expr, $($rest:tt)*) => {
+        tracing::$level!(
+            provider = &*$info.provider, instance = &*$info.replica.instance,
+            workspace = $info.scope.to_string(), $($rest)*
         )
-    }
+    };
 }
+pub(super) use log_about;
 
 /// These end up in logs and tables.
 pub(super) fn check_label(field: &str, text: &str) -> Result<(), Status> {

@@ -3,6 +3,7 @@
 //! It never contacts another node, and does not know how a call was checked or routed.
 
 mod attach;
+mod availability;
 mod call_queue;
 mod call_timer;
 mod decode;
@@ -22,6 +23,7 @@ mod writer;
 
 use std::sync::Arc;
 
+pub(super) use availability::{Period, Standing};
 pub(super) use call_queue::CallQueue;
 pub(super) use call_timer::CallTimer;
 pub(super) use events::{CallEvents, Event, EventReceiver, EventSender, Interests};

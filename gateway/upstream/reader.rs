@@ -9,7 +9,6 @@ use tokio::{
 };
 use tokio_util::sync::CancellationToken;
 use tonic::Status;
-use tracing::info;
 
 use super::{
     AttachService, Results,
@@ -50,10 +49,10 @@ impl Reader {
         };
         let (handle, status) = (self.handle.clone(), end.clone());
         self.service.registry.run_serially(move |it| it.detach(&handle, &status)).await;
-        info!("{} left: {}", self.handle.info, end.message());
-        let (info, failure) =
-            (&self.handle.info, Some(end.message()).filter(|_| !self.handle.is_drained()));
-        self.service.monitor.note_departure(&info.provider, &info.to_string(), failure);
+        super::info::log_about!(info, self.handle.info, reason = end.message(), "a provider left");
+        if !self.handle.is_drained() {
+            self.service.monitor.note_loss(&self.handle.info.provider);
+        }
     }
 
     async fn read(&mut self, mut inbox: MessageReader) -> Result<(), Status> {

@@ -1,7 +1,7 @@
 //! Joins the catalog to the live streams, and publishes each change to readers.
 
 use std::{
-    collections::HashSet,
+    collections::{BTreeMap, HashSet},
     sync::{
         Arc,
         atomic::{AtomicBool, AtomicU64, Ordering::Relaxed},
@@ -20,15 +20,15 @@ use tokio::{
 };
 use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 use tonic::Status;
-use tracing::{info, warn};
 
 use super::{
+    availability::Availability,
     departures::{Departure, Departures},
     handle::ProviderHandle,
+    info::log_about,
     resource_updates::ResourceUpdates,
 };
 use crate::{
-    common::text::quote,
     gateway::{
         auth::Caller,
         catalog::{
@@ -80,9 +80,14 @@ pub(in crate::gateway) struct Registry {
     pub changes: AtomicU64,
     handles: DashMap<StreamId, Arc<ProviderHandle>, RandomState>,
     departures: Mutex<Departures>,
+    pub availability: Mutex<Availability>,
 }
 
 impl Registry {
+    /// The causes of orderly departures.
+    pub const WITHDRAWN: &str = "it withdrew its bundle";
+    pub const DRAINED: &str = "it was stopped";
+
     pub fn new(settings: &Settings, node_id: &str, node_address: String) -> Self {
         let admission = Admission::new(settings);
         let catalog = Catalog::new(&admission, settings.cluster.is_on().then_some(node_id));
@@ -103,6 +108,7 @@ impl Registry {
             changes: AtomicU64::new(0),
             handles: DashMap::default(),
             departures: Mutex::default(),
+            availability: Mutex::new(Availability::new(node_id, micros_since_1970())),
         }
     }
 
@@ -282,24 +288,31 @@ impl Registry {
         extras: Option<Arc<Extras>>,
     ) {
         let register = |catalog: &mut Catalog| catalog.register(handle.id, name, checked, extras);
-        self.change("it replaced its bundle", register);
+        self.change_then("it replaced its bundle", Some(handle), register, || {});
     }
 
     pub fn repin(&self, pins: Pins) {
         let digest = self.admission.pinned_digest() + &pins.digest();
         if std::mem::replace(&mut *self.pins_digest.lock(), digest.clone()) != digest {
             self.change("its definition is not the pinned one", |catalog| catalog.repin(pins));
+            self.availability.lock().note_pins(&self.snapshot(), micros_since_1970());
             self.handles().iter().for_each(|handle| handle.ask_to_reoffer());
         }
     }
 
     pub fn unregister(&self, handle: &ProviderHandle, name: &str) {
-        self.change("it withdrew its bundle", |catalog| catalog.unregister(handle.id, name));
+        let unregister = |catalog: &mut Catalog| catalog.unregister(handle.id, name);
+        self.change_then(Self::WITHDRAWN, Some(handle), unregister, || {});
     }
 
     /// Withdraws a stream's offers, and lets its running calls finish.
     pub fn drain(&self, handle: &ProviderHandle) {
-        self.change_then("it was stopped", |it| it.detach(handle.id), || handle.mark_drained());
+        self.change_then(
+            Self::DRAINED,
+            Some(handle),
+            |it| it.detach(handle.id),
+            || handle.mark_drained(),
+        );
     }
 
     /// Withdraws a stream's offers, answers its calls, and ends it with `status`.
@@ -308,7 +321,12 @@ impl Registry {
             self.handles.remove(&handle.id);
             handle.close(status.clone());
         };
-        self.change_then(status.message(), |catalog| catalog.detach(handle.id), close);
+        self.change_then(
+            status.message(),
+            Some(handle),
+            |catalog| catalog.detach(handle.id),
+            close,
+        );
     }
 
     pub fn last_departure(
@@ -328,7 +346,7 @@ impl Registry {
 
     /// `cause` is noted for the bundles that leave.
     pub fn change(&self, cause: &str, edit: impl FnOnce(&mut Catalog) -> Effects) {
-        self.change_then(cause, edit, || {});
+        self.change_then(cause, None, edit, || {});
     }
 
     /// The snapshot goes out first: ACTIVE promises that the bundle is callable already, and a
@@ -337,12 +355,14 @@ impl Registry {
     fn change_then(
         &self,
         cause: &str,
+        author: Option<&ProviderHandle>,
         edit: impl FnOnce(&mut Catalog) -> Effects,
         finish: impl FnOnce(),
     ) {
         let mut catalog = self.catalog.lock();
-        catalog.advance_clock(micros_since_1970());
-        let Effects { notices, moved, departed } = edit(&mut catalog);
+        let now = micros_since_1970();
+        catalog.advance_clock(now);
+        let Effects { notices, moved, departed, arrived } = edit(&mut catalog);
         departed.iter().for_each(|bundle| self.departures.lock().record(bundle, cause));
         if moved {
             self.published.store(Arc::new(catalog.snapshot()));
@@ -351,6 +371,17 @@ impl Registry {
             notices.iter().filter_map(|it| Some((self.handle(it.stream)?, it))).collect();
         told.iter().for_each(|(handle, notice)| handle.apply(notice));
         finish();
+        let mut availability = self.availability.lock();
+        departed.iter().for_each(|it| availability.note_departure(it.id, cause, now));
+        arrived
+            .iter()
+            .flat_map(|&it| catalog.holder(it))
+            .for_each(|it| availability.note_active(it, now));
+        let concerned = told.iter().map(|it| &*it.0).chain(author).map(|it| (it.id, &it.info));
+        for (id, info) in BTreeMap::from_iter(concerned) {
+            availability.note_waiting((id, info), catalog.inactive_bundles_of(id), cause, now);
+        }
+        drop(availability);
         catalog.exports().map(|exports| self.exports.send_replace(exports.clone()));
         drop(catalog);
         if moved {
@@ -369,12 +400,12 @@ fn micros_since_1970() -> u64 {
 }
 
 fn log(handle: &ProviderHandle, status: &BundleStatus) {
-    let (info, bundle) = (&handle.info, quote(&status.bundle));
-    let reason = status.reason.as_ref().map(ToString::to_string).unwrap_or_default();
+    let (info, bundle) = (&handle.info, &*status.bundle);
+    let reason = status.reason.as_ref().map(ToString::to_string);
     match status.state() {
-        BundleState::Active => info!("bundle {bundle} of {info} is active"),
-        BundleState::Standby => info!("bundle {bundle} of {info} is on standby. {reason}"),
-        BundleState::Pending => warn!("bundle {bundle} of {info} is pending. {reason}"),
-        _ => warn!("bundle {bundle} of {info} is rejected. {reason}"),
+        BundleState::Active => log_about!(info, info, bundle, "a bundle is active"),
+        BundleState::Standby => log_about!(info, info, bundle, reason, "a bundle is on standby"),
+        BundleState::Pending => log_about!(warn, info, bundle, reason, "a bundle is pending"),
+        _ => log_about!(warn, info, bundle, reason, "a bundle is rejected"),
     }
 }

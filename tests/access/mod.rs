@@ -7,7 +7,7 @@ mod keys;
 mod oidc;
 mod reload;
 mod routes;
-mod tls;
+pub mod tls;
 mod why;
 mod workspaces;
 

@@ -168,11 +168,11 @@ async fn a_glob_that_guards_nothing_is_reported_with_the_near_names() {
         format!("\"send\" in a caller's toolgate-deny header {effect} Did you mean own__send?"),
     ] {
         gateway.process.logged(&warning).await;
-        let state =
-            mcp::http().get(format!("{}/console/state", gateway.url)).bearer_auth(secret("admin"));
-        assert!(
-            mcp::answer(state).await.1["warnings"].as_array().unwrap().contains(&warning.into())
-        );
+        let state = mcp::http()
+            .get(format!("{}/console/overview", gateway.url))
+            .bearer_auth(secret("admin"));
+        let problems = mcp::answer(state).await.1["problems"].take();
+        assert!(problems.as_array().unwrap().iter().any(|it| it["text"] == warning), "{problems}");
     }
 }
 

@@ -226,14 +226,21 @@ impl Scripted {
         unread
     }
 
+    /// Skips all else, and waits however long it takes. None once the stream has ended.
+    pub async fn next_invoke(&mut self) -> Option<Invoke> {
+        loop {
+            if let Down::Invoke(invoke) = self.inbox.recv().await?.ok()? {
+                return Some(invoke);
+            }
+        }
+    }
+
     /// Answers every call with `label`, until the handle is dropped.
     pub fn answering(mut self, label: &str) -> AbortOnDropHandle<()> {
         let label = label.to_owned();
         AbortOnDropHandle::new(tokio::spawn(async move {
-            while let Some(Ok(message)) = self.inbox.recv().await {
-                if let Down::Invoke(invoke) = message {
-                    self.finish(&invoke, &label).await;
-                }
+            while let Some(invoke) = self.next_invoke().await {
+                self.finish(&invoke, &label).await;
             }
         }))
     }

@@ -29,17 +29,26 @@ async fn every_query_has_data_and_every_alert_can_fire() {
     let flags = [
         "--config.file=prometheus.yml",
         "--storage.tsdb.path=data",
+        "--enable-feature=exemplar-storage",
         "--web.listen-address",
         &address,
     ];
     let prometheus = Process::start(program("prometheus").args(flags).current_dir(folder.path()));
     prometheus.logged("ready to receive").await;
-    let has_data = async |query: &str| {
+    let ask = async |path: &str, query: &str| {
+        let query = query.replace("$__rate_interval_ms", "60000").replace("$__rate_interval", "1m");
         let request =
-            mcp::http().get(format!("http://{address}/api/v1/query")).query(&[("query", query)]);
-        let answer: Value = request.send().await.unwrap().json().await.unwrap();
+            mcp::http().get(format!("http://{address}/api/v1/{path}")).query(&[("query", &query)]);
+        let mut answer: Value = request.send().await.unwrap().json().await.unwrap();
         assert_eq!(answer["status"], "success", "{query}: {answer}");
-        answer["data"]["result"].as_array().unwrap().iter().any(|it| it["value"][1] != "NaN")
+        answer["data"].take()
+    };
+    let has_data = async |query: &str| {
+        ask("query", query).await["result"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .any(|it| it["value"][1] != "NaN")
     };
 
     let dashboard = std::fs::read(project().join("deploy/grafana/toolgate.json")).unwrap();
@@ -53,13 +62,37 @@ async fn every_query_has_data_and_every_alert_can_fire() {
     );
     assert!(targets.len() > 10);
     for target in targets {
-        let query = target["expr"].as_str().unwrap().replace("$__rate_interval", "1m");
-        eventually(&query, async || {
+        let query = target["expr"].as_str().unwrap();
+        eventually(query, async || {
             tokio::join!(near.call("t", "{}"), near.call("missing", "{}"));
-            has_data(&query).await
+            has_data(query).await
         })
         .await;
     }
+
+    let first_of = |title: &str| {
+        let mut panels = dashboard["panels"].as_array().unwrap().iter();
+        panels.find(|it| it["title"] == title).unwrap()["targets"][0].clone()
+    };
+    let query_of = |title| first_of(title)["expr"].as_str().unwrap().to_owned();
+    // Nothing has ever served `lsp`, so it is not down.
+    assert!(has_data(&format!("({}) == 0", query_of("Pinned tools without a backend"))).await);
+    for _ in 0..6 {
+        refusal(&near.call("t", "[]").await, "INVALID_ARGS");
+    }
+    let burst = format!(
+        r#"({}) == 0.1 and on (code) label_replace(vector(1), "code", "INVALID_ARGS", "", "")"#,
+        query_of("Failures by code")
+    );
+    eventually("a code's first burst", async || has_data(&burst).await).await;
+    traced_call(&near, "01", "t", json!({})).await;
+    assert_eq!(first_of("95th percentile by tool")["exemplar"], true);
+    let slowest = query_of("95th percentile by tool");
+    eventually("an exemplar", async || {
+        ask("query_exemplars", &slowest).await.to_string().contains(TRACE_ID)
+    })
+    .await;
+    assert!(has_data(r#"toolgate_queue_duration_seconds_bucket{le=~"0.00001|1e-05"}"#).await);
 
     let alerts = |name: &str| format!(r#"ALERTS{{alertname="Toolgate{name}"}}"#);
     assert!(!has_data(r#"ALERTS{alertname!="ToolgateAuditLogUnwritable"}"#).await);

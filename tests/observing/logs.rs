@@ -1,4 +1,4 @@
-//! Standard error, when nobody reads it.
+//! Log lines' fields, and standard error when nobody reads it.
 
 use std::process::Stdio;
 
@@ -48,4 +48,31 @@ async fn an_unread_log_does_not_hold_up_the_exit() {
     let (mut child, _log) = flooded().await;
     signal(child.id().unwrap(), Signal::TERM);
     assert!(within("the exit", child.wait()).await.unwrap().success());
+}
+
+#[tokio::test]
+async fn json_lines_have_the_provider_the_workspace_and_the_tool_as_fields() {
+    let mut serve = toolgate(["serve", "--listen", &own_address()]);
+    let address = serve.as_std().get_args().last().unwrap().to_str().unwrap().to_owned();
+    let process = Process::start(serve.env("TOOLGATE_LOG_FORMAT", "json"));
+    process.logged("listening on").await;
+    let url = address.parse().unwrap();
+    let client = Client::connect([address.parse().unwrap()], &Default::default()).await.unwrap();
+    let gateway = Gateway { process, url, client };
+    let hello = Hello { provider: "p".into(), instance_id: "i".into(), ..hello() };
+    let mut provider = Scripted::offering_as(&gateway, hello, [offer("t")]).await;
+    let call = gateway.start_call("t", "{}");
+    provider.invoke().await;
+    drop(provider);
+    refusal(&call.await.unwrap(), "OUTCOME_UNKNOWN");
+    for message in ["a provider attached", "a bundle is active", "a provider left", "a call failed"]
+    {
+        gateway.process.logged(message).await;
+        let log = gateway.process.log();
+        let line: Value =
+            serde_json::from_str(log.lines().find(|it| it.contains(message)).unwrap()).unwrap();
+        let fields = ["message", "provider", "instance", "workspace"].map(|it| &line[it]);
+        assert_eq!(fields, [message, "p", "i", "default"]);
+        assert_eq!(line["tool"] == "t", message == "a call failed");
+    }
 }

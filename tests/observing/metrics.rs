@@ -162,5 +162,8 @@ async fn a_mistyped_sampler_is_reported() {
     let mut serve = toolgate(["serve", "--listen=127.0.0.1:0"]);
     serve.env("OTEL_EXPORTER_OTLP_ENDPOINT", format!("http://{}", own_address()));
     let gateway = Gateway::from_command(serve.env("OTEL_TRACES_SAMPLER", "ratio")).await;
-    assert_has(&gateway.process.log(), "'ratio' in OTEL_TRACES_SAMPLER");
+    assert_has(
+        &gateway.process.log(),
+        r#"OTEL_TRACES_SAMPLER is ignored: there is no sampler "ratio""#,
+    );
 }

@@ -1,6 +1,7 @@
 //! Traces, metrics, logs and the console.
 
 mod audit;
+mod calls;
 mod console;
 mod dashboards;
 mod logs;
@@ -15,14 +16,15 @@ use crate::harness::*;
 const TRACE_ID: &str = "0af7651916cd43dd8448eb211c80319c";
 const CALLERS_SPAN: &str = "b7ad6b7169203331";
 
-/// Two linked nodes.
+/// It is linked to the others when this returns.
+async fn node(etcd: &Etcd, adjust: impl Fn(&mut Command)) -> Gateway {
+    let mut command = toolgate(["serve", "--listen=127.0.0.1:0", "--etcd", &etcd.address]);
+    adjust(command.env("TOOLGATE_CLUSTER_SECRET", "a cluster's secret"));
+    Gateway::from_command(&mut command).await
+}
+
 async fn pair(etcd: &Etcd, adjust: impl Fn(&mut Command)) -> [Gateway; 2] {
-    let start = async || {
-        let mut command = toolgate(["serve", "--listen=127.0.0.1:0", "--etcd", &etcd.address]);
-        adjust(command.env("TOOLGATE_CLUSTER_SECRET", "a cluster's secret"));
-        Gateway::from_command(&mut command).await
-    };
-    [start().await, start().await]
+    [node(etcd, &adjust).await, node(etcd, &adjust).await]
 }
 
 /// Over MCP, in the caller's trace. `flags` says whether that is sampled.

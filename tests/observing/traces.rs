@@ -149,7 +149,7 @@ execute_tool run_code (toolgate-gateway)
   dispatch (toolgate-gateway)
    queue (toolgate-gateway)
    run run_code (toolgate-code)
-    execute_tool missing (toolgate-gateway) UNKNOWN_TOOL
+    execute_tool (toolgate-gateway) UNKNOWN_TOOL
     execute_tool s__whoami (toolgate-gateway)
      dispatch (toolgate-gateway)
       queue (toolgate-gateway)
@@ -164,6 +164,9 @@ execute_tool run_code (toolgate-gateway)
     let named =
         ["gen_ai.operation.name", "gen_ai.tool.name", "gen_ai.conversation.id", "mcp.method.name"];
     assert_eq!(named.map(|it| &door[it]), ["execute_tool", "run_code", "chat-1", "tools/call"]);
+    assert_eq!(door["mcp.protocol.version"], mcp::MODERN);
+    assert!(door["jsonrpc.request.id"].parse::<u64>().is_ok());
+    assert_eq!(collector.find("execute_tool").attributes["gen_ai.tool.name"], "missing");
     let spans = collector.0.lock();
     assert_eq!(
         BTreeSet::from_iter(spans.iter().map(|it| &it.attributes["service.instance.id"])).len(),
@@ -239,11 +242,12 @@ async fn a_sampler_s_verdict_reaches_the_provider_and_only_its_traces_are_export
     let (collector, url, _serving) = Collector::start().await;
     let mut serve = toolgate(["serve", "--listen=127.0.0.1:0"]);
     serve.envs([
-        ("OTEL_TRACES_SAMPLER", "parentbased_traceidratio"),
+        ("OTEL_TRACES_SAMPLER", "ParentBased_TraceIdRatio"),
         ("OTEL_TRACES_SAMPLER_ARG", "0.5"),
     ]);
-    export_to(&mut serve, &url, "http/protobuf");
+    export_to(serve.env("OTEL_TRACES_EXPORTER", "OTLP"), &url, "HTTP/Protobuf");
     let gateway = Gateway::from_command(&mut serve).await;
+    assert!(!gateway.process.log().contains("WARN"));
     let mut provider = Scripted::offering(&gateway, [offer("t")]).await;
     let mut sampled = BTreeSet::new();
     for _ in 0..64 {
@@ -281,4 +285,79 @@ async fn a_call_through_call_tool_is_traced_as_that_tools() {
     drop(answering);
     stop([gateway.process]).await;
     assert!(collector.outline().starts_with("execute_tool t ("), "{}", collector.outline());
+}
+
+/// Takes only clients with a certificate, and passes their bytes on to `target`.
+async fn mutual_tls(folder: &std::path::Path, target: String) -> (u16, AbortOnDropHandle<()>) {
+    use tokio_rustls::rustls::{
+        RootCertStore, ServerConfig,
+        pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject},
+        server::WebPkiClientVerifier,
+    };
+    let certificate = |name| CertificateDer::from_pem_file(folder.join(name)).unwrap();
+    let mut roots = RootCertStore::empty();
+    roots.add(certificate("client-ca.pem")).unwrap();
+    let key = PrivateKeyDer::from_pem_file(folder.join("server.key")).unwrap();
+    let crypto = Arc::new(tokio_rustls::rustls::crypto::aws_lc_rs::default_provider());
+    let clients = WebPkiClientVerifier::builder_with_provider(roots.into(), crypto.clone());
+    let clients = clients.build().unwrap();
+    let config = ServerConfig::builder_with_provider(crypto).with_safe_default_protocol_versions();
+    let config = config.unwrap().with_client_cert_verifier(clients);
+    let mut config = config.with_single_cert(vec![certificate("server.pem")], key).unwrap();
+    config.alpn_protocols = vec![b"h2".into(), b"http/1.1".into()];
+    let acceptor = tokio_rustls::TlsAcceptor::from(Arc::new(config));
+    let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let port = listener.local_addr().unwrap().port();
+    let serving = tokio::spawn(async move {
+        while let Ok((client, _)) = listener.accept().await {
+            let Ok(mut client) = acceptor.accept(client).await else { continue };
+            let mut server = tokio::net::TcpStream::connect(&target).await.unwrap();
+            tokio::spawn(
+                async move { tokio::io::copy_bidirectional(&mut client, &mut server).await },
+            );
+        }
+    });
+    (port, AbortOnDropHandle::new(serving))
+}
+
+#[tokio::test]
+async fn spans_reach_a_collector_with_its_own_authority_and_mutual_tls() {
+    let folder = folder(&[]);
+    ["server", "client"].iter().for_each(|it| crate::access::tls::certify(&folder, it));
+    for protocol in ["GRPC", "http/protobuf"] {
+        let (collector, url, _serving) = Collector::start().await;
+        let (port, _passing) = mutual_tls(folder.path(), url.replace("http://", "")).await;
+        let mut serve = toolgate(["serve", "--listen=127.0.0.1:0"]);
+        export_to(serve.current_dir(folder.path()), &format!("https://localhost:{port}"), protocol);
+        serve.envs([
+            ("OTEL_EXPORTER_OTLP_CERTIFICATE", "server-ca.pem"),
+            ("OTEL_EXPORTER_OTLP_TRACES_CLIENT_CERTIFICATE", "client.pem"),
+            ("OTEL_EXPORTER_OTLP_CLIENT_KEY", "client.key"),
+            ("OTEL_BSP_SCHEDULE_DELAY", "50"),
+        ]);
+        let gateway = Gateway::from_command(&mut serve).await;
+        gateway.call("missing", "{}").await;
+        eventually(protocol, async || collector.0.lock().len() == 1).await;
+
+        let misled =
+            Gateway::from_command(serve.env("OTEL_EXPORTER_OTLP_CLIENT_KEY", "absent.key")).await;
+        misled.process.logged("no spans are exported: cannot read absent.key").await;
+    }
+}
+
+#[tokio::test]
+async fn baggage_reaches_the_provider_and_a_broken_traceparent_does_not() {
+    let gateway = Gateway::start().await;
+    let mut provider = Scripted::offering(&gateway, [offer("t")]).await;
+    let mut client = mcp::Mcp::connect(&gateway, mcp::MODERN).await;
+    client.headers.insert("baggage", "team=a%20b".parse().unwrap());
+    client
+        .headers
+        .insert("traceparent", format!("ff-{TRACE_ID}-{CALLERS_SPAN}-01").parse().unwrap());
+    let serving = async {
+        let invoke = provider.invoke().await;
+        assert_eq!([&*invoke.meta_json, &*invoke.traceparent], [r#"{"baggage":"team=a%20b"}"#, ""]);
+        provider.finish(&invoke, "").await;
+    };
+    tokio::join!(client.call("t", json!({})), serving);
 }

@@ -32,7 +32,7 @@ if (isConsole) {
   await page.keyboard.press("Escape");
 
   await sees("#sign-out", "grace@example.com");
-  assert.ok(await page.locator("#tools-section").isHidden());
+  assert.ok(await page.locator("nav a", { hasText: "Tools" }).isHidden());
   await page.waitForFunction(() => document.querySelectorAll("#approvals a").length === 1);
   await page.click("#approvals a");
   await sees("#exact", '"amount": 2');

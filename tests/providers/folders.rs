@@ -32,7 +32,7 @@ async fn a_files_provider_for_another_folder_exits_and_names_both() {
     for command in [&["providers"][..], &["providers", "--json"], &["why", "write_file"]] {
         assert_has(&gateway.cli(command).await.out, &real(a.path()));
     }
-    let state = reqwest::get(format!("{}/console/state", gateway.url)).await.unwrap();
+    let state = reqwest::get(format!("{}/console/providers", gateway.url)).await.unwrap();
     assert_has(&state.text().await.unwrap(), &real(a.path()));
 
     first.kill().await;

@@ -62,9 +62,14 @@ async fn no_secret_is_in_a_log_trace_audit_line_record_error_or_listing() {
             gateway.providers().await
         )
     ));
-    for (path, holder) in
-        [("console/state", "admin"), ("metrics", "admin"), ("connections/list", "ada")]
-    {
+    for (path, holder) in [
+        ("console/calls", "admin"),
+        ("console/overview", "admin"),
+        ("console/providers", "admin"),
+        ("console/availability", "admin"),
+        ("metrics", "admin"),
+        ("connections/list", "ada"),
+    ] {
         let response = mcp::http()
             .get(format!("{}/{path}", gateway.url))
             .bearer_auth(secret(holder))

@@ -1,8 +1,14 @@
-//! What operators are shown: `AdminService`, `toolgate why` and `/metrics`. It changes nothing.
+//! What operators are shown: `AdminService`, `toolgate why` and `/metrics`.
+//!
+//! It changes nothing, except that it can cancel a call.
 
+mod calls;
 mod explain;
 mod explain_rules;
+mod explain_time;
+mod inspect;
 mod near_names;
+mod periods;
 mod scrape;
 mod service;
 mod unmatched;
@@ -10,6 +16,7 @@ mod unmatched;
 use std::sync::Arc;
 
 pub(super) use explain::viewer;
+pub(super) use inspect::{Answers, NodeStatus, Query, now};
 pub(super) use scrape::scrape;
 pub(in crate::gateway) use unmatched::UnmatchedGlobs;
 
@@ -17,14 +24,14 @@ use crate::{
     gateway::{
         auth::{Authority, Caller},
         budget::Budget,
-        call::ArgumentChecker,
+        call::{ArgumentChecker, RunningCalls},
         cluster::Cluster,
         config::Settings,
-        features::{approvals::Approvals, chats::Chats, secrets::Secrets},
+        features::{approvals::Approvals, chats::Chats, keys::Keys, secrets::Secrets},
         metrics::Monitor,
         upstream::Registry,
     },
-    proto::v1::{AttachedProvider, ExplainToolResponse},
+    proto::v1::{AttachedProvider, ExplainToolResponse, OfferedDefinition},
 };
 
 /// The parts whose state it reads.
@@ -39,13 +46,28 @@ pub(in crate::gateway) struct Admin {
     pub chats: Option<Arc<Chats>>,
     pub approvals: Arc<Approvals>,
     pub secrets: Arc<Secrets>,
+    pub keys: Arc<Keys>,
     pub checker: ArgumentChecker,
+    pub running: Arc<RunningCalls>,
     pub unmatched: Arc<UnmatchedGlobs>,
 }
 
 impl Admin {
     /// `arguments` is empty if none are given.
     pub(super) async fn explain(
+        &self,
+        caller: &Caller,
+        tool: &str,
+        arguments: &str,
+    ) -> ExplainToolResponse {
+        let slowness = explain_time::slowness(self, &caller.workspace, tool);
+        let (mut why, slowness) =
+            tokio::join!(self.explain_access(caller, tool, arguments), slowness);
+        why.findings.extend(slowness);
+        why
+    }
+
+    async fn explain_access(
         &self,
         caller: &Caller,
         tool: &str,
@@ -69,6 +91,16 @@ impl Admin {
         why.findings.extend(explain_rules::groups(self, caller));
         why.findings.extend(explain_rules::unmatched_globs(self, caller).await);
         why
+    }
+
+    /// What the providers of every node that answers offer, or were refused, under these names.
+    pub(super) async fn all_definitions(&self, names: &[String]) -> Vec<OfferedDefinition> {
+        let mut offers = self.registry.own_definitions(names);
+        if let Some(cluster) = &self.cluster {
+            let others = cluster.ask_all(|it| async move { it.definitions(names.into()).await });
+            offers.extend(others.await.concat());
+        }
+        offers
     }
 
     /// With those of the other nodes that answer, oldest first.

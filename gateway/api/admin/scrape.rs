@@ -3,22 +3,37 @@
 use std::sync::{Arc, atomic::Ordering::Relaxed};
 
 use axum::{extract::State, response::IntoResponse};
-use http::header::CONTENT_TYPE;
+use http::{
+    HeaderMap,
+    header::{ACCEPT, CONTENT_TYPE},
+};
 use prometheus::{IntCounter, IntGaugeVec, Opts, Registry, TEXT_FORMAT, TextEncoder};
 use tokio::runtime::Handle;
 
 use crate::{
-    gateway::{api::admin::Admin, metrics::register},
+    gateway::{
+        api::admin::Admin,
+        metrics::{OPEN_METRICS, register},
+    },
     proto::v1::BundleState,
 };
 
-pub(in crate::gateway) async fn scrape(State(admin): State<Arc<Admin>>) -> impl IntoResponse {
+pub(in crate::gateway) async fn scrape(
+    State(admin): State<Arc<Admin>>,
+    headers: HeaderMap,
+) -> impl IntoResponse {
+    let accepted = headers.get(ACCEPT).and_then(|it| it.to_str().ok()).unwrap_or_default();
+    let takes_exemplars = accepted.contains("application/openmetrics-text");
     // With thousands of tools this is too much work for a thread that serves calls.
     let text = tokio::task::spawn_blocking(move || {
         let all = [admin.monitor.metrics.registry.gather(), read(&admin).gather()].concat();
-        TextEncoder::new().encode_to_string(&all).unwrap_or_default()
+        let text = TextEncoder::new().encode_to_string(&all).unwrap_or_default();
+        if takes_exemplars { admin.monitor.metrics.with_exemplars(&text) } else { text }
     });
-    ([(CONTENT_TYPE, TEXT_FORMAT)], text.await.unwrap_or_default())
+    (
+        [(CONTENT_TYPE, if takes_exemplars { OPEN_METRICS } else { TEXT_FORMAT })],
+        text.await.unwrap_or_default(),
+    )
 }
 
 fn read(admin: &Admin) -> Registry {

@@ -52,7 +52,7 @@ pub(super) fn routes(secrets: &Arc<Secrets>) -> Router {
         reply(it.remove(&own, read(body).await?).await)
     };
     Router::new()
-        .route("/connections", get(async || served(HTML, include_str!("connections.html"))))
+        .route("/connections", get(async || served(HTML, include_str!("web/connections.html"))))
         .route("/connections/list", get(list))
         .route("/connections/set", post(set))
         .route("/connections/remove", post(remove))
@@ -178,6 +178,6 @@ fn outcome(outcome: Result<String, Status>) -> Response {
     };
     let [title, text] =
         [title, text].map(|it: String| it.replace('&', "&amp;").replace('<', "&lt;"));
-    (status, served(HTML, format!(include_str!("outcome.html"), title = title, text = text)))
+    (status, served(HTML, format!(include_str!("web/outcome.html"), title = title, text = text)))
         .into_response()
 }

@@ -30,12 +30,23 @@ pub(super) async fn read<T: DeserializeOwned>(body: Body) -> Result<T, HttpError
 }
 
 pub(super) fn reply(outcome: Result<impl Serialize, Status>) -> Answer {
-    // Never 401 or 403, from which the page takes it that its own credential is refused.
-    let status = |code| match code {
+    Ok(served("application/json", json!(outcome.map_err(failure)?).to_string()))
+}
+
+/// Never 401 or 403, from which the page takes it that its own credential is refused.
+pub(super) fn failure(why: Status) -> HttpError {
+    let status = match why.code() {
         Code::NotFound => StatusCode::NOT_FOUND,
         Code::Unavailable | Code::Internal => StatusCode::SERVICE_UNAVAILABLE,
         _ => StatusCode::CONFLICT,
     };
-    let body = outcome.map_err(|why| (status(why.code()), why.message().into()))?;
-    Ok(served("application/json", json!(body).to_string()))
+    (status, why.message().into())
+}
+
+/// For work that grows with the catalog, which is too much for a thread that serves calls.
+pub(super) async fn reply_off_thread<T: Serialize>(
+    work: impl FnOnce() -> T + Send + 'static,
+) -> Answer {
+    let working = tokio::task::spawn_blocking(|| reply(Ok(work())));
+    working.await.map_err(|why| failure(Status::internal(why.to_string())))?
 }

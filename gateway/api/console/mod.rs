@@ -3,62 +3,77 @@
 //! That JSON is the page's own business, and no public API.
 //! It reaches the node only through [`Admin`] and [`Login`].
 
+mod availability;
+mod calls;
 mod connections;
 mod json;
+mod keys;
+mod overview;
 mod people;
-mod state;
+mod problems;
+mod providers;
+mod tool;
+mod tools;
 
 use std::sync::Arc;
 
 use axum::{
-    Extension, Router,
-    extract::{Query, State},
+    Router,
     response::{IntoResponse, Response},
-    routing::get,
+    routing::{get, post},
 };
 use http::{
-    HeaderMap, StatusCode,
+    StatusCode,
     header::{
         CACHE_CONTROL, CONTENT_SECURITY_POLICY, CONTENT_TYPE, REFERRER_POLICY,
         X_CONTENT_TYPE_OPTIONS,
     },
 };
-use serde::Deserialize;
-use serde_json::{Value, json};
 
-use super::admin::{Admin, viewer};
-use crate::gateway::auth::{Caller, Credential, Login};
+use super::admin::Admin;
+use crate::gateway::auth::Login;
 
 /// A second line of defence: the page builds no HTML from anyone's text.
-const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; img-src data:; \
+const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; img-src data:; media-src data:; \
                       connect-src 'self'; form-action 'none'; frame-ancestors 'none'; base-uri 'none'";
 const HTML: &str = "text/html; charset=utf-8";
 const SCRIPT: &str = "text/javascript; charset=utf-8";
-const ASSETS: [(&str, &str, &str); 8] = [
-    ("/assets/style.css", "text/css; charset=utf-8", include_str!("style.css")),
-    ("/assets/approvals.js", SCRIPT, include_str!("approvals.js")),
-    ("/assets/connections.js", SCRIPT, include_str!("connections.js")),
-    ("/assets/login.js", SCRIPT, include_str!("login.js")),
-    ("/assets/main.js", SCRIPT, include_str!("main.js")),
-    ("/assets/page.js", SCRIPT, include_str!("page.js")),
-    ("/assets/tables.js", SCRIPT, include_str!("tables.js")),
-    ("/assets/tool.js", SCRIPT, include_str!("tool.js")),
-];
+
+macro_rules! scripts {
+    ($($name:literal)*) => {
+        [$((concat!("/assets/", $name, ".js"), include_str!(concat!("web/", $name, ".js")))),*]
+    };
+}
 
 pub(super) fn routes(admin: &Arc<Admin>, login: &Arc<Login>) -> Router {
-    let api = Router::new().route("/console/state", get(state)).route("/console/tool", get(tool));
+    let api = Router::new()
+        .route("/console/overview", get(overview::show))
+        .route("/console/availability", get(availability::show))
+        .route("/console/calls", get(calls::list))
+        .route("/console/call", get(calls::trace))
+        .route("/console/cancel", post(calls::cancel))
+        .route("/console/tools", get(tools::list))
+        .route("/console/extras", get(tools::extras))
+        .route("/console/tool", get(tool::show))
+        .route("/console/providers", get(providers::list))
+        .route("/keys", get(keys::list).post(keys::change));
+    let scripts = scripts!(
+        "approvals" "availability" "call" "calls" "charts" "connections" "extras" "format" "form" "keys"
+        "login" "main" "overview" "page" "providers" "tool" "tools" "trial" "view"
+    );
     let all = api
         .with_state(admin.clone())
         .route("/", get(async || page()))
         .merge(people::routes(admin, login))
         .merge(connections::routes(&admin.secrets));
-    ASSETS
-        .into_iter()
-        .fold(all, |all, (path, kind, text)| all.route(path, get(async move || served(kind, text))))
+    let style = get(async || served("text/css; charset=utf-8", include_str!("web/style.css")));
+    scripts.into_iter().fold(all.route("/assets/style.css", style), |all, (path, text)| {
+        all.route(path, get(async move || served(SCRIPT, text)))
+    })
 }
 
 pub(super) fn page() -> Response {
-    served(HTML, include_str!("index.html"))
+    served(HTML, include_str!("web/index.html"))
 }
 
 fn served(kind: &'static str, body: impl IntoResponse) -> Response {
@@ -72,51 +87,4 @@ fn served(kind: &'static str, body: impl IntoResponse) -> Response {
     (headers, body).into_response()
 }
 
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct ConsoleQuery {
-    /// The name of the key to look through.
-    key: String,
-    name: String,
-}
-
 type HttpError = (StatusCode, String);
-
-fn look_through(
-    admin: &Admin,
-    own: Arc<Credential>,
-    key: &str,
-    headers: &HeaderMap,
-) -> Result<Caller, HttpError> {
-    viewer(admin, own, (key, &[]), headers)
-        .map_err(|why| (StatusCode::BAD_REQUEST, why.message().into()))
-}
-
-async fn state(
-    State(admin): State<Arc<Admin>>,
-    Extension(own): Extension<Arc<Credential>>,
-    Query(ConsoleQuery { key, .. }): Query<ConsoleQuery>,
-    headers: HeaderMap,
-) -> Result<Response, HttpError> {
-    let viewer =
-        (!key.is_empty()).then(|| look_through(&admin, own, &key, &headers)).transpose()?;
-    Ok(served("application/json", state::of(&admin, viewer).await.to_string()))
-}
-
-/// Why a name is or is not callable, and its definition if the workspace has one.
-async fn tool(
-    State(admin): State<Arc<Admin>>,
-    Extension(own): Extension<Arc<Credential>>,
-    Query(ConsoleQuery { key, name }): Query<ConsoleQuery>,
-    headers: HeaderMap,
-) -> Result<Response, HttpError> {
-    let caller = look_through(&admin, own, &key, &headers)?;
-    let why = admin.explain(&caller, &name, "").await;
-    let definition = admin.registry.snapshot().offered(&caller, &name).map(|found| {
-        let tool = &found.definition.tool;
-        let [input, output] = [&tool.input_schema_json, &tool.output_schema_json]
-            .map(|it| serde_json::from_str::<Value>(it).ok());
-        json!({"description": tool.description, "input": input, "output": output})
-    });
-    Ok(served("application/json", json!({"why": why, "definition": definition}).to_string()))
-}

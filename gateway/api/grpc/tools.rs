@@ -167,7 +167,7 @@ pub(super) fn read_call<T>(
     let request_budget = request_budget_of(request)?.clone();
     let mut call = Call {
         expected_digest: wire.expected_digest,
-        meta: read_meta(&wire.meta_json)?,
+        meta: read_meta(&wire.meta_json, headers)?,
         timeout: deadline_header(headers)?,
         trace: TraceContext::from_headers(headers),
         ..Call::new(caller, wire.tool, wire.arguments_json.into(), request_budget)
@@ -176,13 +176,13 @@ pub(super) fn read_call<T>(
     Ok(Some(call))
 }
 
-fn read_meta(json: &str) -> Result<String, Status> {
-    if json.is_empty() {
-        return Ok(String::new());
-    }
-    let fields: BTreeMap<String, &RawValue> = serde_json::from_str(json)
-        .map_err(|_| Status::invalid_argument("meta_json is no JSON object"))?;
-    forwarded_meta(fields).map_err(Status::invalid_argument)
+fn read_meta(json: &str, headers: &http::HeaderMap) -> Result<String, Status> {
+    let fields: BTreeMap<String, &RawValue> = match json {
+        "" => BTreeMap::new(),
+        _ => serde_json::from_str(json)
+            .map_err(|_| Status::invalid_argument("meta_json is no JSON object"))?,
+    };
+    forwarded_meta(fields, headers).map_err(Status::invalid_argument)
 }
 
 /// Reads `grpc-timeout`: digits and a unit. tonic's own reader is private.

@@ -14,7 +14,7 @@ use super::{
 };
 use crate::{
     gateway::{
-        call::{Call, forwarded_meta},
+        call::{Call, McpRequest, forwarded_meta},
         catalog::ResolvedTool,
         upstream::Interests,
     },
@@ -70,10 +70,10 @@ impl McpService {
         let is_of_resource = matches!(method, Method::ReadResource | Method::Subscribe);
         let uri = if is_of_resource { name.clone() } else { String::new() };
         let mut call = Call {
-            is_mcp: true,
+            mcp: Some(McpRequest::new(version.as_str(), id)),
             method,
             parsed,
-            meta: forwarded_meta(meta.rest).map_err(RpcError::invalid_params)?,
+            meta: forwarded_meta(meta.rest, exchange.headers).map_err(RpcError::invalid_params)?,
             expected_digest: meta
                 .digest
                 .filter(|_| method == Method::Unspecified)

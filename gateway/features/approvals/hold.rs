@@ -229,10 +229,8 @@ async fn join(
     drop(turn);
     if let Joined::New(approval) = &joined {
         let Approval { id, workspace, tool, digest, arguments_json, rules, .. } = approval;
-        info!(
-            "a call of {tool} by {} waits for approval: toolgate approve {id}",
-            quote(&place.subject)
-        );
+        let subject = &*place.subject;
+        info!(tool, workspace, subject, "a call waits for approval: toolgate approve {id}");
         let fields = json!({
             "approval": id, "subject": place.subject, "workspace": workspace, "tool": tool, "digest": digest,
             "arguments_sha256": hex::encode(Sha256::digest(arguments_json)),

@@ -1,6 +1,8 @@
 // The calls that wait for a decision, and the dialog in which one is decided.
 
-import { find, make, request, showRows } from "./page.js";
+import { clock } from "./format.js";
+import { ask, Failure, find, make, sentence, set } from "./page.js";
+import { card, note, table } from "./view.js";
 
 /**
  * @typedef {{id: string, state: string, subject: string, name: string, workspace: string,
@@ -19,44 +21,51 @@ let shown = "";
 
 /** @type {(it: Approval) => string} */
 const who = (it) => (it.name ? `${it.name} (${it.subject})` : it.subject);
-/** @type {(time: string) => string} */
-const clock = (time) => new Date(time).toLocaleString("en-GB", { timeZoneName: "short" });
 
-/** @type {(query: Record<string, string>) => Promise<Response>} */
-export const listApprovals = (query) => request(`approvals?${new URLSearchParams(query)}`, {});
+/** @type {(query: Record<string, string>) => Promise<Page>} */
+const list = (query) => ask("approvals", { query });
 
-/** @param {Page} page The first, without arguments. */
-export async function drawApprovals(page) {
-  const all = [...page.approvals];
-  for (let { next } = page; next && all.length < MAX_ROWS; ) {
-    /** @type {Page} */
-    const more = await (
-      await listApprovals({ without_arguments: "true", page_token: next })
-    ).json();
-    all.push(...more.approvals);
-    next = more.next;
-  }
-  showRows(
-    "#approvals",
-    all.map((it) => [
-      it.id,
-      [
-        make("td", "", Object.assign(make("a", "code", it.tool), { href: LINK + it.id })),
-        make("td", "prose exact", who(it)),
-        make("td", "", it.workspace),
-        make("td", "prose", it.rules.map(({ name }) => name).join(", ")),
-        make("td", "quiet", clock(it.requested)),
-      ],
-    ]),
-    "No call waits for your decision.",
-  );
-  const isSettled = shown && !form.hidden && !all.some((it) => it.id === shown);
-  if (isSettled || (!dialog.open && location.hash.startsWith(LINK))) await openLinked();
-}
+export const whoAmI = () => list({ without_arguments: "true" });
 
-/** @param {string} problem */
-export function showApprovalsProblem(problem) {
-  showRows("#approvals", [], `The requests cannot be read: ${problem}`);
+/** @returns {import("./view.js").View<Page>} */
+export function approvals() {
+  return {
+    title: "Approvals",
+    everyMs: 1000,
+    async load() {
+      const page = await list({ without_arguments: "true" });
+      while (page.next && page.approvals.length < MAX_ROWS) {
+        const more = await list({ without_arguments: "true", page_token: page.next });
+        page.approvals.push(...more.approvals);
+        page.next = more.next;
+      }
+      const isSettled = shown && !form.hidden && !page.approvals.some((it) => it.id === shown);
+      if (isSettled || (location.hash.startsWith(LINK) && location.hash !== LINK + shown))
+        await openLinked();
+      return page;
+    },
+    draw: (page) => [
+      card(
+        "Waiting for your decision",
+        table(
+          "approvals",
+          ["Tool", "Caller:exact", "Workspace", "Rule", "Asked:time"],
+          page.approvals.map((it) => [
+            it.id,
+            [
+              set(make("a", "code", it.tool), { href: LINK + it.id }),
+              who(it),
+              it.workspace,
+              it.rules.map(({ name }) => name).join(", "),
+              clock(it.requested),
+            ],
+          ]),
+          "No call waits for your decision.",
+        ),
+        ...(page.next ? [note("More are waiting. They are listed as these are decided.")] : []),
+      ),
+    ],
+  };
 }
 
 /** @param {Approval} it */
@@ -101,12 +110,10 @@ async function openLinked() {
     for (const part of ["#facts", "#exact"]) find(part, HTMLElement).replaceChildren();
     form.reset();
   }
-  const response = await listApprovals({ id: id || "none" });
-  if (response.status === 401) return;
-  const answer = response.ok ? (await response.json()).approvals[0] : await response.text();
+  const answer = await list({ id: id || "none" }).then((it) => it.approvals[0], sentence);
   if (hash !== location.hash) return;
-  if (response.ok) show(answer);
-  else complain(answer);
+  if (typeof answer === "string") complain(answer);
+  else show(answer);
   if (!dialog.open) dialog.showModal();
 }
 
@@ -116,13 +123,17 @@ async function decide(approve) {
   const decision = { id, approve, reason: find("#reason", HTMLInputElement).value };
   buttons.disabled = true;
   try {
-    const response = await request("approvals", {}, JSON.stringify(decision));
-    const answer = response.ok ? await response.json() : await response.text();
-    if (id !== shown) return;
-    if (response.ok) show(answer);
-    else complain(answer);
-  } catch {
-    complain("The gateway did not answer, so this may or may not be decided.");
+    /** @type {Approval} */
+    const answer = await ask("approvals", { body: decision });
+    if (id === shown) show(answer);
+  } catch (error) {
+    const isUnknown = error instanceof Failure && error.status === 0;
+    if (id === shown)
+      complain(
+        isUnknown
+          ? "The gateway did not answer, so this may or may not be decided."
+          : sentence(error),
+      );
   } finally {
     buttons.disabled = false;
     find("#dismiss", HTMLButtonElement).focus();
@@ -136,6 +147,5 @@ find("#deny", HTMLButtonElement).addEventListener("click", () => decide(false));
 find("#dismiss", HTMLButtonElement).addEventListener("click", () => dialog.close());
 dialog.addEventListener("close", () => {
   shown = "";
-  if (location.hash.startsWith(LINK)) history.replaceState(null, "", location.pathname);
+  if (location.hash.startsWith(LINK)) history.replaceState(null, "", "#/approvals");
 });
-addEventListener("hashchange", () => openLinked().catch(() => {}));

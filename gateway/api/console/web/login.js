@@ -1,6 +1,6 @@
 // Signs a person in with a key or through the gateway's OIDC issuer, and keeps their token fresh.
 
-import { find, request } from "./page.js";
+import { ask, find, request } from "./page.js";
 
 const RENEW_AHEAD_MS = 30_000;
 // The issuer knows only the console's address, whichever page begins.
@@ -12,11 +12,7 @@ const redirect = () => new URL(".", location.href).href;
  * @param {object} message
  * @returns {Promise<T>}
  */
-export async function send(path, message) {
-  const response = await request(path, {}, JSON.stringify(message));
-  if (!response.ok) throw new Error(await response.text());
-  return response.json();
-}
+export const send = (path, message) => ask(path, { body: message });
 
 /** @param {object} message */
 async function getTokens(message) {
