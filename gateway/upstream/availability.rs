@@ -153,6 +153,8 @@ impl Availability {
     }
 
     pub(super) fn note_pins(&mut self, snapshot: &Snapshot, now: u64) {
+        // The first have stood from the start.
+        let now = if self.pins.is_empty() { self.known_since } else { now };
         let pinned = snapshot
             .backends()
             .map(|(scope, name, _)| (scope.cloned().unwrap_or(Scope::Everyone), name.clone()));

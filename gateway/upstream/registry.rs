@@ -61,6 +61,8 @@ pub(in crate::gateway) struct Registry {
     pub node_id: String,
     /// As advertised. Empty outside a cluster.
     pub node_address: String,
+    /// Microseconds since 1970.
+    pub started: u64,
     has_joined: AtomicBool,
     pub admission: Admission,
     /// Held for a whole change, until the streams have heard of it. No reader of a listing takes it.
@@ -91,7 +93,9 @@ impl Registry {
     pub fn new(settings: &Settings, node_id: &str, node_address: String) -> Self {
         let admission = Admission::new(settings);
         let catalog = Catalog::new(&admission, settings.cluster.is_on().then_some(node_id));
+        let started = micros_since_1970();
         Self {
+            started,
             node_id: node_id.into(),
             node_address,
             has_joined: (!settings.cluster.is_on()).into(),
@@ -108,7 +112,7 @@ impl Registry {
             changes: AtomicU64::new(0),
             handles: DashMap::default(),
             departures: Mutex::default(),
-            availability: Mutex::new(Availability::new(node_id, micros_since_1970())),
+            availability: Mutex::new(Availability::new(node_id, started)),
         }
     }
 

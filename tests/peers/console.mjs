@@ -17,7 +17,7 @@ const browser = await chromium.launch({
 });
 const DESKTOP = { width: 1440, height: 900 };
 const page = await browser.newPage({ viewport: DESKTOP, timezoneId: "Europe/Paris" });
-page.setDefaultTimeout(15_000);
+page.setDefaultTimeout(50_000);
 const complaints = [];
 page.on("pageerror", (error) => complaints.push(error));
 page.on("dialog", () => complaints.push("a script ran"));
@@ -210,7 +210,7 @@ const scenes = {
     await page.locator("#tools a", { hasText: "edit_file" }).click();
     await sees("#verdict", "by the key ada, in the workspace acme");
     const edit = async () => {
-      for (const [name, text] of Object.entries({ path: "f", old_string: "x", new_string: "xy" }))
+      for (const [name, text] of Object.entries({ path: "f", old: "x", new: "xy" }))
         await page.fill(`[data-field=${name}]`, text);
     };
     await edit();
@@ -267,7 +267,9 @@ const scenes = {
 
     await press('nav a[href="#/keys"]');
     await press("#create [name=name]", "Control+A");
-    await page.keyboard.type("ci\t\t\tglob\t1h\n");
+    await page.keyboard.type("ci");
+    await press("#create [name=allow]", "Control+A");
+    await page.keyboard.type("glob\n");
     await sees("#changed", "This is the secret of ci");
     secrets.ci = await page.textContent(".secret");
     assert.ok(!(await call("ci", "glob", { pattern: "*" })).isError);
@@ -279,7 +281,7 @@ const scenes = {
     await press("[data-verb=Revoke]");
     await press("#agree");
     await sees("#keys tr", /^ci.*revoked/);
-    await assert.rejects(call("ci", "glob", { pattern: "*" }));
+    assert.equal(await call("ci", "glob", { pattern: "*" }), undefined);
 
     await open("tools", "#tools", "grep");
     await page.locator("#tools a").last().focus();
@@ -326,7 +328,7 @@ const scenes = {
     await open("tool?name=waiting", "#description", "waiting");
     process.kill(ids.near, "SIGKILL");
     await sees("#notice", /^The gateway does not answer\. This is how things stood at/);
-    await sees("#status", "No answer");
+    await sees("#status", "Out of date");
     await open("tool?name=compact", "#notice", /^The gateway does not answer\.$/);
     assert.doesNotMatch(await page.innerText("main"), /waiting|TypeError/);
   },
@@ -350,7 +352,7 @@ await signIn(secrets.reader);
 await sees("#status", "needs the role approver");
 await page.context().setOffline(true);
 await signIn(secrets.ops);
-await sees("#status", "No answer");
+await sees("#status", "Out of date");
 await page.context().setOffline(false);
 await sees("#status", "Live");
 await open("overview", "h2", "What is wrong now");

@@ -32,6 +32,8 @@ pub(in crate::gateway::api) struct NodeStatus {
     pub id: String,
     pub address: String,
     pub version: String,
+    pub started: u64,
+    /// Of its timelines.
     pub known_since: u64,
     pub etcd_problem: String,
     pub is_audit_down: bool,
@@ -105,6 +107,7 @@ impl Admin {
             id: self.registry.node_id.clone(),
             address: self.registry.node_address.clone(),
             version: env!("CARGO_PKG_VERSION").into(),
+            started: self.registry.started,
             known_since,
             etcd_problem: self.cluster.as_ref().map(|it| it.describe().1).unwrap_or_default(),
             is_audit_down: self.monitor.audit.as_ref().is_some_and(|it| !it.is_up()),

@@ -35,6 +35,7 @@ pub(super) async fn show(State(admin): State<Arc<Admin>>) -> Answer {
             "missing": nodes.missing,
             "problems": problems::find(&evidence),
             "since": first * Minute::MICROS,
+            "started": nodes.all.iter().map(|it| it.started).max(),
             "minutes": Value::from_iter(minutes.iter().map(figures)),
             "hour": figures(&hour),
             "codes": hour.failures,

@@ -181,11 +181,8 @@ fn rows(
         if matches(&[name, description])
             && (filter.provider.is_empty() || row.providers.contains(&filter.provider))
         {
-            let summary = crate::common::text::abridge(
-                description.lines().next().unwrap_or_default(),
-                MAX_SUMMARY,
-            )
-            .into();
+            let summary =
+                crate::common::text::abridge(first_sentence(description), MAX_SUMMARY).into();
             rows.push(Row { name: name.into(), workspace, summary, ..row });
         }
     }
@@ -227,4 +224,9 @@ fn key_of(item: &serde_json::value::RawValue) -> String {
         .find_map(|it| item[it].as_str())
         .unwrap_or_default()
         .into()
+}
+
+fn first_sentence(text: &str) -> &str {
+    let line = text.lines().next().unwrap_or_default();
+    line.split_inclusive(". ").next().unwrap_or_default().trim_end()
 }

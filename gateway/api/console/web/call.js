@@ -1,7 +1,7 @@
 // One call, and its trace as a waterfall.
 
-import { cancelButton, cancelling, outcome, partsLegend, partsText } from "./calls.js";
-import { stretch, track } from "./charts.js";
+import { cancelButton, cancelling, outcome, partsText } from "./calls.js";
+import { legend, stretch, track } from "./charts.js";
 import { clock, duration } from "./format.js";
 import { ask, make, set } from "./page.js";
 import { card, facts, link, note, parameter, toolLink } from "./view.js";
@@ -37,13 +37,7 @@ function waterfall({ call: root, inner }) {
         ? make("span", "code", call.tool)
         : link(call.tool, "call", { id: call.id }, "code");
     const all = [
-      row(
-        depth,
-        [title, " ", call.code === "OK" ? "" : outcome(call)],
-        "gateway",
-        start,
-        call.total,
-      ),
+      row(depth, [title, " ", call.code === "OK" ? "" : outcome(call)], "call", start, call.total),
     ];
     let below = depth + 1;
     for (const { part, name, miss, start: offset, length } of call.steps) {
@@ -125,7 +119,7 @@ function draw(trace) {
       : []),
     card(
       "Trace",
-      partsLegend(),
+      legend(["call", "held", "hop", "queue", "provider"].map((it) => [it, it])),
       waterfall(trace),
       ...(trace.is_partial
         ? [note("Some of the calls that it made may be missing here.", "warn")]

@@ -29,7 +29,7 @@ import {
 const PARTS = ["held", "gateway", "hop", "queue", "provider"];
 const MAX_MESSAGE = 160;
 
-export const partsLegend = () => legend(PARTS.map((it) => [it, it]));
+const partsLegend = () => legend(PARTS.map((it) => [it, it]));
 
 /** @param {Record<string, number>} parts */
 export const partsText = (parts) =>
@@ -96,8 +96,8 @@ export function calls() {
     everyMs: 1000,
     controls: [
       filters(
-        control("Tool", "tool", "a name, or github__*"),
-        control("Caller", "caller", "a subject, or oidc:*"),
+        control("Tool", "tool", "github__*"),
+        control("Caller", "caller", "oidc:*"),
         control("Workspace", "workspace", "any"),
         control("Code", "code", "any"),
         control("Outcome", "failed", [

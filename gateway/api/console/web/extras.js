@@ -34,7 +34,7 @@ export function extras() {
     controls: [
       tabs("extras"),
       filters(
-        control("Search", "q", "names and descriptions"),
+        control("Search", "q", "any words"),
         control("Workspace", "workspace", "the key's own"),
         keys.element,
       ),

@@ -42,7 +42,7 @@ export async function offerSignIn() {
  * @param {(error: Error) => void} onFailure
  */
 export function wireSignIn(onKey, onFailure) {
-  const form = find("#sign-in", HTMLFormElement);
+  const form = find("#sign-in form", HTMLFormElement);
   form.addEventListener("submit", (event) => {
     event.preventDefault();
     sessionStorage.clear();

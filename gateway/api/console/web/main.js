@@ -78,7 +78,7 @@ function clear(...children) {
 /** @param {string} why */
 function markStale(why) {
   if (shown.hash !== location.hash) clear();
-  say("No answer", "bad");
+  say("Out of date", "bad");
   warn(shown.at ? `${why} This is how things stood at ${shownAt()}.` : why, true);
 }
 

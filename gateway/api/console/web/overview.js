@@ -1,7 +1,7 @@
 // What is wrong now, and the last hour.
 
 import { bars, legend, lines } from "./charts.js";
-import { count, counted, duration } from "./format.js";
+import { clock, count, counted, duration } from "./format.js";
 import { ask, make, set } from "./page.js";
 import { badge, card, link, note, table } from "./view.js";
 
@@ -9,7 +9,7 @@ import { badge, card, link, note, table } from "./view.js";
  * @typedef {{calls: number, failed: number, latency: (number | null)[]}} Figures
  * @typedef {{is_warning: boolean, text: string, page: string, query: Record<string, string>}} Problem
  * @typedef {{problems: Problem[], since: number, minutes: Figures[], hour: Figures,
- *   codes: Record<string, number>, nodes: number, providers: number, running: number}} Overview
+ *   codes: Record<string, number>, started: number, nodes: number, providers: number, running: number}} Overview
  */
 
 const PERCENTILES = ["p50", "p95", "p99"];
@@ -22,7 +22,7 @@ function problem(it) {
 }
 
 /** @param {Overview} data */
-function draw({ problems, since, minutes, hour, codes, nodes, providers, running }) {
+function draw({ problems, since, minutes, hour, codes, started, nodes, providers, running }) {
   const [median, slow] = hour.latency;
   const figures = [
     ["Calls in the last hour", count(hour.calls)],
@@ -51,6 +51,15 @@ function draw({ problems, since, minutes, hour, codes, nodes, providers, running
         make("div", "", make("dt", "quiet", name), make("dd", "", value)),
       ),
     ),
+    ...(started > since
+      ? [
+          make(
+            "p",
+            "quiet",
+            `A node has started at ${clock(started)}, and has no figures from before that.`,
+          ),
+        ]
+      : []),
     make(
       "div",
       "columns",

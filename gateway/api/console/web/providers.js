@@ -156,7 +156,7 @@ function draw({ providers, matched, nodes, links }) {
 /** @returns {import("./view.js").View<Fleet>} */
 export const providers = () => ({
   title: "Providers and nodes",
-  controls: [filters(control("Provider", "q", "a name, or an instance"))],
+  controls: [filters(control("Provider", "q", "name or instance"))],
   load: () => ask("console/providers", { query: route().query }),
   draw,
 });

@@ -83,7 +83,7 @@ export function tools() {
     controls: [
       tabs("tools"),
       filters(
-        control("Search", "q", "names and descriptions"),
+        control("Search", "q", "any words"),
         control("Provider", "provider", "any"),
         control("Workspace", "workspace", "any"),
         keys.element,
