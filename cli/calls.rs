@@ -5,8 +5,9 @@ use std::time::Duration;
 use anyhow::Context;
 use clap::builder::BoolishValueParser;
 use serde_json::{Value, json};
+use tonic::Code;
 use toolgate::{
-    client::Client,
+    client::{Client, Error},
     proto::v1::{CallSummary, CancelCallRequest, ListCallsRequest, ListCallsResponse},
 };
 
@@ -93,13 +94,19 @@ impl Calls {
             return self.follow(client, request, list).await;
         }
         warn_of_missing(&list.missing_nodes);
+        if !self.running && !list.gone_nodes.is_empty() {
+            eprintln!(
+                "(the node at {} has gone in the last hour, with its calls)",
+                list.gone_nodes.join(" and ")
+            );
+        }
         let mut calls = list.calls;
         if !self.running {
             calls.reverse();
         }
         Ok(output::print(&match calls[..] {
             _ if self.format.json => {
-                json!({"calls": Value::from_iter(calls.iter().map(to_json)), "missing_nodes": list.missing_nodes}).to_string()
+                json!({"calls": Value::from_iter(calls.iter().map(to_json)), "missing_nodes": list.missing_nodes, "gone_nodes": list.gone_nodes}).to_string()
             }
             [] if self.running => "No such call is running.".into(),
             [] => "The gateway has no such recent call.".into(),
@@ -116,6 +123,9 @@ impl Calls {
     ) -> anyhow::Result<()> {
         let mut missing = Vec::new();
         request.limit = MAX_CALLS;
+        if !self.format.json {
+            output::print(&line(HEADER.map(String::from)))?;
+        }
         loop {
             if list.has_gap && !request.cursor.is_empty() {
                 eprintln!("(calls ended faster than they can be followed, so some are left out)");
@@ -128,18 +138,23 @@ impl Calls {
                 output::print(&if self.format.json {
                     to_json(call).to_string()
                 } else {
-                    line(call)
+                    line(row(call))
                 })?;
             }
             request.cursor = list.cursor;
-            let mut has_failed = false;
+            let (mut has_failed, mut was_turned_away) = (false, false);
             list = loop {
                 tokio::time::sleep(POLL).await;
                 let error = match client.list_calls(request.clone()).await {
                     Ok(list) => break list,
                     Err(error) => error,
                 };
-                if !std::mem::replace(&mut has_failed, true) {
+                // The first time, a login may only need renewing.
+                let is_turned_away = matches!(&error, Error::Refused(it) if [Code::Unauthenticated, Code::PermissionDenied].contains(&it.code()));
+                if is_turned_away && std::mem::replace(&mut was_turned_away, true) {
+                    return Err(error.into());
+                }
+                if !is_turned_away && !std::mem::replace(&mut has_failed, true) {
                     eprintln!("({error}; will keep trying)");
                 }
                 // This also renews a login.
@@ -173,11 +188,11 @@ fn row(it: &CallSummary) -> [String; 8] {
     ]
 }
 
-fn line(it: &CallSummary) -> String {
+fn line(cells: [String; 8]) -> String {
     let [id, time, tool, caller, workspace, outcome, took, message] =
-        row(it).map(|it| output::one_line(&it));
+        cells.map(|it| output::one_line(&it));
     format!(
-        "{id:17}  {time}  {tool:24}  {caller:12}  {workspace:10}  {outcome:4}  {took:>8}  {message}"
+        "{id:17}  {time:20}  {tool:32}  {caller:12}  {workspace:10}  {outcome:20}  {took:>8}  {message}"
     )
     .trim_end()
     .into()

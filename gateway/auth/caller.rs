@@ -60,6 +60,18 @@ pub(in crate::gateway) enum Hidden<'a> {
 }
 
 impl Caller {
+    /// Of the globs and groups that its headers and its token bring along, beyond the settings' own.
+    pub fn own_list_bytes(&self) -> usize {
+        let grant = &self.credential.grant;
+        let layers = grant.restrictions.iter().chain([&self.restriction]);
+        let globs = layers.flat_map(|it| it.allow.iter().flatten().chain(&it.deny));
+        globs
+            .map(|it| it.pattern.as_str())
+            .chain(grant.groups.iter().map(String::as_str))
+            .map(str::len)
+            .sum()
+    }
+
     pub fn new(credential: Arc<Credential>, map: &HeaderMap) -> Result<Self, BadHeader> {
         let grant = &credential.grant;
         let named = |fixed: &Option<String>, header| {

@@ -81,6 +81,11 @@ impl CallService {
         };
         let invalidated = Box::pin(credential.clone().invalidated());
         let (code, why) = match select(invalidated, Box::pin(unanswered)).await {
+            Either::Left(_) if credential.is_call_token() => (
+                codes::OUTCOME_UNKNOWN,
+                "The call that made this one has ended, or its credential is no longer valid"
+                    .into(),
+            ),
             Either::Left(_) => {
                 (codes::OUTCOME_UNKNOWN, "The call's credential is no longer valid".into())
             }

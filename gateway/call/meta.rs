@@ -17,7 +17,8 @@ pub(in crate::gateway) fn forwarded_meta(
     // MCP carries W3C's baggage under this key, and the caller's own there comes first.
     let baggage = baggage(headers).and_then(|it| to_raw_value(&it).ok());
     let mut fields = fields;
-    if let Some(baggage) = &baggage {
+    let bytes = || fields.iter().map(|(key, it)| key.len() + it.get().len() + 4).sum::<usize>();
+    if let Some(baggage) = baggage.as_ref().filter(|it| it.get().len() + bytes() < MAX_BYTES / 2) {
         fields.entry("baggage".into()).or_insert(baggage);
     }
     fields.retain(|key, _| !is_reserved_meta(key));

@@ -154,11 +154,13 @@ impl CallService {
                 Err(refusal) => refusal.into_result(&call.tool),
                 Ok(()) => tokio::select! {
                     biased;
+                    // First, or a call that is cancelled while it waits could still be sent.
+                    () = call.until_operator_cancels() => ToolResult::default(),
                     result = attempts => result,
                     result = service.until_cut_off(&call) => result,
-                    result = call.until_operator_cancels() => result,
                 },
             };
+            let result = call.end_cancellation().unwrap_or(result);
             hooks.note_result(&result);
             let audit_line = observer.finish(&call, &result);
             drop(listed);

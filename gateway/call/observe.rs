@@ -57,7 +57,9 @@ pub(super) fn report_of(call: &Call) -> CallReport {
         number: call.number,
         received: call.received,
         time: SystemTime::now(),
-        credential: call.caller.credential.clone(),
+        subject: call.caller.subject().into(),
+        is_delegated: call.caller.credential.is_delegated(),
+        parent: call.caller.credential.call_id().into(),
         workspace: call.caller.workspace.clone(),
         chat: call.caller.chat.clone(),
         method: call.method,
@@ -139,9 +141,10 @@ impl CallObserver {
         let report = self.report.as_mut().and_then(Arc::get_mut)?;
         report.code = result.code().map(|code| abridge(code, MAX_NAME).into_owned().into());
         if let Some(error) = &result.error {
-            let is_refused = call.is_of_tool() && self.timer.stats().attempts == 0;
+            let is_refused = call.is_of_tool() && !self.timer.stats().was_queued;
             report.details().message = abridge(&error.message, MAX_KEPT).into_owned();
-            report.details().caller = is_refused.then(|| call.caller.clone());
+            let is_small = || call.caller.own_list_bytes() <= MAX_KEPT;
+            report.details().caller = (is_refused && is_small()).then(|| call.caller.clone());
         }
         if *CAPTURES_CONTENT {
             let text = result.error.as_ref().map_or_else(|| result.text(), ToString::to_string);

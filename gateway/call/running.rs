@@ -5,10 +5,7 @@ use std::{
     future::poll_fn,
     sync::{
         Arc,
-        atomic::{
-            AtomicBool, AtomicU64,
-            Ordering::{Acquire, Relaxed, Release},
-        },
+        atomic::{AtomicU8, AtomicU64, Ordering::Relaxed},
     },
     task::Poll,
     time::SystemTime,
@@ -31,6 +28,11 @@ use crate::{
 const BLOCK: u64 = 1024;
 const SHARDS: usize = 16;
 
+/// The states of a [`Cancellation`].
+const RUNNING: u8 = 0;
+const ASKED: u8 = 1;
+const ENDED: u8 = 2;
+
 pub(super) fn next_number() -> u64 {
     static NEXT_BLOCK: AtomicU64 = AtomicU64::new(0);
     thread_local!(static NEXT: Cell<u64> = const { Cell::new(0) });
@@ -49,9 +51,9 @@ struct Shard(Mutex<Slab<Arc<Call>>>);
 #[derive(Default)]
 pub(in crate::gateway) struct RunningCalls([Shard; SHARDS]);
 
-pub(super) struct Entry<'a>(&'a Shard, usize);
+pub(super) struct Listing<'a>(&'a Shard, usize);
 
-impl Drop for Entry<'_> {
+impl Drop for Listing<'_> {
     fn drop(&mut self) {
         let _freed_outside_the_lock = self.0.0.lock().try_remove(self.1);
     }
@@ -62,9 +64,9 @@ impl RunningCalls {
         &self.0[(number / BLOCK) as usize % SHARDS]
     }
 
-    pub(super) fn add(&self, call: &Arc<Call>) -> Entry<'_> {
+    pub(super) fn add(&self, call: &Arc<Call>) -> Listing<'_> {
         let shard = self.shard(call.number);
-        Entry(shard, shard.0.lock().insert(call.clone()))
+        Listing(shard, shard.0.lock().insert(call.clone()))
     }
 
     pub fn count(&self) -> usize {
@@ -79,10 +81,10 @@ impl RunningCalls {
         all
     }
 
-    /// None if it is not running.
+    /// None if it has its result, or is cancelled already.
     pub fn cancel(&self, number: u64) -> Option<Arc<CallReport>> {
         let call = self.shard(number).0.lock().iter().find(|it| it.1.number == number)?.1.clone();
-        call.cancellation.is_asked.store(true, Release);
+        call.cancellation.state.compare_exchange(RUNNING, ASKED, Relaxed, Relaxed).ok()?;
         call.cancellation.waker.wake();
         Some(describe(&call).1)
     }
@@ -101,21 +103,29 @@ fn describe(call: &Call) -> (&'static str, Arc<CallReport>) {
 /// Lighter than a token or a channel, which every call would pay for.
 #[derive(Default)]
 pub(in crate::gateway) struct Cancellation {
-    is_asked: AtomicBool,
+    state: AtomicU8,
     waker: AtomicWaker,
 }
 
 impl Call {
-    pub(super) fn until_operator_cancels(&self) -> impl Future<Output = ToolResult> {
+    pub(super) fn until_operator_cancels(&self) -> impl Future<Output = ()> {
         poll_fn(|context| {
             self.cancellation.waker.register(context.waker());
-            if !self.cancellation.is_asked.load(Acquire) {
-                return Poll::Pending;
+            if self.cancellation.state.load(Relaxed) == ASKED {
+                Poll::Ready(())
+            } else {
+                Poll::Pending
             }
+        })
+    }
+
+    /// Settles whether an operator was in time. If so, the call's result is this one.
+    pub(super) fn end_cancellation(&self) -> Option<ToolResult> {
+        (self.cancellation.state.swap(ENDED, Relaxed) == ASKED).then(|| {
             let fate =
                 if self.timer.stats().attempts == 0 { "did not run" } else { "may have run" };
-            let message = format!("An operator cancelled the call. It {fate}.");
-            Poll::Ready(ToolError::new(codes::CANCELLED, message).into())
+            ToolError::new(codes::CANCELLED, format!("An operator cancelled the call. It {fate}."))
+                .into()
         })
     }
 }

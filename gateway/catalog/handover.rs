@@ -17,8 +17,12 @@ const MAX_DURATION: Duration = Duration::from_secs(1);
 impl Catalog {
     /// How long to wait before `end_handovers`, and what to pass to it.
     pub fn oldest_handover(&self) -> Option<(Duration, BundleId)> {
-        let Handover { bundle, until } = self.sharing.as_ref()?.handovers.first()?;
+        let Handover { bundle, until, .. } = self.sharing.as_ref()?.handovers.first()?;
         Some((Duration::from_micros(until.saturating_sub(self.clock)), bundle.id))
+    }
+
+    pub fn is_handing_over(&self, departed: BundleId) -> bool {
+        self.sharing.iter().flat_map(|it| &it.handovers).any(|it| it.original == departed)
     }
 
     pub fn end_handovers(&mut self, up_to: BundleId) -> Effects {
@@ -33,9 +37,13 @@ impl Catalog {
         let Some(sharing) = &mut self.sharing else { return };
         let (mut handovers, etcd) = (std::mem::take(&mut sharing.handovers), sharing.etcd);
         for departed in self.effects.departed.clone() {
+            let original = departed.id;
             let bundle = Bundle { id: BundleId(NodeIndex::HERE, self.tick()), ..departed };
-            handovers
-                .push(Handover { bundle, until: self.clock + MAX_DURATION.as_micros() as u64 });
+            handovers.push(Handover {
+                bundle,
+                original,
+                until: self.clock + MAX_DURATION.as_micros() as u64,
+            });
         }
         let before = handovers.len();
         handovers.retain(|Handover { bundle, .. }| {

@@ -15,6 +15,8 @@ use crate::proto::v1::BundleState;
 /// A bundle that has left, and stays listed until its successor has claimed its names.
 #[derive(Debug)]
 pub(super) struct Handover {
+    /// The id that its bundle had.
+    pub original: BundleId,
     /// The bundle that left, under a new id.
     pub bundle: Bundle,
     pub until: u64,

@@ -80,13 +80,10 @@ pub(super) async fn run(cluster: &Arc<Cluster>, address: &str) -> Result<(), Str
     cluster.registry.availability.lock().node_ids.insert(node, peer.id.clone());
     let mut catalog = PeerCatalog { cluster, peer: &peer, node, theirs, known: HashMap::new() };
     let end = catalog.run(inbox, &applied, &activity).await;
-    let cause = format!("its node at {address} was lost");
-    cluster
-        .registry
-        .run_serially(move |registry| registry.change(&cause, |it| it.forget(node)))
-        .await;
+    let (lost_at, was_lost) = (address.to_owned(), end.is_err());
+    cluster.registry.run_serially(move |it| it.forget_node(node, &lost_at, was_lost)).await;
     cluster.peers.remove(&node);
-    cluster.registry.availability.lock().node_ids.remove(&node);
+    cluster.monitor.note_gone_node(peer.id.clone(), address.into(), was_lost);
     let (what, why) =
         end.as_ref().map_or_else(|why| ("was lost", why.as_str()), |()| ("stopped", ""));
     let providers = BTreeSet::from_iter(catalog.known.values().map(|it| &*it.source.provider));

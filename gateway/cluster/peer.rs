@@ -57,8 +57,9 @@ impl Peer {
     }
 
     /// The query and the answer are JSON.
-    pub async fn inspect(&self, json: String) -> Result<String, Status> {
-        Ok(client(&self.connection).inspect(wire::InspectRequest { json }).await?.into_inner().json)
+    pub async fn activity(&self, query_json: String) -> Result<String, Status> {
+        let request = wire::GetActivityRequest { query_json };
+        Ok(client(&self.connection).get_activity(request).await?.into_inner().json)
     }
 
     pub async fn unrecorded_calls(

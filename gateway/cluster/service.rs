@@ -151,9 +151,12 @@ impl NodeService for NodeApi {
         Ok(Response::new(NotePlacementResponse {}))
     }
 
-    async fn inspect(&self, request: Request<InspectRequest>) -> Answer<InspectResponse> {
-        let json = (self.callbacks.inspect)(request.into_inner().json).await?;
-        Ok(Response::new(InspectResponse { json }))
+    async fn get_activity(
+        &self,
+        request: Request<GetActivityRequest>,
+    ) -> Answer<GetActivityResponse> {
+        let json = (self.callbacks.inspect)(request.into_inner().query_json).await?;
+        Ok(Response::new(GetActivityResponse { json }))
     }
 
     async fn list_own_providers(

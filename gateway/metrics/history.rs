@@ -43,13 +43,13 @@ impl Kind {
 
     fn of(report: &CallReport) -> Self {
         match micros(report.unheld_time()) {
-            _ if report.code.is_some() && report.stats.attempts == 0 => Self::Refused,
+            _ if report.code.is_some() && !report.stats.was_queued => Self::Refused,
             _ if report.code.is_some() => Self::Failed,
-            ..1_000_000 if report.credential.is_call_token() => Self::Inner,
+            time if time < 1_000_000 && !report.parent.is_empty() => Self::Inner,
             ..10_000 => Self::Under10Ms,
-            ..100_000 => Self::Under100Ms,
-            ..1_000_000 => Self::Under1S,
-            ..10_000_000 => Self::Under10S,
+            10_000..100_000 => Self::Under100Ms,
+            100_000..1_000_000 => Self::Under1S,
+            1_000_000..10_000_000 => Self::Under10S,
             _ => Self::Longer,
         }
     }
@@ -63,7 +63,9 @@ impl Kind {
             Self::Under10S => 10_000_000,
             Self::Longer => u64::MAX,
         };
-        let wants_failures = !filter.code.is_empty() && !filter.code.eq_ignore_ascii_case("OK");
+        let wants_failures = !filter.code.is_empty()
+            && !filter.code.contains(['*', '?', '['])
+            && !filter.code.eq_ignore_ascii_case("OK");
         !filter.failed && !wants_failures && filter.min_micros < below
     }
 }
@@ -113,7 +115,7 @@ impl History {
         ring.calls.push_back((state.ended, report.clone()));
         if let Some((place, dropped)) = &oldest {
             ring.last_dropped = *place;
-            if dropped.credential.is_call_token() {
+            if !dropped.parent.is_empty() {
                 state.last_dropped_inner =
                     state.last_dropped_inner.max(micros_since_1970(dropped.time));
             }

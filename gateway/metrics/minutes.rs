@@ -17,7 +17,7 @@ pub(in crate::gateway) struct Minute {
     pub calls: u64,
     /// By code.
     pub failures: BTreeMap<String, u64>,
-    /// Of the calls that reached a provider: refusals would make every tool look quick.
+    /// Without refusals, which would make every tool look quick.
     latencies: BTreeMap<u8, u64>,
 }
 
@@ -39,7 +39,7 @@ impl Minute {
         self.failures.values().sum()
     }
 
-    /// In microseconds. None if no call reached a provider.
+    /// In microseconds. None if every call was refused.
     pub fn percentile(&self, percent: u64) -> Option<f64> {
         let mut left = (self.latencies.values().sum::<u64>() * percent).div_ceil(100);
         let (&bucket, _) = self.latencies.iter().find(|&(_, &count)| {
@@ -79,7 +79,7 @@ impl Minutes {
             (self.current, self.latencies) = (Minute { number, ..Minute::default() }, [0; BUCKETS]);
         }
         self.current.calls += 1;
-        if report.stats.attempts > 0 {
+        if report.stats.was_queued {
             self.latencies[bucket_of(micros(report.unheld_time()))] += 1;
         }
         if report.has_failed() {

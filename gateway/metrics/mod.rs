@@ -22,7 +22,7 @@ pub(super) use exemplars::OPEN_METRICS;
 pub(super) use minutes::Minute;
 use parking_lot::Mutex;
 pub(super) use record::{CallFilter, CallRecord, Parts, micros_since_1970};
-pub(super) use report::{Attempt, CallReport, CallStats, ServedBy, TimeSpent};
+pub(super) use report::{AttemptTimes, CallReport, CallStats, ServedBy, TimeSpent};
 use serde::{Deserialize, Serialize};
 use tracing::{debug, warn};
 pub(super) use usage::{ToolUsage, Totals};
@@ -44,11 +44,23 @@ pub(super) struct ClusterEvent {
     why: String,
 }
 
+/// A node that has gone, and has taken its calls and figures along.
+#[derive(Clone, Serialize, Deserialize)]
+pub(super) struct GoneNode {
+    pub id: String,
+    pub address: String,
+    pub time: u64,
+    /// It did not stop in good order.
+    pub was_lost: bool,
+}
+
 pub(super) struct Monitor {
     pub metrics: Metrics,
     pub audit: Option<Audit>,
     denials: Denials,
     pub history: History,
+    /// The latest is first.
+    pub gone_nodes: Mutex<VecDeque<GoneNode>>,
     pub events: Mutex<VecDeque<ClusterEvent>>,
 }
 
@@ -62,6 +74,7 @@ impl Monitor {
             denials: Denials::default(),
             history: History::default(),
             events: Mutex::default(),
+            gone_nodes: Mutex::default(),
         })
     }
 
@@ -94,6 +107,13 @@ impl Monitor {
     /// It has left without a drain.
     pub(super) fn note_loss(&self, provider: &str) {
         self.metrics.departures_of(provider).inc();
+    }
+
+    pub(super) fn note_gone_node(&self, id: String, address: String, was_lost: bool) {
+        let (time, mut all) = (micros_since_1970(SystemTime::now()), self.gone_nodes.lock());
+        all.retain(|it| it.address != address);
+        all.truncate(MAX_EVENTS - 1);
+        all.push_front(GoneNode { id, address, time, was_lost });
     }
 
     pub(super) fn note_event(&self, who: String, what: &str, why: &str) {

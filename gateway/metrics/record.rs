@@ -5,11 +5,11 @@ use std::{
     time::{Duration, SystemTime},
 };
 
-use glob::Pattern;
+use glob::{MatchOptions, Pattern};
 use serde::{Deserialize, Serialize};
 use tokio::time::Instant;
 
-use super::{Attempt, CallReport, ServedBy, TimeSpent};
+use super::{AttemptTimes, CallReport, ServedBy, TimeSpent};
 use crate::proto::v1::Method;
 
 /// All times are microseconds, and points in time count from 1970.
@@ -18,6 +18,8 @@ use crate::proto::v1::Method;
 pub(in crate::gateway) struct CallRecord {
     pub id: String,
     pub node: String,
+    /// Of that node. Set only in a trace, and in a cluster.
+    pub address: String,
     pub time: u64,
     /// "ended", or else "checking", "held", "queued" or "running".
     pub state: String,
@@ -116,7 +118,7 @@ impl CallRecord {
             state: state.into(),
             method: if is_of_tool { "" } else { report.method.mcp_name() }.into(),
             tool: report.tool.clone(),
-            subject: report.credential.subject().into(),
+            subject: report.subject.clone(),
             workspace: report.workspace.to_string(),
             chat: report.chat.clone(),
             provider: source.map(|it| it.provider.to_string()).unwrap_or_default(),
@@ -127,7 +129,7 @@ impl CallRecord {
             total: micros(report.total),
             parts: Parts::of(report),
             trace_id: report.trace_id.clone().filter(|_| report.is_sampled).unwrap_or_default(),
-            parent: report.credential.call_id().into(),
+            parent: report.parent.clone(),
             token_id: report.token_id().into(),
             ..Self::default()
         }
@@ -166,7 +168,7 @@ impl CallRecord {
     }
 }
 
-fn steps_of(attempt: &Attempt, source: Option<&ServedBy>, start: u64) -> Vec<Step> {
+fn steps_of(attempt: &AttemptTimes, source: Option<&ServedBy>, start: u64) -> Vec<Step> {
     let TimeSpent { queue, hop, provider } = attempt.spent;
     let [queue, hop, provider] = [queue, hop, provider].map(micros);
     let step = |part: &str, name, start, length| Step {
@@ -207,8 +209,9 @@ pub(in crate::gateway) struct CallFilter {
     /// Globs.
     pub tool: String,
     pub caller: String,
-    pub workspace: String,
     pub code: String,
+    /// A name.
+    pub workspace: String,
     pub failed: bool,
     /// Without any wait for a person.
     pub min_micros: u64,
@@ -226,13 +229,17 @@ impl CallFilter {
                 .map_err(|why| format!("the {what} is no glob: {}", why.msg))
         };
         let (tool, caller) = (glob("tool", &self.tool)?, glob("caller", &self.caller)?);
+        let (code, any_case) = (
+            glob("code", &self.code)?,
+            MatchOptions { case_sensitive: false, ..MatchOptions::new() },
+        );
         Ok(move |it: &CallReport| {
             (!self.failed || it.has_failed())
                 && micros(it.unheld_time()) >= self.min_micros
-                && (self.code.is_empty() || it.code().eq_ignore_ascii_case(&self.code))
+                && (self.code.is_empty() || !self.running && code.matches_with(it.code(), any_case))
                 && (self.workspace.is_empty() || it.workspace.as_str() == self.workspace)
                 && tool.matches(&it.tool)
-                && caller.matches(it.credential.subject())
+                && caller.matches(&it.subject)
         })
     }
 }

@@ -12,7 +12,7 @@ use tokio::time::Instant;
 
 use super::{OTHER, time_text};
 use crate::{
-    gateway::auth::{Caller, Credential},
+    gateway::auth::Caller,
     proto::{ToolName, Workspace, codes, v1::Method},
 };
 
@@ -22,7 +22,11 @@ pub(in crate::gateway) struct CallReport {
     pub number: u64,
     pub received: Instant,
     pub time: SystemTime,
-    pub credential: Arc<Credential>,
+    /// Not the credential itself, whose lists can be large.
+    pub subject: String,
+    pub is_delegated: bool,
+    /// The `token_id` of the call whose provider made this one. Empty: none did.
+    pub parent: String,
     pub workspace: Workspace,
     pub chat: String,
     pub method: Method,
@@ -88,8 +92,8 @@ impl CallReport {
         let mut line = json!({
             "version": 1,
             "time": time_text(self.time),
-            "subject": self.credential.subject(),
-            "delegated": self.credential.is_delegated(),
+            "subject": self.subject,
+            "delegated": self.is_delegated,
             "workspace": self.workspace.as_str(),
             "chat": self.chat,
             "tool": self.tool,
@@ -127,11 +131,13 @@ pub(in crate::gateway) struct CallStats {
     /// The last that it was given to.
     pub provider: Option<ServedBy>,
     pub attempts: u32,
+    /// A provider's queue has taken it. Until then it can only be refused.
+    pub was_queued: bool,
     /// Over all attempts.
     pub spent: TimeSpent,
-    pub last_attempt: Option<Attempt>,
+    pub last_attempt: Option<AttemptTimes>,
     /// Apart from the last, so that a plain call allocates nothing.
-    pub earlier_attempts: Vec<(Option<ServedBy>, Attempt)>,
+    pub earlier_attempts: Vec<(Option<ServedBy>, AttemptTimes)>,
     pub(super) ruling: Option<Box<Ruling>>,
 }
 
@@ -168,7 +174,7 @@ pub(in crate::gateway) struct Ruling {
 }
 
 #[derive(Clone)]
-pub(in crate::gateway) struct Attempt {
+pub(in crate::gateway) struct AttemptTimes {
     pub began: Instant,
     /// The address of the node that it hopped to.
     pub via: Option<String>,

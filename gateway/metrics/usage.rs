@@ -12,13 +12,14 @@ use crate::proto::{ToolName, Workspace};
 const SLOT_MICROS: u64 = 300_000_000;
 const SLOTS: u64 = 12;
 /// Beyond these, a pair of tool and workspace is not counted until others have gone quiet.
-const MAX_PAIRS: usize = 100_000;
+const MAX_PAIRS: usize = 30_000;
+const MAX_WORKSPACES_OF_A_TOOL: usize = 1000;
 
 #[derive(Default, Clone, Copy, Serialize, Deserialize)]
 pub(in crate::gateway) struct Totals {
     pub calls: u64,
     pub failures: u64,
-    /// Those that reached a provider. The times are theirs alone.
+    /// Those that were not refused. The times are theirs alone.
     pub served: u64,
     pub longest: u64,
     pub parts: Parts,
@@ -53,7 +54,7 @@ pub(super) struct Usage {
 impl Usage {
     pub(super) fn add(&mut self, report: &CallReport, end: u64) {
         let Some(tool) = &report.stats.tool else { return };
-        let (slot, is_served) = (end / SLOT_MICROS, report.stats.attempts > 0);
+        let (slot, is_served) = (end / SLOT_MICROS, report.stats.was_queued);
         if slot != self.slot && slot + 1 != self.slot {
             self.move_to(slot);
         }
@@ -66,9 +67,11 @@ impl Usage {
                 _ => slots.push_back((self.slot, totals)),
             },
             None if self.pairs < MAX_PAIRS => {
-                self.pairs += 1;
                 let workspaces = self.tools.entry(tool.clone()).or_default();
-                workspaces.insert(report.workspace.clone(), [(self.slot, totals)].into());
+                if workspaces.len() < MAX_WORKSPACES_OF_A_TOOL {
+                    self.pairs += 1;
+                    workspaces.insert(report.workspace.clone(), [(self.slot, totals)].into());
+                }
             }
             None => {}
         }

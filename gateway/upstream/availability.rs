@@ -53,35 +53,58 @@ pub(in crate::gateway) struct Period {
     pub reason: String,
     /// Why it ended.
     pub cause: String,
+    /// It ended with its provider's stream or node, and not in good order.
+    pub was_lost: bool,
+}
+
+/// Why the bundles that leave in a change do so.
+#[derive(Clone, Copy)]
+pub(super) struct Cause<'a> {
+    pub text: &'a str,
+    pub is_loss: bool,
+}
+
+impl<'a> Cause<'a> {
+    pub(super) fn orderly(text: &'a str) -> Self {
+        Self { text, is_loss: false }
+    }
+
+    pub(super) fn loss(text: &'a str) -> Self {
+        Self { text, is_loss: true }
+    }
 }
 
 /// The names are kept beside the period, shared with the catalog.
 #[derive(Clone)]
-pub(in crate::gateway) struct Entry {
+pub(in crate::gateway) struct KeptPeriod {
     pub period: Period,
     pub tools: Arc<[ToolName]>,
 }
 
 #[derive(Default)]
 pub(in crate::gateway) struct Availability {
-    /// Nothing is known of the time before this.
-    pub known_since: u64,
+    started: u64,
+    /// The end of the latest period that is kept no more.
+    pub forgotten_until: u64,
     pub node_ids: HashMap<NodeIndex, String>,
-    active: HashMap<BundleId, Arc<Entry>>,
-    waiting: HashMap<StreamId, Vec<Arc<Entry>>>,
-    pins: HashMap<(Scope, ToolName), Arc<Entry>>,
-    ended: VecDeque<Arc<Entry>>,
+    active: HashMap<BundleId, Arc<KeptPeriod>>,
+    /// They have left, but calls wait for a successor, so that callers meet no gap.
+    handing_over: Vec<(BundleId, Arc<KeptPeriod>)>,
+    waiting: HashMap<StreamId, Vec<Arc<KeptPeriod>>>,
+    pins: HashMap<(Scope, ToolName), Arc<KeptPeriod>>,
+    ended: VecDeque<Arc<KeptPeriod>>,
     names: usize,
 }
 
 impl Availability {
     pub(super) fn new(node_id: &str, now: u64) -> Self {
         let node_ids = [(NodeIndex::HERE, node_id.into())].into();
-        Self { known_since: now, node_ids, ..Self::default() }
+        Self { started: now, node_ids, ..Self::default() }
     }
 
-    pub fn all(&self) -> Vec<Arc<Entry>> {
+    pub fn all(&self) -> Vec<Arc<KeptPeriod>> {
         let open = self.active.values().chain(self.waiting.values().flatten());
+        let open = open.chain(self.handing_over.iter().map(|it| &it.1));
         open.chain(self.pins.values()).chain(&self.ended).cloned().collect()
     }
 
@@ -104,12 +127,23 @@ impl Availability {
             ..self.period_at(bundle.id.0, now)
         };
         let tools = bundle.names().cloned().collect();
-        self.active.insert(bundle.id, Arc::new(Entry { period, tools }));
+        self.active.insert(bundle.id, Arc::new(KeptPeriod { period, tools }));
     }
 
-    pub(super) fn note_departure(&mut self, bundle: BundleId, cause: &str, now: u64) {
-        if let Some(entry) = self.active.remove(&bundle) {
-            self.end(entry, cause, now);
+    pub(super) fn note_departure(&mut self, bundle: BundleId, cause: Cause<'_>) {
+        if let Some(mut entry) = self.active.remove(&bundle) {
+            let period = &mut Arc::make_mut(&mut entry).period;
+            (period.cause, period.was_lost) = (cause.text.into(), cause.is_loss);
+            self.handing_over.push((bundle, entry));
+        }
+    }
+
+    pub(super) fn end_departed(&mut self, is_handing_over: impl Fn(BundleId) -> bool, now: u64) {
+        for (_, entry) in
+            Vec::from_iter(self.handing_over.extract_if(.., |it| !is_handing_over(it.0)))
+        {
+            let cause = entry.period.cause.clone();
+            self.end(entry, &cause, now);
         }
     }
 
@@ -130,7 +164,7 @@ impl Availability {
                 _ => Standing::Pending,
             };
             let tools = Arc::from_iter(tools.iter().flat_map(|it| it.parse()));
-            let is_same = |it: &Arc<Entry>| {
+            let is_same = |it: &Arc<KeptPeriod>| {
                 (it.period.standing, &it.period.bundle, &it.tools)
                     == (standing, &status.bundle, &tools)
             };
@@ -145,7 +179,7 @@ impl Availability {
                     reason: status.reason.map(|it| it.to_string()).unwrap_or_default(),
                     ..self.period_at(NodeIndex::HERE, now)
                 };
-                Arc::new(Entry { period, tools })
+                Arc::new(KeptPeriod { period, tools })
             });
             self.waiting.entry(stream).or_default().push(entry);
         }
@@ -154,7 +188,7 @@ impl Availability {
 
     pub(super) fn note_pins(&mut self, snapshot: &Snapshot, now: u64) {
         // The first have stood from the start.
-        let now = if self.pins.is_empty() { self.known_since } else { now };
+        let now = if self.pins.is_empty() { self.started } else { now };
         let pinned = snapshot
             .backends()
             .map(|(scope, name, _)| (scope.cloned().unwrap_or(Scope::Everyone), name.clone()));
@@ -166,11 +200,11 @@ impl Availability {
             let period =
                 Period { workspace: scope.to_string(), ..self.period_at(NodeIndex::HERE, now) };
             let tools = [name.clone()].into();
-            self.pins.entry((scope, name)).or_insert(Arc::new(Entry { period, tools }));
+            self.pins.entry((scope, name)).or_insert(Arc::new(KeptPeriod { period, tools }));
         }
     }
 
-    fn end(&mut self, mut entry: Arc<Entry>, cause: &str, now: u64) {
+    fn end(&mut self, mut entry: Arc<KeptPeriod>, cause: &str, now: u64) {
         let period = &mut Arc::make_mut(&mut entry).period;
         (period.to, period.cause) = (Some(now), cause.into());
         self.names += entry.tools.len();
@@ -178,7 +212,7 @@ impl Availability {
         while self.names > MAX_NAMES || self.ended.len() > MAX_PERIODS {
             let Some(oldest) = self.ended.pop_front() else { break };
             self.names -= oldest.tools.len();
-            self.known_since = oldest.period.to.unwrap_or(now);
+            self.forgotten_until = oldest.period.to.unwrap_or(now);
         }
     }
 }

@@ -10,7 +10,7 @@ use super::AttemptOutcome;
 use crate::{
     gateway::{
         catalog::Source,
-        metrics::{Attempt, CallStats, ServedBy, TimeSpent},
+        metrics::{AttemptTimes, CallStats, ServedBy, TimeSpent},
     },
     telemetry::spans::{EXPORT_TARGET, TraceContext, note_error},
 };
@@ -144,11 +144,12 @@ impl AttemptTimer {
             Some(far) => (far.queue, far.provider),
         };
         let hop = (now - began).saturating_sub(queue + provider);
+        stats.was_queued |= !["never_sent", "queue_full"].contains(&miss);
         stats.spent.queue += queue;
         stats.spent.provider += provider;
         stats.spent.hop += hop;
         let spent = TimeSpent { queue, hop, provider };
-        stats.last_attempt = Some(Attempt { began, via, spent, miss });
+        stats.last_attempt = Some(AttemptTimes { began, via, spent, miss });
     }
 }
 

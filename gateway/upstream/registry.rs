@@ -22,7 +22,7 @@ use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 use tonic::Status;
 
 use super::{
-    availability::Availability,
+    availability::{Availability, Cause},
     departures::{Departure, Departures},
     handle::ProviderHandle,
     info::log_about,
@@ -33,9 +33,10 @@ use crate::{
         auth::Caller,
         catalog::{
             Admission, BundleId, Catalog, CheckedOffers, Differences, Effects, Exports, Extras,
-            Pins, ResolvedTool, Revision, Snapshot, StreamId,
+            NodeIndex, Pins, ResolvedTool, Revision, Snapshot, StreamId,
         },
         config::Settings,
+        metrics::micros_since_1970,
     },
     proto::{
         Scope,
@@ -86,14 +87,10 @@ pub(in crate::gateway) struct Registry {
 }
 
 impl Registry {
-    /// The causes of orderly departures.
-    pub const WITHDRAWN: &str = "it withdrew its bundle";
-    pub const DRAINED: &str = "it was stopped";
-
     pub fn new(settings: &Settings, node_id: &str, node_address: String) -> Self {
         let admission = Admission::new(settings);
         let catalog = Catalog::new(&admission, settings.cluster.is_on().then_some(node_id));
-        let started = micros_since_1970();
+        let started = micros_since_1970(SystemTime::now());
         Self {
             started,
             node_id: node_id.into(),
@@ -292,27 +289,29 @@ impl Registry {
         extras: Option<Arc<Extras>>,
     ) {
         let register = |catalog: &mut Catalog| catalog.register(handle.id, name, checked, extras);
-        self.change_then("it replaced its bundle", Some(handle), register, || {});
+        self.change_then(Cause::orderly("it replaced its bundle"), Some(handle), register, || {});
     }
 
     pub fn repin(&self, pins: Pins) {
         let digest = self.admission.pinned_digest() + &pins.digest();
         if std::mem::replace(&mut *self.pins_digest.lock(), digest.clone()) != digest {
             self.change("its definition is not the pinned one", |catalog| catalog.repin(pins));
-            self.availability.lock().note_pins(&self.snapshot(), micros_since_1970());
+            self.availability
+                .lock()
+                .note_pins(&self.snapshot(), micros_since_1970(SystemTime::now()));
             self.handles().iter().for_each(|handle| handle.ask_to_reoffer());
         }
     }
 
     pub fn unregister(&self, handle: &ProviderHandle, name: &str) {
         let unregister = |catalog: &mut Catalog| catalog.unregister(handle.id, name);
-        self.change_then(Self::WITHDRAWN, Some(handle), unregister, || {});
+        self.change_then(Cause::orderly("it withdrew its bundle"), Some(handle), unregister, || {});
     }
 
     /// Withdraws a stream's offers, and lets its running calls finish.
     pub fn drain(&self, handle: &ProviderHandle) {
         self.change_then(
-            Self::DRAINED,
+            Cause::orderly("it was stopped"),
             Some(handle),
             |it| it.detach(handle.id),
             || handle.mark_drained(),
@@ -326,7 +325,7 @@ impl Registry {
             handle.close(status.clone());
         };
         self.change_then(
-            status.message(),
+            Cause::loss(status.message()),
             Some(handle),
             |catalog| catalog.detach(handle.id),
             close,
@@ -344,13 +343,20 @@ impl Registry {
     /// For what needs the catalog, and changes nothing that anyone else must hear of.
     pub fn with_catalog<T>(&self, ask: impl FnOnce(&mut Catalog) -> T) -> T {
         let mut catalog = self.catalog.lock();
-        catalog.advance_clock(micros_since_1970());
+        catalog.advance_clock(micros_since_1970(SystemTime::now()));
         ask(&mut catalog)
     }
 
     /// `cause` is noted for the bundles that leave.
     pub fn change(&self, cause: &str, edit: impl FnOnce(&mut Catalog) -> Effects) {
-        self.change_then(cause, None, edit, || {});
+        self.change_then(Cause::orderly(cause), None, edit, || {});
+    }
+
+    /// Withdraws the offers of a node whose link has ended.
+    pub fn forget_node(&self, node: NodeIndex, address: &str, was_lost: bool) {
+        let text = &format!("its node at {address} was lost");
+        self.change_then(Cause { text, is_loss: was_lost }, None, |it| it.forget(node), || {});
+        self.availability.lock().node_ids.remove(&node);
     }
 
     /// The snapshot goes out first: ACTIVE promises that the bundle is callable already, and a
@@ -358,16 +364,16 @@ impl Registry {
     /// they know is never ahead of the streams.
     fn change_then(
         &self,
-        cause: &str,
+        cause: Cause<'_>,
         author: Option<&ProviderHandle>,
         edit: impl FnOnce(&mut Catalog) -> Effects,
         finish: impl FnOnce(),
     ) {
         let mut catalog = self.catalog.lock();
-        let now = micros_since_1970();
+        let now = micros_since_1970(SystemTime::now());
         catalog.advance_clock(now);
         let Effects { notices, moved, departed, arrived } = edit(&mut catalog);
-        departed.iter().for_each(|bundle| self.departures.lock().record(bundle, cause));
+        departed.iter().for_each(|bundle| self.departures.lock().record(bundle, cause.text));
         if moved {
             self.published.store(Arc::new(catalog.snapshot()));
         }
@@ -376,14 +382,15 @@ impl Registry {
         told.iter().for_each(|(handle, notice)| handle.apply(notice));
         finish();
         let mut availability = self.availability.lock();
-        departed.iter().for_each(|it| availability.note_departure(it.id, cause, now));
+        departed.iter().for_each(|it| availability.note_departure(it.id, cause));
+        availability.end_departed(|it| catalog.is_handing_over(it), now);
         arrived
             .iter()
             .flat_map(|&it| catalog.holder(it))
             .for_each(|it| availability.note_active(it, now));
         let concerned = told.iter().map(|it| &*it.0).chain(author).map(|it| (it.id, &it.info));
         for (id, info) in BTreeMap::from_iter(concerned) {
-            availability.note_waiting((id, info), catalog.inactive_bundles_of(id), cause, now);
+            availability.note_waiting((id, info), catalog.inactive_bundles_of(id), cause.text, now);
         }
         drop(availability);
         catalog.exports().map(|exports| self.exports.send_replace(exports.clone()));
@@ -397,10 +404,6 @@ impl Registry {
             notice.status.as_ref().inspect(|status| log(&handle, status));
         }
     }
-}
-
-fn micros_since_1970() -> u64 {
-    SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_micros() as u64
 }
 
 fn log(handle: &ProviderHandle, status: &BundleStatus) {

@@ -56,7 +56,7 @@ async fn a_flood_pushes_out_neither_a_failed_call_nor_a_slow_one_at_any_node() {
     let [failed] = &calls(&near, &["--failed", "--tool", "db__*"]).await[..] else { panic!() };
     assert_eq!([&failed["code"], &failed["message"]], ["DB_LOCKED", "It is\nlocked.\x1b[2J"]);
     let [slow] = &calls(&near, &["--slow", "1s", "--tool", "db__*"]).await[..] else { panic!() };
-    assert!(slow["ms"]["provider"].as_f64().unwrap() > 900.0, "{slow}");
+    assert!(slow["ms"]["total"].as_f64().unwrap() >= 1000.0, "{slow}");
     assert!(
         !page(&near, &format!("call?id={}", slow["id"].as_str().unwrap()))
             .await
@@ -75,7 +75,7 @@ async fn a_flood_pushes_out_neither_a_failed_call_nor_a_slow_one_at_any_node() {
         json!([2002, {"DB_LOCKED": 1, "UNKNOWN_TOOL": 1000}])
     );
     let why = near.cli(&["why", "db__slow"]).await.out;
-    assert_has(&why, "it was given 1 call");
+    assert_has(&why, "1 call ran");
     assert_has(&why, "% in the provider");
     assert_has(&why, "The tool itself is slow");
 }
@@ -115,6 +115,8 @@ async fn a_running_call_is_cancelled_from_another_node_and_that_is_audited() {
     far.until_queued(1).await;
     let running = calls(&near, &["--running"]).await;
     assert_eq!([&running[0]["state"], &running[1]["state"]], ["running", "queued"]);
+
+    assert_has(&near.cli(&["why", "t"]).await.out, "Its provider is full, so 1 of them must wait.");
 
     let id = running[0]["id"].as_str().unwrap();
     assert_eq!(near.cli(&["cancel", id]).await.code, Some(0));
@@ -187,4 +189,38 @@ async fn a_trace_has_a_scripts_calls_across_nodes_and_the_wait_for_an_approval()
     );
     assert_ne!(trace["inner"][1]["node"], trace["call"]["node"]);
     assert_eq!(trace["is_partial"], false);
+}
+
+#[tokio::test]
+async fn a_full_queue_s_refusals_are_no_part_of_the_latency() {
+    let gateway = Gateway::with("limits.queue_per_provider = 1").await;
+    let mut provider = Scripted::offering_as(&gateway, one_at_a_time(), [offer("t")]).await;
+    let _running = (gateway.start_call("t", "{}"), provider.invoke().await);
+    let _queued = gateway.start_call("t", "{}");
+    gateway.until_queued(1).await;
+    refusal(&gateway.call("t", "{}").await, "OVERLOADED");
+    assert_eq!(
+        page(&gateway, "overview").await["hour"],
+        json!({"calls": 1, "failed": 1, "latency": [null, null, null]})
+    );
+}
+
+#[tokio::test]
+async fn a_takeover_in_a_cluster_is_no_outage_and_no_lost_provider() {
+    let etcd = Etcd::start(&[]).await;
+    let [near, far] = pair(&etcd, |_| {}).await;
+    let old = Scripted::offering(&near, [offer("t")]).await;
+    let mut new = Scripted::attach(&far, hello()).await;
+    let changed = offer_with("t", |it| it.description = "Another.".into());
+    assert_eq!(new.register("main", [changed]).await.state(), BundleState::Standby);
+    // By the time that this is listed there, the other node knows of the standby too.
+    new.register("later", [offer("u")]).await;
+    until_listed(&near, "u").await;
+    drop(old);
+    assert_eq!(new.status().await.state(), BundleState::Active);
+    let timeline = page(&near, "availability?q=t").await;
+    let row = timeline["rows"].as_array().unwrap().iter().find(|it| it["name"] == "t").unwrap();
+    let standings = row["segments"].as_array().unwrap().iter().map(|it| it["standing"].clone());
+    assert_eq!(Value::from_iter(standings), json!([null, "served"]));
+    assert_eq!(page(&near, "overview").await["problems"], json!([]));
 }

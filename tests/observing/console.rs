@@ -11,9 +11,10 @@ const PINS: &str = r#"{"version": 1, "tools": [{"workspace": "default", "name": 
 
 async fn play(scene: &str) {
     let settings = "trace_url = 'http://127.0.0.1:1/trace/{trace_id}'\npins = 'pins.json'\ndefault_model = 'm'\nmodels.m.input = ['image']\n\
+                    approvals.wait = '15min'\nlimits.call_timeout = '15min'\n\
                     [[rules]]\nname = 'care'\ntools = ['*_for_repository']\naction = 'ask'\n";
     let keys = key("ops", "admin", "")
-        + &key("reader", "caller", "allow = ['read_*']")
+        + &key("reader", "caller", "allow = ['read_*', 'github__*']")
         + &key("runner", "provider", "workspace = '*'\nallow = ['run_code']")
         + &key("ada", "caller", "workspace = 'acme'");
     let root = folder(&[
@@ -66,7 +67,7 @@ async fn play(scene: &str) {
     let extras = Extras {
         server: "notes".into(),
         prompts_json:
-            json!([{"name": "review", "description": MARKUP, "arguments": [{"name": MARKUP}]}])
+            json!([{"name": "review", "description": MARKUP, "arguments": [{"name": MARKUP}]}, {"name": "odd", "description": 5, "arguments": {}}])
                 .to_string(),
         resources_json: json!([{"uri": "notes://a", "name": MARKUP, "description": MARKUP}])
             .to_string(),

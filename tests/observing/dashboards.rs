@@ -104,6 +104,8 @@ async fn every_query_has_data_and_every_alert_can_fire() {
         was_seen && has_data(&alerts("ProviderFlapping")).await
     })
     .await;
+    let pins_down = format!("({}) == 1", query_of("Pinned tools without a backend"));
+    eventually("a pin that is down", async || has_data(&pins_down).await).await;
     etcd.process.kill().await;
     far.process.signal(Signal::KILL);
     for name in ["PinnedToolWithoutBackend", "EtcdUnreachable", "NodesNotLinked", "NodeDown"] {

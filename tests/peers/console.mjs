@@ -121,14 +121,14 @@ const scenes = {
     await call("ops", "run_code", { code }, { "toolgate-mode": "code", traceparent });
     await call("reader", "grep", { pattern: "x" });
     background("ops", "hang");
-    background("ops", long, { note: markup });
+    background("reader", long, { note: markup });
 
     for (const text of [
       "deploy is pinned in default",
       `is failing: ${shownMarkup}`,
       "is rejected",
       "calls failed",
-      "Approvals hold up 1 call",
+      "Your decision is awaited on 1 request",
     ])
       await sees("#problems", text);
     assert.doesNotMatch(await page.textContent("#problems"), /lsp/);
@@ -239,6 +239,12 @@ const scenes = {
     await page.click("#try [aria-disabled=false]");
     await page.waitForFunction(() => document.querySelector("#result img")?.naturalWidth === 48);
 
+    await page.uncheck("#as-json");
+    await open("calls?tool=image", "#calls", "read_image");
+    await page.goBack();
+    await sees("#result", "It succeeded");
+    assert.equal(await page.inputValue("[data-field=path]"), "a.png");
+
     await open("tools?q=grep&key=reader", "#tools", "No tool matches");
     await page.locator("a", { hasText: "Why is there no tool named grep?" }).click();
     await sees("#findings", "It is restricted");
@@ -313,7 +319,7 @@ const scenes = {
     await open(
       "availability?q=grep",
       ".timeline",
-      /^grep in default.*"files".*its connection closed.*absent$/,
+      /^grep in default.*"files".*its connection closed.*absent, provider lost$/,
     );
     await open(
       "overview",
@@ -324,6 +330,8 @@ const scenes = {
     process.kill(ids.far, "SIGKILL");
     await open("availability?by=provider", ".timeline", /^files in acme.*its node at .* was lost/);
     await check("outage");
+    await open("overview", "#problems", /The node at \S+ was lost, and is not back/);
+    await sees("#notice", "its calls and figures went with it");
 
     await open("tool?name=waiting", "#description", "waiting");
     process.kill(ids.near, "SIGKILL");
@@ -359,4 +367,5 @@ await open("overview", "h2", "What is wrong now");
 await scenes[scene]();
 assert.deepEqual(complaints, []);
 await browser.close();
-console.log("done");
+// Without waiting for the calls that were left running.
+process.stdout.write("done\n", () => process.exit(0));

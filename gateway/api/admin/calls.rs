@@ -6,15 +6,19 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 use tonic::Status;
 
-use super::{Admin, Answers, Query};
+use super::{
+    Admin, Answers, Query,
+    own_calls::{InnerCalls, number_in},
+};
 use crate::gateway::{
     auth::Credential,
     metrics::{CallFilter, CallRecord, CallReport},
 };
 
 const DEFAULT_CALLS: usize = 100;
-const MAX_CALLS: usize = 1000;
+pub(super) const MAX_CALLS: usize = 1000;
 const MAX_DEPTH: usize = 8;
+const MAX_CURSOR_NODES: usize = 500;
 
 #[derive(Default, Serialize, Deserialize)]
 pub(in crate::gateway::api) struct CallList {
@@ -41,13 +45,7 @@ pub(in crate::gateway::api) struct Trace {
     pub missing: Vec<String>,
 }
 
-#[derive(Serialize, Deserialize)]
-pub(super) struct InnerCalls {
-    calls: Vec<CallRecord>,
-    last_dropped: u64,
-}
-
-fn limit_of(filter: &CallFilter) -> usize {
+pub(super) fn limit_of(filter: &CallFilter) -> usize {
     if filter.limit == 0 { DEFAULT_CALLS } else { filter.limit.min(MAX_CALLS) }
 }
 
@@ -56,10 +54,14 @@ impl Admin {
         &self,
         filter: CallFilter,
     ) -> Result<CallList, Status> {
-        let Answers { all, missing } =
+        let Answers { all, missing, .. } =
             self.gather::<CallList>(Query::Calls(filter.clone())).await?;
-        // A node that does not answer now is asked from the same place next time.
-        let ended = if missing.is_empty() { BTreeMap::new() } else { filter.after.clone() };
+        // A node that is away now is asked from the same place when it is back.
+        let ended = if filter.after.len() > MAX_CURSOR_NODES {
+            BTreeMap::new()
+        } else {
+            filter.after.clone()
+        };
         let mut list = CallList { missing, ended, ..CallList::default() };
         for own in all {
             list.calls.extend(own.calls);
@@ -75,38 +77,9 @@ impl Admin {
         Ok(list)
     }
 
-    pub(super) fn own_calls(&self, filter: &CallFilter) -> Result<CallList, Status> {
-        let (node, mut list) = (&self.registry.node_id, CallList::default());
-        let matches = filter.matcher().map_err(Status::invalid_argument)?;
-        let mut calls = if filter.running {
-            self.running.all()
-        } else {
-            let kept =
-                self.monitor.history.kept(filter, filter.after.get(node).copied().unwrap_or(0));
-            (list.ended, list.has_gap) = ([(node.clone(), kept.ended)].into(), kept.has_gap);
-            kept.calls.into_iter().map(|it| (CallRecord::ENDED, it)).collect()
-        };
-        calls.retain(|it| matches(&it.1));
-        list.matched = calls.len();
-        list.calls.extend(
-            calls.iter().take(limit_of(filter)).map(|(state, it)| CallRecord::new(it, node, state)),
-        );
-        Ok(list)
-    }
-
-    /// With the time of the last inner call that is kept no more.
-    fn known_calls(&self) -> (Vec<(&'static str, Arc<CallReport>)>, u64) {
-        // In this order a call that ends meanwhile is seen twice, and not missed.
-        let mut running = self.running.all();
-        let kept = self.monitor.history.kept(&CallFilter::default(), 0);
-        let ended = foldhash::HashSet::from_iter(kept.calls.iter().map(|it| it.number));
-        running.retain(|it| !ended.contains(&it.1.number));
-        running.extend(kept.calls.into_iter().map(|it| (CallRecord::ENDED, it)));
-        (running, kept.last_dropped_inner)
-    }
-
     pub(in crate::gateway::api) async fn trace(&self, id: &str) -> Result<Trace, Status> {
-        let Answers { all, missing } = self.gather::<Option<Trace>>(Query::Call(id.into())).await?;
+        let Answers { all, missing, .. } =
+            self.gather::<Option<Trace>>(Query::Call(id.into())).await?;
         let mut trace = all.into_iter().flatten().next().ok_or_else(|| {
             not_found(
                 "no node has that call: newer ones have pushed it out, or its node has stopped",
@@ -121,41 +94,30 @@ impl Admin {
             }
             let answers =
                 self.gather::<InnerCalls>(Query::InnerCalls(std::mem::take(&mut tokens))).await?;
+            trace.is_partial |= !answers.missing.is_empty();
             for InnerCalls { calls, last_dropped } in answers.all {
                 trace.is_partial |= last_dropped >= trace.call.time;
                 tokens.extend(calls.iter().map(|it| it.token_id.clone()));
                 trace.inner.extend(calls);
             }
         }
-        trace.is_partial |= trace.inner.len() > MAX_CALLS;
+        trace.is_partial |= trace.inner.len() > MAX_CALLS || tokens.iter().any(|it| !it.is_empty());
         trace.inner.sort_by_key(|it| it.time);
         trace.inner.truncate(MAX_CALLS);
         Ok(Trace { missing, ..trace })
     }
 
-    pub(super) async fn own_call(&self, id: &str) -> Option<Trace> {
-        let (node, number) = (&self.registry.node_id, self.own_number(id));
-        let is_it =
-            |it: &CallReport| Some(it.number) == number || !id.is_empty() && it.token_id() == id;
-        let (state, report) = self.known_calls().0.into_iter().find(|it| is_it(&it.1))?;
+    pub(super) async fn own_trace(&self, state: &str, report: Arc<CallReport>) -> Trace {
+        let node = &self.registry.node_id;
         let mut findings = Vec::new();
         if let Some(caller) = report.details.as_ref().and_then(|it| it.caller.as_ref()) {
             let why = self.explain_access(caller, &report.tool, "").await;
+            findings.extend(why.callable.then(|| ("It can be called now.".into(), String::new())));
             findings.extend(why.findings.into_iter().map(|it| (it.fact, it.remedy)));
         }
         let call = CallRecord::new(&report, node, state).with_steps(&report).with_content(&report);
-        Some(Trace { call, findings, inner: Vec::new(), is_partial: false, missing: Vec::new() })
-    }
-
-    pub(super) fn own_inner_calls(&self, tokens: &[String]) -> InnerCalls {
-        let (tokens, (mut calls, last_dropped)) =
-            (foldhash::HashSet::from_iter(tokens.iter().map(String::as_str)), self.known_calls());
-        calls.retain(|it| tokens.contains(it.1.credential.call_id()));
-        calls.sort_by_key(|it| it.1.received);
-        let records = calls.iter().take(MAX_CALLS + 1);
-        let calls = records
-            .map(|(state, it)| CallRecord::new(it, &self.registry.node_id, state).with_steps(it));
-        InnerCalls { calls: calls.collect(), last_dropped }
+        let call = CallRecord { address: self.registry.node_address.clone(), ..call };
+        Trace { call, findings, inner: Vec::new(), is_partial: false, missing: Vec::new() }
     }
 
     pub(in crate::gateway::api) async fn cancel(
@@ -164,25 +126,23 @@ impl Admin {
         by: &Credential,
     ) -> Result<(), Status> {
         let query = Query::Cancel { id: id.into(), by: by.subject().into() };
-        let Answers { all, missing } = self.gather::<bool>(query).await?;
+        let Answers { all, missing, .. } = self.gather::<bool>(query).await?;
         all.contains(&true)
             .then_some(())
-            .ok_or_else(|| not_found("that call is not running", &missing))
+            .ok_or_else(|| not_found("a call with that id is not running", &missing))
     }
 
     pub(super) async fn cancel_own_call(&self, id: &str, by: &str) -> bool {
-        let Some(call) = self.own_number(id).and_then(|it| self.running.cancel(it)) else {
+        let Some(call) =
+            number_in(&self.registry.node_id, id).and_then(|it| self.running.cancel(it))
+        else {
             return false;
         };
-        let (subject, workspace) = (call.credential.subject(), call.workspace.as_str());
+        let (subject, workspace) = (&*call.subject, call.workspace.as_str());
         tracing::info!(tool = call.tool, workspace, subject, by, "an operator cancelled a call");
         let fields = json!({"call": id, "tool": call.tool, "subject": subject, "workspace": workspace, "by": by});
         self.monitor.unreserved_event().write("call_cancelled", fields).await;
         true
-    }
-
-    fn own_number(&self, id: &str) -> Option<u64> {
-        u64::from_str_radix(id.strip_prefix(&self.registry.node_id)?.strip_prefix('-')?, 16).ok()
     }
 }
 

@@ -4,10 +4,11 @@
 
 mod calls;
 mod explain;
+mod explain_calls;
 mod explain_rules;
-mod explain_time;
 mod inspect;
 mod near_names;
+mod own_calls;
 mod periods;
 mod scrape;
 mod service;
@@ -16,7 +17,7 @@ mod unmatched;
 use std::sync::Arc;
 
 pub(super) use explain::viewer;
-pub(super) use inspect::{Answers, NodeStatus, Query, now};
+pub(super) use inspect::{Answers, NodeStatus, Query, now, off_thread};
 pub(super) use scrape::scrape;
 pub(in crate::gateway) use unmatched::UnmatchedGlobs;
 
@@ -60,10 +61,12 @@ impl Admin {
         tool: &str,
         arguments: &str,
     ) -> ExplainToolResponse {
-        let slowness = explain_time::slowness(self, &caller.workspace, tool);
-        let (mut why, slowness) =
-            tokio::join!(self.explain_access(caller, tool, arguments), slowness);
-        why.findings.extend(slowness);
+        let of_calls = explain_calls::findings(self, &caller.workspace, tool);
+        let (mut why, of_calls) =
+            tokio::join!(self.explain_access(caller, tool, arguments), of_calls);
+        if why.callable {
+            why.findings.extend(of_calls);
+        }
         why
     }
 

@@ -1,39 +1,61 @@
 //! When bundles were active or waited, put together from every node.
+//!
+//! A node speaks for its own providers, since it knows why one left. The others' word counts for
+//! a node that does not answer, and for a time in which they had lost it.
 
-use std::collections::BTreeMap;
+use std::collections::{HashMap, HashSet};
 
 use serde::{Deserialize, Serialize};
 use tonic::Status;
 
-use super::{Admin, Answers, NodeStatus, Query};
+use super::{Admin, Answers, NodeStatus, Query, off_thread};
 use crate::gateway::upstream::{Period, Registry};
 
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub(in crate::gateway::api) struct PeriodFilter {
-    pub since: u64,
+    since: u64,
     /// Only the tools whose names have this text, in lower case. None: no tool is named.
-    pub tools: Option<String>,
-    /// These speak for their own providers, and know better why one left.
-    pub answering: Vec<String>,
+    tools: Option<String>,
+    /// The ids of the nodes that answer.
+    answering: Vec<String>,
+}
+
+#[derive(Default, Serialize, Deserialize)]
+pub(super) struct NodePeriods {
+    own: Vec<Period>,
+    others: Vec<Period>,
+}
+
+fn bundle_of(period: &Period) -> (&str, u64) {
+    (&period.node, period.number)
 }
 
 impl PeriodFilter {
-    pub(super) fn choose(&self, registry: &Registry) -> Vec<Period> {
-        let all = registry.availability.lock().all();
-        let chosen = all.iter().filter_map(|entry| {
-            let Period { node, to, .. } = &entry.period;
-            if *node != registry.node_id && self.answering.contains(node)
-                || to.is_some_and(|it| it < self.since)
+    pub(super) fn choose(&self, registry: &Registry) -> NodePeriods {
+        let mut all = registry.availability.lock().all();
+        all.retain(|it| it.period.to.is_none_or(|to| to >= self.since));
+        let lost = HashSet::<_>::from_iter(
+            all.iter().filter(|it| it.period.was_lost).map(|it| bundle_of(&it.period)),
+        );
+        let mut chosen = NodePeriods::default();
+        for kept in &all {
+            let (period, is_own) = (&kept.period, kept.period.node == registry.node_id);
+            if !is_own
+                && self.answering.contains(&period.node)
+                && !lost.contains(&bundle_of(period))
             {
-                return None;
+                continue;
             }
-            let Some(text) = &self.tools else { return Some(entry.period.clone()) };
-            let names =
-                entry.tools.iter().filter(|it| it.as_str().to_ascii_lowercase().contains(text));
+            let names = self.tools.iter().flat_map(|text| {
+                kept.tools.iter().filter(move |it| it.as_str().to_ascii_lowercase().contains(text))
+            });
             let tools = Vec::from_iter(names.map(ToString::to_string));
-            (!tools.is_empty()).then(|| Period { tools, ..entry.period.clone() })
-        });
-        chosen.collect()
+            if self.tools.is_none() || !tools.is_empty() {
+                let list = if is_own { &mut chosen.own } else { &mut chosen.others };
+                list.push(Period { tools, ..period.clone() });
+            }
+        }
+        chosen
     }
 }
 
@@ -47,14 +69,86 @@ impl Admin {
     ) -> Result<Answers<Period>, Status> {
         let answering = Vec::from_iter(nodes.iter().map(|it| it.id.clone()));
         let filter = PeriodFilter { since, tools, answering: answering.clone() };
-        let Answers { all, missing } = self.gather::<Vec<Period>>(Query::Periods(filter)).await?;
-        let (mut all, mut of_lost): (Vec<_>, Vec<_>) =
-            all.into_iter().flatten().partition(|it| answering.contains(&it.node));
-        // Each node has seen those of a lost one. The one that saw it first is kept.
-        of_lost.sort_by_key(|it| std::cmp::Reverse(it.from));
-        let keyed =
-            of_lost.into_iter().map(|it| ((it.node.clone(), it.number, it.to.is_some()), it));
-        all.extend(BTreeMap::from_iter(keyed).into_values());
-        Ok(Answers { all, missing })
+        let Answers { all, missing, of_other_release } =
+            self.gather(Query::Periods(filter)).await?;
+        Ok(Answers {
+            all: off_thread(move || merge(all, &answering)).await?,
+            missing,
+            of_other_release,
+        })
+    }
+}
+
+fn merge(nodes: Vec<NodePeriods>, answering: &[String]) -> Vec<Period> {
+    let (own, seen): (Vec<_>, Vec<_>) = nodes.into_iter().map(|it| (it.own, it.others)).unzip();
+    let mut seen = seen.concat();
+    seen.sort_by_cached_key(|it| (it.node.clone(), it.number, it.from));
+    // Several nodes have seen the same.
+    seen.dedup_by(|later, first| {
+        let is_same =
+            bundle_of(later) == bundle_of(first) && first.to.is_none_or(|it| later.from <= it);
+        if is_same && later.to.unwrap_or(u64::MAX) > first.to.unwrap_or(u64::MAX) {
+            *first = Period { from: first.from, ..later.clone() };
+        }
+        is_same
+    });
+    let (seen, mut all): (Vec<_>, Vec<_>) =
+        seen.into_iter().partition(|it| answering.contains(&it.node));
+    let by_bundle = seen.chunk_by(|a, b| bundle_of(a) == bundle_of(b));
+    let by_bundle = HashMap::<_, _>::from_iter(by_bundle.map(|it| (bundle_of(&it[0]), it)));
+    for period in own.into_iter().flatten() {
+        let seen = by_bundle.get(&bundle_of(&period)).copied().unwrap_or_default();
+        all.extend(without_outages(period, seen));
+    }
+    all
+}
+
+/// A node that was frozen or cut off thinks that it served all along. `seen` is what others saw.
+fn without_outages(mut rest: Period, seen: &[Period]) -> Vec<Period> {
+    let (mut parts, end) = (Vec::new(), rest.to.unwrap_or(u64::MAX));
+    for (at, outage) in seen.iter().enumerate().filter(|it| it.1.was_lost) {
+        let Some(lost) = outage.to.filter(|it| (rest.from..end).contains(it)) else { continue };
+        parts.push(Period {
+            to: Some(lost),
+            cause: outage.cause.clone(),
+            was_lost: true,
+            ..rest.clone()
+        });
+        match seen.get(at + 1).filter(|it| it.from < end) {
+            Some(back) => rest.from = back.from,
+            None => return parts,
+        }
+    }
+    parts.push(rest);
+    parts
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_frozen_node_s_bundle_is_out_for_as_long_as_the_others_had_lost_it() {
+        let period = |from, to: Option<u64>| Period {
+            node: "a".into(),
+            from,
+            to,
+            was_lost: to.is_some(),
+            ..Period::default()
+        };
+        let seen = |lost, back| NodePeriods {
+            own: Vec::new(),
+            others: vec![period(2, Some(lost)), period(back, None)],
+        };
+        let own = NodePeriods { own: vec![period(1, None)], others: Vec::new() };
+        let times = |nodes, answering| {
+            Vec::from_iter(merge(nodes, answering).iter().map(|it| (it.from, it.to)))
+        };
+        let answering = ["a".into()];
+        assert_eq!(
+            times(vec![own, seen(10, 30), seen(11, 31)], &answering),
+            [(1, Some(11)), (30, None)]
+        );
+        assert_eq!(times(vec![seen(10, 30), seen(11, 31)], &[]), [(2, Some(11)), (30, None)]);
     }
 }

@@ -60,6 +60,7 @@ impl AdminService for Admin {
             calls: list.calls.into_iter().map(summary).collect(),
             cursor: serde_json::json!(list.ended).to_string(),
             missing_nodes: list.missing,
+            gone_nodes: self.gone_nodes().into_iter().map(|it| it.address).collect(),
         }))
     }
 

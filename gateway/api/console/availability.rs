@@ -33,6 +33,7 @@ struct Segment {
     /// None: absent.
     standing: Option<Standing>,
     why: String,
+    was_lost: bool,
 }
 
 #[derive(Serialize)]
@@ -45,7 +46,8 @@ struct Row<'a> {
 pub(super) async fn show(State(admin): State<Arc<Admin>>, Query(filter): Query<Filter>) -> Answer {
     let (text, is_by_tool) = (filter.q.trim().to_lowercase(), filter.by != "provider");
     let nodes = admin.gather::<NodeStatus>(admin::Query::Status).await.map_err(failure)?.all;
-    let known_since = nodes.iter().map(|it| it.known_since).min().unwrap_or_default();
+    let started = nodes.iter().map(|it| it.started).min().unwrap_or_default();
+    let known_since = nodes.iter().map(|it| it.forgotten_until).fold(started, u64::max);
     let minutes = if filter.minutes == 0 { 60 } else { filter.minutes };
     let since = now().saturating_sub(minutes.saturating_mul(60_000_000)).max(known_since);
     let periods =
@@ -115,8 +117,10 @@ fn segments(periods: &[&Period], since: u64) -> Vec<Segment> {
         .filter_map(|(at, it)| Some((it.to?.max(it.from).max(since), true, at)));
     let mut events = Vec::from_iter(starts.chain(ends));
     events.sort();
-    let (mut open, mut all) =
-        (BTreeMap::new(), vec![Segment { from: since, standing: None, why: String::new() }]);
+    let (mut open, mut all) = (
+        BTreeMap::new(),
+        vec![Segment { from: since, standing: None, why: String::new(), was_lost: false }],
+    );
     for together in events.chunk_by(|a, b| a.0 == b.0) {
         for &(_, is_end, at) in together {
             match is_end {
@@ -134,9 +138,14 @@ fn segments(periods: &[&Period], since: u64) -> Vec<Segment> {
         let why = match (best, ended) {
             (Some(it), _) if it.standing == Standing::Served => format!("{} serves it.", who(it)),
             (_, ended) => {
-                let left = ended
-                    .filter(|it| !it.cause.is_empty())
-                    .map(|it| format!("{} stopped offering it: {}.", who(it), it.cause));
+                let left = ended.filter(|it| !it.cause.is_empty()).map(|it| {
+                    format!(
+                        "{} {}: {}.",
+                        who(it),
+                        if it.was_lost { "was lost" } else { "stopped offering it" },
+                        it.cause
+                    )
+                });
                 let waiting = open
                     .values()
                     .find(|it| !it.reason.is_empty())
@@ -145,7 +154,7 @@ fn segments(periods: &[&Period], since: u64) -> Vec<Segment> {
             }
         };
         all.pop_if(|it| it.from == from);
-        all.push(Segment { from, standing, why });
+        all.push(Segment { from, standing, why, was_lost: ended.is_some_and(|it| it.was_lost) });
     }
     all.split_off(all.len().saturating_sub(MAX_SEGMENTS))
 }

@@ -25,7 +25,9 @@ pub(super) async fn list(
     let running = CallFilter { running: true, ..filter.clone() };
     let (running, ended) =
         tokio::try_join!(admin.calls(running), admin.calls(filter)).map_err(failure)?;
-    reply(Ok(json!({"missing": ended.missing, "running": running, "ended": ended})))
+    reply(Ok(
+        json!({"missing": ended.missing, "gone": admin.gone_nodes(), "running": running, "ended": ended}),
+    ))
 }
 
 pub(super) async fn trace(

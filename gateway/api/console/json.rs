@@ -13,6 +13,7 @@ use tokio::time::timeout;
 use tonic::{Code, Status};
 
 use super::{HttpError, served};
+use crate::gateway::api::admin::off_thread;
 
 const MAX_BODY_BYTES: usize = 64 << 10;
 const BODY_TIMEOUT: Duration = Duration::from_secs(10);
@@ -47,6 +48,5 @@ pub(super) fn failure(why: Status) -> HttpError {
 pub(super) async fn reply_off_thread<T: Serialize>(
     work: impl FnOnce() -> T + Send + 'static,
 ) -> Answer {
-    let working = tokio::task::spawn_blocking(|| reply(Ok(work())));
-    working.await.map_err(|why| failure(Status::internal(why.to_string())))?
+    off_thread(|| reply(Ok(work()))).await.map_err(failure)?
 }

@@ -9,13 +9,13 @@ use crate::{
     gateway::{
         api::admin::{Admin, Answers, NodeStatus},
         metrics::Minute,
-        upstream::{Period, Registry, Standing},
+        upstream::{Period, Standing},
     },
     proto::v1::{AttachedProvider, BundleState},
 };
 
 const MAX_OF_A_KIND: usize = 10;
-/// How long a lost provider counts as news.
+/// How long a lost provider or node counts as news.
 const LOSS_MICROS: u64 = 15 * Minute::MICROS;
 /// Failures are a problem from this many in the last minutes, if they are this share of the calls.
 const RECENT_MINUTES: usize = 5;
@@ -28,6 +28,8 @@ pub(super) struct Evidence<'a> {
     pub providers: &'a [AttachedProvider],
     pub periods: &'a [Period],
     pub minutes: &'a [Minute],
+    /// How many wait for the viewer, and whether more do. None: the database did not say.
+    pub approvals: Option<(usize, bool)>,
     pub now: u64,
 }
 
@@ -83,7 +85,7 @@ pub(super) fn find(evidence: &Evidence<'_>) -> Vec<Problem> {
     all
 }
 
-fn of_nodes(Evidence { admin, nodes, .. }: &Evidence<'_>) -> Vec<Problem> {
+fn of_nodes(Evidence { admin, nodes, now, .. }: &Evidence<'_>) -> Vec<Problem> {
     let mut all = Vec::new();
     for link in admin.cluster.iter().flat_map(|it| it.describe().0) {
         let (address, why) = (&link.address, &link.problem);
@@ -91,6 +93,7 @@ fn of_nodes(Evidence { admin, nodes, .. }: &Evidence<'_>) -> Vec<Problem> {
             false => Some(format!(
                 "The node at {address} is not linked, so its tools are missing: {why}."
             )),
+            true if nodes.of_other_release.contains(address) => None,
             true if nodes.missing.contains(address) => {
                 Some(format!("The node at {address} does not answer."))
             }
@@ -98,6 +101,14 @@ fn of_nodes(Evidence { admin, nodes, .. }: &Evidence<'_>) -> Vec<Problem> {
                 .then(|| format!("The node at {address} is set up differently: {why}.")),
         });
     }
+    let is_listed = |address: &String| {
+        nodes.missing.contains(address) || nodes.all.iter().any(|it| it.address == *address)
+    };
+    let lost = admin
+        .gone_nodes()
+        .into_iter()
+        .filter(|it| it.was_lost && it.time + LOSS_MICROS > *now && !is_listed(&it.address));
+    all.extend(lost.map(|it| format!("The node at {} was lost, and is not back.", it.address)));
     for NodeStatus { address, etcd_problem, is_audit_down, .. } in &nodes.all {
         let node = if address.is_empty() {
             "The gateway".into()
@@ -110,7 +121,12 @@ fn of_nodes(Evidence { admin, nodes, .. }: &Evidence<'_>) -> Vec<Problem> {
         );
         all.extend(is_audit_down.then(|| format!("{node} cannot write its audit log.")));
     }
-    all.into_iter().map(|it| problem(it, "providers", &[])).collect()
+    let older = nodes
+        .of_other_release
+        .iter()
+        .map(|it| format!("The node at {it} runs another release, so its calls are not shown."));
+    let faults = all.into_iter().map(|it| problem(it, "providers", &[]));
+    faults.chain(older.map(|it| warning(it, "providers", &[]))).collect()
 }
 
 /// A built-in one counts only once it has had a backend: an installation may never run `lsp`.
@@ -129,7 +145,8 @@ fn of_pins(Evidence { admin, .. }: &Evidence<'_>) -> Vec<Problem> {
     described.collect()
 }
 
-fn of_losses(Evidence { periods, now, .. }: &Evidence<'_>) -> Vec<Problem> {
+fn of_losses(Evidence { periods, providers, now, .. }: &Evidence<'_>) -> Vec<Problem> {
+    let attached = BTreeSet::from_iter(providers.iter().map(|it| (&it.provider, &it.workspace)));
     let mut providers = BTreeMap::<_, Vec<&Period>>::new();
     for it in periods.iter().filter(|it| it.standing == Standing::Served) {
         providers.entry((&it.provider, &it.workspace)).or_default().push(it);
@@ -141,8 +158,8 @@ fn of_losses(Evidence { periods, now, .. }: &Evidence<'_>) -> Vec<Problem> {
             quote(name),
             last.cause
         );
-        let is_news = last.to? + LOSS_MICROS > *now
-            && ![Registry::DRAINED, Registry::WITHDRAWN].contains(&&*last.cause);
+        let is_back = attached.contains(&(name, workspace));
+        let is_news = last.was_lost && last.to? + LOSS_MICROS > *now && !is_back;
         is_news.then(|| problem(text, "availability", &[("by", "provider"), ("q", name)]))
     });
     lost.collect()
@@ -187,7 +204,7 @@ fn of_providers(Evidence { providers, .. }: &Evidence<'_>) -> Vec<Problem> {
     all
 }
 
-fn of_calls(Evidence { minutes, nodes, .. }: &Evidence<'_>) -> Vec<Problem> {
+fn of_calls(Evidence { minutes, nodes, approvals, .. }: &Evidence<'_>) -> Vec<Problem> {
     let (mut recent, mut all) = (Minute::default(), Vec::new());
     minutes.iter().rev().take(RECENT_MINUTES).for_each(|it| recent.add(it));
     let (failed, calls) = (recent.failed(), recent.calls);
@@ -201,8 +218,17 @@ fn of_calls(Evidence { minutes, nodes, .. }: &Evidence<'_>) -> Vec<Problem> {
         all.push(problem(text, "calls", &[("failed", "true")]));
     }
     let held: usize = nodes.all.iter().map(|it| it.held).sum();
-    all.extend((held > 0).then(|| {
-        warning(format!("Approvals hold up {}.", counted(held, "call")), "approvals", &[])
-    }));
+    let text = match *approvals {
+        None => Some(
+            "The database is slow or does not answer, so requests for approval cannot be read."
+                .into(),
+        ),
+        Some((0, _)) => (held > 0).then(|| format!("Approvals hold up {}.", counted(held, "call"))),
+        Some((count, false)) => {
+            Some(format!("Your decision is awaited on {}.", counted(count, "request")))
+        }
+        Some((count, true)) => Some(format!("Your decision is awaited on over {count} requests.")),
+    };
+    all.extend(text.map(|it| warning(it, "approvals", &[])));
     all
 }

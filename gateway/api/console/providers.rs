@@ -41,7 +41,7 @@ pub(super) async fn list(
         providers.retain(|it| it.provider.to_lowercase().contains(&text) || it.instance_id.contains(&text));
         providers.sort_by_cached_key(|it| (is_well(it), it.provider.clone()));
         json!({
-            "missing": nodes.missing, "nodes": described, "links": links, "matched": providers.len(),
+            "missing": nodes.missing, "gone": admin.gone_nodes(), "of_other_release": nodes.of_other_release, "nodes": described, "links": links, "matched": providers.len(),
             "providers": Value::from_iter(providers.iter().take(MAX_ROWS).map(to_json)),
         })
     })

@@ -14,10 +14,9 @@ use super::{
 };
 use crate::{
     gateway::{
-        api::admin::{self, Admin},
+        api::admin::Admin,
         auth::{Caller, Credential},
         catalog::{PinsFile, scopes_of},
-        metrics::{ToolUsage, Totals},
     },
     proto::v1::{AttachedProvider, BundleState},
 };
@@ -31,20 +30,14 @@ pub(super) async fn show(
     Query(filter): Query<Filter>,
 ) -> Answer {
     let (caller, name) = (filter.caller(&admin, own).map_err(failure)?, &filter.name);
-    let usage = admin.gather::<Vec<ToolUsage>>(admin::Query::Usage(vec![name.clone()]));
+    let usage = admin.totals(name, &caller.workspace);
     let (why, providers, drifts, usage) = tokio::join!(
         admin.explain(&caller, name, ""),
         admin.all_providers(),
         drifts(&admin, &caller, name),
         usage
     );
-    let (usage, mut totals) = (usage.map_err(failure)?, Totals::default());
-    usage
-        .all
-        .iter()
-        .flatten()
-        .filter(|it| it.workspace == caller.workspace.as_str())
-        .for_each(|it| totals.add(&it.totals));
+    let (totals, missing) = usage.map_err(failure)?;
     // The schemas go as text, which keeps the order of their fields.
     let definition = admin.registry.snapshot().offered(&caller, name).map(|found| {
         let (tool, hints) = (&found.definition.tool, found.definition.tool.hints.unwrap_or_default());
@@ -54,7 +47,7 @@ pub(super) async fn show(
         })
     });
     reply(Ok(json!({
-        "missing": usage.missing, "workspace": caller.workspace.as_str(), "why": why, "definition": definition,
+        "missing": missing, "workspace": caller.workspace.as_str(), "why": why, "definition": definition,
         "offers": offers(&providers, &caller, name), "drifts": drifts, "totals": totals,
         "keys": admin.authority.policy().key_names(),
     })))

@@ -100,12 +100,11 @@ pub(super) async fn list(
     let workspace = caller.as_ref().map(|it| it.workspace.to_string());
     let providers = admin.all_providers().await;
     let snapshot = admin.registry.snapshot();
-    let choosing = tokio::task::spawn_blocking(move || {
+    let choosing = admin::off_thread(move || {
         let rows = rows(&snapshot, &providers, caller.as_ref(), &filter);
         (rows.len(), Vec::from_iter(rows.into_iter().skip(filter.skip).take(MAX_ROWS)))
     });
-    let (matched, mut rows) =
-        choosing.await.map_err(|why| failure(Status::internal(why.to_string())))?;
+    let (matched, mut rows) = choosing.await.map_err(failure)?;
     let names = BTreeSet::from_iter(rows.iter().map(|it| it.name.clone()));
     let usage = admin.gather::<Vec<ToolUsage>>(admin::Query::Usage(names.into_iter().collect()));
     let usage = usage.await.map_err(failure)?;
@@ -207,7 +206,7 @@ pub(super) async fn extras(
             let found = pages.take(MAX_PAGES).flat_map(|it| it.items).filter(|it| matches(&[it.get()]) && (filter.name.is_empty() || key_of(it) == filter.name));
             items.extend(found.map(|it| (word, it)));
         }
-        let shown = Value::from_iter(items.iter().skip(filter.skip).take(MAX_ROWS).map(|(kind, it)| json!({"kind": kind, "item": it})));
+        let shown = Value::from_iter(items.iter().skip(filter.skip).take(MAX_ROWS).map(|(kind, it)| json!({"kind": kind, "item": plain(it)})));
         json!({
             "items": shown, "matched": items.len(), "page": MAX_ROWS, "workspace": caller.workspace.as_str(),
             "keys": admin.authority.policy().key_names(),
@@ -229,4 +228,21 @@ fn key_of(item: &serde_json::value::RawValue) -> String {
 fn first_sentence(text: &str) -> &str {
     let line = text.lines().next().unwrap_or_default();
     line.split_inclusive(". ").next().unwrap_or_default().trim_end()
+}
+
+/// Only what the page shows, and of the types that it expects: a provider can send any.
+fn plain(item: &serde_json::value::RawValue) -> Value {
+    let item: Value = serde_json::from_str(item.get()).unwrap_or_default();
+    let texts = |of: &Value| {
+        let names = ["name", "description", "uri", "uriTemplate", "mimeType"].into_iter();
+        Value::from_iter(names.filter_map(|it| Some((it, of[it].as_str()?))))
+    };
+    let arguments = item["arguments"].as_array().into_iter().flatten().map(|it| {
+        let mut argument = texts(it);
+        argument["required"] = (it["required"] == true).into();
+        argument
+    });
+    let mut plain = texts(&item);
+    plain["arguments"] = arguments.collect();
+    plain
 }

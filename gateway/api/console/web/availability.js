@@ -17,7 +17,7 @@ import {
 } from "./view.js";
 
 /**
- * @typedef {{from: number, standing: string | null, why: string}} Segment
+ * @typedef {{from: number, standing: string | null, why: string, was_lost: boolean}} Segment
  * @typedef {{name: string, workspace: string, segments: Segment[]}} Row
  * @typedef {{rows: Row[], matched: number, since: number, until: number}} Timelines
  */
@@ -27,6 +27,7 @@ const MAX_CHANGES = 20;
 const STANDINGS = {
   served: ["served", "good"],
   absent: ["absent", "quiet"],
+  lost: ["absent, provider lost", "bad"],
   pinned: ["pinned, no backend", "bad"],
   standby: ["on standby", "warn"],
   pending: ["pending", "warn"],
@@ -35,8 +36,11 @@ const STANDINGS = {
 
 /** @type {(row: Row, data: Timelines) => HTMLElement} */
 function timeline({ name, workspace, segments }, { since, until }) {
-  const all = segments.map(({ from, standing, why }, at) => {
-    const [kind, to] = [standing ?? "absent", segments[at + 1]?.from ?? until];
+  const all = segments.map(({ from, standing, why, was_lost }, at) => {
+    const [kind, to] = [
+      standing ?? (was_lost ? "lost" : "absent"),
+      segments[at + 1]?.from ?? until,
+    ];
     return { from, to, kind, why, words: STANDINGS[kind][0], tone: STANDINGS[kind][1] };
   });
   const [now, whole] = [all[all.length - 1], until - since];

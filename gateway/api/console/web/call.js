@@ -103,6 +103,7 @@ function draw(trace) {
               href: `#approval-${it.approval}`,
             }),
         ],
+        ["Came in at", it.address],
         ["Started", clock(it.time)],
         [it.code ? "Took" : "Age", `${duration(it.total)}: ${partsText(it.parts)}`],
         ["Id", make("span", "code", it.id)],

@@ -18,7 +18,7 @@ import {
 
 /**
  * @typedef {{part: string, name: string, start: number, length: number, miss: string}} Step
- * @typedef {{id: string, node: string, time: number, state: string, method: string, tool: string,
+ * @typedef {{id: string, address: string, time: number, state: string, method: string, tool: string,
  *   subject: string, workspace: string, chat: string, provider: string, instance: string,
  *   code: string, message: string, attempts: number, total: number, parts: Record<string, number>,
  *   trace_id: string, parent: string, token_id: string, steps: Step[], rules: string[],
@@ -54,15 +54,19 @@ export function outcome({ code, state }) {
 }
 
 /** @param {Call} it */
-export const cancelButton = ({ id, tool, subject }) =>
-  button("Cancel", { id, tool, subject }, `Cancel ${subject}'s call of ${tool}`);
+export const cancelButton = ({ id, tool, subject, time }) =>
+  button(
+    "Cancel",
+    { id, tool, subject, started: clock(time) },
+    `Cancel ${subject}'s call of ${tool}`,
+  );
 
 /** A page's part in cancelling: where it says what came of it, and what its buttons do. */
 export function cancelling() {
   const said = set(make("p", ""), { role: "status", id: "cancelled" });
   /** @param {HTMLButtonElement} pressed */
-  async function act({ dataset: { id, tool, subject } }) {
-    const consequence = "Its caller gets CANCELLED. What the tool has done so far is not undone.";
+  async function act({ dataset: { id, tool, subject, started } }) {
+    const consequence = `It is the call ${id}, from ${started}. Its caller gets CANCELLED. What the tool has done so far is not undone.`;
     if (!(await confirmed(`Cancel ${subject}'s call of ${tool}?`, consequence, "Cancel the call")))
       return;
     const text = await ask("console/cancel", { body: { id } }).then(
@@ -80,10 +84,20 @@ export function cancelling() {
 /** @param {Call} it */
 const name = (it) => [
   link(it.tool || "(no name)", "call", { id: it.id }, "code"),
-  it.method && make("span", "quiet", ` ${it.method}`),
+  make("span", "quiet", ` ${it.method}${it.parent && " (inner)"}`),
 ];
 /** @param {Call} it */
 const caller = (it) => [it.subject, make("span", "quiet", ` in ${it.workspace}`)];
+/** What is typed is any part of a name, unless it is a glob. A link from another page is exact. @param {URLSearchParams} query */
+function asGlobs(query) {
+  for (const name of ["tool", "caller", "code"]) {
+    const text = query.get(name)?.trim();
+    if (text && query.has("exact")) query.set(name, text.replace(/[*?[\]]/g, "[$&]"));
+    else if (text) query.set(name, /[*?[]/.test(text) ? text : `*${text}*`);
+  }
+  return query;
+}
+
 /** @param {string} text */
 const clipped = (text) => (text.length > MAX_MESSAGE ? `${text.slice(0, MAX_MESSAGE)}…` : text);
 
@@ -96,8 +110,8 @@ export function calls() {
     everyMs: 1000,
     controls: [
       filters(
-        control("Tool", "tool", "github__*"),
-        control("Caller", "caller", "oidc:*"),
+        control("Tool", "tool", "a part, or a glob"),
+        control("Caller", "caller", "a part, or a glob"),
         control("Workspace", "workspace", "any"),
         control("Code", "code", "any"),
         control("Outcome", "failed", [
@@ -109,7 +123,7 @@ export function calls() {
       said,
     ],
     act,
-    load: () => ask("console/calls", { query: route().query }),
+    load: () => ask("console/calls", { query: asGlobs(route().query) }),
     draw: ({ running, ended }) => [
       card(
         "Running now",
@@ -120,7 +134,7 @@ export function calls() {
             it.id,
             [name(it), caller(it), outcome(it), it.provider, duration(it.total), cancelButton(it)],
           ]),
-          "No such call is running.",
+          route().query.size ? "No such call is running." : "No call is running.",
         ),
         ...rest(running.calls.length, running.matched),
       ),

@@ -96,7 +96,8 @@ function targetOf(kind, item, workspace) {
 
 /** @returns {import("./view.js").View<List>} */
 export function extra() {
-  const [name, form] = [parameter("name"), trial()];
+  const name = parameter("name");
+  const form = trial(`extra ${name}`);
   return {
     title: name || "Resource",
     after: [form.element],

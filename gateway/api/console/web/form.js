@@ -1,6 +1,6 @@
 // A form made from a JSON Schema. It gives JSON as text, so that a long number stays as typed.
 
-import { make, set } from "./page.js";
+import { make, sentence, set } from "./page.js";
 
 /**
  * @typedef {{type?: string | string[], description?: string, enum?: unknown[], default?: unknown,
@@ -30,7 +30,8 @@ function checked(text, what) {
   }
 }
 
-/** @type {(name: string, schema: Schema, isRequired: boolean) => {label: HTMLElement, read: () => string[]}} */
+/** @type {(name: string, schema: Schema, isRequired: boolean) => {label: HTMLElement, read: () => string[],
+ *   write: (value: unknown) => void}} */
 function field(name, schema, isRequired) {
   const choices = schema.enum ?? (schema.type === "boolean" ? [true, false] : undefined);
   const isText = !choices && schema.type === "string";
@@ -40,13 +41,21 @@ function field(name, schema, isRequired) {
   );
   /** @type {Input} */
   const input = options
-    ? make("select", "", new Option("", ""), ...options)
+    ? make(
+        "select",
+        "",
+        new Option(schema.default == null ? "" : `(${JSON.stringify(schema.default)})`, ""),
+        ...options,
+      )
     : isNumber
       ? make("input", "")
       : set(make("textarea", ""), { rows: 1 });
   set(input, { "data-field": name, spellcheck: "false", autocapitalize: "off" });
   if (!options && schema.default != null)
-    set(input, { placeholder: isText ? String(schema.default) : JSON.stringify(schema.default) });
+    set(input, {
+      placeholder:
+        typeof schema.default === "string" ? schema.default : JSON.stringify(schema.default),
+    });
   const kind = choices
     ? ""
     : isText || isNumber
@@ -56,6 +65,8 @@ function field(name, schema, isRequired) {
   const heading = make("span", "", make("span", "code", name), make("span", "quiet", ` ${about}`));
   function read() {
     if (!input.value && !(isRequired && isText)) return [];
+    if (isNumber && !/^\s*-?(0|[1-9]\d*)(\.\d+)?(e[+-]?\d+)?\s*$/i.test(input.value))
+      throw new Error(`the value of ${name} is not a number`);
     return [
       `  ${JSON.stringify(name)}: ${isText ? JSON.stringify(input.value) : checked(input.value, `the value of ${name}`)}`,
     ];
@@ -69,6 +80,9 @@ function field(name, schema, isRequired) {
       make("span", "quiet text", String(schema.description ?? "")),
     ),
     read,
+    write(value) {
+      input.value = value === undefined ? "" : isText ? String(value) : JSON.stringify(value);
+    },
   };
 }
 
@@ -89,16 +103,49 @@ export function schemaForm(json) {
   ];
   const asJson = set(make("input", ""), { type: "checkbox", id: "as-json" });
   whole.hidden = true;
+  const problem = set(make("span", "bad"), { role: "status" });
+  /** Throws unless the fields can say just what the JSON says. */
+  function toFields() {
+    const given = JSON.parse(raw.value);
+    for (const [at, it] of fields.entries()) it.write(given[properties[at][0]]);
+    const text = (/** @type {object} */ it) => JSON.stringify(Object.entries(it).sort());
+    if (/\d{16}/.test(raw.value) || text(JSON.parse(fromFields())) !== text(given))
+      throw new Error();
+  }
+  let untouched = "";
+  // Fields would leave something out, or round a long number among the choices.
+  const isCombined =
+    !properties.length && ["$ref", "allOf", "anyOf", "oneOf"].some((it) => it in root);
+  const isRounded = properties.some(([, it]) =>
+    plain(it, root).enum?.some(
+      (one) => typeof one === "number" && Math.abs(one) > Number.MAX_SAFE_INTEGER,
+    ),
+  );
+  if (isCombined || isRounded || properties.length > MAX_FIELDS)
+    [asJson.checked, asJson.disabled, byField.hidden, whole.hidden, raw.value] = [
+      true,
+      true,
+      true,
+      false,
+      "{}",
+    ];
   asJson.addEventListener("change", () => {
-    [byField.hidden, whole.hidden] = [asJson.checked, !asJson.checked];
+    problem.textContent = "";
     try {
-      if (asJson.checked) raw.value = fromFields();
-    } catch {
-      raw.value ||= "{}";
+      if (asJson.checked) raw.value = untouched = fromFields();
+      else if (raw.value !== untouched) toFields();
+    } catch (error) {
+      asJson.checked = !asJson.checked;
+      problem.textContent = asJson.checked ? "The fields cannot hold this JSON." : sentence(error);
     }
+    [byField.hidden, whole.hidden] = [asJson.checked, !asJson.checked];
   });
   return {
-    elements: [byField, whole, make("label", "check", asJson, " Write it as JSON")],
+    elements: [
+      byField,
+      whole,
+      make("p", "fields", make("label", "check", asJson, " Write it as JSON"), problem),
+    ],
     read: () => (asJson.checked ? checked(raw.value, "what you wrote") : fromFields()),
   };
 }

@@ -13,12 +13,14 @@ import { Failure, find, sentence, update } from "./page.js";
 import { providers } from "./providers.js";
 import { tool } from "./tool.js";
 import { tools } from "./tools.js";
+import { forgetTrials } from "./trial.js";
 import { note, route } from "./view.js";
 
 const POLL_MS = 2000;
 const TYPING_MS = 150;
 /** An answer that is this late leaves the page out of date. */
-const LATE_MS = 5000;
+const LATE_MS = 3000;
+const MAX_GONE = 3;
 
 /** @type {Map<string, () => import("./view.js").View<any>>} */
 const PAGES = new Map(
@@ -86,6 +88,7 @@ function markStale(why) {
 async function askToSignIn(why) {
   for (const dialog of document.querySelectorAll("dialog")) dialog.close();
   [isSignedOut, nav.hidden, pause.hidden] = [true, true, true];
+  forgetTrials();
   mount();
   say(why, "warn");
   await offerSignIn();
@@ -98,7 +101,10 @@ function reveal() {
   if (signOut.hidden || hasAskedWho) return;
   hasAskedWho = true;
   whoAmI().then(
-    (it) => signOut.replaceChildren(`Sign out ${it.you}`),
+    (it) => {
+      signOut.replaceChildren(`Sign out ${it.you}`);
+      setRole(!it.is_admin);
+    },
     () => {},
   );
 }
@@ -143,12 +149,25 @@ async function refresh() {
   );
   try {
     await renewIfDue();
+    /** @type {Awaited<ReturnType<typeof view.load>>} */
     const data = await view.load();
     if (own !== turn) return;
     update(live, view.draw(data));
+    if (!shown.at && history.state) scrollTo(0, history.state);
     shown = { hash: location.hash, at: Date.now() };
     const missing = data.missing?.join(" and ");
-    warn(missing ? `No answer came from ${missing}, so what is there is left out.` : "");
+    const gone = (data.gone ?? [])
+      .slice(0, MAX_GONE)
+      .map(
+        (it) =>
+          `The node at ${it.address} went at ${clock(it.time)}, and its calls and figures went with it.`,
+      );
+    warn(
+      [
+        ...(missing ? [`This leaves out ${missing}, which gave no usable answer.`] : []),
+        ...gone,
+      ].join(" "),
+    );
     say(
       isPaused() ? `Paused at ${shownAt()}` : missing ? "Live, in part" : "Live",
       isPaused() || missing ? "warn" : "good",
@@ -188,12 +207,14 @@ addEventListener("hashchange", () => {
   if (isApprover && route().page !== "approvals") return location.replace("#/approvals");
   // A request for approval opens over its list.
   if (!location.hash.startsWith("#approval-") || !live.querySelector("#approvals")) {
-    find("#approval", HTMLDialogElement).close();
+    for (const dialog of document.querySelectorAll("dialog")) dialog.close();
     mount();
     find("#title", HTMLElement).focus();
   }
   refresh();
 });
+// For the way back: the browser cannot restore a place in what is not drawn yet.
+main.addEventListener("click", () => history.replaceState(scrollY, ""));
 addEventListener("filter", () => {
   turn += 1;
   clearTimeout(timer);

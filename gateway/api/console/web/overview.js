@@ -77,7 +77,7 @@ function draw({ problems, since, minutes, hour, codes, started, nodes, providers
         bars(
           since,
           minutes.map((it) => it.failed),
-          "rejected",
+          "failures",
           `${counted(hour.failed, "failure")} in the last hour`,
         ),
       ),
@@ -88,7 +88,7 @@ function draw({ problems, since, minutes, hour, codes, started, nodes, providers
           since,
           minutes.map((it) => it.latency),
           PERCENTILES,
-          "Percentiles of the calls that reached a provider",
+          "Percentiles of the calls that were not refused",
         ),
       ),
       card(
@@ -99,7 +99,12 @@ function draw({ problems, since, minutes, hour, codes, started, nodes, providers
           failures.map(([code, number]) => [
             code,
             [
-              link(code, "calls", code === "(other)" ? { failed: "true" } : { code }, "code"),
+              link(
+                code,
+                "calls",
+                code === "(other)" ? { failed: "true" } : { code, exact: "1" },
+                "code",
+              ),
               count(number),
             ],
           ]),

@@ -12,7 +12,8 @@ import { badge, card, control, filters, link, rest, route, table, toolLink } fro
  * @typedef {{id: string, address: string, version: string, running: number, providers: number,
  *   etcd_problem: string, is_audit_down: boolean, events: ClusterEvent[]}} NodeStatus
  * @typedef {{address: string, linked: boolean, problem: string}} Link
- * @typedef {{providers: Provider[], matched: number, nodes: NodeStatus[], links: Link[]}} Fleet
+ * @typedef {{providers: Provider[], matched: number, nodes: NodeStatus[], links: Link[],
+ *   of_other_release: string[]}} Fleet
  * @typedef {[string, (Node | string | (Node | string)[])[]]} Row
  */
 
@@ -69,8 +70,8 @@ function providerRow(it) {
   ];
 }
 
-/** @type {(link: Link, node: NodeStatus | undefined) => Row} */
-function nodeRow({ address, linked, problem }, node) {
+/** @type {(link: Link, node: NodeStatus | undefined, isOther: boolean) => Row} */
+function nodeRow({ address, linked, problem }, node, isOther) {
   const troubles = [
     problem,
     node?.etcd_problem && `etcd: ${node.etcd_problem}`,
@@ -78,7 +79,9 @@ function nodeRow({ address, linked, problem }, node) {
   ].filter(Boolean);
   const state = node
     ? badge("answers", troubles.length ? "warn" : "good")
-    : badge(linked ? "does not answer" : "not linked", "bad");
+    : isOther
+      ? badge("another release", "warn")
+      : badge(linked ? "does not answer" : "not linked", "bad");
   const figures = node ? [count(node.providers), count(node.running)] : ["", ""];
   return [
     address,
@@ -93,7 +96,7 @@ function nodeRow({ address, linked, problem }, node) {
 }
 
 /** @param {Fleet} fleet */
-function draw({ providers, matched, nodes, links }) {
+function draw({ providers, matched, nodes, links, of_other_release }) {
   const all = links.length ? links : [{ address: "", linked: true, problem: "" }];
   const events = nodes
     .flatMap(({ address, events }) => events.map((it) => ({ ...it, address })))
@@ -132,6 +135,7 @@ function draw({ providers, matched, nodes, links }) {
           nodeRow(
             it,
             nodes.find(({ address }) => address === it.address),
+            of_other_release.includes(it.address),
           ),
         ),
         "",

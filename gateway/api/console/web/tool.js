@@ -66,7 +66,7 @@ function draw(name, { workspace, why, definition, offers, drifts, totals }) {
     why.callable ? badge("can be called", "good") : badge("cannot be called", "bad"),
     ` by ${whose}, in the workspace ${workspace}`,
   );
-  const calls = link(counted(totals.calls, "call"), "calls", { tool: name, workspace });
+  const calls = link(counted(totals.calls, "call"), "calls", { tool: name, workspace, exact: "1" });
   const mean = Object.fromEntries(
     Object.entries(totals.parts).map(([part, sum]) => [part, sum / totals.served]),
   );
@@ -103,7 +103,15 @@ function draw(name, { workspace, why, definition, offers, drifts, totals }) {
       card(
         "In the last hour",
         facts([
-          ["Calls", make("span", "", calls, `, of which ${count(totals.failures)} failed`)],
+          [
+            "Calls",
+            make(
+              "span",
+              "",
+              calls,
+              `, of which ${count(totals.failures)} failed. Those made while it was absent are not counted.`,
+            ),
+          ],
           [
             "Mean time",
             totals.served > 0 && `${meanTime(totals)}: ${partsText({ ...mean, held: 0 })}`,
@@ -127,7 +135,8 @@ function draw(name, { workspace, why, definition, offers, drifts, totals }) {
 
 /** @returns {import("./view.js").View<Report>} */
 export function tool() {
-  const [name, keys, form] = [parameter("name"), viewAs(), trial()];
+  const name = parameter("name");
+  const [keys, form] = [viewAs(), trial(`tool ${name}`)];
   return {
     title: name || "Tool",
     controls: [

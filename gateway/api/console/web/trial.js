@@ -18,6 +18,7 @@ import { card, note, parameter, submitOnce } from "./view.js";
  * @property {(json: string) => [method: string, params: string]} request
  */
 
+const MAX_KEPT = 20;
 const MAX_TEXT = 200_000;
 
 /** @type {(block: Block) => HTMLElement} */
@@ -77,7 +78,25 @@ async function send({ request: toRequest, workspace, mode = "" }, json) {
   ];
 }
 
-export function trial() {
+/** A page finds its form as it was left, with any call that is still running. @type {Map<string, ReturnType<typeof newTrial>>} */
+const trials = new Map();
+// Until a page has been drawn for a new workspace, its button would call in the old one.
+addEventListener("filter", () => {
+  for (const it of trials.values()) it.disarm();
+});
+
+export const forgetTrials = () => trials.clear();
+
+/** @param {string} key */
+export function trial(key) {
+  const it = trials.get(key) ?? newTrial();
+  trials.delete(key);
+  trials.set(key, it);
+  for (const oldest of [...trials.keys()].slice(0, -MAX_KEPT)) trials.delete(oldest);
+  return it;
+}
+
+function newTrial() {
   const [fields, caution] = [make("div", "stack"), make("span", "quiet")];
   const submit = set(make("button", "primary"), { type: "submit" });
   const form = set(make("form", "stack note", fields, make("p", "fields", submit, caution)), {
@@ -104,11 +123,9 @@ export function trial() {
   function withdraw() {
     [target, form.hidden, absent.hidden] = [undefined, true, false];
   }
-  // Until the page has been drawn for the new workspace, the button would call in the old one.
-  addEventListener("filter", function onFilter() {
-    if (element.isConnected) target = undefined;
-    else removeEventListener("filter", onFilter);
-  });
+  function disarm() {
+    target = undefined;
+  }
   /** @param {Target} next */
   function offer(next) {
     if (schema !== next.schema) {
@@ -125,5 +142,5 @@ export function trial() {
     caution.textContent = `It really runs, with your own credential. ${next.caution ?? ""}`;
     [target, element.hidden, form.hidden, absent.hidden] = [next, false, false, true];
   }
-  return { element, offer, withdraw };
+  return { element, offer, withdraw, disarm };
 }

@@ -12,7 +12,7 @@ import { find, make, set } from "./page.js";
  * @property {Node[]} [controls]
  * @property {Node[]} [after]
  * @property {number} [everyMs]
- * @property {() => Promise<T & {missing?: string[]}>} load
+ * @property {() => Promise<T & {missing?: string[], gone?: {address: string, time: number}[]}>} load
  * @property {(data: T) => Node[]} draw
  * @property {() => void} [clear] The live part has been emptied.
  * @property {(button: HTMLButtonElement) => Promise<void>} [act] For a button of the live part.
@@ -155,7 +155,7 @@ export function control(label, name, hintOrChoices) {
     history.replaceState(
       null,
       "",
-      address(page, { ...Object.fromEntries(query), skip: "", [name]: input.value }),
+      address(page, { ...Object.fromEntries(query), skip: "", exact: "", [name]: input.value }),
     );
     dispatchEvent(new Event("filter"));
   });
