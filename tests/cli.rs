@@ -212,6 +212,9 @@ async fn completions_are_valid_scripts() {
     }
     let complete = "COMP_WORDS=(toolgate provide we); COMP_CWORD=2; _toolgate toolgate we provide; echo $COMPREPLY";
     let script = run(&["completions", "bash"]).await.1 + complete;
-    let output = std::process::Command::new("bash").args(["-c", &script]).output().unwrap();
+    // It is too long for an argument.
+    let folder = folder(&[("script", &script)]);
+    let output =
+        std::process::Command::new("bash").arg(folder.path().join("script")).output().unwrap();
     assert_eq!(output.stdout, b"web\n");
 }

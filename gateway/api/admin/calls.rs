@@ -1,53 +1,17 @@
 //! The cluster's running and recent calls: listing them, one's trace, and cancelling one.
 
-use std::{cmp::Reverse, collections::BTreeMap, sync::Arc};
+use std::{cmp::Reverse, collections::BTreeMap};
 
-use serde::{Deserialize, Serialize};
-use serde_json::json;
 use tonic::Status;
 
 use super::{
     Admin, Answers, Query,
-    own_calls::{InnerCalls, number_in},
+    own_calls::{CallList, InnerCalls, MAX_CALLS, Trace, limit_of},
 };
-use crate::gateway::{
-    auth::Credential,
-    metrics::{CallFilter, CallRecord, CallReport},
-};
+use crate::gateway::{auth::Credential, metrics::CallFilter};
 
-const DEFAULT_CALLS: usize = 100;
-pub(super) const MAX_CALLS: usize = 1000;
 const MAX_DEPTH: usize = 8;
 const MAX_CURSOR_NODES: usize = 500;
-
-#[derive(Default, Serialize, Deserialize)]
-pub(in crate::gateway::api) struct CallList {
-    /// Of those that have ended the latest is first, and of running ones the oldest.
-    pub calls: Vec<CallRecord>,
-    /// With those beyond the limit.
-    pub matched: usize,
-    /// As `after`, it asks for the calls that end from now on.
-    pub ended: BTreeMap<String, u64>,
-    /// Some that match may be kept no more.
-    pub has_gap: bool,
-    pub missing: Vec<String>,
-}
-
-#[derive(Serialize, Deserialize)]
-pub(in crate::gateway::api) struct Trace {
-    pub call: CallRecord,
-    /// Of a refusal: what `toolgate why` now says for its caller, as facts and remedies.
-    pub findings: Vec<(String, String)>,
-    /// At any depth, by their start.
-    pub inner: Vec<CallRecord>,
-    /// Some of those may be kept no more, or are beyond the limit.
-    pub is_partial: bool,
-    pub missing: Vec<String>,
-}
-
-pub(super) fn limit_of(filter: &CallFilter) -> usize {
-    if filter.limit == 0 { DEFAULT_CALLS } else { filter.limit.min(MAX_CALLS) }
-}
 
 impl Admin {
     pub(in crate::gateway::api) async fn calls(
@@ -107,19 +71,6 @@ impl Admin {
         Ok(Trace { missing, ..trace })
     }
 
-    pub(super) async fn own_trace(&self, state: &str, report: Arc<CallReport>) -> Trace {
-        let node = &self.registry.node_id;
-        let mut findings = Vec::new();
-        if let Some(caller) = report.details.as_ref().and_then(|it| it.caller.as_ref()) {
-            let why = self.explain_access(caller, &report.tool, "").await;
-            findings.extend(why.callable.then(|| ("It can be called now.".into(), String::new())));
-            findings.extend(why.findings.into_iter().map(|it| (it.fact, it.remedy)));
-        }
-        let call = CallRecord::new(&report, node, state).with_steps(&report).with_content(&report);
-        let call = CallRecord { address: self.registry.node_address.clone(), ..call };
-        Trace { call, findings, inner: Vec::new(), is_partial: false, missing: Vec::new() }
-    }
-
     pub(in crate::gateway::api) async fn cancel(
         &self,
         id: &str,
@@ -130,19 +81,6 @@ impl Admin {
         all.contains(&true)
             .then_some(())
             .ok_or_else(|| not_found("a call with that id is not running", &missing))
-    }
-
-    pub(super) async fn cancel_own_call(&self, id: &str, by: &str) -> bool {
-        let Some(call) =
-            number_in(&self.registry.node_id, id).and_then(|it| self.running.cancel(it))
-        else {
-            return false;
-        };
-        let (subject, workspace) = (&*call.subject, call.workspace.as_str());
-        tracing::info!(tool = call.tool, workspace, subject, by, "an operator cancelled a call");
-        let fields = json!({"call": id, "tool": call.tool, "subject": subject, "workspace": workspace, "by": by});
-        self.monitor.unreserved_event().write("call_cancelled", fields).await;
-        true
     }
 }
 

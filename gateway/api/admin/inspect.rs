@@ -5,7 +5,7 @@ use std::{sync::Arc, time::SystemTime};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use tonic::Status;
 
-use super::{Admin, own_calls::OwnCalls, periods::PeriodFilter};
+use super::{Admin, own_calls::OwnCalls, own_periods::PeriodFilter};
 use crate::{
     gateway::metrics::{
         CallFilter, ClusterEvent, GoneNode, Minute, ToolUsage, Totals, micros_since_1970,

@@ -9,6 +9,7 @@ mod explain_rules;
 mod inspect;
 mod near_names;
 mod own_calls;
+mod own_periods;
 mod periods;
 mod scrape;
 mod service;

@@ -1,20 +1,54 @@
-//! What this node answers about its own calls. Each answer may go through thousands.
+//! What this node answers about its own calls.
 
-use std::sync::Arc;
+use std::{collections::BTreeMap, sync::Arc};
 
 use foldhash::HashSet;
 use serde::{Deserialize, Serialize};
+use serde_json::json;
 use tonic::Status;
 
-use super::calls::{CallList, MAX_CALLS, limit_of};
+use super::Admin;
 use crate::gateway::{
     call::RunningCalls,
     metrics::{CallFilter, CallRecord, CallReport, Monitor},
 };
 
+const DEFAULT_CALLS: usize = 100;
+pub(super) const MAX_CALLS: usize = 1000;
+
+#[derive(Default, Serialize, Deserialize)]
+pub(in crate::gateway::api) struct CallList {
+    /// Of those that have ended the latest is first, and of running ones the oldest.
+    pub calls: Vec<CallRecord>,
+    /// With those beyond the limit.
+    pub matched: usize,
+    /// As `after`, it asks for the calls that end from now on.
+    pub ended: BTreeMap<String, u64>,
+    /// Some that match may be kept no more.
+    pub has_gap: bool,
+    pub missing: Vec<String>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(in crate::gateway::api) struct Trace {
+    pub call: CallRecord,
+    /// Of a refusal: what `toolgate why` now says for its caller, as facts and remedies.
+    pub findings: Vec<(String, String)>,
+    /// At any depth, by their start.
+    pub inner: Vec<CallRecord>,
+    /// Some of those may be kept no more, or are beyond the limit.
+    pub is_partial: bool,
+    pub missing: Vec<String>,
+}
+
+pub(super) fn limit_of(filter: &CallFilter) -> usize {
+    if filter.limit == 0 { DEFAULT_CALLS } else { filter.limit.min(MAX_CALLS) }
+}
+
 /// With what it is doing.
 type Known = (&'static str, Arc<CallReport>);
 
+/// Apart from [`Admin`], so that it can go through thousands of calls on another thread.
 pub(super) struct OwnCalls {
     pub node: String,
     pub running: Arc<RunningCalls>,
@@ -29,7 +63,7 @@ pub(super) struct InnerCalls {
 }
 
 /// None unless it is the id of one of this node's calls.
-pub(super) fn number_in(node: &str, id: &str) -> Option<u64> {
+fn number_in(node: &str, id: &str) -> Option<u64> {
     u64::from_str_radix(id.strip_prefix(node)?.strip_prefix('-')?, 16).ok()
 }
 
@@ -78,5 +112,33 @@ impl OwnCalls {
         let calls =
             records.map(|(state, it)| CallRecord::new(it, &self.node, state).with_steps(it));
         InnerCalls { calls: calls.collect(), last_dropped }
+    }
+}
+
+impl Admin {
+    pub(super) async fn own_trace(&self, state: &str, report: Arc<CallReport>) -> Trace {
+        let node = &self.registry.node_id;
+        let mut findings = Vec::new();
+        if let Some(caller) = report.details.as_ref().and_then(|it| it.caller.as_ref()) {
+            let why = self.explain_access(caller, &report.tool, "").await;
+            findings.extend(why.callable.then(|| ("It can be called now.".into(), String::new())));
+            findings.extend(why.findings.into_iter().map(|it| (it.fact, it.remedy)));
+        }
+        let call = CallRecord::new(&report, node, state).with_steps(&report).with_content(&report);
+        let call = CallRecord { address: self.registry.node_address.clone(), ..call };
+        Trace { call, findings, inner: Vec::new(), is_partial: false, missing: Vec::new() }
+    }
+
+    pub(super) async fn cancel_own_call(&self, id: &str, by: &str) -> bool {
+        let Some(call) =
+            number_in(&self.registry.node_id, id).and_then(|it| self.running.cancel(it))
+        else {
+            return false;
+        };
+        let (subject, workspace) = (&*call.subject, call.workspace.as_str());
+        tracing::info!(tool = call.tool, workspace, subject, by, "an operator cancelled a call");
+        let fields = json!({"call": id, "tool": call.tool, "subject": subject, "workspace": workspace, "by": by});
+        self.monitor.unreserved_event().write("call_cancelled", fields).await;
+        true
     }
 }
