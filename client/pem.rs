@@ -11,6 +11,8 @@ use tokio_rustls::rustls::{
     },
 };
 
+use crate::common::text::tidy_pem;
+
 /// Named outright: rustls panics if it has to choose and the program has linked two.
 pub(crate) fn crypto() -> Arc<CryptoProvider> {
     aws_lc_rs::default_provider().into()
@@ -37,12 +39,8 @@ pub(crate) fn roots(path: &Path) -> Result<RootCertStore, String> {
     Ok(roots)
 }
 
-/// The library passes over a section whose first line does not begin with `-----BEGIN`, and would
-/// silently lose one that is indented, has a byte order mark, or was joined to the one before.
 fn read(path: &Path) -> Result<String, Error> {
-    let bytes = fs::read(path).map_err(Error::Io)?;
-    let text = String::from_utf8_lossy(&bytes).replace("-----BEGIN", "\n-----BEGIN");
-    Ok(Vec::from_iter(text.lines().map(str::trim)).join("\n"))
+    Ok(tidy_pem(&fs::read(path).map_err(Error::Io)?))
 }
 
 /// The library's other errors quote the file, which may be a key.

@@ -27,3 +27,11 @@ pub(crate) fn with_causes(error: &(dyn std::error::Error + 'static)) -> String {
     parts.dedup();
     parts.join(": ")
 }
+
+/// PEM's readers pass over a section whose first line does not begin with `-----BEGIN`, and would
+/// silently lose one that is indented, has a byte order mark, or was joined to the one before.
+#[cfg(any(feature = "tls", feature = "otlp"))]
+pub(crate) fn tidy_pem(bytes: &[u8]) -> String {
+    let text = String::from_utf8_lossy(bytes).replace("-----BEGIN", "\n-----BEGIN");
+    Vec::from_iter(text.lines().map(str::trim)).join("\n")
+}

@@ -16,7 +16,7 @@ use tracing::{Level, Subscriber, subscriber::NoSubscriber};
 use tracing_subscriber::{Layer, filter::Targets, registry::LookupSpan};
 
 use super::{sampling::SampledIdGenerator, spans::EXPORT_TARGET};
-use crate::common::text::with_causes;
+use crate::common::text::{tidy_pem, with_causes};
 
 const DEFAULT_EXPORT_TIMEOUT: Duration = Duration::from_secs(10);
 const FLUSH_TIMEOUT: Duration = Duration::from_secs(1);
@@ -74,7 +74,11 @@ struct Certificates {
 impl Certificates {
     fn read() -> Result<Self, String> {
         let read = |name| {
-            let read = |path| fs::read(&path).map_err(|why| format!("cannot read {path}: {why}"));
+            let read = |path| {
+                let bytes = fs::read(&path).map_err(|why| format!("cannot read {path}: {why}"))?;
+                let text = Some(tidy_pem(&bytes)).filter(|it| it.contains("-----BEGIN"));
+                text.map(String::into_bytes).ok_or(format!("{path} is not in PEM form"))
+            };
             exporter_variable(name).map(read).transpose()
         };
         let own = match (read("CLIENT_CERTIFICATE")?, read("CLIENT_KEY")?) {

@@ -324,6 +324,8 @@ async fn mutual_tls(folder: &std::path::Path, target: String) -> (u16, AbortOnDr
 async fn spans_reach_a_collector_with_its_own_authority_and_mutual_tls() {
     let folder = folder(&[]);
     ["server", "client"].iter().for_each(|it| crate::access::tls::certify(&folder, it));
+    let authority = std::fs::read_to_string(folder.path().join("server-ca.pem")).unwrap();
+    write(&folder, "server-ca.pem", format!("\u{feff}{authority}"));
     for protocol in ["GRPC", "http/protobuf"] {
         let (collector, url, _serving) = Collector::start().await;
         let (port, _passing) = mutual_tls(folder.path(), url.replace("http://", "")).await;
