@@ -4,24 +4,12 @@ use super::*;
 
 #[tokio::test]
 async fn each_route_admits_exactly_its_roles() {
-    let gateway =
-        Guarded::with(&(key("caller", "caller", "") + &key("approver", "approver", ""))).await;
-    let minted = gateway.client.mint_token(MintTokenRequest::default()).await.unwrap().token;
-    let holders = [
-        ("none", None),
-        ("wrong", Some("wrong".into())),
-        ("caller", Some(secret("caller"))),
-        ("provider", Some(secret("provider"))),
-        ("approver", Some(secret("approver"))),
-        ("admin", Some(secret("admin"))),
-        ("delegated", Some(minted)),
-    ];
     let (anyone, known, callers) = (
         "none wrong caller provider approver admin delegated",
         "caller provider approver admin delegated",
         "caller approver admin delegated",
     );
-    for (path, admitted) in [
+    let routes = [
         ("/healthz", anyone),
         ("/readyz", anyone),
         ("/.well-known/oauth-protected-resource", anyone),
@@ -54,30 +42,48 @@ async fn each_route_admits_exactly_its_roles() {
         ("/toolgate.v1.ProviderService/Attach", "provider admin"),
         ("/toolgate.v1.AdminService/ListProviders", "admin"),
         ("/toolgate.v1.AdminService/ExplainTool", "admin"),
-    ] {
-        for (holder, token) in &holders {
-            let expected = match (admitted.contains(holder), known.contains(holder)) {
-                (true, _) => None,
-                (false, true) => Some((403, "7")),
-                (false, false) => Some((401, "16")),
-            };
-            for (method, kind) in
-                [("GET", "text/plain"), ("POST", "application/json"), ("POST", "application/grpc")]
-            {
-                let mut request =
-                    mcp::http().request(method.parse().unwrap(), format!("{}{path}", gateway.url));
-                if let Some(token) = token {
-                    request = request.bearer_auth(token);
+    ];
+    // A gateway for every few, since one throttles an address after 60 wrong credentials.
+    for routes in routes.chunks(10) {
+        let gateway =
+            Guarded::with(&(key("caller", "caller", "") + &key("approver", "approver", ""))).await;
+        let minted = gateway.client.mint_token(MintTokenRequest::default()).await.unwrap().token;
+        let holders = [
+            ("none", None),
+            ("wrong", Some("wrong".into())),
+            ("caller", Some(secret("caller"))),
+            ("provider", Some(secret("provider"))),
+            ("approver", Some(secret("approver"))),
+            ("admin", Some(secret("admin"))),
+            ("delegated", Some(minted)),
+        ];
+        for &(path, admitted) in routes {
+            for (holder, token) in &holders {
+                let expected = match (admitted.contains(holder), known.contains(holder)) {
+                    (true, _) => None,
+                    (false, true) => Some((403, "7")),
+                    (false, false) => Some((401, "16")),
+                };
+                for (method, kind) in [
+                    ("GET", "text/plain"),
+                    ("POST", "application/json"),
+                    ("POST", "application/grpc"),
+                ] {
+                    let mut request = mcp::http()
+                        .request(method.parse().unwrap(), format!("{}{path}", gateway.url));
+                    if let Some(token) = token {
+                        request = request.bearer_auth(token);
+                    }
+                    let response = request.header("content-type", kind).send().await.unwrap();
+                    let grpc_status =
+                        response.headers().get("grpc-status").map(|it| it.to_str().unwrap());
+                    let refusal =
+                        [(401, "16"), (403, "7")].into_iter().find(|&(http, grpc)| match kind {
+                            "application/grpc" => grpc_status == Some(grpc),
+                            _ => response.status() == http,
+                        });
+                    assert_eq!(refusal, expected, "{method} {path} as {holder}");
                 }
-                let response = request.header("content-type", kind).send().await.unwrap();
-                let grpc_status =
-                    response.headers().get("grpc-status").map(|it| it.to_str().unwrap());
-                let refusal =
-                    [(401, "16"), (403, "7")].into_iter().find(|&(http, grpc)| match kind {
-                        "application/grpc" => grpc_status == Some(grpc),
-                        _ => response.status() == http,
-                    });
-                assert_eq!(refusal, expected, "{method} {path} as {holder}");
             }
         }
     }
