@@ -18,6 +18,14 @@ pub const LARGE_CALLS: Load = Load::Mcp(Mcp { bytes: LARGE, ..SMALL_CALLS });
 pub const LARGE_ESCAPED_CALLS: Load =
     Load::Mcp(Mcp { unit: LINE_OF_CODE, bytes: LARGE, ..SMALL_CALLS });
 const LINE_OF_CODE: &str = r#"    let greeting = format!(\"Hello, {name}!\"); // Says hello.\n"#;
+const WORDS: &str = "the quick brown fox jumps over a lazy dog at noon ";
+/// As a client of MCP 2026-07-28 sends them.
+pub const USUAL_CALLS: Mcp = Mcp {
+    unit: WORDS,
+    bytes: SMALL,
+    fields: r#""_meta":{"io.modelcontextprotocol/protocolVersion":"2026-07-28","io.modelcontextprotocol/clientInfo":{"name":"bench","version":"1.0.0"},"io.modelcontextprotocol/clientCapabilities":{}},"#,
+    headers: &["mcp-protocol-version: 2026-07-28", "mcp-method: tools/call", "mcp-name: echo"],
+};
 const KEY: &str = "the benchmark's key";
 
 /// Attaches echo to `provider_node`, and waits until `entry_node` lists it.
@@ -64,26 +72,24 @@ pub async fn idle() -> Result<()> {
     Ok(())
 }
 
+/// The provider is `examples/echo`, in a process of its own as a user's would be.
 async fn compare_with_nginx(name: &str, load: Load<'_>) -> Result<()> {
-    let ((gateway, _echo), nginx) =
-        (gateway_with_echo("", &[], None).await?, Server::nginx(&upstream().await?).await?);
-    let theirs = if let Load::Grpc { .. } = load { PLAIN } else { load };
+    let gateway = Server::toolgate("", &[]).await?;
+    let _echo = Server::example_echo(&gateway)?;
+    until_listed(&gateway.client().await?, "echo").await?;
+    let nginx = Server::nginx(&upstream().await?).await?;
+    let theirs = if let Load::Grpc { .. } = load { Load::Mcp(USUAL_CALLS) } else { load };
     compare_costs(&format!("{name}, to nginx"), [(&[&gateway], load), (&[&nginx], theirs)]).await
 }
 
 pub async fn small() -> Result<()> {
-    compare_with_nginx("MCP, 100 B", PLAIN).await?;
-    let fields = r#""_meta":{"io.modelcontextprotocol/protocolVersion":"2026-07-28","io.modelcontextprotocol/clientCapabilities":{}},"#;
-    let headers = &["mcp-protocol-version: 2026-07-28", "mcp-method: tools/call", "mcp-name: echo"];
-    compare_with_nginx("MCP 2026-07-28, 100 B", Load::Mcp(Mcp { fields, headers, ..SMALL_CALLS }))
-        .await?;
+    compare_with_nginx("MCP 2026-07-28, 100 B", Load::Mcp(USUAL_CALLS)).await?;
+    let older = Mcp { unit: WORDS, ..SMALL_CALLS };
+    compare_with_nginx("MCP 2025-11-25, 100 B", Load::Mcp(older)).await?;
     // An id holds all of its session, so this one is good at any gateway.
     let session = format!("mcp-session-id: 1.2025-11-25.{0}.{0}", "0".repeat(32));
-    compare_with_nginx(
-        "MCP in a session, 100 B",
-        Load::Mcp(Mcp { headers: &[&session], ..SMALL_CALLS }),
-    )
-    .await
+    compare_with_nginx("The same in a session", Load::Mcp(Mcp { headers: &[&session], ..older }))
+        .await
 }
 
 pub async fn grpc() -> Result<()> {
@@ -93,8 +99,10 @@ pub async fn grpc() -> Result<()> {
 }
 
 pub async fn large() -> Result<()> {
-    compare_with_nginx("MCP, 64 KiB", LARGE_CALLS).await?;
-    compare_with_nginx("MCP, 64 KiB with escapes", LARGE_ESCAPED_CALLS).await
+    compare_with_nginx("MCP, 64 KiB of words", Load::Mcp(Mcp { bytes: LARGE, ..USUAL_CALLS }))
+        .await?;
+    let code = Mcp { unit: LINE_OF_CODE, bytes: LARGE, ..USUAL_CALLS };
+    compare_with_nginx("MCP, 64 KiB with escapes", Load::Mcp(code)).await
 }
 
 pub async fn latency() -> Result<()> {

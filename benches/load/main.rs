@@ -3,6 +3,7 @@
 //! Arguments choose among its parts. With none, all but `soak` and `baseline` run.
 
 mod baseline;
+mod bridge;
 mod callers;
 mod cost;
 mod isolation;
@@ -18,11 +19,12 @@ use std::{env, process};
 
 use anyhow::{Result, ensure};
 
-const PARTS: [&str; 15] = [
+const PARTS: [&str; 16] = [
     "idle",
     "small",
     "large",
     "grpc",
+    "bridge",
     "latency",
     "keys",
     "rules",
@@ -41,6 +43,9 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> Result<()> {
+    if env::args().nth(1).is_some_and(|it| it == bridge::SERVE) {
+        return bridge::serve();
+    }
     let pin = ["-a", "-p", "-c", servers::LOAD_CORE, &process::id().to_string()];
     let pinned = process::Command::new("taskset").args(pin).output()?;
     ensure!(pinned.status.success(), "this needs two cores");
@@ -54,6 +59,7 @@ async fn main() -> Result<()> {
             "small" => cost::small().await?,
             "large" => cost::large().await?,
             "grpc" => cost::grpc().await?,
+            "bridge" => bridge::run().await?,
             "latency" => cost::latency().await?,
             "keys" => cost::keys().await?,
             "rules" => cost::rules().await?,

@@ -3,6 +3,7 @@
 use std::{
     env, fs,
     net::TcpListener,
+    path::Path,
     process::{Child, Command, Stdio},
     sync::LazyLock,
     time::{Duration, Instant},
@@ -56,7 +57,9 @@ impl Server {
         let (address, folder) = (free_address()?, tempfile::tempdir()?);
         fs::write(folder.path().join("settings"), settings.replace("ADDRESS", &address))?;
         let mut command = Command::new("taskset");
-        command.args(["-c", core, program]).args(line.replace("ADDRESS", &address).split(' '));
+        let port = address.rsplit(':').next().unwrap_or_default();
+        let line = line.replace("ADDRESS", &address).replace("PORT", port);
+        command.args(["-c", core, program]).args(line.split(' '));
         command.env_clear().env("PATH", env::var("PATH")?).envs(variables.iter().copied());
         // Or a gateway would keep its database with the user's own.
         command.env("XDG_DATA_HOME", folder.path());
@@ -73,6 +76,29 @@ impl Server {
     pub fn bridge(gateway: &Self, servers: &str, variables: &[(&str, &str)]) -> Result<Self> {
         let line = format!("provide mcp --servers settings --gateway {}", gateway.address);
         Self::spawn(LOAD_CORE, env!("CARGO_BIN_EXE_toolgate"), &line, servers, variables)
+    }
+
+    /// `benches/run` builds it.
+    pub fn example_echo(gateway: &Self) -> Result<Self> {
+        let program = Path::new(env!("CARGO_BIN_EXE_toolgate")).with_file_name("examples/echo");
+        let line = format!("--gateway {}", gateway.address);
+        Self::spawn(LOAD_CORE, &program.to_string_lossy(), &line, "", &[])
+    }
+
+    /// On the gateway's core, in front of the stdio server that `server` starts.
+    pub fn stdio_bridge(gateway: &Self, server: &str) -> Result<Self> {
+        let line = format!(
+            "provide mcp --name bench --no-prefix --gateway {} -- {server}",
+            gateway.address
+        );
+        Self::spawn(PROXY_CORE, env!("CARGO_BIN_EXE_toolgate"), &line, "", &[])
+    }
+
+    /// Likewise. `benches/run` installs it.
+    pub async fn mcp_proxy(server: &str) -> Result<Self> {
+        let program = concat!(env!("CARGO_MANIFEST_DIR"), "/target/bench-proxy/bin/mcp-proxy");
+        let line = format!("--stateless --log-level ERROR --port PORT -- {server}");
+        Self::spawn(PROXY_CORE, program, &line, "", &[])?.listening().await
     }
 
     /// On the gateway's core. `benches/run` installs its packages.
