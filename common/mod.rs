@@ -3,10 +3,14 @@
 pub(crate) mod activity;
 #[cfg(any(feature = "gateway", feature = "mcp", feature = "web"))]
 pub(crate) mod allowed_host;
+#[cfg(test)]
+pub(crate) mod fuzz;
 #[cfg(any(feature = "gateway", feature = "mcp"))]
 pub(crate) mod guarded_http;
 #[cfg(any(feature = "gateway", feature = "mcp"))]
 pub(crate) mod mask;
+#[cfg(feature = "gateway")]
+pub(crate) mod per_thread;
 pub(crate) mod priority_queue;
 #[cfg(any(feature = "gateway", feature = "mcp", feature = "web"))]
 pub(crate) mod public_address;

@@ -34,7 +34,7 @@ use super::{
         team::{MailHook, Teams},
     },
     metrics::Monitor,
-    shutdown::{Phase, Shutdown},
+    shutdown::{AbortOnDrop, Shutdown},
     transport::{BodyReader, Server},
     upstream::{AttachService, BeforeDrain, Registry},
 };
@@ -155,7 +155,7 @@ impl App {
         stop: CancellationToken,
     ) {
         let Self { settings, shutdown, .. } = self;
-        let _abort_on_drop = shutdown[Phase::Aborted].clone().drop_guard();
+        let _abort_on_drop = AbortOnDrop(shutdown.clone());
         let health = Health::new().await;
         let server = self.server(&health);
         for (listener, is_tls) in listeners {
@@ -262,7 +262,6 @@ impl App {
             placements: self.placements.clone(),
             running: self.running.clone(),
             hooks,
-            dispatched: 0.into(),
         })
     }
 

@@ -13,6 +13,7 @@ pub(crate) mod mirrored;
 pub(crate) mod mirroring;
 mod names;
 pub(crate) mod numbers;
+pub(crate) mod pieces;
 pub mod pinned;
 pub(crate) mod questions;
 pub mod search;

@@ -123,3 +123,17 @@ mod tests {
         assert_eq!(variables(&("{+a}".repeat(50) + "!"), &"x".repeat(4000)), None);
     }
 }
+
+#[cfg(test)]
+mod fuzz {
+    use super::*;
+    use crate::common::fuzz::*;
+
+    #[test]
+    fn fuzz_uri_template() {
+        check(&[b"a://{b}/{+c}{/d*}{?e,f}{#g}\0a://1/2/3?e=%20&f=4#5"], |input| {
+            let [template, uri] = texts(input);
+            assert!(variables(&template, &uri).iter().flatten().all(|it| uri.contains(it.1)));
+        });
+    }
+}

@@ -7,7 +7,7 @@ use anyhow::{Context, Result};
 use crate::{
     callers::{LARGE, Load, SMALL, compare_at_once},
     cost::{LARGE_CALLS, LARGE_ESCAPED_CALLS, PLAIN, gateway_with_echo, serve_echo},
-    servers::Server,
+    servers::{PROXY_CORE, Server},
 };
 
 pub async fn run() -> Result<()> {
@@ -22,7 +22,7 @@ pub async fn run() -> Result<()> {
     ];
     for (name, load) in loads {
         let (gateway, _echo) = gateway_with_echo("", &[], None).await?;
-        let baseline = Server::gateway(&program, "", &[]).await?;
+        let baseline = Server::gateway((PROXY_CORE, &program), "", &[]).await?;
         let _echo = serve_echo(&baseline, &baseline, None).await?;
         compare_at_once(&format!("{name}, to the baseline"), [&gateway, &baseline], load).await?;
     }

@@ -6,7 +6,11 @@ use anyhow::{Context, Result, ensure};
 use futures_util::future::try_join_all;
 use serde_json::json;
 use tokio::process::Command;
-use toolgate::client::{Call, Client};
+use tonic::transport::{Channel, Endpoint};
+use toolgate::{
+    client::{Call, Client},
+    proto::v1::{self, tool_service_client::ToolServiceClient},
+};
 
 use crate::servers::Server;
 
@@ -20,7 +24,7 @@ pub const ROUNDS: usize = 21;
 #[derive(Clone, Copy)]
 pub enum Load<'a> {
     Mcp(Mcp<'a>),
-    /// Each caller on a connection of its own, or all on one.
+    /// From tonic's own client. Each caller is on a connection of its own, or all are on one.
     Grpc {
         bytes: usize,
         is_shared: bool,
@@ -44,12 +48,13 @@ pub async fn cost(servers: &[&Server], load: Load<'_>) -> Result<f64> {
     let calls = match load {
         Load::Mcp(calls) => wrk(servers[0], CONNECTIONS, calls).await?.0,
         Load::Grpc { bytes, is_shared } => {
-            let shared = servers[0].client().await?;
+            let endpoint = Endpoint::new(format!("http://{}", servers[0].address))?;
+            let shared = endpoint.connect().await?;
             let caller = async |_| match is_shared {
-                true => time_calls(&shared, bytes, ROUND).await,
-                false => time_calls(&servers[0].client().await?, bytes, ROUND).await,
+                true => count_calls(shared.clone(), bytes).await,
+                false => count_calls(endpoint.connect().await?, bytes).await,
             };
-            try_join_all((0..CONNECTIONS).map(caller)).await?.iter().map(Vec::len).sum()
+            try_join_all((0..CONNECTIONS).map(caller)).await?.iter().sum()
         }
     };
     Ok((cpu()? - before).as_secs_f64() * 1e6 / calls as f64)
@@ -96,13 +101,23 @@ pub async fn wrk(server: &Server, connections: usize, calls: Mcp<'_>) -> Result<
     Ok((calls, median))
 }
 
-pub async fn time_small_calls(client: &Client, how_long: Duration) -> Result<Vec<Duration>> {
-    time_calls(client, SMALL, how_long).await
+async fn count_calls(channel: Channel, bytes: usize) -> Result<usize> {
+    let (text, mut client) = ("x".repeat(bytes), ToolServiceClient::new(channel));
+    let arguments_json = json!({"text": text}).to_string();
+    let call = Some(v1::Call { tool: "echo".into(), arguments_json, ..v1::Call::default() });
+    let (end, mut calls) = (Instant::now() + ROUND, 0);
+    while Instant::now() < end {
+        let result =
+            client.call_tool(v1::CallToolRequest { call: call.clone() }).await?.into_inner().result;
+        ensure!(result.as_ref().is_some_and(|it| it.text() == text), "echo gave {result:?}");
+        calls += 1;
+    }
+    Ok(calls)
 }
 
 /// Calls over gRPC, one after another. Returns their times, shortest first.
-async fn time_calls(client: &Client, bytes: usize, how_long: Duration) -> Result<Vec<Duration>> {
-    let text = "x".repeat(bytes);
+pub async fn time_small_calls(client: &Client, how_long: Duration) -> Result<Vec<Duration>> {
+    let text = "x".repeat(SMALL);
     let (arguments, end, mut times) =
         (json!({"text": text}).to_string(), Instant::now() + how_long, Vec::new());
     while Instant::now() < end {

@@ -9,7 +9,7 @@ use toolgate::client::{Client, Identity};
 use crate::{
     callers::{LARGE, Load, Mcp, ROUNDS, SMALL, compare, compare_at_once, compare_costs, wrk},
     providers::{EXPORTS, ProviderTask, attach, echo, upstream},
-    servers::{Server, until},
+    servers::{BOTH_CORES, Server, until},
 };
 
 const SMALL_CALLS: Mcp = Mcp { unit: "x", bytes: SMALL, fields: "", headers: &[] };
@@ -26,7 +26,7 @@ pub const USUAL_CALLS: Mcp = Mcp {
     fields: r#""_meta":{"io.modelcontextprotocol/protocolVersion":"2026-07-28","io.modelcontextprotocol/clientInfo":{"name":"bench","version":"1.0.0"},"io.modelcontextprotocol/clientCapabilities":{}},"#,
     headers: &["mcp-protocol-version: 2026-07-28", "mcp-method: tools/call", "mcp-name: echo"],
 };
-const KEY: &str = "the benchmark's key";
+pub const KEY: &str = "the benchmark's key";
 
 /// Attaches echo to `provider_node`, and waits until `entry_node` lists it.
 pub async fn serve_echo(
@@ -112,23 +112,63 @@ pub async fn latency() -> Result<()> {
     compare("Median latency on one connection, to nginx", ROUNDS, latency).await
 }
 
-pub async fn keys() -> Result<()> {
+fn key_settings() -> String {
     let digest = hex::encode(Sha256::digest(KEY));
-    let keys = format!("[[keys]]\nname = 'bench'\nrole = 'admin'\nsha256 = '{digest}'");
-    let (guarded, _echo) = gateway_with_echo(&keys, &[], Some(KEY)).await?;
-    let bearer = format!("authorization: Bearer {KEY}");
-    let keyed = Load::Mcp(Mcp { headers: &[&bearer], ..SMALL_CALLS });
-    compare_with_plain("With a key, to without", &[&guarded], keyed).await
+    format!("[[keys]]\nname = 'bench'\nrole = 'admin'\nsha256 = '{digest}'\n")
+}
+
+fn rule(name: &str, tools: &str) -> String {
+    let when = r#"args.text.startsWith("prod_")"#;
+    format!("[[rules]]\nname = '{name}'\ntools = ['{tools}']\nwhen = '{when}'\naction = 'deny'\n")
+}
+
+fn rules_of_other_tools(count: usize) -> String {
+    (0..count).map(|it| rule(&it.to_string(), &format!("db{it}__*"))).collect()
+}
+
+/// Compares a gateway with these settings, which traces 1% of its calls if `is_traced`, to a plain one.
+async fn compare_setup(name: &str, settings: &str, is_traced: bool) -> Result<()> {
+    let sampling = [
+        ("OTEL_EXPORTER_OTLP_ENDPOINT", &*format!("http://{}", upstream().await?)),
+        ("OTEL_TRACES_SAMPLER", "parentbased_traceidratio"),
+        ("OTEL_TRACES_SAMPLER_ARG", "0.01"),
+    ];
+    let (key, exports) = (settings.contains("[[keys]]").then_some(KEY), EXPORTS.load(Relaxed));
+    let (gateway, _echo) =
+        gateway_with_echo(settings, if is_traced { &sampling } else { &[] }, key).await?;
+    let bearer = key.map(|it| format!("authorization: Bearer {it}"));
+    let load = Load::Mcp(Mcp { headers: &Vec::from_iter(bearer.as_deref()), ..SMALL_CALLS });
+    compare_with_plain(name, &[&gateway], load).await?;
+    ensure!(is_traced == (EXPORTS.load(Relaxed) > exports), "spans were not exported as asked");
+    Ok(())
+}
+
+pub async fn keys() -> Result<()> {
+    compare_setup("With a key, to without", &key_settings(), false).await
+}
+
+pub async fn guarded() -> Result<()> {
+    let (key, rules) = (key_settings(), rules_of_other_tools(9) + &rule("own", "echo"));
+    let settings = format!(
+        "audit_log = 'audit.jsonl'\n{key}rate = {{ calls = 1000000, per = '1s' }}\n{rules}"
+    );
+    compare_setup(
+        "With a key, a rate, ten rules, the audit log and 1% traced, to none",
+        &settings,
+        true,
+    )
+    .await
+}
+
+/// The load has one of the two cores too.
+pub async fn cores() -> Result<()> {
+    let threaded = Server::toolgate_on(BOTH_CORES, "", &[]).await?;
+    let _echo = serve_echo(&threaded, &threaded, None).await?;
+    compare_with_plain("On two cores, to one", &[&threaded], PLAIN).await
 }
 
 pub async fn rules() -> Result<()> {
-    let rule = |name: &str, tools: &str| {
-        let when = r#"args.text.startsWith("prod_")"#;
-        format!(
-            "[[rules]]\nname = '{name}'\ntools = ['{tools}']\nwhen = '{when}'\naction = 'deny'\n"
-        )
-    };
-    let others = String::from_iter((0..10).map(|it| rule(&it.to_string(), &format!("db{it}__*"))));
+    let others = rules_of_other_tools(10);
     for (name, settings, load) in [
         ("With ten rules of other tools", &others, PLAIN),
         ("With one rule that is evaluated", &rule("own", "echo"), PLAIN),
@@ -142,15 +182,7 @@ pub async fn rules() -> Result<()> {
 }
 
 pub async fn traces() -> Result<()> {
-    let sampling = [
-        ("OTEL_EXPORTER_OTLP_ENDPOINT", &*format!("http://{}", upstream().await?)),
-        ("OTEL_TRACES_SAMPLER", "parentbased_traceidratio"),
-        ("OTEL_TRACES_SAMPLER_ARG", "0.01"),
-    ];
-    let (traced, _echo) = gateway_with_echo("", &sampling, None).await?;
-    compare_with_plain("With 1% traced, to none", &[&traced], PLAIN).await?;
-    ensure!(EXPORTS.load(Relaxed) > 0, "no span was exported");
-    Ok(())
+    compare_setup("With 1% traced, to none", "", true).await
 }
 
 pub async fn hop() -> Result<()> {

@@ -5,8 +5,11 @@
 mod baseline;
 mod bridge;
 mod callers;
+mod cluster;
 mod cost;
+mod floor;
 mod isolation;
+mod large_results;
 mod providers;
 mod python;
 mod scale;
@@ -19,19 +22,25 @@ use std::{env, process};
 
 use anyhow::{Result, ensure};
 
-const PARTS: [&str; 16] = [
+const PARTS: [&str; 22] = [
     "idle",
     "small",
     "large",
     "grpc",
+    "floor",
     "bridge",
     "latency",
     "keys",
     "rules",
     "traces",
+    "guarded",
+    "cores",
     "hop",
     "scale",
+    "replicas",
+    "cluster",
     "strain",
+    "pieces",
     "isolation",
     "subjects",
     "search",
@@ -43,8 +52,17 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> Result<()> {
-    if env::args().nth(1).is_some_and(|it| it == bridge::SERVE) {
-        return bridge::serve();
+    // It starts itself again for what must be a process of its own.
+    match Vec::from_iter(env::args().skip(1)).as_slice() {
+        [role] if role == bridge::SERVE => return bridge::serve(),
+        [role, address] if role == floor::SERVE => return floor::serve(address).await,
+        [role, address] if role == large_results::PROVIDE => {
+            return large_results::provide(address);
+        }
+        [role, address, callers] if role == large_results::CALL => {
+            return large_results::call(address, callers.parse()?).await;
+        }
+        _ => {}
     }
     let pin = ["-a", "-p", "-c", servers::LOAD_CORE, &process::id().to_string()];
     let pinned = process::Command::new("taskset").args(pin).output()?;
@@ -64,6 +82,12 @@ async fn main() -> Result<()> {
             "keys" => cost::keys().await?,
             "rules" => cost::rules().await?,
             "traces" => cost::traces().await?,
+            "floor" => floor::run().await?,
+            "guarded" => cost::guarded().await?,
+            "cores" => cost::cores().await?,
+            "replicas" => scale::replicas().await?,
+            "cluster" => cluster::run().await?,
+            "pieces" => large_results::run().await?,
             "hop" => cost::hop().await?,
             "scale" => scale::run().await?,
             "strain" => strain::run().await?,

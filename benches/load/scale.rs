@@ -3,19 +3,20 @@
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use toolgate::client::Call;
+use toolgate::{client::Call, proto::v1::Routing};
 
 use crate::{
+    callers::{CONNECTIONS, compare_costs},
     cost::{PLAIN, compare_with_plain, gateway_with_echo, until_listed},
     providers::{ProviderTask, attach, echo},
     servers::{Server, until},
 };
 
-const TOOLS_EACH: usize = 10;
+pub const TOOLS_EACH: usize = 10;
 const RECONNECT_STORMS: u32 = 5;
 
 /// No two tools have the same definition.
-fn tool_name(provider: usize, tool: usize) -> String {
+pub fn tool_name(provider: usize, tool: usize) -> String {
     format!("p{provider}_t{tool}")
 }
 
@@ -55,5 +56,30 @@ pub async fn run() -> Result<()> {
     until_listed(&crowded.client().await?, "echo").await?;
     compare_with_plain("Among 10,000 tools, to alone", &[&crowded], PLAIN).await?;
     println!("With them it held at most {:.0} MB", crowded.megabytes("VmHWM")?);
+    Ok(())
+}
+
+async fn with_replicas(count: usize, routing: Routing) -> Result<(Server, Vec<ProviderTask>)> {
+    let gateway = Server::toolgate("", &[]).await?;
+    let replica =
+        |_| attach(&gateway, "echo", vec![echo("echo", "Echoes.").routing(routing)], None);
+    let replicas = (0..count).map(replica).collect::<Result<_>>()?;
+    let active = r#"toolgate_bundles{state="active"}"#;
+    until("the replicas", async || gateway.gauge(active).await.is_ok_and(|it| it == count)).await?;
+    Ok((gateway, replicas))
+}
+
+/// Calls to one replica share their writes. With a replica for each caller they cannot.
+pub async fn replicas() -> Result<()> {
+    for (name, routing, few) in [
+        ("least loaded", Routing::Unspecified, 1),
+        ("least loaded", Routing::Unspecified, CONNECTIONS),
+        ("by chat", Routing::ByChat, 1),
+    ] {
+        let (many, other) =
+            (with_replicas(1000, routing).await?, with_replicas(few, routing).await?);
+        let name = format!("With 1,000 replicas, {name}, to {few}");
+        compare_costs(&name, [(&[&many.0], PLAIN), (&[&other.0], PLAIN)]).await?;
+    }
     Ok(())
 }

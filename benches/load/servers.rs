@@ -15,7 +15,8 @@ use tempfile::TempDir;
 use toolgate::client::{Client, GatewayUrl, Identity};
 
 pub const LOAD_CORE: &str = "1";
-const PROXY_CORE: &str = "0";
+pub const BOTH_CORES: &str = "0,1";
+pub const PROXY_CORE: &str = "0";
 const WAIT_TIMEOUT: Duration = Duration::from_secs(60);
 
 pub struct Server {
@@ -78,6 +79,24 @@ impl Server {
         Self::spawn(LOAD_CORE, env!("CARGO_BIN_EXE_toolgate"), &line, servers, variables)
     }
 
+    /// This program, in one of its other roles.
+    pub fn role(core: &str, line: &str) -> Result<Self> {
+        Self::spawn(core, &env::current_exe()?.to_string_lossy(), line, "", &[])
+    }
+
+    /// Likewise, but it runs only while nothing else on the load's core can.
+    pub fn idle_role(line: &str) -> Result<Self> {
+        let line = format!("--idle 0 {} {line}", env::current_exe()?.display());
+        Self::spawn(LOAD_CORE, "chrt", &line, "", &[])
+    }
+
+    pub async fn until_it_ends(&mut self) -> Result<()> {
+        while self.child.try_wait()?.is_none() {
+            tokio::time::sleep(Duration::from_millis(500)).await;
+        }
+        Ok(())
+    }
+
     /// `benches/run` builds it.
     pub fn example_echo(gateway: &Self) -> Result<Self> {
         let program = Path::new(env!("CARGO_BIN_EXE_toolgate")).with_file_name("examples/echo");
@@ -108,17 +127,24 @@ impl Server {
     }
 
     pub async fn toolgate(settings: &str, variables: &[(&str, &str)]) -> Result<Self> {
-        Self::gateway(env!("CARGO_BIN_EXE_toolgate"), settings, variables).await
+        Self::toolgate_on(PROXY_CORE, settings, variables).await
+    }
+
+    pub async fn toolgate_on(
+        cores: &str,
+        settings: &str,
+        variables: &[(&str, &str)],
+    ) -> Result<Self> {
+        Self::gateway((cores, env!("CARGO_BIN_EXE_toolgate")), settings, variables).await
     }
 
     pub async fn gateway(
-        program: &str,
+        (cores, program): (&str, &str),
         settings: &str,
         variables: &[(&str, &str)],
     ) -> Result<Self> {
         let line = "serve --listen ADDRESS --config settings";
-        let server =
-            Self::spawn(PROXY_CORE, program, line, settings, variables)?.listening().await?;
+        let server = Self::spawn(cores, program, line, settings, variables)?.listening().await?;
         // It takes a provider or a caller only once it is ready.
         until("readiness", async || server.get("/readyz").await.is_ok()).await?;
         Ok(server)
@@ -167,7 +193,7 @@ impl Server {
         Ok(Client::connect([self.url()?], &Identity::default()).await?)
     }
 
-    /// In user code and in the kernel.
+    /// In user code and in the kernel, by all threads, ended ones too.
     pub fn cpu(&self) -> Result<Duration> {
         let stat = fs::read_to_string(format!("/proc/{}/stat", self.child.id()))?;
         let times = stat.rsplit(')').next().unwrap_or_default().split(' ').skip(12).take(2);

@@ -25,7 +25,7 @@ use crate::{
     servers::{Server, until},
 };
 
-const LARGE: usize = 8 << 20;
+pub const LARGE: usize = 8 << 20;
 /// What one provider runs and queues by default.
 const PROVIDER_CAPACITY: usize = 256 + 1024;
 /// Long enough for a 99th percentile.
@@ -33,7 +33,7 @@ const ROUND: Duration = Duration::from_secs(2);
 const ROUNDS: usize = 9;
 const SOAK_MINUTES: usize = 20;
 
-fn job(tool: &str, milliseconds: u64, bytes: usize) -> Call {
+pub fn job(tool: &str, milliseconds: u64, bytes: usize) -> Call {
     Call::new(tool, json!({"milliseconds": milliseconds, "bytes": bytes}))
 }
 
@@ -42,7 +42,7 @@ fn percentile_99(sorted: &[Duration]) -> f64 {
 }
 
 /// Compares the 99th percentile of small calls during `interference`, which runs until it fails, to the quiet one.
-async fn compare_with_idle(
+pub async fn compare_with_idle(
     name: &str,
     client: &Client,
     interference: impl AsyncFn() -> Result<()>,
@@ -63,7 +63,7 @@ async fn compare_with_idle(
 pub async fn run() -> Result<()> {
     let gateway = Server::toolgate("", &[]).await?;
     let _providers = [
-        attach(&gateway, "shared", vec![echo("echo", "Echoes."), work("shared")], None)?,
+        attach(&gateway, "shared", vec![echo("echo", "Echoes.")], None)?,
         attach(&gateway, "other", vec![work("other")], None)?,
     ];
     let (client, rowdy) = (gateway.client().await?, gateway.client().await?);
@@ -87,21 +87,6 @@ pub async fn run() -> Result<()> {
         Ok(())
     };
     compare_with_idle("a hung provider and a caller that does not read", &client, hang).await?;
-
-    let large_results = async |_| -> Result<()> {
-        loop {
-            ensure!(rowdy.call(job("shared", 0, LARGE)).await?.text().len() == LARGE);
-        }
-    };
-    for callers in [1, 16] {
-        let interference = async || try_join_all((0..callers).map(large_results)).await.map(drop);
-        compare_with_idle(
-            &format!("8 MiB results from the same provider, {callers} at a time"),
-            &client,
-            interference,
-        )
-        .await?;
-    }
 
     // The provider ends 256 calls a second, and ten times as many come.
     let refusals = RefCell::new(Vec::new());

@@ -150,3 +150,21 @@ impl Message {
 pub(super) fn unattributed_error(code: i32, message: &str) -> Vec<u8> {
     json!({"jsonrpc": "2.0", "error": {"code": code, "message": message}}).to_string().into()
 }
+
+#[cfg(test)]
+mod fuzz {
+    use super::*;
+    use crate::common::fuzz::*;
+
+    #[test]
+    fn fuzz_client_line() {
+        let example = br#"[{"jsonrpc":"2.0","id":1,"method":"tools/call","params":{"name":"\u00e9","_meta":{"io.modelcontextprotocol/protocolVersion":"2026-07-28"}}}]"#;
+        check(&[example, &example[1..example.len() - 1]], |input| {
+            let answer = Message::read(input.to_vec().into()).map_or_else(Some, |message| {
+                _ = message.headers();
+                message.failed(&ToolError::invalid_args("no"))
+            });
+            answer.inspect(|it| _ = serde_json::from_slice::<&RawValue>(it).unwrap());
+        });
+    }
+}

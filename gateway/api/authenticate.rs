@@ -138,7 +138,7 @@ impl Authenticator {
         }
         let need = required_access(request.uri().path());
         // A node that is still joining would answer as if the others' tools did not exist.
-        if let Some(cluster) = self.cluster.as_ref().filter(|it| !it.opened.is_cancelled())
+        if let Some(cluster) = self.cluster.as_ref().filter(|it| !it.is_open())
             && !PROBES.contains(&request.uri().path())
         {
             cluster.opened.cancelled().await;

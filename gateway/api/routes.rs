@@ -36,6 +36,7 @@ const ENDPOINTS_HELP: &str = "This is a Toolgate gateway. MCP is at /mcp, gRPC i
 /// All that clients reach.
 pub(in crate::gateway) struct Routes {
     authenticator: Authenticator,
+    mcp: Arc<mcp::McpService>,
     router: Router,
 }
 
@@ -62,7 +63,7 @@ impl Routes {
             .merge(grpc::routes(grpc))
             .route(ATTACH_PATH, attach.into_route())
             .fallback(not_found);
-        Self { authenticator, router }
+        Self { authenticator, mcp, router }
     }
 }
 
@@ -83,10 +84,16 @@ impl Service for Routes {
         connection: &Connection,
     ) -> Response<ResponseBody> {
         let (transport, tracker) = (connection.info, &connection.responses);
-        let credential = match self.authenticator.admit(connection, &mut request).await {
+        let mut credential = match self.authenticator.admit(connection, &mut request).await {
             Ok(credential) => credential,
             Err(refusal) => return refusal.map(Either::Right),
         };
+        if let Some(credential) = credential.take_if(|_| mcp::is_post(&request)) {
+            let request_budget = tracker.open_request_budget();
+            let response =
+                self.mcp.post(credential, &request_budget, transport, &mut request).await;
+            return response.map(|body| Either::Left(tracker.track(body, request_budget)));
+        }
         if grpc::has_wrong_type(&request) {
             let status = StatusCode::UNSUPPORTED_MEDIA_TYPE;
             return (status, "Send Content-Type: application/grpc.\n")

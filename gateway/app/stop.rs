@@ -19,7 +19,7 @@ const HANDOVER_CHECK: Duration = Duration::from_millis(10);
 
 impl App {
     pub(super) async fn stop(&self, health: &Health) {
-        info!("stopping, with {} running", counted(self.shutdown.running_calls.len(), "call"));
+        info!("stopping, with {} running", counted(self.shutdown.count_calls(), "call"));
         self.shutdown.begin(Phase::NotReady);
         let cluster = self.cluster.as_ref().filter(|cluster| !cluster.peers().is_empty());
         if cluster.is_none() {
@@ -28,7 +28,6 @@ impl App {
         }
         health.set_ready(false).await;
         self.registry.handles().iter().for_each(|handle| handle.ask_to_move());
-        self.shutdown.running_calls.close();
         self.shutdown.callers.close();
         if let Some(cluster) = cluster {
             self.hand_over(cluster).await;
@@ -37,21 +36,18 @@ impl App {
         let grace = self.settings.limits.shutdown_grace;
         let end_of_grace = Instant::now() + grace;
         let finishing = async {
-            self.shutdown.running_calls.wait().await;
+            self.shutdown.until_no_calls().await;
             // A call can still cross our request to move.
             while cluster.is_some() {
                 let _ = timeout(NOTICE, self.shutdown.callers.wait()).await;
-                if self.shutdown.running_calls.is_empty() {
+                if self.shutdown.count_calls() == 0 {
                     break;
                 }
-                self.shutdown.running_calls.wait().await;
+                self.shutdown.until_no_calls().await;
             }
         };
         if timeout_at(end_of_grace, finishing).await.is_err() {
-            warn!(
-                "giving up on {} after {grace:?}",
-                counted(self.shutdown.running_calls.len(), "call")
-            );
+            warn!("giving up on {} after {grace:?}", counted(self.shutdown.count_calls(), "call"));
         }
 
         // Watches end first: to them, the providers' leaving is no change worth announcing.

@@ -136,6 +136,15 @@ impl Caller {
         })
     }
 
+    /// The starts of the names about which its lists or its mode say anything, and whether it may
+    /// use the tools of all other names.
+    pub fn named_prefixes(&self) -> (Vec<&str>, bool) {
+        let globs = self.restrictions().flat_map(|it| it.allow.iter().flatten().chain(&it.deny));
+        let prefixes = globs.flat_map(|it| it.pattern.as_str().split(['*', '?', '[']).next());
+        let has_allow_list = self.restrictions().any(|it| it.allow.is_some());
+        (prefixes.chain([RUN_CODE]).collect(), self.mode != Mode::Code && !has_allow_list)
+    }
+
     /// Whether an allow or deny list keeps this tool from it, whatever its mode.
     pub fn is_denied(&self, tool: &str) -> bool {
         self.restrictions().any(|layer| !layer.passes(tool))
@@ -180,6 +189,12 @@ impl Caller {
     /// Its allow and deny lists.
     pub fn lists(&self) -> impl serde::Serialize {
         Vec::from_iter(self.restrictions().filter(|it| !it.is_none()))
+    }
+
+    /// Callers of one workspace for whom this is equal are listed the same tools.
+    pub fn view(&self) -> String {
+        let view = (self.mode, self.sees_search_tools(), self.shows_apps, self.lists());
+        serde_json::to_string(&view).expect("all of it is JSON")
     }
 
     /// Whether it sees just what any other such caller of its workspace does.

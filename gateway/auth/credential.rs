@@ -17,6 +17,7 @@ use super::{
     groups::{Groups, Membership},
     rates::{CallRate, NotCounted},
     restriction::Restriction,
+    revocation::Revocation,
     token_tools::required_glob_prefix,
     workspaces::Workspaces,
 };
@@ -55,7 +56,7 @@ pub(super) struct Root {
     /// Set for a managed key.
     pub was_used: Option<Arc<AtomicBool>>,
     /// Cancelled when a reload removes or changes it.
-    pub revoked: CancellationToken,
+    pub revoked: Arc<Revocation>,
 }
 
 /// What a token fixes beyond its root.
@@ -275,7 +276,7 @@ impl Credential {
     }
 
     pub fn is_invalidated(&self) -> bool {
-        self.root.revoked.is_cancelled()
+        self.root.revoked.has_happened()
             || self.outer.as_ref().is_some_and(|it| it.1.is_cancelled() || it.0.is_invalidated())
             || self.own_end().is_some_and(CancellationToken::is_cancelled)
             || self.grant.expires.is_some_and(|at| at <= since_1970().as_secs())
@@ -320,9 +321,9 @@ impl Credential {
                 None => pending().await,
             }
         };
-        let own_end = self.own_end().unwrap_or(&self.root.revoked);
+        let own_end = self.own_end().unwrap_or(self.root.revoked.token());
         tokio::select! {
-            () = self.root.revoked.cancelled() => {}
+            () = self.root.revoked.token().cancelled() => {}
             () = own_end.cancelled() => {}
             () = expiry => {}
             () = groups_change => {}

@@ -25,6 +25,7 @@ mod profiles;
 mod properties;
 mod rates;
 mod restriction;
+mod revocation;
 mod rules;
 mod secret_file;
 mod token_tools;

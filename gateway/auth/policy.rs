@@ -189,7 +189,7 @@ impl Policy {
         }
         for (id, root) in &self.roots {
             match successor.roots.get(id).filter(|next| has_same_rights(root, next)) {
-                None => root.revoked.cancel(),
+                None => root.revoked.set(),
                 Some(next) => {
                     let groups = root.groups.as_ref().zip(next.groups.as_ref());
                     if let Some((old, new)) = groups.filter(|it| !Arc::ptr_eq(it.0, it.1)) {
@@ -282,7 +282,7 @@ fn unrestricted(name: &str, role: Role, identity: &str) -> Root {
         groups: None,
         has_workspace_claim: false,
         was_used: None,
-        revoked: CancellationToken::new(),
+        revoked: Arc::default(),
     }
 }
 

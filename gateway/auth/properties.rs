@@ -135,7 +135,7 @@ prop_assert!(fixed.expires.is_none_or(|parents| expires <= parents));
 
         settings.keys[0].sha256 = Key::new("root", Role::Admin, "rotated").sha256;
         authority.reload(&settings).unwrap();
-        prop_assert!(parent.credential.root.revoked.is_cancelled());
+        prop_assert!(parent.credential.root.revoked.has_happened());
         prop_assert!(tokens.iter().all(|token| present(&authority, token).is_err()));
     }
 }

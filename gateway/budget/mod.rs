@@ -11,7 +11,7 @@ pub(super) mod spill;
 use std::{
     sync::{
         Arc,
-        atomic::{AtomicUsize, Ordering::Relaxed},
+        atomic::{AtomicIsize, AtomicUsize, Ordering::Relaxed},
     },
     time::Duration,
 };
@@ -21,6 +21,8 @@ use tokio::{
     sync::{OwnedSemaphorePermit, Semaphore, oneshot},
     time::{Instant, sleep},
 };
+
+use crate::common::per_thread::PerThread;
 
 /// What an account may hold even when the budget is spent, so that small calls never fail for
 /// others' large ones.
@@ -37,19 +39,20 @@ const CAPACITY_POLL: Duration = Duration::from_millis(10);
 #[derive(Debug)]
 pub(super) struct Budget {
     limit: usize,
-    used: AtomicUsize,
+    /// One thread can give back what another took, so only the sum means anything.
+    used: PerThread<AtomicIsize>,
     disk_kib: Arc<Semaphore>,
 }
 
 impl Budget {
     pub(super) fn new(limit: usize) -> Arc<Self> {
         let disk_kib = Arc::new(Semaphore::new((limit >> 10) * DISK_FACTOR));
-        Arc::new(Self { limit, used: AtomicUsize::new(0), disk_kib })
+        Arc::new(Self { limit, used: PerThread::default(), disk_kib })
     }
 
     /// Whether this is too little, beside what is left, to be kept waiting for others' large ones.
     pub(super) fn is_small(&self, bytes: usize) -> bool {
-        bytes <= (self.free() / SMALL_SHARE).max(MIN_ACCOUNT_BYTES)
+        bytes <= MIN_ACCOUNT_BYTES || bytes <= self.free() / SMALL_SHARE
     }
 
     pub(super) fn reserve_disk(&self, bytes: usize) -> Option<OwnedSemaphorePermit> {
@@ -57,7 +60,8 @@ impl Budget {
     }
 
     pub(super) fn used(&self) -> usize {
-        self.used.load(Relaxed)
+        let sum = self.used.all().map(|it| it.load(Relaxed)).fold(0, isize::wrapping_add);
+        sum.try_into().unwrap_or(0)
     }
 
     /// From here on someone may be held back or refused.
@@ -93,7 +97,8 @@ impl Account {
     }
 
     pub(super) fn has_room_for(&self, bytes: usize) -> bool {
-        self.held().saturating_add(bytes) <= self.budget.free().max(MIN_ACCOUNT_BYTES)
+        let wanted = self.held().saturating_add(bytes);
+        wanted <= MIN_ACCOUNT_BYTES || wanted <= self.budget.free()
     }
 
     pub(super) fn has_room_for_arguments(&self, bytes: usize) -> bool {
@@ -133,7 +138,7 @@ impl Charge {
         self.bytes += bytes;
         self.account.held.fetch_add(bytes, Relaxed);
         if self.account.spends {
-            self.account.budget.used.fetch_add(bytes, Relaxed);
+            self.account.budget.used.own().fetch_add(bytes.cast_signed(), Relaxed);
         }
     }
 }
@@ -142,7 +147,7 @@ impl Drop for Charge {
     fn drop(&mut self) {
         self.account.held.fetch_sub(self.bytes, Relaxed);
         if self.account.spends {
-            self.account.budget.used.fetch_sub(self.bytes, Relaxed);
+            self.account.budget.used.own().fetch_sub(self.bytes.cast_signed(), Relaxed);
         }
     }
 }

@@ -40,7 +40,7 @@ pub(super) async fn complete(
 impl CallService {
     pub(super) fn admit(&self, call: &mut Call) -> Result<CallPermit, Refusal> {
         // Counted before the check, or the node could see no calls and stop between the two.
-        let _counted = self.shutdown.running_calls.token();
+        let _counted = self.shutdown.running_calls.own().token();
         // A running call cannot finish without the calls that it makes.
         if self.shutdown.has_begun(Phase::RefusingCalls) && !call.caller.credential.is_call_token()
         {

@@ -309,12 +309,9 @@ fn explain(
 
 fn routing_arguments(found: &ResolvedTool, fields: &Fields) -> RoutingArguments {
     let mut kept = RoutingArguments::default();
-    for terms in found.routes().map(|route| &route.terms) {
-        let by_suffix = terms.only_for.as_ref().map(|only| &only.argument);
-        for name in by_suffix.into_iter().chain(&terms.instance_argument) {
-            if let (Some(Tree::String(text)), None) = (fields.get(name.as_str()), kept.get(name)) {
-                kept.0.push((name.clone(), text.as_str().into()));
-            }
+    for name in found.routing_arguments() {
+        if let Some(Tree::String(text)) = fields.get(name.as_str()) {
+            kept.0.push((name.clone(), text.as_str().into()));
         }
     }
     kept

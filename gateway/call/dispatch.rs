@@ -1,9 +1,6 @@
 //! Puts a checked call on a provider's stream, here or one hop away, and waits for it.
 
-use std::{
-    sync::{Arc, atomic::Ordering},
-    time::Duration,
-};
+use std::{sync::Arc, time::Duration};
 
 use tokio::time::{Instant, timeout_at};
 
@@ -12,7 +9,7 @@ use super::{
     arguments::RoutingArguments,
     placement::is_followed,
     retry::AttemptError,
-    route::{self, Choice, RouteQuery},
+    route::{self, Choice, Holders, RouteQuery},
 };
 use crate::{
     gateway::{
@@ -38,8 +35,7 @@ impl CallService {
             return Ok(Box::pin(self.answer_search_tool(call)).await?);
         }
         // Scrambled, or two tools called in alternation would each keep to one replica.
-        let count = self.dispatched.fetch_add(1, Ordering::Relaxed);
-        let turn = (count.wrapping_mul(0x9E37_79B9_7F4A_7C15) >> 40) as usize;
+        let turn = (call.number.wrapping_mul(0x9E37_79B9_7F4A_7C15) >> 40) as usize;
         let (definition, mut avoid) = (&found.definition, declined.to_vec());
         let mut is_full = false;
         if !call.token.is_empty() {
@@ -61,8 +57,8 @@ impl CallService {
                     if terms.holds_subject_state
                         && (is_followed(call) || found.routes().nth(1).is_some()) =>
                 {
-                    let ranked = route::ranked(found, route, &query);
-                    Box::pin(self.send_to_holder(call, found, &ranked)).await?
+                    let holders = Holders { found, chosen: route, query: &query };
+                    Box::pin(self.send_to_holder(call, holders)).await?
                 }
                 terms if terms.secrets.is_some() => {
                     (route, Box::pin(self.send_with_secrets(call, route, None)).await?)

@@ -92,7 +92,6 @@ pub(super) struct CallService {
     pub placements: Arc<Placements>,
     pub running: Arc<RunningCalls>,
     pub hooks: Vec<Box<dyn Hook>>,
-    pub dispatched: AtomicU64,
 }
 
 impl CallService {

@@ -5,13 +5,12 @@
 
 use std::{sync::Arc, time::Duration};
 
-use sha2::{Digest, Sha256};
 use tokio::time::timeout;
 
-use super::{Call, CallService, retry::AttemptError, secrets::Personalized};
+use super::{Call, CallService, retry::AttemptError, route::Holders, secrets::Personalized};
 use crate::{
     gateway::{
-        catalog::{Replica, ResolvedTool, Route},
+        catalog::{Route, stable_digest},
         cluster::wire::NotePlacementRequest,
         upstream::AttemptOutcome,
     },
@@ -23,25 +22,16 @@ const REPEAT_INTERVAL: Duration = Duration::from_secs(10);
 /// For a replica whose node has gone to attach at another.
 const RETURN_TIMEOUT: Duration = Duration::from_secs(3);
 
-/// The database holds these, so they must not change.
-fn digest<'a>(parts: impl IntoIterator<Item = &'a str>) -> u64 {
-    let hash = parts.into_iter().fold(Sha256::new(), |hash, part| {
-        hash.chain_update((part.len() as u64).to_le_bytes()).chain_update(part)
-    });
-    u64::from_be_bytes(*hash.finalize().first_chunk().unwrap_or(&[0; 8]))
-}
-
 /// With no chat it is for the subject's latest call.
 fn key_of(call: &Call, route: &Route, chat: Option<&str>) -> u64 {
     let (caller, source) = (&call.caller, &route.source);
     let scope = source.scope.to_string();
     let parts = [&*source.provider, &scope, caller.subject(), caller.workspace.as_str()];
-    digest(parts.into_iter().chain(chat))
+    stable_digest(parts.into_iter().chain(chat))
 }
 
 fn replica_of(route: &Route) -> u64 {
-    let Replica { owner, instance } = &route.source.replica;
-    digest([&**owner, instance])
+    route.source.replica.digest()
 }
 
 /// With neither a credential nor a chat, nothing says that two calls come from one agent.
@@ -50,39 +40,42 @@ pub(super) fn is_followed(call: &Call) -> bool {
 }
 
 impl CallService {
-    /// `ranked` are the routes that can take the call, in the agreed order. There is at least one.
     pub(super) async fn send_to_holder<'a>(
         &self,
         call: &Arc<Call>,
-        found: &ResolvedTool,
-        ranked: &[&'a Route],
+        holders: Holders<'a, '_>,
     ) -> Result<(&'a Route, AttemptOutcome), AttemptError> {
-        let (chat, is_noted) = (
-            key_of(call, ranked[0], Some(&call.caller.chat)),
-            call.is_of_tool() && is_followed(call),
-        );
+        let Holders { found, chosen, .. } = holders;
+        let (chat, is_noted) =
+            (key_of(call, chosen, Some(&call.caller.chat)), call.is_of_tool() && is_followed(call));
         let known = match self.placements.get(chat) {
             None if is_noted => self.placements.load(chat).await,
             known => known,
         };
         let is_known = |it: &Route| known.is_some_and(|known| known.replica == replica_of(it));
-        let is_away = known.is_some() && !found.routes().any(is_known);
+        let is_away = known.is_some_and(|it| found.routes_of(it.replica).next().is_none());
         if is_away && is_noted && self.returns(call, is_known).await {
             return Err(AttemptError::Stale);
         }
-        let (mut asked, mut last_resort) = (Vec::new(), ranked[0]);
-        if ranked.len() > 1 {
-            asked.extend(ranked.iter().map(|it| (*it, true)));
-            // One that has come back may still have what the subject left there earlier.
-            let latest = self.placements.get(key_of(call, ranked[0], None)).map(|it| it.replica);
-            asked.sort_by_cached_key(|it| (!is_known(it.0), latest != Some(replica_of(it.0))));
-            last_resort = ranked.iter().copied().find(|it| is_known(it)).unwrap_or(last_resort);
-        }
+        let usual = known.and_then(|it| found.routes_of(it.replica).find(|it| holders.include(it)));
         let is_fresh =
             known.and_then(|it| it.noted).is_some_and(|it| it.elapsed() < REPEAT_INTERVAL);
-        let mut asked = asked.into_iter();
+        // The others are put in order only if the usual one declines, since there can be many.
+        let others = || {
+            let mut others = holders.ranked();
+            others.retain(|it| usual.is_none_or(|usual| usual.bundle != it.bundle));
+            // One that has come back may still have what the subject left there earlier.
+            let latest = self.placements.get(key_of(call, chosen, None)).map(|it| it.replica);
+            others.sort_by_cached_key(|it| (!is_known(it), latest != Some(replica_of(it))));
+            others
+        };
+        let (are_several, last_resort) = (holders.are_several(), usual.unwrap_or(chosen));
+        let (mut first, mut rest) = (usual, None);
         loop {
-            let (route, only_if_held) = asked.next().unwrap_or((last_resort, false));
+            let mut next =
+                || first.take().or_else(|| rest.get_or_insert_with(|| others().into_iter()).next());
+            let asked = if are_several { next() } else { None };
+            let (route, only_if_held) = (asked.unwrap_or(last_resort), asked.is_some());
             let is_usual = is_known(route);
             if only_if_held && !is_usual && self.is_sure_to_lack_state(call, route).await {
                 continue;

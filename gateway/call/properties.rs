@@ -86,6 +86,15 @@ proptest! {
     }
 
     #[test]
+    fn a_remembered_replica_is_the_one_that_its_chat_would_choose_anew(chats in vec("[a-c]{1,2}", 1..20)) {
+        let tool = tool(Routing::ByChat, &[0; 12], false);
+        for caller in chats.iter().map(|it| caller(it)) {
+            let avoiding_nothing_real = chosen(&tool, &caller, &[99], &[0; 12]);
+            prop_assert_eq!(chosen(&tool, &caller, &[], &[0; 12]), avoiding_nothing_real);
+        }
+    }
+
+    #[test]
     fn a_call_that_may_have_run_is_repeated_only_if_safe_and_never_said_not_to_have(
         is_read_only: bool, attempts in vec(0..7u8, 0..10),
     ) {

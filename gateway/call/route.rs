@@ -1,12 +1,14 @@
 //! Chooses the replica for a call. No I/O: the load comes in as a function.
 
+use std::cell::OnceCell;
+
 use sha2::{Digest as _, Sha256};
 
 use super::arguments::RoutingArguments;
 use crate::{
     gateway::{
         auth::Caller,
-        catalog::{Replica, ReplicaSet, ResolvedTool, Route, StreamId},
+        catalog::{Candidates, Replica, ReplicaSet, ResolvedTool, Route, StreamId},
     },
     proto::v1::Routing,
 };
@@ -41,55 +43,91 @@ fn choose_among<'a>(
     query: &RouteQuery<'_>,
     load: impl Fn(&Route) -> f64,
 ) -> Option<Choice<'a>> {
-    let current = served.routes().iter().filter(|route| !route.superseded);
-    let address = current
-        .clone()
-        .find_map(|route| query.arguments.get(route.terms.instance_argument.as_ref()?));
-    let able = current.filter(|route| {
-        !query.avoid.contains(&route.source.stream)
-            && takes_suffix(route, query.arguments)
-            && address.is_none_or(|address| is_addressed(route, address))
-    });
-    let priority = able.clone().map(|route| route.terms.priority).min()?;
-    let best = able.filter(|route| route.terms.priority == priority);
-    // Replicas should agree on their routing. If they do not, the oldest decides.
-    let oldest = best.clone().min_by_key(|route| route.age())?;
-    let routing = if address.is_some() { Routing::Single } else { oldest.terms.routing };
-    let route = match (routing, best.clone().count()) {
-        (Routing::Single, _) | (_, 1) => oldest,
-        (Routing::ByChat, _) => best.max_by_key(|route| affinity(query.caller, route))?,
-        (Routing::Unspecified, _) => {
-            let sample = |is_here| {
-                let side = best.clone().filter(move |route| route.is_here() == is_here);
-                let count = side.clone().count();
-                side.cycle().skip(query.turn % count.max(1)).take(count.min(COMPARED))
+    let (routes, mut address, own) = (served.routes(), None, OnceCell::new());
+    let candidates =
+        served.usual_candidates().filter(|_| query.avoid.is_empty()).or_else(|| {
+            let mut current = routes.iter().filter(|route| !route.superseded);
+            address =
+                current.find_map(|it| query.arguments.get(it.terms.instance_argument.as_ref()?));
+            let is_able = |route: &Route| {
+                query.allows(route) && address.is_none_or(|address| is_addressed(route, address))
             };
-            let compared = sample(true).chain(sample(false));
-            let loads = compared.map(|route| (load(route), route));
-            loads.min_by(|a, b| a.0.total_cmp(&b.0))?.1
+            own.get_or_init(|| Candidates::among(routes, is_able)).as_ref()
+        })?;
+    // Replicas should agree on their routing. If they do not, the oldest decides.
+    let oldest = &routes[candidates.oldest];
+    let routing = if address.is_some() { Routing::Single } else { oldest.terms.routing };
+    let route = match (routing, candidates.count()) {
+        (Routing::Single, _) | (_, 1) => oldest,
+        (Routing::ByChat, _) => {
+            let Caller { workspace, chat, .. } = query.caller;
+            let key = || hash([workspace.as_str(), query.caller.subject(), chat]);
+            &routes[candidates.highest(key, |at| affinity(query.caller, &routes[at]))]
+        }
+        (Routing::Unspecified, _) => {
+            let sample = [&candidates.here, &candidates.elsewhere].into_iter().flat_map(|side| {
+                (0..side.len().min(COMPARED))
+                    .map(|it| &routes[side[(query.turn + it) % side.len()]])
+            });
+            least_loaded(sample, load)?
         }
     };
     Some(Choice { route, binding: routing != Routing::Unspecified })
 }
 
-/// The routes that could stand in for `chosen`, which comes first, in the order of their affinity.
-pub(super) fn ranked<'a>(
-    found: &'a ResolvedTool,
-    chosen: &'a Route,
-    query: &RouteQuery<'_>,
-) -> Vec<&'a Route> {
-    let is_peer = |it: &&Route| {
+fn least_loaded<'a>(
+    routes: impl Iterator<Item = &'a Route>,
+    load: impl Fn(&Route) -> f64,
+) -> Option<&'a Route> {
+    let mut least = None;
+    for (load, route) in routes.map(|it| (load(it), it)) {
+        if load == 0.0 {
+            return Some(route);
+        } else if least.is_none_or(|(least, _)| load < least) {
+            least = Some((load, route));
+        }
+    }
+    least.map(|it| it.1)
+}
+
+/// The routes that could have a subject's state: the chosen one, and those that could stand in for it.
+pub(super) struct Holders<'a, 'q> {
+    pub found: &'a ResolvedTool,
+    pub chosen: &'a Route,
+    pub query: &'q RouteQuery<'q>,
+}
+
+impl<'a> Holders<'a, '_> {
+    pub(super) fn include(&self, route: &Route) -> bool {
+        route.bundle == self.chosen.bundle || self.is_stand_in(route)
+    }
+
+    pub(super) fn are_several(&self) -> bool {
+        self.found.routes().any(|it| self.is_stand_in(it))
+    }
+
+    /// In the order that every node agrees on: the chosen one, and then by affinity.
+    pub(super) fn ranked(&self) -> Vec<&'a Route> {
+        let mut others = Vec::from_iter(self.found.routes().filter(|it| self.is_stand_in(it)));
+        others.sort_by_cached_key(|it| std::cmp::Reverse(affinity(self.query.caller, it)));
+        [vec![self.chosen], others].concat()
+    }
+
+    fn is_stand_in(&self, it: &Route) -> bool {
+        let chosen = self.chosen;
         !it.superseded
             && it.terms.holds_subject_state
             && it.bundle != chosen.bundle
             && (it.terms.priority, &it.source.scope)
                 == (chosen.terms.priority, &chosen.source.scope)
-            && !query.avoid.contains(&it.source.stream)
-            && takes_suffix(it, query.arguments)
-    };
-    let mut others = Vec::from_iter(found.routes().filter(is_peer));
-    others.sort_by_cached_key(|it| std::cmp::Reverse(affinity(query.caller, it)));
-    [vec![chosen], others].concat()
+            && self.query.allows(it)
+    }
+}
+
+impl RouteQuery<'_> {
+    fn allows(&self, route: &Route) -> bool {
+        !self.avoid.contains(&route.source.stream) && takes_suffix(route, self.arguments)
+    }
 }
 
 fn takes_suffix(route: &Route, arguments: &RoutingArguments) -> bool {
@@ -105,13 +143,17 @@ fn is_addressed(route: &Route, address: &str) -> bool {
 /// Rendezvous hashing: a replica that leaves moves only its own chats, and any node that knows the
 /// same replicas picks the same one. The tool's name is left out, so a chat's tools stay together.
 fn affinity(caller: &Caller, route: &Route) -> [u8; 32] {
-    let mut hash = Sha256::new();
     let Replica { owner, instance } = &route.source.replica;
     let (workspace, chat) = match route.terms.holds_subject_state {
         true => ("", ""),
         false => (caller.workspace.as_str(), &*caller.chat),
     };
-    for part in [workspace, caller.subject(), chat, owner, instance] {
+    hash([workspace, caller.subject(), chat, owner, instance])
+}
+
+fn hash<const N: usize>(parts: [&str; N]) -> [u8; 32] {
+    let mut hash = Sha256::new();
+    for part in parts {
         hash.update((part.len() as u64).to_le_bytes());
         hash.update(part);
     }

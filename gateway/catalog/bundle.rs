@@ -2,6 +2,8 @@
 
 use std::sync::Arc;
 
+use sha2::{Digest, Sha256};
+
 use super::{Claim, Extras, Offer, RegistrationError};
 use crate::proto::{
     Scope, ToolName,
@@ -31,6 +33,20 @@ pub(in crate::gateway) struct BundleId(pub NodeIndex, pub u64);
 pub(in crate::gateway) struct Replica {
     pub owner: Arc<str>,
     pub instance: Arc<str>,
+}
+
+impl Replica {
+    pub fn digest(&self) -> u64 {
+        stable_digest([&*self.owner, &self.instance])
+    }
+}
+
+/// The database holds these, so they must not change.
+pub(in crate::gateway) fn stable_digest<'a>(parts: impl IntoIterator<Item = &'a str>) -> u64 {
+    let hash = parts.into_iter().fold(Sha256::new(), |hash, part| {
+        hash.chain_update((part.len() as u64).to_le_bytes()).chain_update(part)
+    });
+    u64::from_be_bytes(*hash.finalize().first_chunk().unwrap_or(&[0; 8]))
 }
 
 /// What the catalog knows of a stream.

@@ -75,9 +75,17 @@ impl Claims {
         self.all.keys().filter(|(node, _)| *node == self.own_node).map(|(_, id)| id)
     }
 
+    pub(super) fn is_own(&self, news: &ClaimNews) -> bool {
+        news.node == self.own_node
+    }
+
+    /// Whether etcd was last known to have it for this node.
+    pub(super) fn is_stored(&self, id: &str) -> bool {
+        self.all.contains_key(&(self.own_node.clone(), id.into()))
+    }
+
     pub(super) fn hold(&self, claim: &Claim) -> bool {
-        !self.releasing.contains(&claim.id)
-            && self.all.contains_key(&(self.own_node.clone(), claim.id.clone()))
+        !self.releasing.contains(&claim.id) && self.is_stored(&claim.id)
     }
 
     pub(super) fn hold_all_of(&self, bundle: &Bundle) -> bool {

@@ -120,7 +120,9 @@ impl World {
                 _ = member.catalog.detach(StreamId(NodeIndex::HERE, stream))
             }
             (Step::Plan, Some(heard)) if !member.awaits_turn => {
+                let expected = member.catalog.plan_after_reviewing_all(2);
                 let plan = member.catalog.plan(2);
+                assert_eq!(format!("{plan:?}"), format!("{expected:?}"));
                 member.awaits_turn = !(plan.claim.is_empty() && plan.release.is_empty());
                 member.write = member.awaits_turn.then(|| (plan, turns(&self.log[..heard])));
             }
@@ -170,14 +172,12 @@ impl World {
         let Member { catalog, links, .. } = &mut self.members[at];
         let (node, sent) =
             links.entry(other).or_insert((NodeIndex(self.links_made), Exports::default()));
-        let is_sent =
-            |it: &&Arc<Bundle>| sent.bundles.get(&it.id).is_some_and(|old| Arc::ptr_eq(old, it));
-        let changed = now.bundles.values().filter(|it| !is_sent(it)).map(|it| {
+        let changes = now.since(sent);
+        let changed = changes.changed.iter().map(|(it, _)| {
             let id = BundleId(*node, it.id.1);
             Bundle { id, claims: Vec::new(), is_claiming: false, ..Bundle::clone(it) }
         });
-        let gone = sent.bundles.keys().filter(|id| !now.bundles.contains_key(id));
-        let gone = gone.map(|id| BundleId(*node, id.1)).collect();
+        let gone = changes.gone.iter().map(|id| BundleId(*node, id.1)).collect();
         catalog.import(Import { changed: changed.collect(), gone });
         catalog.set_reaches_etcd(*node, !now.lacks_etcd);
         *sent = now;

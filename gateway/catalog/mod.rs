@@ -8,17 +8,21 @@
 
 mod admission;
 mod bundle;
+mod candidates;
 mod changes;
 mod claim;
+mod claim_plan;
 mod claims;
 #[cfg(test)]
 mod cluster_properties;
 mod definition;
 mod drift;
+mod exports;
 mod extras;
 mod extras_index;
 mod folders;
 mod handover;
+mod listing_cache;
 mod metadata;
 mod outage;
 mod owners;
@@ -42,13 +46,17 @@ use std::{
 };
 
 pub(super) use admission::{Admission, CheckedOffers, Offer, OfferTerms, RegistrationError};
-pub(super) use bundle::{Bundle, BundleId, NodeIndex, Replica, Source, StreamId};
+pub(super) use bundle::{Bundle, BundleId, NodeIndex, Replica, Source, StreamId, stable_digest};
+pub(super) use candidates::Candidates;
 pub(super) use changes::Position;
 pub(super) use claim::Claim;
+pub(super) use claim_plan::Plan;
 pub(super) use claims::ClaimNews;
 pub(super) use definition::Definition;
+pub(super) use exports::Exports;
 pub(super) use extras::Extras;
 pub(super) use extras_index::{ExtrasIndex, ListSums};
+pub(super) use listing_cache::ListingCache;
 pub(super) use pins::Pins;
 pub use pins_file::PinsFile;
 pub(super) use reservations::RESERVED_FOR;
@@ -56,7 +64,7 @@ pub(super) use restart_loops::GRACE as RESERVED_AGAINST_LOOPS;
 pub(super) use revisions::{Differences, Revision};
 pub(super) use routes::{ReplicaSet, ResolvedTool, Route, scopes_of};
 pub(super) use search_tools::search_tools;
-pub(super) use sharing::{EtcdState, Exports, Import, Plan};
+pub(super) use sharing::{EtcdState, Import};
 pub(super) use snapshot::{Listing, Snapshot};
 
 use self::{
@@ -284,6 +292,7 @@ impl Catalog {
     fn enqueue(&mut self, bundle: Bundle) {
         self.waiting.insert((bundle.rank, bundle.id));
         self.export(&bundle);
+        self.sharing.iter_mut().for_each(|it| it.review.add_bundle(&bundle));
         self.bundles.insert(bundle.id, bundle);
     }
 
@@ -303,7 +312,7 @@ impl Catalog {
     fn remove(&mut self, id: BundleId) -> bool {
         self.answer_now(id);
         let Some(bundle) = self.bundles.remove(&id) else { return false };
-        self.unexport(id);
+        self.unexport(&bundle);
         if self.waiting.remove(&(bundle.rank, id)) {
             return false;
         }

@@ -239,3 +239,17 @@ impl<Schema> Entry<Schema> {
         })
     }
 }
+
+#[cfg(test)]
+mod fuzz {
+    use super::*;
+    use crate::common::fuzz::*;
+
+    #[test]
+    fn fuzz_pins_file() {
+        check(&[include_bytes!("../../tests/released/0.1.0/toolgate.pins.json")], |input| {
+            let Ok(file) = PinsFile::parse(&texts::<1>(input)[0]) else { return };
+            assert_eq!(PinsFile::parse(&file.to_json()).unwrap().to_json(), file.to_json());
+        });
+    }
+}

@@ -5,6 +5,7 @@
 
 use std::{
     cmp::Ordering,
+    collections::BTreeSet,
     iter::Sum,
     num::Wrapping,
     sync::{Arc, OnceLock},
@@ -41,8 +42,10 @@ impl Sum for DigestSum {
 
 /// What one scope lists in one snapshot and not in another, and the reverse, negated.
 struct Difference {
+    /// Sorted by name.
     terms: Vec<Term>,
-    unrestricted: OnceLock<DigestSum>,
+    /// Without the tools that are only for apps, and with them.
+    totals: [OnceLock<DigestSum>; 2],
 }
 
 struct Term {
@@ -66,7 +69,7 @@ impl Difference {
                 (Some(old), Some(new)) => old.name.cmp(&new.name),
                 (Some(_), None) => Ordering::Less,
                 (None, Some(_)) => Ordering::Greater,
-                (None, None) => return Self { terms, unrestricted: OnceLock::new() },
+                (None, None) => return Self { terms, totals: Default::default() },
             };
             let (old, new) = (earlier.next_if(|_| order.is_le()), now.next_if(|_| order.is_ge()));
             if old.map(|it| it.listing_digest()) != new.map(|it| it.listing_digest()) {
@@ -76,12 +79,26 @@ impl Difference {
         }
     }
 
+    /// It matches only the names that begin as one of the caller's globs does.
     fn sum_for(&self, caller: &Caller) -> DigestSum {
-        let usable = self.terms.iter().filter(|it| {
-            (caller.shows_apps || !it.is_app_only) && caller.may_use(it.name.as_str())
+        let is_shown = |it: &&Term| caller.shows_apps || !it.is_app_only;
+        let (mut prefixes, may_use_the_rest) = caller.named_prefixes();
+        prefixes.sort_unstable();
+        prefixes.dedup_by(|longer, shorter| longer.starts_with(*shorter));
+        let named = prefixes.into_iter().flat_map(|prefix| {
+            let start = self.terms.partition_point(|it| it.name.as_str() < prefix);
+            self.terms[start..].iter().take_while(move |it| it.name.as_str().starts_with(prefix))
         });
-        let sum = || usable.map(|it| it.sum).sum();
-        if caller.is_unrestricted() { *self.unrestricted.get_or_init(sum) } else { sum() }
+        let exceptions = named
+            .filter(is_shown)
+            .filter(|it| caller.may_use(it.name.as_str()) != may_use_the_rest);
+        let exceptions: DigestSum = exceptions.map(|it| it.sum).sum();
+        if !may_use_the_rest {
+            return exceptions;
+        }
+        let total = || self.terms.iter().filter(is_shown).map(|it| it.sum).sum();
+        let total = *self.totals[usize::from(caller.shows_apps)].get_or_init(total);
+        [total, exceptions.negated()].into_iter().sum()
     }
 }
 
@@ -103,8 +120,18 @@ impl Differences {
     ) -> Option<Arc<Difference>> {
         let editions = [earlier.map_or(0, |it| it.edition(scope)), now.edition(scope)];
         let compute = || {
-            let earlier = earlier.map(|it| it.listed_in(scope)).unwrap_or_default();
-            Arc::new(Difference::between(&earlier, &now.listed_in(scope)))
+            let changes = earlier.and_then(|it| now.changes.since(it.changes.end()));
+            let names = changes.map(|all| {
+                BTreeSet::from_iter(all.into_iter().filter(|it| it.0 == *scope).map(|it| it.1))
+            });
+            let [earlier, now] = [earlier, Some(now)].map(|snapshot| match (snapshot, &names) {
+                (None, _) => Vec::new(),
+                (Some(it), None) => it.listed_in(scope),
+                (Some(it), Some(names)) => {
+                    names.iter().filter_map(|name| it.listed_as(scope, name)).collect()
+                }
+            });
+            Arc::new(Difference::between(&earlier, &now))
         };
         (editions[0] != editions[1]).then(|| self.0.entry(editions).or_insert_with(compute).clone())
     }
@@ -172,5 +199,51 @@ impl Revision {
     /// As callers see it.
     pub(in crate::gateway) fn text(&self) -> String {
         hex::encode(&Sha256::digest(self.sum.0.map(|it| it.0.to_be_bytes()).as_flattened())[..16])
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use futures_util::FutureExt;
+    use http::HeaderMap;
+    use proptest::{
+        collection::{btree_set, vec},
+        option,
+        prelude::*,
+    };
+
+    use super::*;
+    use crate::{
+        gateway::{auth::Authority, config::Settings, seeded},
+        proto::headers,
+    };
+
+    const GLOB: &str = "([ab*?]|\\[!a\\]){1,3}|run_code";
+
+    proptest! {
+        #![proptest_config(seeded(500))]
+
+        #[test]
+        fn a_sum_is_that_of_the_tools_that_its_caller_may_use(
+            names in btree_set("[ab]{1,3}|run_code", 0..12), allow in option::of(vec(GLOB, 0..3)),
+            deny in vec(GLOB, 0..3), mode in "direct|code", shows_apps: bool,
+        ) {
+            let lists = allow.map(|it| (headers::ALLOW, it)).into_iter();
+            let lists = lists.chain([(headers::DENY, deny), (headers::MODE, vec![mode])]);
+            let map = HeaderMap::from_iter(lists.map(|(name, it)| (name.parse().unwrap(), it.join(",").parse().unwrap())));
+            let authority = Authority::new(&Settings::default()).unwrap();
+            let credential = authority.identify(&map).now_or_never().unwrap().unwrap();
+            let mut caller = Caller::new(credential, &map).unwrap();
+            caller.shows_apps = shows_apps;
+
+            let terms = Vec::from_iter(names.iter().zip(0..).map(|(name, at)| Term {
+                name: name.parse().unwrap(),
+                is_app_only: at % 3 == 0,
+                sum: DigestSum([Wrapping(1 << at); 2]),
+            }));
+            let usable = terms.iter().filter(|it| (shows_apps || !it.is_app_only) && caller.may_use(it.name.as_str()));
+            let expected: DigestSum = usable.map(|it| it.sum).sum();
+            prop_assert_eq!(Difference { terms, totals: Default::default() }.sum_for(&caller).0, expected.0);
+        }
     }
 }

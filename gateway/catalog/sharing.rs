@@ -1,16 +1,12 @@
 //! The catalog's dealings with a cluster: what it tells other nodes, what it hears from them, and
 //! what it asks of etcd.
 
-use std::{collections::HashSet, sync::Arc};
-
-use rpds::HashTrieMapSync;
-
 use super::{
-    Bundle, BundleId, Catalog, Claim, ClaimNews, Effects, NodeIndex,
+    Bundle, BundleId, Catalog, ClaimNews, Effects, Exports, NodeIndex,
+    claim_plan::ClaimReview,
     claims::{Claims, Index},
     outage::Fallback,
 };
-use crate::proto::v1::BundleState;
 
 /// A bundle that has left, and stays listed until its successor has claimed its names.
 #[derive(Debug)]
@@ -32,15 +28,6 @@ pub(in crate::gateway) enum EtcdState {
     Open,
 }
 
-/// This node's bundles, as other nodes are to know them.
-#[derive(Debug, Clone, Default)]
-pub(in crate::gateway) struct Exports {
-    /// Rises with each change.
-    pub edition: u64,
-    pub lacks_etcd: bool,
-    pub bundles: HashTrieMapSync<BundleId, Arc<Bundle>>,
-}
-
 /// One whole change of another node's bundles.
 #[derive(Debug, Default)]
 pub(in crate::gateway) struct Import {
@@ -49,24 +36,18 @@ pub(in crate::gateway) struct Import {
     pub gone: Vec<BundleId>,
 }
 
-/// The next write to etcd. It is sound only if nobody has written a claim that we have not seen.
-#[derive(Debug, Default)]
-pub(in crate::gateway) struct Plan {
-    pub claim: Vec<Arc<Claim>>,
-    pub release: Vec<String>,
-}
-
 #[derive(Debug)]
 pub(super) struct Sharing {
     pub etcd: EtcdState,
     pub claims: Claims,
+    pub review: ClaimReview,
     /// The names of the waiting bundles that are next in line for them.
     pub ahead: Index,
     pub handovers: Vec<Handover>,
     pub fallback: Fallback,
     exports: Exports,
     /// The node is leaving, and offers the others nothing.
-    is_withdrawn: bool,
+    pub is_withdrawn: bool,
 }
 
 impl Sharing {
@@ -74,6 +55,7 @@ impl Sharing {
         Self {
             etcd: EtcdState::Settling,
             claims: Claims::new(node),
+            review: ClaimReview::default(),
             ahead: Index::default(),
             handovers: Vec::new(),
             fallback: Fallback::default(),
@@ -89,8 +71,9 @@ impl Catalog {
     }
 
     pub fn withdraw_exports(&mut self) -> Effects {
-        if let Some(Sharing { exports, is_withdrawn, .. }) = &mut self.sharing {
-            (exports.edition, exports.bundles) = (exports.edition + 1, Default::default());
+        if let Some(Sharing { exports, is_withdrawn, claims, review, .. }) = &mut self.sharing {
+            exports.clear();
+            review.include_all(claims);
             *is_withdrawn = true;
         }
         self.conclude()
@@ -135,68 +118,41 @@ impl Catalog {
 
     /// Begins anew with all that etcd holds.
     pub fn load_claims(&mut self, all: Vec<ClaimNews>) -> Effects {
-        self.change_sharing(|Sharing { claims, etcd, .. }| {
+        self.change_sharing(|Sharing { claims, etcd, review, .. }| {
             claims.clear();
             all.into_iter().for_each(|news| claims.note(news));
+            review.include_all(claims);
             *etcd = EtcdState::Settling;
         })
     }
 
     /// `ends_turn`: the news goes as far as the outcome of our last plan.
     pub fn note_claims(&mut self, news: Vec<ClaimNews>, ends_turn: bool) -> Effects {
-        self.change_sharing(|Sharing { claims, .. }| {
-            news.into_iter().for_each(|news| claims.note(news));
+        self.change_sharing(|Sharing { claims, review, .. }| {
+            for news in news {
+                if claims.is_own(&news) {
+                    review.include(&news.id);
+                }
+                claims.note(news);
+            }
             if ends_turn {
-                claims.releasing.clear();
+                claims.releasing.drain().for_each(|id| review.include(&id));
             }
         })
-    }
-
-    /// At most `most` writes: the incumbents' claims, then new ones, then releases.
-    pub fn plan(&mut self, most: usize) -> Plan {
-        let Some(Sharing { claims, etcd, fallback, is_withdrawn, .. }) = &mut self.sharing else {
-            return Plan::default();
-        };
-        fallback.sweep(self.clock);
-        let ours = self.bundles.range(..=BundleId(NodeIndex::HERE, u64::MAX)).map(|(_, it)| it);
-        let ours = ours.filter(|_| !*is_withdrawn);
-        let active = ours.clone().filter(|it| it.state == BundleState::Active);
-        let claiming = ours.filter(|it| it.is_claiming);
-
-        let (mut plan, mut planned) = (Plan::default(), HashSet::new());
-        let unclaimed =
-            active.clone().filter(|it| !claims.hold_all_of(it) && claims.conflict(it).is_none());
-        let due = claiming.clone().filter(|it| {
-            let is_replacement = it.rank == 0;
-            *etcd == EtcdState::Open
-                || is_replacement
-                || self.owners.serves_all_of(it)
-                || claims.match_bundle(it)
-        });
-        let missing = unclaimed.chain(due).flat_map(|it| &it.claims);
-        let missing = missing.filter(|it| !claims.hold(it) && planned.insert(&it.id));
-        plan.claim = missing.take(most).cloned().collect();
-
-        let needed: HashSet<_> =
-            active.chain(claiming).flat_map(|it| &it.claims).map(|it| &it.id).collect();
-        let spare = claims.own().filter(|id| !needed.contains(id));
-        plan.release = spare.take(most - plan.claim.len()).cloned().collect();
-        claims.releasing.extend(plan.release.clone());
-        plan
     }
 
     pub(super) fn export(&mut self, bundle: &Bundle) {
         if let Some(sharing) =
             self.sharing.as_mut().filter(|it| bundle.is_here() && !it.is_withdrawn)
         {
-            sharing.exports.bundles.insert_mut(bundle.id, Arc::new(bundle.clone()));
-            sharing.exports.edition += 1;
+            sharing.exports.put(bundle);
         }
     }
 
-    pub(super) fn unexport(&mut self, id: BundleId) {
-        if let Some(Sharing { exports, .. }) = &mut self.sharing {
-            exports.edition += u64::from(exports.bundles.remove_mut(&id));
+    pub(super) fn unexport(&mut self, bundle: &Bundle) {
+        if let Some(Sharing { exports, review, .. }) = &mut self.sharing {
+            exports.remove(bundle.id);
+            review.remove_bundle(bundle);
         }
     }
 

@@ -99,6 +99,13 @@ impl Snapshot {
         tools
     }
 
+    /// The one of [`listed_in`](Self::listed_in) that has this name.
+    pub(super) fn listed_as(&self, scope: &Scope, name: &ToolName) -> Option<&Definition> {
+        let served = || Some(&self.served(scope, name.as_str())?.definition);
+        let pin = self.pins.get(scope, name.as_str());
+        pin.or_else(|| served().filter(|it| it.pinned.is_none())).map(Arc::as_ref)
+    }
+
     /// Every name that a glob can be about, in any workspace: tools, prompts and servers' resources.
     pub fn all_names(&self) -> BTreeSet<String> {
         let tools = self.scopes.keys().flat_map(|it| self.listed_in(it)).chain(self.built_in());

@@ -116,6 +116,11 @@ impl Cluster {
         });
     }
 
+    /// The first check takes no lock.
+    pub(super) fn is_open(&self) -> bool {
+        self.registry.ensure_joined().is_ok() || self.opened.is_cancelled()
+    }
+
     fn node_id(&self) -> &str {
         &self.registry.node_id
     }

@@ -3,7 +3,7 @@
 //! Nothing is queued for it. Whenever it can take more, it is sent the difference between what it
 //! has and what there is, so a slow follower skips states and costs no memory.
 
-use std::{sync::Arc, time::Duration};
+use std::time::Duration;
 
 use futures_util::{Stream, StreamExt, stream};
 use tokio::{sync::broadcast::error::RecvError, time::timeout};
@@ -73,18 +73,15 @@ fn difference(
     now: &Exports,
     about_node: Commit,
 ) -> impl Iterator<Item = Message> + Send + use<> {
-    let changed = now.bundles.iter().filter_map(|(id, bundle)| match sent.bundles.get(id) {
-        Some(earlier) if Arc::ptr_eq(earlier, bundle) => None,
-        earlier => Some((bundle.clone(), earlier.is_none())),
-    });
-    let gone = sent.bundles.keys().filter(|id| !now.bundles.contains_key(id)).map(|id| id.1);
+    let changes = now.since(sent);
+    let gone = changes.gone.iter().map(|id| id.1);
     let commit = Commit {
         edition: now.edition,
         gone: gone.collect(),
         lacks_etcd: now.lacks_etcd,
         ..about_node
     };
-    let messages = Vec::from_iter(changed).into_iter().map(|(bundle, is_new)| wire::Bundle {
+    let messages = changes.changed.into_iter().map(|(bundle, is_new)| wire::Bundle {
         id: bundle.id.1,
         state: bundle.state.into(),
         rank: bundle.rank,

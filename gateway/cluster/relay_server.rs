@@ -31,7 +31,7 @@ use crate::{
         },
     },
     proto::{
-        duration_from_wire,
+        duration_from_wire, pieces,
         v1::{Answer, Ask, CallFinished, Invoke, ToolError},
     },
     telemetry::spans::TraceContext,
@@ -130,7 +130,7 @@ impl RelayServer {
     }
 
     fn start(&mut self, call: RelayedCall) {
-        let RelayedCall { stream, bundle, invoke, wants_progress } = call;
+        let RelayedCall { stream, bundle, invoke, wants_progress, takes_pieces } = call;
         let (mut invoke, request_budget) =
             (invoke.unwrap_or_default(), RequestBudget::open(&self.account));
         let arguments = ByteString::from(take(&mut invoke.arguments_json));
@@ -164,7 +164,7 @@ impl RelayServer {
             request_budget: request_budget.clone(),
             timer: CallTimer::default(),
         });
-        let serving = self.cluster.shutdown.running_calls.track_future(async move {
+        let serving = self.cluster.shutdown.running_calls.own().track_future(async move {
             let handle = match handle {
                 Ok(handle) => handle,
                 Err(outcome) => return (outcome, TimeSpent::default()),
@@ -190,12 +190,31 @@ impl RelayServer {
                 queue_micros,
                 provider_micros,
             };
-            let bytes = last.encoded_len();
-            responses.send((last, Some(request_budget)), bytes).await;
+            send_last(last, request_budget, takes_pieces, &responses).await;
             call_id
         };
         self.handles.insert(call_id, (self.calls.spawn(Box::pin(answering)), events));
     }
+}
+
+async fn send_last(
+    last: RelayResponse,
+    request_budget: RequestBudget,
+    takes_pieces: bool,
+    responses: &Responses,
+) {
+    if last.encoded_len() <= pieces::LARGE_BYTES {
+        return responses.send((last, Some(request_budget))).await;
+    }
+    let mut parts = vec![(last, None)];
+    if takes_pieces {
+        let part = |it| RelayResponse { event: Some(Event::Piece(it)), ..RelayResponse::default() };
+        parts = pieces::split(&parts[0].0).into_iter().map(|it| (part(it), None)).collect();
+    }
+    if let Some((_, held)) = parts.last_mut() {
+        *held = Some(request_budget);
+    }
+    responses.send_large(parts).await;
 }
 
 async fn forward(call_id: u64, receiver: Option<EventReceiver>, responses: &Responses) {
@@ -211,9 +230,7 @@ async fn forward(call_id: u64, receiver: Option<EventReceiver>, responses: &Resp
             upstream::Event::Settled(id) => ask(id, String::new()),
         });
         // As a small one whatever its size, so that the call's result cannot pass it.
-        responses
-            .send((RelayResponse { call_id, event, ..RelayResponse::default() }, None), 0)
-            .await;
+        responses.send((RelayResponse { call_id, event, ..RelayResponse::default() }, None)).await;
     }
 }
 

@@ -5,6 +5,7 @@
 use std::{sync::Arc, task::Poll, time::Duration};
 
 use futures_util::{Stream, stream};
+use prost::Message as _;
 use tokio::{
     task::coop::consume_budget,
     time::{Instant, sleep},
@@ -20,14 +21,17 @@ use super::{
     },
 };
 use crate::{
-    client::connection::was_never_sent,
+    client::{MAX_GRPC_MESSAGE_BYTES, connection::was_never_sent},
     gateway::{
         catalog::{BundleId, Route},
         metrics::TimeSpent,
         shutdown::Phase,
         upstream::{AttemptOutcome, CallQueue, NextMessage, QueuedCall, Results},
     },
-    proto::v1::{Invoke, attach_response},
+    proto::{
+        pieces::Joiner,
+        v1::{Invoke, attach_response},
+    },
 };
 
 /// The other node keeps the deadline, since it alone knows whether the call was sent. This is how
@@ -123,11 +127,19 @@ impl RelayStream {
     /// Returns whether the other node has promised that the unanswered calls have not run.
     async fn read(&self) -> Result<bool, Status> {
         let mut inbox = client(&self.peer.connection).relay(self.requests()).await?.into_inner();
-        while let Some(RelayResponse { call_id, event, queue_micros, provider_micros }) =
-            inbox.message().await?
-        {
+        let mut pieces = Joiner::default();
+        while let Some(mut response) = inbox.message().await? {
+            if let Some(Event::Piece(piece)) = response.event {
+                let Some(whole) = pieces.add(piece, MAX_GRPC_MESSAGE_BYTES)? else {
+                    consume_budget().await;
+                    continue;
+                };
+                response =
+                    RelayResponse::decode(whole).map_err(|it| Status::internal(it.to_string()))?;
+            }
+            let RelayResponse { call_id, event, queue_micros, provider_micros } = response;
             let outcome = match event {
-                None => continue,
+                None | Some(Event::Piece(_)) => continue,
                 Some(Event::Closed(_)) => return Ok(true),
                 Some(Event::Progress(progress)) => {
                     self.queue.forward_progress(call_id, progress);
@@ -181,6 +193,7 @@ impl RelayStream {
                             ..call.to_invoke(call_id, left)
                         }),
                         wants_progress: call.events().is_some_and(|it| it.interests.progress),
+                        takes_pieces: true,
                     }))
                 }
                 Ok(NextMessage::Control(attach_response::Message::Cancel(it))) => {

@@ -237,3 +237,16 @@ impl<'a> Checker<'a> {
         target.into_iter().chain(&call.args).try_for_each(|it| self.visit(it, depth))
     }
 }
+
+#[cfg(test)]
+mod fuzz {
+    use crate::common::fuzz::*;
+
+    #[test]
+    fn fuzz_condition() {
+        let example = br#"has(args.a) && args.b.exists(x, x in [1, 2.0]) || caller.subject.matches("^a") ? tool.name != "t" : !args["c"]"#;
+        check(&[example], |input| {
+            _ = crate::gateway::expression::Condition::compile(&texts::<1>(input)[0])
+        });
+    }
+}

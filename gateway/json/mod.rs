@@ -2,6 +2,8 @@
 //!
 //! It knows no schema and no protocol.
 
+#[cfg(test)]
+mod fuzz;
 mod number;
 mod read;
 mod tree;

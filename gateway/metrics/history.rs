@@ -100,28 +100,33 @@ pub(in crate::gateway) struct Kept {
     pub last_dropped_inner: u64,
 }
 
-impl History {
-    pub(super) fn add(&self, report: &Arc<CallReport>) {
-        let (kind, began) = (Kind::of(report), micros_since_1970(report.time));
+impl State {
+    fn add(&mut self, report: Arc<CallReport>) {
+        let (kind, began) = (Kind::of(&report), micros_since_1970(report.time));
         let end = began + micros(report.total);
-        let mut guard = self.0.lock();
-        let state = &mut *guard;
-        state.ended += 1;
-        state.minutes.add(report, end);
-        state.usage.add(report, end);
-        let ring = &mut state.rings[kind as usize];
+        self.ended += 1;
+        self.minutes.add(&report, end);
+        self.usage.add(&report, end);
+        let ring = &mut self.rings[kind as usize];
         let most = if kind == Kind::Inner { INNER_CALLS } else { CALLS_OF_A_KIND };
-        let oldest = if ring.calls.len() == most { ring.calls.pop_front() } else { None };
-        ring.calls.push_back((state.ended, report.clone()));
-        if let Some((place, dropped)) = &oldest {
-            ring.last_dropped = *place;
+        if ring.calls.len() == most
+            && let Some((place, dropped)) = ring.calls.pop_front()
+        {
+            ring.last_dropped = place;
             if !dropped.parent.is_empty() {
-                state.last_dropped_inner =
-                    state.last_dropped_inner.max(micros_since_1970(dropped.time));
+                self.last_dropped_inner =
+                    self.last_dropped_inner.max(micros_since_1970(dropped.time));
             }
         }
-        // Every call takes the lock, so the oldest is freed outside it.
-        drop(guard);
+        ring.calls.push_back((self.ended, report));
+    }
+}
+
+impl History {
+    /// In the order in which they ended.
+    pub(super) fn add(&self, reports: Vec<Arc<CallReport>>) {
+        let mut state = self.0.lock();
+        reports.into_iter().for_each(|it| state.add(it));
     }
 
     /// Those that ended after `after` had, of the kinds that `filter` could match.

@@ -16,24 +16,25 @@ mod usage;
 use std::{collections::VecDeque, sync::Arc, time::SystemTime};
 
 pub(super) use audit::{AuditPermit, Unavailable};
-pub(super) use counters::register;
+pub(super) use counters::{Metrics, register};
 pub(super) use denials::Reason;
 pub(super) use exemplars::OPEN_METRICS;
 pub(super) use minutes::Minute;
-use parking_lot::Mutex;
+use parking_lot::{Mutex, MutexGuard};
 pub(super) use record::{CallFilter, CallRecord, Parts, micros_since_1970};
 pub(super) use report::{AttemptTimes, CallReport, CallStats, ServedBy, TimeSpent};
 use serde::{Deserialize, Serialize};
 use tracing::{debug, warn};
 pub(super) use usage::{ToolUsage, Totals};
 
-use self::{audit::Audit, counters::Metrics, denials::Denials, history::History};
+use self::{audit::Audit, denials::Denials, history::History};
 use super::config::{Settings, SettingsError};
-use crate::proto::codes;
+use crate::{common::per_thread::PerThread, proto::codes};
 
 /// The label of whatever has none of its own. No name has brackets.
 const OTHER: &str = "(other)";
 const MAX_EVENTS: usize = 200;
+const BATCH_CALLS: usize = 64;
 
 /// Something that happened to another node, or to etcd.
 #[derive(Clone, Serialize, Deserialize)]
@@ -55,10 +56,14 @@ pub(super) struct GoneNode {
 }
 
 pub(super) struct Monitor {
-    pub metrics: Metrics,
+    metrics: Metrics,
     pub audit: Option<Audit>,
     denials: Denials,
-    pub history: History,
+    history: History,
+    /// The calls that those two do not have yet. They are added in batches, and before any reading,
+    /// so that calls do not take turns at the same counters.
+    ended: PerThread<Mutex<Vec<Arc<CallReport>>>>,
+    adding: Mutex<()>,
     /// The latest is first.
     pub gone_nodes: Mutex<VecDeque<GoneNode>>,
     pub events: Mutex<VecDeque<ClusterEvent>>,
@@ -73,13 +78,14 @@ impl Monitor {
             audit,
             denials: Denials::default(),
             history: History::default(),
+            ended: PerThread::default(),
+            adding: Mutex::default(),
             events: Mutex::default(),
             gone_nodes: Mutex::default(),
         })
     }
 
     pub(super) fn note_call(&self, report: &Arc<CallReport>) {
-        self.metrics.note_call(report);
         let (tool, code, trace_id) = (&report.tool, report.code(), report.trace_id.as_deref());
         let (source, workspace) = (report.stats.provider.as_ref(), report.workspace.as_str());
         let (provider, instance) = source.map(|it| (&*it.provider, &*it.instance)).unzip();
@@ -89,7 +95,34 @@ impl Monitor {
             }
             _ => debug!(tool, code, workspace, provider, instance, trace_id, "a call ended"),
         }
-        self.history.add(report);
+        let waiting = {
+            let mut ended = self.ended.own().lock();
+            ended.push(report.clone());
+            ended.len()
+        };
+        if waiting >= BATCH_CALLS
+            && let Some(turn) = self.adding.try_lock()
+        {
+            self.add_ended(turn);
+        }
+    }
+
+    fn add_ended(&self, _turn: MutexGuard<'_, ()>) {
+        let mut reports = Vec::new();
+        self.ended.all().for_each(|it| reports.append(&mut it.lock()));
+        reports.sort_by_cached_key(|it| it.received + it.total);
+        reports.iter().for_each(|it| self.metrics.note_call(it));
+        self.history.add(reports);
+    }
+
+    pub(super) fn metrics(&self) -> &Metrics {
+        self.add_ended(self.adding.lock());
+        &self.metrics
+    }
+
+    pub(super) fn history(&self) -> &History {
+        self.add_ended(self.adding.lock());
+        &self.history
     }
 
     /// At exit.

@@ -7,10 +7,9 @@ use std::{
     time::{Duration, SystemTime},
 };
 
-use serde_json::{Value, json};
 use tokio::time::Instant;
 
-use super::{OTHER, time_text};
+use super::OTHER;
 use crate::{
     gateway::auth::Caller,
     proto::{ToolName, Workspace, codes, v1::Method},
@@ -82,45 +81,6 @@ impl CallReport {
     /// A wait for a person says nothing of a tool's speed.
     pub(super) fn unheld_time(&self) -> Duration {
         self.total.saturating_sub(self.stats.ruling.as_ref().map_or(Duration::ZERO, |it| it.held))
-    }
-
-    /// A line of the audit log, at version 1.
-    pub(super) fn to_json(&self) -> Value {
-        let (TimeSpent { queue, hop, provider }, source) =
-            (self.stats.spent, self.stats.provider.as_ref());
-        let ms = |time: Duration| time.as_micros() as f64 / 1000.0;
-        let mut line = json!({
-            "version": 1,
-            "time": time_text(self.time),
-            "subject": self.subject,
-            "delegated": self.is_delegated,
-            "workspace": self.workspace.as_str(),
-            "chat": self.chat,
-            "tool": self.tool,
-            "provider": source.map(|it| &*it.provider),
-            "instance": source.map(|it| &*it.instance),
-            "code": self.code(),
-            "attempts": self.stats.attempts,
-            "ms": {
-                "total": ms(self.total),
-                "gateway": ms(self.gateway_time().saturating_sub(hop)),
-                "hop": ms(hop),
-                "queue": ms(queue),
-                "provider": ms(provider),
-            },
-            "trace_id": self.trace_id,
-            "sampled": self.is_sampled,
-        });
-        if self.method != Method::Unspecified {
-            line["method"] = self.method.mcp_name().into();
-        }
-        if let Some(Ruling { rules, approval, decided_by, held, .. }) = self.stats.ruling.as_deref()
-        {
-            line["rules"] = json!(rules);
-            (line["approval"], line["decided_by"]) = (json!(approval), json!(decided_by));
-            line["ms"]["held"] = ms(*held).into();
-        }
-        line
     }
 }
 

@@ -5,6 +5,8 @@
 mod clients;
 mod dialect;
 mod fault;
+#[cfg(test)]
+mod fuzz;
 mod keyword;
 mod lenient;
 mod meter;

@@ -193,3 +193,21 @@ mod tests {
         }
     }
 }
+
+#[cfg(test)]
+mod fuzz {
+    use super::*;
+    use crate::common::fuzz::*;
+
+    #[test]
+    fn fuzz_http2_frames() {
+        check(&[b"\0\0\x01\0\0\0\0\0\x01a\0\0\x04\x03\0\0\0\0\x01\0\0\0\x08"], |input| {
+            let resets = |read_bytes| {
+                let (mut scanner, mut codes) = (FrameScanner::default(), Vec::new());
+                input.chunks(read_bytes).for_each(|it| scanner.scan(it, |code| codes.push(code)));
+                codes
+            };
+            assert_eq!(resets(1 + input.len() % 7), resets(usize::MAX));
+        });
+    }
+}

@@ -155,6 +155,7 @@ impl NewStream {
             max_message_bytes: limits.message_bytes as u64,
             call_timeout: limits.call_timeout.try_into().ok(),
             max_tools_per_bundle: limits.tools_per_bundle as u32,
+            takes_pieces: true,
         }));
         service.registry.attach(handle.clone());
         super::info::log_about!(info, handle.info, "a provider attached");

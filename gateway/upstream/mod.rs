@@ -9,6 +9,8 @@ mod call_timer;
 mod decode;
 mod departures;
 mod events;
+#[cfg(test)]
+mod fuzz;
 mod handle;
 mod info;
 mod queue_state;

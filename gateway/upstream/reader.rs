@@ -22,7 +22,10 @@ use crate::{
         auth::invalid_credential, budget::Account, catalog::RegistrationError, shutdown::Phase,
         transport::framing::MessageReader,
     },
-    proto::v1::{CallLog, CallProgress, Extras, Offer, Register, attach_request::Message},
+    proto::{
+        pieces::Joiner,
+        v1::{CallLog, CallProgress, Extras, Offer, Register, attach_request::Message},
+    },
 };
 
 pub(super) struct Reader {
@@ -59,7 +62,7 @@ impl Reader {
         self.add_to_catalog().await?;
         let limit = self.service.limits.silence_limit;
         let activity = self.activity.clone();
-        let mut silence = pin!(activity.silent_for(limit));
+        let (mut silence, mut pieces) = (pin!(activity.silent_for(limit)), Joiner::default());
         loop {
             let request = tokio::select! {
                 biased;
@@ -69,7 +72,15 @@ impl Reader {
                 }
             };
             let Some(request) = request else { return Ok(()) };
-            match decode(request, &self.service.limits).await? {
+            let limits = &self.service.limits;
+            let mut decoded = decode(request, limits).await?;
+            if let Decoded::Message(Some(Message::Piece(piece))) = decoded {
+                decoded = match pieces.add(piece, limits.message_bytes)? {
+                    Some(whole) => decode(whole, limits).await?,
+                    None => Decoded::Message(None),
+                };
+            }
+            match decoded {
                 Decoded::Message(Some(message)) => self.handle(message).await?,
                 Decoded::Message(None) => {}
                 Decoded::OversizedBundle { bundle, problem } => {
@@ -116,6 +127,7 @@ impl Reader {
                 self.service.registry.resource_updates.note_own(&self.handle.info.scope, it);
             }
             Message::Pong(_) => {}
+            Message::Piece(_) => return Err(out_of_order("pieces may not join to another Piece")),
             Message::Problem(problem) => self.handle.set_problem(&problem),
             Message::Hello(_) => return Err(out_of_order("Hello may come only once")),
             Message::Register(Register { bundle, offers, extras }) => {

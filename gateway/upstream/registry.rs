@@ -33,7 +33,7 @@ use crate::{
         auth::Caller,
         catalog::{
             Admission, BundleId, Catalog, CheckedOffers, Differences, Effects, Exports, Extras,
-            NodeIndex, Pins, ResolvedTool, Revision, Snapshot, StreamId,
+            ListingCache, NodeIndex, Pins, ResolvedTool, Revision, Snapshot, StreamId,
         },
         config::Settings,
         metrics::micros_since_1970,
@@ -73,6 +73,7 @@ pub(in crate::gateway) struct Registry {
     /// In a cluster, sent after every change to the catalog, whether or not they differ.
     pub exports: watch::Sender<Exports>,
     differences: Differences,
+    pub listings: ListingCache,
     pub resource_updates: ResourceUpdates,
     /// Thousands of streams can end at once, and thousands of watchers wake at once. Each kind
     /// takes turns, so that they do not fill the scheduler's queue ahead of calls.
@@ -102,6 +103,7 @@ impl Registry {
             changed: watch::Sender::new(()),
             exports: watch::Sender::default(),
             differences: Differences::default(),
+            listings: ListingCache::default(),
             resource_updates: ResourceUpdates::new(),
             change_turn: AsyncMutex::default(),
             watcher_turn: Arc::default(),
@@ -398,6 +400,7 @@ impl Registry {
         if moved {
             self.changes.fetch_add(1, Relaxed);
             self.differences.clear();
+            self.listings.drop_outdated(&self.snapshot());
             self.changed.send_replace(());
         }
         for (handle, notice) in told {

@@ -88,7 +88,7 @@ impl Backends {
                 {
                     continue;
                 } else if let Some(error) =
-                    instances.auth.refusal(&refused.challenge, &why, context).await
+                    Box::pin(instances.auth.refusal(&refused.challenge, &why, context)).await
                 {
                     return Err(error);
                 }

@@ -1,6 +1,6 @@
 //! Passes one call to a server, and says whether it ran when there is no result.
 
-use std::{future::pending, sync::Arc, time::Duration};
+use std::{future::pending, pin::pin, sync::Arc, time::Duration};
 
 use backon::{BackoffBuilder, ExponentialBuilder};
 use futures_util::FutureExt;
@@ -79,7 +79,7 @@ impl Backend {
             &call,
             incoming,
             may_give_roots,
-            self.rounds(request, &call, is_repeatable, convert),
+            pin!(self.rounds(request, &call, is_repeatable, convert)),
         )
         .await
     }
@@ -104,7 +104,7 @@ impl Backend {
         loop {
             let text = match answer {
                 Ok(text) => text,
-                Err(failure) => return Err(self.error(&failure, stage).await),
+                Err(failure) => return Err(Box::pin(self.error(&failure, stage)).await),
             };
             stage.may_decline = None;
             let fields = Object::of(&text).ok_or_else(malformed)?;
@@ -159,7 +159,7 @@ impl Backend {
             return answer;
         }
         self.client.inbox().list_changed.notify_one();
-        let listed = listing::read(&self.client).await.unwrap_or_default();
+        let listed = Box::pin(listing::read(&self.client)).await.unwrap_or_default();
         let tool = listed.into_iter().flatten().find(|it| it.name == name);
         let Some(Ok(mirrored)) = tool.map(|it| mirroring::annotated(&it.input_schema)) else {
             return answer;

@@ -74,14 +74,26 @@ pub(super) fn is_empty(value: &RawValue) -> bool {
 
 /// Without the white space between its tokens.
 pub(super) fn compact(json: &str) -> String {
-    let (mut in_string, mut escaped) = (false, false);
-    let mut text = String::from(json);
-    text.retain(|character| {
-        in_string ^= character == '"' && !escaped;
-        escaped = character == '\\' && !escaped;
-        in_string || !character.is_ascii_whitespace()
-    });
+    let (mut text, bytes) = (String::with_capacity(json.len()), json.as_bytes());
+    let (mut kept_from, mut at) = (0, 0);
+    while let Some(&byte) = bytes.get(at) {
+        at += 1;
+        if byte == b'"' {
+            at = end_of_string(bytes, at);
+        } else if byte.is_ascii_whitespace() {
+            text += &json[kept_from..at - 1];
+            kept_from = at;
+        }
+    }
+    text += &json[kept_from..];
     text
+}
+
+/// Just past the quote that closes a string which goes on at `start`.
+fn end_of_string(json: &[u8], start: usize) -> usize {
+    let is_escaped = |at| json[..at].iter().rev().take_while(|&&it| it == b'\\').count() % 2 == 1;
+    let mut quotes = memchr::memchr_iter(b'"', &json[start..]).map(|at| start + at);
+    quotes.find(|&at| !is_escaped(at)).map_or(json.len(), |at| at + 1)
 }
 
 #[cfg(test)]

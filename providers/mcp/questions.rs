@@ -4,7 +4,7 @@
 
 use std::{
     collections::HashMap,
-    pin::pin,
+    pin::Pin,
     sync::{Arc, atomic::Ordering::Relaxed},
     time::Instant,
 };
@@ -35,7 +35,7 @@ pub(super) async fn relay(
     call: &Arc<ActiveCall>,
     mut incoming: mpsc::Receiver<Incoming>,
     may_give_roots: bool,
-    work: impl Future<Output = Result<ToolResult, ToolError>>,
+    mut work: Pin<&mut impl Future<Output = Result<ToolResult, ToolError>>>,
 ) -> Result<ToolResult, ToolError> {
     let (context, roots) = (&call.context, &RootsGuard::new(client, call).await?);
     let time_left = context
@@ -51,7 +51,7 @@ pub(super) async fn relay(
         let message = "This MCP server can ask only one caller at a time, and another has not answered yet. The call did not run.";
         return Err(ToolError::new(codes::OVERLOADED, message).with_retryable(true));
     };
-    let (mut work, mut asking, mut refusal) = (pin!(work), FuturesUnordered::new(), None);
+    let (mut asking, mut refusal) = (FuturesUnordered::new(), None);
     let mut open = OpenQuestions { client, by_id: HashMap::new() };
     let outcome = loop {
         call.is_asking.store(!open.by_id.is_empty(), Relaxed);

@@ -1,6 +1,9 @@
 //! Turns a server's tool result into ours.
 
+use std::collections::BTreeMap;
+
 use base64::{Engine, prelude::BASE64_STANDARD};
+use memchr::memmem;
 use serde_json::value::{RawValue, to_raw_value};
 
 use super::{
@@ -11,13 +14,28 @@ use crate::proto::v1::{Content, Media, ToolError, ToolResult, content::Kind};
 
 const TOOL_ERROR: &str = "MCP_TOOL_ERROR";
 
+/// The usual content. It is read in one pass, where [`to_content`] takes three.
+fn plain_texts(result: &Object<'_>) -> Option<Vec<Content>> {
+    // So that an image is not read twice.
+    let start = result.get("content")?.get().as_bytes();
+    memmem::find(&start[..start.len().min(64)], br#""text""#)?;
+    let plain = |mut block: BTreeMap<String, String>| {
+        let is_plain = block.len() == 2 && block.get("type")? == "text";
+        Some(Content { kind: Some(Kind::Text(block.remove("text").filter(|_| is_plain)?)) })
+    };
+    result.parse::<Vec<_>>("content")?.into_iter().map(plain).collect()
+}
+
 /// `None` if it is no tool result. Before 2026, structured content is always an object.
 pub(super) fn convert(
     result: &Object<'_>,
     is_stateless: bool,
     namespace: &Namespace,
 ) -> Option<ToolResult> {
-    let mut content = Vec::from_iter(result.list("content")?.into_iter().map(to_content));
+    let mut content = match plain_texts(result) {
+        Some(texts) => texts,
+        None => Vec::from_iter(result.list("content")?.into_iter().map(to_content)),
+    };
     for kind in content.iter_mut().filter_map(|it| it.kind.as_mut()) {
         if let Kind::McpJson(block) = kind
             && let Some(wrapped) =
@@ -98,4 +116,15 @@ fn reserialized(block: Object<'_>, written: usize) -> Option<Kind> {
     let mut fields = block.0;
     fields.extend(inner.iter().flatten().map(|(key, value)| ((*key).to_owned(), &**value)));
     is_changed.then(|| Kind::McpJson(compact(&serde_json::to_string(&fields).unwrap_or_default())))
+}
+
+#[cfg(test)]
+pub(super) fn assert_both_readers_agree(result: &Object<'_>) {
+    convert(result, false, &Namespace(Some("s".into())));
+    if let Some(texts) = plain_texts(result) {
+        assert_eq!(
+            texts,
+            Vec::from_iter(result.list("content").unwrap().into_iter().map(to_content))
+        );
+    }
 }

@@ -6,6 +6,8 @@ mod call;
 mod credentials;
 mod document;
 mod fetch;
+#[cfg(test)]
+mod fuzz;
 mod operation;
 mod path;
 mod read;

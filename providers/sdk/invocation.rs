@@ -12,7 +12,7 @@ use super::{Context, tool::Handler};
 use crate::{
     common::{priority_queue::PriorityQueue, text::abridge},
     proto::{
-        codes,
+        codes, pieces,
         v1::{AttachRequest, CallFinished, Invoke, ToolError, ToolResult, attach_request::Message},
     },
     telemetry::spans::{EXPORT_TARGET, LOG_TARGET, TraceContext, note_error},
@@ -27,6 +27,7 @@ pub(super) struct Invocation {
     pub cancel: CancellationToken,
     pub outgoing: PriorityQueue<AttachRequest>,
     pub max_result_bytes: usize,
+    pub takes_pieces: bool,
     pub span: Span,
 }
 
@@ -53,8 +54,17 @@ pub(super) fn spans(invoke: &mut Invoke) -> (Span, Span) {
 impl Invocation {
     /// Returns the call's id.
     pub(super) async fn run(self) -> u64 {
-        let Self { call_id, handler, arguments, context, cancel, outgoing, max_result_bytes, span } =
-            self;
+        let Self {
+            call_id,
+            handler,
+            arguments,
+            context,
+            cancel,
+            outgoing,
+            max_result_bytes,
+            takes_pieces,
+            span,
+        } = self;
         // Threads that the handler left behind learn that the call is over, however it ends.
         let _over = cancel.clone().drop_guard();
         let handling = AssertUnwindSafe(async {
@@ -82,7 +92,16 @@ impl Invocation {
         let decline = context.take_decline().filter(|_| result.error.is_some());
         let not_started = decline.is_some();
         let finished = CallFinished { call_id, result: Some(result), not_started, decline };
-        outgoing.send(Message::Finished(finished).into(), size).await;
+        let finished = AttachRequest::from(Message::Finished(finished));
+        match (finished.encoded_len() > pieces::LARGE_BYTES, takes_pieces) {
+            (false, _) => outgoing.send(finished).await,
+            (true, false) => outgoing.send_large(vec![finished]).await,
+            (true, true) => {
+                let pieces = pieces::split(&finished).into_iter();
+                drop(finished);
+                outgoing.send_large(pieces.map(|it| Message::Piece(it).into()).collect()).await;
+            }
+        }
         call_id
     }
 }

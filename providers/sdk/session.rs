@@ -259,7 +259,7 @@ impl Session {
             }
         }
         let closed = async {
-            outgoing.send(AttachRequest::default(), 0).await;
+            outgoing.send(AttachRequest::default()).await;
             // The gateway ends its side once it has read all of ours.
             while let Ok(Some(_)) = self.inbox.message().await {}
         };
@@ -309,6 +309,7 @@ impl Session {
             cancel,
             outgoing: self.outgoing.clone(),
             max_result_bytes: self.max_result_bytes,
+            takes_pieces: self.welcome.takes_pieces,
         };
         self.tasks.spawn(invocation.run().instrument(for_logs));
     }

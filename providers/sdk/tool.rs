@@ -2,7 +2,7 @@
 
 use std::{fmt, sync::Arc, time::Duration};
 
-use futures_util::future::BoxFuture;
+use futures_util::{FutureExt, future::BoxFuture};
 use schemars::JsonSchema;
 use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::Value;
@@ -76,8 +76,9 @@ impl Tool {
     /// A tool with a ready-made definition. Its handler gets the caller's JSON text, unchanged.
     pub fn raw<O: Output>(definition: v1::Tool, handler: impl ToolFn<String, O>) -> Self {
         let handler: Handler = Arc::new(move |arguments, context| {
+            // An async block would hold the handler's future twice, and every call would copy both.
             let running = handler(arguments, context);
-            Box::pin(async move { running.await.map_or_else(ToolResult::from, O::into_result) })
+            Box::pin(running.map(|it| it.map_or_else(ToolResult::from, O::into_result)))
         });
         Self { definition, offer: Offer::default(), handler }
     }
@@ -216,6 +217,11 @@ impl Tool {
     pub(crate) fn per_subject(mut self, needs: Option<v1::SecretNeeds>, holds_state: bool) -> Self {
         (self.offer.secrets, self.offer.holds_subject_state) = (needs, holds_state);
         self
+    }
+
+    #[cfg(test)]
+    pub(crate) fn input_schema(&self) -> &str {
+        &self.definition.input_schema_json
     }
 
     pub(super) fn time_limit(&self) -> Option<Duration> {

@@ -258,3 +258,25 @@ mod tests {
         assert!(transcript.view().get(0).is_some());
     }
 }
+
+#[cfg(test)]
+mod fuzz {
+    use super::*;
+    use crate::common::fuzz::*;
+
+    #[test]
+    fn fuzz_terminal_output() {
+        check(
+            &["a\r\n語\x1b[2J\x1b[3;1H\x1b[6n\x1b]133;A;s\x07$ \x1b[?1049h\x1b[5L\x1b[?1049l"
+                .as_bytes()],
+            |input| {
+                let mut transcript = Transcript::new("s");
+                let mark = transcript.view().mark();
+                input.chunks(1 + input.len() % 61).for_each(|it| _ = transcript.take(it));
+                let view = transcript.view();
+                assert!(view.lines().all(|it| view.get(it).is_some()));
+                _ = (view.first_after(&mark), transcript.bare_prompt());
+            },
+        );
+    }
+}

@@ -7,6 +7,7 @@ use std::{
 
 use toolgate::proto::codes;
 
+use super::subject_faults::BRIDGED;
 use crate::harness::*;
 
 const AGREEMENT: Duration = Duration::from_secs(10);
@@ -56,8 +57,11 @@ impl History {
         found.extend(runs.keys().map(|id| format!("its own answer: nobody made call {id}")));
 
         for tools in self.listings.values() {
-            let (pinned, offered): (Vec<_>, Vec<_>) =
-                tools.iter().cloned().partition(|it| PINNED.contains(&&*it.name));
+            let (pinned, offered): (Vec<_>, Vec<_>) = tools
+                .iter()
+                .filter(|it| it.name != BRIDGED)
+                .cloned()
+                .partition(|it| PINNED.contains(&&*it.name));
             if pinned != self.pinned {
                 found.push(format!("pinned tools stay: {pinned:?}"));
             }
@@ -125,7 +129,7 @@ impl History {
         plant("its own answer", &answered(vec![Answer::Text("another's".into())]));
         plant("bundles move together", &listed(|tools| _ = tools.remove(1)));
         plant("bundles move together", &listed(|tools| tools[1].description = "other".into()));
-        plant("pinned tools stay", &listed(|tools| _ = tools.pop()));
+        plant("pinned tools stay", &listed(|tools| tools.retain(|it| it.name != "web_search")));
         plant("nodes agree again", &|it| it.recoveries.push(AGREEMENT * 2));
     }
 }

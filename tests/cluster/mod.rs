@@ -16,6 +16,7 @@ mod leaving;
 mod logins;
 mod placement;
 mod questions;
+mod subject_faults;
 
 use std::ops::Deref;
 
@@ -38,10 +39,15 @@ struct Member {
     inbound: TcpProxy,
     to_etcd: TcpProxy,
     folder: TempDir,
+    program: String,
 }
 
 fn node(listen: &str, etcd: &str) -> Command {
-    let mut command = toolgate(["serve", "--listen", listen, "--etcd", etcd]);
+    node_of(env!("CARGO_BIN_EXE_toolgate"), listen, etcd)
+}
+
+fn node_of(program: &str, listen: &str, etcd: &str) -> Command {
+    let mut command = toolgate_at(program, ["serve", "--listen", listen, "--etcd", etcd]);
     command.env("TOOLGATE_CLUSTER_SECRET", SECRET);
     command
 }
@@ -52,7 +58,13 @@ impl Cluster {
     }
 
     pub async fn on(etcd: Etcd, size: usize, settings: &str) -> Self {
-        let nodes = join_all((0..size).map(|_| Member::start(&etcd, settings))).await;
+        Self::running(env!("CARGO_BIN_EXE_toolgate"), etcd, size, settings).await
+    }
+
+    async fn running(program: &str, etcd: Etcd, size: usize, settings: &str) -> Self {
+        let start =
+            |listen: String| Member::start_as(program, &etcd, settings, listen.clone(), listen);
+        let nodes = join_all((0..size).map(|_| start(own_address()))).await;
         let cluster = Self { etcd, nodes };
         cluster.until_linked().await;
         cluster
@@ -102,17 +114,35 @@ impl Member {
 
     /// The others reach it by way of `proxy`.
     async fn start_behind(etcd: &Etcd, settings: &str, listen: String, proxy: String) -> Self {
+        Self::start_as(env!("CARGO_BIN_EXE_toolgate"), etcd, settings, listen, proxy).await
+    }
+
+    async fn start_as(
+        program: &str,
+        etcd: &Etcd,
+        settings: &str,
+        listen: String,
+        proxy: String,
+    ) -> Self {
         let folder = folder(&[("t.toml", settings)]);
         let (inbound, to_etcd) =
             (TcpProxy::to([proxy]).await, TcpProxy::to([etcd.address.clone()]).await);
-        let mut gateway =
-            Gateway::from_command(&mut Self::command(&listen, &inbound, &to_etcd, &folder)).await;
+        let mut gateway = Gateway::from_command(&mut Self::command(
+            program, &listen, &inbound, &to_etcd, &folder,
+        ))
+        .await;
         gateway.client = gateway.client_as(|it| it.token = Some(crate::access::secret("admin")));
-        Self { gateway, inbound, to_etcd, folder }
+        Self { gateway, inbound, to_etcd, folder, program: program.into() }
     }
 
-    fn command(listen: &str, inbound: &TcpProxy, to_etcd: &TcpProxy, folder: &TempDir) -> Command {
-        let mut command = node(listen, &to_etcd.address);
+    fn command(
+        program: &str,
+        listen: &str,
+        inbound: &TcpProxy,
+        to_etcd: &TcpProxy,
+        folder: &TempDir,
+    ) -> Command {
+        let mut command = node_of(program, listen, &to_etcd.address);
         command
             .args(["--advertise", &inbound.address, "--config", "t.toml"])
             .current_dir(folder.path());
@@ -121,8 +151,13 @@ impl Member {
 
     /// After its process has ended.
     fn start_again(&mut self) {
-        let mut command =
-            Self::command(&self.address(), &self.inbound, &self.to_etcd, &self.folder);
+        let mut command = Self::command(
+            &self.program,
+            &self.address(),
+            &self.inbound,
+            &self.to_etcd,
+            &self.folder,
+        );
         self.gateway.process = Process::start(&mut command);
     }
 

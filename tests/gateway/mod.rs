@@ -6,6 +6,7 @@ mod calls;
 mod isolation;
 mod limits;
 mod liveness;
+mod pieces;
 mod port;
 mod routing;
 mod rules;

@@ -21,7 +21,7 @@ pub use etcd::Etcd;
 pub use gateway::{Gateway, PINNED, start_call};
 pub use peers::{installed, path_with, peer};
 pub use postgres::{PgBouncer, Postgres};
-pub use process::{Process, ProcessOutput, children_of, is_running, signal, toolgate};
+pub use process::{Process, ProcessOutput, children_of, is_running, signal, toolgate, toolgate_at};
 pub use rustix::process::Signal;
 pub use scenario::Scenario;
 pub use scripted::{

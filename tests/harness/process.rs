@@ -14,7 +14,15 @@ use super::within;
 
 /// The built binary, unaffected by the developer's own settings.
 pub fn toolgate(arguments: impl IntoIterator<Item = impl AsRef<OsStr>>) -> Command {
-    let mut command = Command::new(env!("CARGO_BIN_EXE_toolgate"));
+    toolgate_at(env!("CARGO_BIN_EXE_toolgate"), arguments)
+}
+
+/// Another build than the one under test.
+pub fn toolgate_at(
+    program: &str,
+    arguments: impl IntoIterator<Item = impl AsRef<OsStr>>,
+) -> Command {
+    let mut command = Command::new(program);
     for (name, _) in std::env::vars_os() {
         let upper = name.to_string_lossy().to_uppercase();
         if upper.starts_with("TOOLGATE_")

@@ -9,9 +9,11 @@ import os
 import subprocess
 import sys
 import time
+import uuid
 from pathlib import Path
 
 PAGE = 2
+RUN = uuid.uuid4().hex
 asking = {}
 
 
@@ -61,6 +63,8 @@ def call(request, name, arguments, received):
             send(id=request, result=text("sent"))
         case "name the process":
             name = str(os.getpid())
+        case "name the run":
+            name = RUN
         case "environment":
             name = json.dumps(dict(os.environ))
         case "read":

@@ -27,10 +27,13 @@ struct Arguments {
     /// Its run is then printed with its subject and the edition.
     #[serde(default)]
     is_guarded: bool,
+    /// How many spaces follow the id in its result.
+    #[serde(default)]
+    padding: usize,
 }
 
 async fn work(
-    Arguments { id, wait_ms, asks, is_guarded }: Arguments,
+    Arguments { id, wait_ms, asks, is_guarded, padding }: Arguments,
     context: Context,
     edition: String,
 ) -> Result<String, ToolError> {
@@ -43,7 +46,7 @@ async fn work(
         return Ok(answer["id"].to_string());
     }
     tokio::time::sleep(Duration::from_millis(wait_ms)).await;
-    Ok(id.to_string())
+    Ok(id.to_string() + &" ".repeat(padding))
 }
 
 #[tokio::main(flavor = "current_thread")]

@@ -2,6 +2,7 @@
 
 mod clients;
 mod examples;
+mod pieces;
 mod providers;
 mod suite;
 

@@ -124,7 +124,7 @@ impl Admin {
             Query::InnerCalls(tokens) => off_thread(move || to_text(own.made_with(tokens))).await?,
             Query::Cancel { id, by } => to_text(self.cancel_own_call(&id, &by).await),
             Query::Usage(tools) => {
-                off_thread(move || to_text(own.monitor.history.usage(&tools, now()))).await?
+                off_thread(move || to_text(own.monitor.history().usage(&tools, now()))).await?
             }
             Query::Periods(filter) => off_thread(move || to_text(filter.choose(&registry))).await?,
         }
@@ -165,7 +165,7 @@ impl Admin {
             is_audit_down: self.monitor.audit.as_ref().is_some_and(|it| !it.is_up()),
             running: self.running.count(),
             held: self.approvals.held_calls(),
-            minutes: self.monitor.history.minutes(),
+            minutes: self.monitor.history().minutes(),
             events: self.monitor.events.lock().clone().into(),
         }
     }

@@ -75,7 +75,7 @@ impl OwnCalls {
             self.running.all()
         } else {
             let kept =
-                self.monitor.history.kept(filter, filter.after.get(node).copied().unwrap_or(0));
+                self.monitor.history().kept(filter, filter.after.get(node).copied().unwrap_or(0));
             (list.ended, list.has_gap) = ([(node.clone(), kept.ended)].into(), kept.has_gap);
             kept.calls.into_iter().map(|it| (CallRecord::ENDED, it)).collect()
         };
@@ -89,7 +89,7 @@ impl OwnCalls {
     fn all(&self) -> (Vec<Known>, u64) {
         // In this order a call that ends meanwhile is seen twice, and not missed.
         let mut running = self.running.all();
-        let kept = self.monitor.history.kept(&CallFilter::default(), 0);
+        let kept = self.monitor.history().kept(&CallFilter::default(), 0);
         let ended = HashSet::from_iter(kept.calls.iter().map(|it| it.number));
         running.retain(|it| !ended.contains(&it.1.number));
         running.extend(kept.calls.into_iter().map(|it| (CallRecord::ENDED, it)));

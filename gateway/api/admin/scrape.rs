@@ -13,7 +13,7 @@ use tokio::runtime::Handle;
 use crate::{
     gateway::{
         api::admin::Admin,
-        metrics::{OPEN_METRICS, register},
+        metrics::{Metrics, OPEN_METRICS, register},
     },
     proto::v1::BundleState,
 };
@@ -26,9 +26,10 @@ pub(in crate::gateway) async fn scrape(
     let takes_exemplars = accepted.contains("application/openmetrics-text");
     // With thousands of tools this is too much work for a thread that serves calls.
     let text = tokio::task::spawn_blocking(move || {
-        let all = [admin.monitor.metrics.registry.gather(), read(&admin).gather()].concat();
+        let metrics = admin.monitor.metrics();
+        let all = [metrics.registry.gather(), read(&admin, metrics).gather()].concat();
         let text = TextEncoder::new().encode_to_string(&all).unwrap_or_default();
-        if takes_exemplars { admin.monitor.metrics.with_exemplars(&text) } else { text }
+        if takes_exemplars { metrics.with_exemplars(&text) } else { text }
     });
     (
         [(CONTENT_TYPE, if takes_exemplars { OPEN_METRICS } else { TEXT_FORMAT })],
@@ -36,7 +37,7 @@ pub(in crate::gateway) async fn scrape(
     )
 }
 
-fn read(admin: &Admin) -> Registry {
+fn read(admin: &Admin, metrics: &Metrics) -> Registry {
     let registry = Registry::new();
     let gauges =
         |name, help, labels| register(&registry, IntGaugeVec::new(Opts::new(name, help), labels));
@@ -56,7 +57,7 @@ fn read(admin: &Admin) -> Registry {
     let running = gauges("toolgate_running_calls", "Calls that a provider has.", &["provider"]);
     let bundles = gauges("toolgate_bundles", "This node's providers' bundles.", &["state"]);
     for provider in &providers {
-        let label = [admin.monitor.metrics.provider_label(&provider.provider)];
+        let label = [metrics.provider_label(&provider.provider)];
         queued.with_label_values(&label).add(provider.queued_calls.into());
         running.with_label_values(&label).add(provider.running_calls.into());
     }

@@ -17,7 +17,10 @@ use axum::{
     response::Response,
     routing::post_service,
 };
+use futures_util::stream;
 pub(in crate::gateway) use health::Health;
+use http_body::Frame;
+use http_body_util::StreamBody;
 use tokio::time::timeout;
 use tonic::{Status, server::NamedService};
 pub(in crate::gateway) use tools::ToolApi;
@@ -29,7 +32,10 @@ use crate::{
         auth::{Authority, Login},
         budget::RequestBudget,
         features::{chats::Chats, keys::Keys, team::Teams},
-        transport::{BodyError, BodyReader, NoRoom, framing::PREFIX_BYTES},
+        transport::{
+            BodyError, BodyReader, NoRoom,
+            framing::{PREFIX_BYTES, trailers},
+        },
     },
     proto::v1::{
         DESCRIPTORS, admin_service_server::AdminServiceServer,
@@ -139,6 +145,16 @@ async fn read_within_budget(bodies: &BodyReader, request: &mut Request) -> Resul
     Ok(())
 }
 
+fn with_encoded_message(
+    mut response: http::Response<tonic::body::Body>,
+) -> http::Response<tonic::body::Body> {
+    if let Some(tools::Encoded(message)) = response.extensions_mut().remove() {
+        let frames = [Frame::data(message), trailers(&Status::ok(""))].map(Ok::<_, Infallible>);
+        *response.body_mut() = tonic::body::Body::new(StreamBody::new(stream::iter(frames)));
+    }
+    response
+}
+
 /// A server that tonic has generated.
 trait GrpcServer:
     Service<Request, Response = http::Response<tonic::body::Body>, Error = Infallible, Future: Send>
@@ -177,7 +193,7 @@ fn mount_within_budget<S: GrpcServer>(server: S, bodies: &Arc<BodyReader>) -> Ro
         let (server, bodies) = (server.clone(), bodies.clone());
         async move {
             match read_within_budget(&bodies, &mut request).await {
-                Ok(()) => server.oneshot(request).await,
+                Ok(()) => server.oneshot(request).await.map(with_encoded_message),
                 Err(error) => Ok(Status::from(error).into_http()),
             }
         }

@@ -14,8 +14,9 @@ use crate::{
         auth::{caller_of, invalid_credential},
         budget::RequestBudget,
         call::{Call, CallService, Refusal, forwarded_meta, owner_of},
+        catalog::Listing,
         shutdown::{Phase, Shutdown},
-        transport::{BodyError, NoRoom, header},
+        transport::{BodyError, NoRoom, framing::put_message, header},
         upstream::{Interests, Registry},
     },
     proto::search::FIND_TOOLS,
@@ -33,6 +34,10 @@ pub(in crate::gateway) struct ToolApi {
     pub shutdown: Arc<Shutdown>,
     pub calls: Arc<CallService>,
 }
+
+/// A framed message that is sent in place of the response's own, which tonic would encode anew.
+#[derive(Clone)]
+pub(super) struct Encoded(pub bytes::Bytes);
 
 impl ToolApi {
     /// Why a watch has ended, to be awaited once it has.
@@ -60,14 +65,17 @@ impl ToolService for ToolApi {
         self.registry.ensure_joined()?;
         let snapshot = self.registry.snapshot();
         let caller = caller_of(&request)?;
-        let listing = snapshot.list(&caller);
-        if !request_budget_of(&request)?.try_add(listing.bytes()) {
-            return Err(BodyError::NoRoom.into());
-        }
-        Ok(Response::new(ListToolsResponse {
-            tools: listing.0.iter().map(|definition| definition.tool.clone()).collect(),
-            revision: self.registry.revision(&snapshot, &caller),
-        }))
+        let write = |listing: Listing<'_>| {
+            let tools = listing.0.iter().map(|definition| definition.tool.clone()).collect();
+            let (revision, mut framed) = (self.registry.revision(&snapshot, &caller), Vec::new());
+            put_message(&ListToolsResponse { tools, revision }, &mut framed);
+            framed
+        };
+        let budget = request_budget_of(&request)?;
+        let listing = self.registry.listings.get(&snapshot, &caller, budget, ("gRPC", write));
+        let mut response = Response::new(ListToolsResponse::default());
+        response.extensions_mut().insert(Encoded(listing.ok_or(BodyError::NoRoom)?));
+        Ok(response)
     }
 
     async fn find_tools(

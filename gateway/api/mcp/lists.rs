@@ -14,7 +14,11 @@ use super::{
     version::Version,
 };
 use crate::{
-    gateway::{call::Refusal, catalog::Snapshot, transport::BodyError},
+    gateway::{
+        call::Refusal,
+        catalog::{Listing, Snapshot},
+        transport::BodyError,
+    },
     proto::v1::ItemKind,
 };
 
@@ -31,11 +35,17 @@ impl McpService {
             return Err(RpcError::invalid_params("This gateway gives out no cursors for tools."));
         }
         let snapshot = self.joined_snapshot()?;
-        let listing = snapshot.list(&exchange.caller);
-        if !exchange.request_budget.try_add(listing.bytes()) {
-            return Err(BodyError::NoRoom.into());
-        }
-        Ok(Reply::Json(render::tool_list(id, version, &listing).into()))
+        let Exchange { caller, request_budget, .. } = exchange;
+        let write = |listing: Listing<'_>| render::tool_list(version, &listing);
+        let result = self.registry.listings.get(
+            &snapshot,
+            caller,
+            request_budget,
+            (version.as_str(), write),
+        );
+        let result = result.ok_or(BodyError::NoRoom)?;
+        let start = format!(r#"{{"jsonrpc":"2.0","id":{id},"result":"#);
+        Ok(Reply::Json([start.as_bytes(), &result, b"}"].concat()))
     }
 
     pub(super) fn list_items(

@@ -7,6 +7,8 @@ mod call;
 mod changes;
 mod continuation;
 mod extract_arguments;
+#[cfg(test)]
+mod fuzz;
 mod large;
 mod lists;
 mod methods;
@@ -29,11 +31,11 @@ use axum::{
     Extension, Router,
     extract::{Request, State},
     response::{IntoResponse, Response},
-    routing::post,
+    routing::get,
 };
 use bytestring::ByteString;
 use http::{
-    HeaderMap, StatusCode,
+    HeaderMap, Method, StatusCode,
     header::{ALLOW, CONTENT_ENCODING, CONTENT_TYPE, WWW_AUTHENTICATE},
 };
 use serde_json::json;
@@ -103,21 +105,14 @@ impl Exchange<'_> {
     }
 }
 
-async fn on_post(
-    State(service): State<Arc<McpService>>,
-    Extension(request_budget): Extension<RequestBudget>,
-    Extension(credential): Extension<Arc<Credential>>,
-    Extension(transport): Extension<ConnectionInfo>,
-    mut request: Request,
-) -> Response {
-    let mut response =
-        service.reply(credential, &request_budget, &mut request).await.into_response();
-    // The credential ended while the body came.
-    if response.status() == StatusCode::UNAUTHORIZED {
-        let challenge = challenge(&service.calls.authority, &request, transport, true);
-        response.headers_mut().insert(WWW_AUTHENTICATE, challenge);
-    }
-    response
+/// Whether it is for [`McpService::post`].
+pub(super) fn is_post(request: &Request) -> bool {
+    let is_endpoint = |rest: &str| match rest.strip_prefix('/') {
+        None => rest.is_empty(),
+        Some(profile) => profile.find('/').is_none_or(|at| at > 0 && at + 1 == profile.len()),
+    };
+    request.method() == Method::POST
+        && request.uri().path().strip_prefix("/mcp").is_some_and(is_endpoint)
 }
 
 async fn on_get(
@@ -165,11 +160,30 @@ impl McpService {
         })
     }
 
+    /// For every method but POST.
     pub(super) fn routes(self: &Arc<Self>) -> Router {
         // DELETE gets 405, as MCP allows: any node accepts an id, so none could end its session.
-        let methods = post(on_post).get(on_get).with_state(self.clone());
+        let other = async || (StatusCode::METHOD_NOT_ALLOWED, [(ALLOW, "POST,GET,HEAD")]);
+        let methods = get(on_get).fallback(other).with_state(self.clone());
         let paths = ["/mcp", "/mcp/", "/mcp/{profile}", "/mcp/{profile}/"];
         paths.into_iter().fold(Router::new(), |it, path| it.route(path, methods.clone()))
+    }
+
+    /// Nearly every call comes here, and a router's way to it would add 6% to a small one.
+    pub(super) async fn post(
+        &self,
+        credential: Arc<Credential>,
+        request_budget: &RequestBudget,
+        transport: ConnectionInfo,
+        request: &mut Request,
+    ) -> Response {
+        let mut response = self.reply(credential, request_budget, request).await.into_response();
+        // The credential ended while the body came.
+        if response.status() == StatusCode::UNAUTHORIZED {
+            let challenge = challenge(&self.calls.authority, request, transport, true);
+            response.headers_mut().insert(WWW_AUTHENTICATE, challenge);
+        }
+        response
     }
 
     async fn reply(

@@ -4,10 +4,12 @@ use axum::body::{Body, to_bytes};
 use http::Request;
 use proptest::{collection::vec, option, prelude::*, sample::select, test_runner::TestRunner};
 use serde_json::{Value, json};
-use tower::ServiceExt;
 
 use super::{session::Session, version::Version};
-use crate::gateway::{app::App, budget::RequestBudget, config::Settings, seeded, shutdown::Phase};
+use crate::gateway::{
+    app::App, budget::RequestBudget, config::Settings, seeded, shutdown::Phase,
+    transport::ConnectionInfo,
+};
 
 const KEYS: &str = "jsonrpc id method params result error name arguments _meta cursor requestId \
     protocolVersion notifications toolsListChanged progressToken traceparent toolgate/model \
@@ -110,26 +112,25 @@ fn any_body_gets_a_well_formed_answer() {
     let anonymous = runtime.block_on(app.authority.identify(&Default::default())).unwrap();
     // So that change streams end at once.
     app.shutdown.begin(Phase::EndingWatches);
-    let service = super::McpService::new(app.call_service(), app.body_reader()).routes();
+    let service = super::McpService::new(app.call_service(), app.body_reader());
+    let transport = ConnectionInfo {
+        source: [127, 0, 0, 1].into(),
+        is_loopback: true,
+        is_tls: false,
+        lacks_tls: false,
+        has_client_cert: false,
+    };
     let results = std::cell::Cell::new(0);
     let outcome = TestRunner::new(seeded(10_000)).run(&any_request(), |(headers, body)| {
         let request_budget = RequestBudget::open(&app.budget.for_connection());
-        let request = Request::post("/mcp")
-            .header("content-type", "application/json")
-            .extension(crate::gateway::transport::ConnectionInfo {
-                source: [127, 0, 0, 1].into(),
-                is_loopback: true,
-                is_tls: false,
-                lacks_tls: false,
-                has_client_cert: false,
-            })
-            .extension(request_budget)
-            .extension(anonymous.clone());
+        let request = Request::post("/mcp").header("content-type", "application/json");
         let request =
             headers.into_iter().fold(request, |request, (name, value)| request.header(name, value));
         let (status, body) = runtime.block_on(async {
+            let (request_budget, mut request) =
+                (request_budget, request.body(Body::from(body)).unwrap());
             let response =
-                service.clone().oneshot(request.body(Body::from(body)).unwrap()).await.unwrap();
+                service.post(anonymous.clone(), &request_budget, transport, &mut request).await;
             (response.status(), to_bytes(response.into_body(), usize::MAX).await.unwrap())
         });
         prop_assert!(!status.is_server_error());
@@ -148,4 +149,11 @@ fn any_body_gets_a_well_formed_answer() {
     });
     outcome.unwrap();
     assert!(results.get() > 1000, "too few cases got as far as a result: {}", results.get());
+}
+
+#[test]
+fn a_post_is_for_mcp_at_its_path_and_at_a_profiles() {
+    let is_post = |path| super::is_post(&Request::post(path).body(Body::empty()).unwrap());
+    assert!(["/mcp", "/mcp/", "/mcp?a", "/mcp/a", "/mcp/a/"].into_iter().all(is_post));
+    assert!(!["/", "/mcpa", "/mcp//", "/mcp/a/b", "/mcp/a//"].into_iter().any(is_post));
 }

@@ -161,13 +161,14 @@ struct ToolMeta<'a> {
     rest: &'a BTreeMap<String, Box<RawValue>>,
 }
 
-pub(super) fn tool_list(id: &RawValue, version: Version, listing: &Listing<'_>) -> String {
+/// The result of `tools/list`.
+pub(super) fn tool_list(version: Version, listing: &Listing<'_>) -> Vec<u8> {
     #[derive(Serialize)]
     struct List<'a> {
         tools: Vec<Tool<'a>>,
     }
     let tools = listing.0.iter().map(|definition| tool(definition, version)).collect();
-    rpc::response(id, &Outcome::uncached(version, List { tools }))
+    serde_json::to_vec(&Outcome::uncached(version, List { tools })).expect("all of it is JSON")
 }
 
 fn tool(definition: &Definition, version: Version) -> Tool<'_> {

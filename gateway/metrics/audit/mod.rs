@@ -3,6 +3,7 @@
 //! A line tells how its call ended, so it is written afterwards. What comes before is a
 //! [`AuditPermit`]: a call runs only while the file is being written and has room for its line.
 
+mod call_line;
 mod file;
 mod writer;
 
@@ -19,6 +20,7 @@ use parking_lot::{Condvar, Mutex};
 use serde_json::Value;
 use tokio::{
     sync::{Notify, oneshot},
+    task::yield_now,
     time::timeout,
 };
 use tracing::error;
@@ -84,7 +86,9 @@ enum Line {
 impl fmt::Display for Line {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::Call(call) => call.to_json().fmt(f),
+            Self::Call(call) => f.write_str(
+                &serde_json::to_string(&call_line::CallLine::of(call)).map_err(|_| fmt::Error)?,
+            ),
             Self::Other(line) => line.fmt(f),
         }
     }
@@ -249,15 +253,28 @@ impl AuditPermit {
 
     fn write_line(mut self, line: Line) -> impl Future<Output = ()> + use<> {
         let (sender, written) = oneshot::channel::<()>();
-        if let Some(shared) = self.0.take() {
+        let wake = self.0.take().map(|shared| {
             let mut state = shared.state.lock();
             state.running -= 1;
             let sender = Some(sender).filter(|_| !state.is_failing());
             state.queue.push_back((line, sender));
             drop(state);
-            shared.work.notify_one();
+            WakeOnDrop(shared)
+        });
+        async {
+            // The calls that end together then wake the writer once, and share its system calls.
+            yield_now().await;
+            drop(wake);
+            _ = timeout(STALL_TIMEOUT, written).await;
         }
-        async { _ = timeout(STALL_TIMEOUT, written).await }
+    }
+}
+
+struct WakeOnDrop(Arc<Shared>);
+
+impl Drop for WakeOnDrop {
+    fn drop(&mut self) {
+        self.0.work.notify_one();
     }
 }
 

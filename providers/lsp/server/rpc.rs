@@ -167,7 +167,7 @@ async fn read_all(
 }
 
 /// Lines that are not headers are skipped: wrapper scripts print banners.
-async fn read_message(output: &mut BufReader<ChildStdout>) -> io::Result<Value> {
+async fn read_message(output: &mut (impl AsyncBufReadExt + Unpin)) -> io::Result<Value> {
     let mut length = None;
     let length = loop {
         let mut line = Vec::new();
@@ -187,4 +187,19 @@ async fn read_message(output: &mut BufReader<ChildStdout>) -> io::Result<Value> 
     let mut body = Vec::new();
     output.take(length).read_to_end(&mut body).await?;
     Ok(serde_json::from_str(&String::from_utf8_lossy(&body))?)
+}
+
+#[cfg(test)]
+mod fuzz {
+    use super::*;
+    use crate::common::fuzz::*;
+
+    #[test]
+    fn fuzz_lsp_message() {
+        check(&[b"banner\r\nContent-Length: 2\r\n\r\n{}"], |mut input| {
+            futures_util::FutureExt::now_or_never(read_message(&mut input))
+                .expect("it waits for nothing")
+                .ok();
+        });
+    }
 }

@@ -77,9 +77,11 @@ impl Connection {
             let headers = || HeaderMap::from_iter([(AUTHORIZATION, authorization(&token))]);
             let sent = match &self.transport {
                 Transport::Stdio(pipes) => pipes.send(request.to_json(id, session)).await,
-                Transport::Streamable(http) => http.exchange(session, request, id, headers()).await,
+                Transport::Streamable(http) => {
+                    Box::pin(http.exchange(session, request, id, headers())).await
+                }
                 Transport::Sse(_) => {
-                    post_to_stream(session, headers(), request.to_json(id, session)).await
+                    Box::pin(post_to_stream(session, headers(), request.to_json(id, session))).await
                 }
             };
             if let (Err(failure), Purpose::Query) = (&sent, &request.purpose)

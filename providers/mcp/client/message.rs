@@ -3,6 +3,7 @@
 
 use std::{borrow::Cow, sync::LazyLock};
 
+use memchr::memmem;
 use regex::{Captures, Regex, bytes};
 use serde_json::value::RawValue;
 
@@ -34,7 +35,8 @@ pub(super) enum Message {
 
 /// The messages in a line, a body or an event, which may be a batch, or have other output around it.
 pub(super) fn parse(bytes: &[u8]) -> Vec<Message> {
-    let text = String::from_utf8_lossy(bytes);
+    // The lossy reader takes a byte at a time.
+    let text = str::from_utf8(bytes).map_or_else(|_| String::from_utf8_lossy(bytes), Cow::from);
     let text = without_lone_surrogates(&text);
     match scan(&text) {
         (_, 1..) if text.contains("NaN") || text.contains("Infinity") => {
@@ -54,19 +56,18 @@ fn scan(whole: &str) -> (Vec<Message>, usize) {
     while let Some(start) = START.find(text).filter(|_| false_starts < MAX_FALSE_STARTS) {
         text = &text[start.start()..];
         let mut values = serde_json::Deserializer::from_str(text).into_iter();
-        let Some(Ok::<&RawValue, _>(value)) = values.next() else {
+        let Some(Ok(fields)) = values.next() else {
             (text, false_starts) = (&text[1..], false_starts + 1);
             continue;
         };
-        text = &text[value.get().len()..];
-        messages.extend(message(value, is_alone));
+        text = &text[values.byte_offset()..];
+        messages.extend(message(&Object(fields), is_alone));
     }
     (messages, false_starts)
 }
 
 /// `is_alone`: no other output comes before it. Without that, only a plain answer is believed.
-fn message(value: &RawValue, is_alone: bool) -> Option<Message> {
-    let fields = Object::of(value)?;
+fn message(fields: &Object<'_>, is_alone: bool) -> Option<Message> {
     let has = |key| fields.0.contains_key(key);
     // A line of a JSON log can have an id and an error too, but has more besides.
     let is_envelope = |it: &String| ["jsonrpc", "id", "result", "error"].contains(&&**it);
@@ -149,7 +150,8 @@ fn without_lone_surrogates(text: &str) -> Cow<'_, str> {
             r"(?i)\\\\|\\ud[89ab][0-9a-f]{2}\\ud[c-f][0-9a-f]{2}|(\\ud[89a-f][0-9a-f]{2})";
         Regex::new(pattern).expect("the pattern is valid")
     });
-    match text.contains("\\ud") || text.contains("\\uD") {
+    let is_surrogate = |at: usize| matches!(text.as_bytes().get(at + 2), Some(b'd' | b'D'));
+    match memmem::find_iter(text.as_bytes(), "\\u").any(is_surrogate) {
         true => replace_group(&ESCAPE, text, "\u{fffd}"),
         false => text.into(),
     }
@@ -221,5 +223,27 @@ mod tests {
         ] {
             assert!(responses(log).is_empty(), "{log}");
         }
+    }
+}
+
+#[cfg(test)]
+mod fuzz {
+    use super::*;
+    use crate::common::fuzz::*;
+
+    #[test]
+    fn fuzz_server_output() {
+        let example = br#"log {"jsonrpc":"2.0","id":"7","result":{"content":[{"type":"text","text":"a\"\\\ud83d"},{"type":"image","data":"AA==","mimeType":"image/png"}],"structuredContent":{"a": NaN}}} {"id":1,"error":{"code":"1"}}"#;
+        check(&[example, br#"[{"jsonrpc":"2.0","method":"ping","id":0}]"#], |input| {
+            _ = id_of_broken_answer(input);
+            for message in parse(input) {
+                let Message::Response { outcome: Ok(result), .. } = message else { continue };
+                let read = |json: &str| serde_json::from_str::<serde_json::Value>(json).ok();
+                let compacted = compact(result.get());
+                assert!(read(&compacted) == read(result.get()) && !compacted.contains('\n'));
+                Object::of(&result)
+                    .inspect(crate::providers::mcp::result::assert_both_readers_agree);
+            }
+        });
     }
 }

@@ -200,17 +200,27 @@ impl Client {
     pub(super) async fn request(&self, request: &Request) -> Answer {
         let session = self.session();
         match self.connection.exchange(&session, request).await {
-            Err(failure) if self.has_expired(&session, request, &failure).await => {
-                self.renew(&session).await.map_err(|it| {
-                    RequestError::unsent(format!("its session ended, and no new one began: {it}"))
-                })?;
-                if request.needs_its_session {
-                    return Err(RequestError::unsent("its state would be missing".to_owned()));
-                }
-                self.connection.exchange(&self.session(), request).await
-            }
+            Err(failure) => Box::pin(self.resend_if_expired(&session, request, failure)).await,
             answer => answer,
         }
+    }
+
+    async fn resend_if_expired(
+        &self,
+        session: &Arc<Session>,
+        request: &Request,
+        failure: RequestError,
+    ) -> Answer {
+        if !self.has_expired(session, request, &failure).await {
+            return Err(failure);
+        }
+        self.renew(session).await.map_err(|it| {
+            RequestError::unsent(format!("its session ended, and no new one began: {it}"))
+        })?;
+        if request.needs_its_session {
+            return Err(RequestError::unsent("its state would be missing".to_owned()));
+        }
+        self.connection.exchange(&self.session(), request).await
     }
 
     pub(super) async fn ping(&self) -> Answer {
@@ -227,7 +237,7 @@ impl Client {
         let mut level = session.log_level.lock().await;
         if !level.includes(wanted) {
             let request = Request::new("logging/setLevel").with("level", wanted.word());
-            let _ = timeout(SET_LEVEL_TIMEOUT, self.request(&request)).await;
+            let _ = Box::pin(timeout(SET_LEVEL_TIMEOUT, self.request(&request))).await;
             *level = wanted;
         }
     }

@@ -11,7 +11,10 @@ use crate::{
         mirroring::header_value,
         v1::{Capabilities, LogLevel},
     },
-    providers::{mcp::json::compact, sdk::Context},
+    providers::{
+        mcp::json::{compact, raw},
+        sdk::Context,
+    },
 };
 
 /// The version that has no `initialize`: each request says what its client is.
@@ -96,12 +99,13 @@ impl Request {
     }
 
     pub(super) fn to_json(&self, id: u64, session: &Session) -> String {
-        let mut text = format!(r#"{{"jsonrpc":"2.0","id":{id},"method":"{}""#, self.method);
+        let mut text = String::with_capacity(self.arguments.as_ref().map_or(0, String::len) + 512);
+        let _ = write!(text, r#"{{"jsonrpc":"2.0","id":{id},"method":"{}""#, self.method);
         let meta = self.meta(id, session);
         if self.params.is_empty() && meta.is_none() && self.method == "ping" {
             return text + "}";
         }
-        let _ = write!(text, r#","params":{}"#, Value::Object(self.params.clone()));
+        let _ = write!(text, r#","params":{}"#, raw(&self.params));
         for (key, value) in
             [("_meta", &meta), ("arguments", &self.arguments), ("inputResponses", &self.responses)]
         {
@@ -136,7 +140,7 @@ impl Request {
         for (key, value) in trace.into_iter().filter(|(_, value)| !value.is_empty()) {
             meta[key] = value.into();
         }
-        let (ours, callers) = (meta.to_string(), compact(call.meta_json()));
+        let (ours, callers) = (serde_json::to_string(&meta).ok()?, compact(call.meta_json()));
         Some(match callers.strip_suffix('}').filter(|it| it.len() > 1) {
             Some(callers) => format!("{callers},{}", &ours[1..]),
             None => ours,

@@ -19,6 +19,10 @@ use crate::providers::child::server::OutputTail;
 
 /// Short, so that a call that is cancelled while the server is busy is seldom sent at all.
 const QUEUED_LINES: usize = 4;
+/// What a pipe holds.
+const PIPE_BYTES: usize = 64 << 10;
+/// A shorter line takes along those that wait, which saves system calls.
+const SHORT_LINE_BYTES: usize = 4 << 10;
 
 pub(super) struct Pipes(mpsc::Sender<String>);
 
@@ -32,7 +36,7 @@ impl Pipes {
         let (sender, lines) = mpsc::channel(QUEUED_LINES);
         // A task of its own, so that a cancelled call leaves no half line.
         tasks.spawn(write(input, lines));
-        tasks.spawn(read(BufReader::new(output), output_tail, inbox.clone()));
+        tasks.spawn(read(BufReader::with_capacity(PIPE_BYTES, output), output_tail, inbox.clone()));
         Self(sender)
     }
 
@@ -43,9 +47,16 @@ impl Pipes {
 }
 
 async fn write(mut input: ChildStdin, mut lines: mpsc::Receiver<String>) {
-    while let Some(line) = lines.recv().await
-        && input.write_all(line.as_bytes()).await.is_ok()
-    {}
+    while let Some(mut batch) = lines.recv().await {
+        while batch.len() < SHORT_LINE_BYTES
+            && let Ok(next) = lines.try_recv()
+        {
+            batch += &next;
+        }
+        if input.write_all(batch.as_bytes()).await.is_err() {
+            return;
+        }
+    }
 }
 
 async fn read(mut output: BufReader<ChildStdout>, output_tail: OutputTail, inbox: Arc<Inbox>) {

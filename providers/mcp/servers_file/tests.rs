@@ -524,3 +524,17 @@ fn each_clients_keys_for_oauth_are_read() {
         check_entry("mcp.json", entry, json!({"auth": expected}));
     }
 }
+
+#[test]
+fn fuzz_servers_file() {
+    let examples: [&[u8]; 3] = [
+        b"json\0// a\n{\"mcpServers\": {\"a\": {\"command\": \"x -y\", \"args\": [\"${KEY:-b}\", \"${env:KEY}\", \"~/c\"], \"envFile\": \".env\", \"timeout\": 5, \"includeTools\": [\"g*\"]}, \"b\": {\"url\": \"http://b.invalid/{env:KEY}\", \"headers\": {\"A\": \"${user:n}\"}}}}\0export A=\"b\\n${KEY}\" # c\nB='d'",
+        b"toml\0[mcp_servers.a]\ncommand = 'x'\nenv = { A = '$KEY' }\nstartup_timeout_sec = 1.5\nenabled_tools = ['get']",
+        b"yaml\0mcpServers:\n  - name: a\n    command: x\n    args: ['${{ secrets.KEY }}']",
+    ];
+    crate::common::fuzz::check(&examples, |input| {
+        let [kind, text, variables] = crate::common::fuzz::texts(input);
+        let kind = ["toml", "yaml"].into_iter().find(|it| *it == kind).unwrap_or("json");
+        _ = read_all(&[(&format!("p/s.{kind}"), &text), ("p/.env", &variables)]);
+    });
+}

@@ -332,3 +332,14 @@ fn no_word_is_lost_joined_or_moved() {
         assert_eq!(words(&markdown(&html)), seen, "{html}\n{}", markdown(&html));
     }
 }
+
+#[test]
+fn fuzz_page() {
+    let example = br##"<meta charset=latin1><style>.a{display:none}</style><main><h1>T</h1><p class=a>x<a href="/b#c">l</a><b><i>y</i></b><ol start=3><li><pre class="language-c"><code>`z`</code></pre></ol><table><tr><th colspan=2>h<tr><td rowspan=2>c</table><math><mfrac><mi>a</mi><mn>2</mn></mfrac></math><img alt=i src=j><br/>"##;
+    crate::common::fuzz::check(&[example], |input| {
+        let html = crate::providers::web::charset::decode(input, "text/html", true);
+        _ = (super::close_empty_elements(&html), super::strip_markup(&html));
+        super::read(&html, &"http://a.invalid/".parse().unwrap(), || false)
+            .expect("nothing gives up");
+    });
+}

@@ -36,7 +36,6 @@ _TICK = 0.1
 _MAX_WAITING_REPORTS = 1024
 _MAX_UNREAD_BYTES = 256 << 20
 """A provider that leaves more unread is stuck, and loses its stream."""
-_LARGE_BYTES = 64 << 10
 
 
 class Endpoint(TypedDict):
@@ -50,8 +49,8 @@ class Kind(IntEnum):
     MESSAGE = 1
     REPORT = 2
     """A message that is dropped if too many wait."""
-    RESULT = 3
-    """A message that, if it is large, lets smaller ones pass."""
+    LARGE = 3
+    """A large result or a piece of one, which lets other messages pass."""
     SILENCE_LIMIT = 4
     FINISH = 5
     """Closes our side."""
@@ -162,7 +161,7 @@ def _take(number: int, kind: int, payload: bytes) -> None:
     elif kind == Kind.END:
         stream.call.cancel()
     elif kind != Kind.REPORT or stream.unsent.qsize() < _MAX_WAITING_REPORTS:
-        stream.put(payload, kind == Kind.RESULT and len(payload) > _LARGE_BYTES)
+        stream.put(payload, kind == Kind.LARGE)
 
 
 def _write() -> None:

@@ -18,6 +18,8 @@ from ._threads import Threads
 _REOFFER_INTERVAL = 30.0
 _CLOSE_TIMEOUT = 10.0
 _MAX_CAUSE_CHARACTERS = 500
+_LARGE_BYTES = 128 << 10
+_PIECE_BYTES = 64 << 10
 
 
 @dataclass
@@ -95,6 +97,17 @@ class Session:
     def _send(self, kind: Kind, request: Any) -> None:
         if self._stream:
             self._stream.send(kind, request.SerializeToString())
+
+    def _send_result(self, request: Any) -> None:
+        if not self._stream:
+            return
+        whole = request.SerializeToString()
+        is_large = len(whole) > _LARGE_BYTES
+        if not (is_large and self._welcome.takes_pieces):
+            return self._stream.send(Kind.LARGE if is_large else Kind.MESSAGE, whole)
+        for at in range(0, len(whole), _PIECE_BYTES):
+            piece = {"message_bytes": len(whole), "data": whole[at : at + _PIECE_BYTES]}
+            self._send(Kind.LARGE, message("AttachRequest")(piece=piece))
 
     def offer_changes(self) -> None:
         if self.is_retiring or not self._stream:
@@ -187,7 +200,7 @@ class Session:
             finished["result"] = _result_for(error, invoke, context)
         context._flush()
         context._end()
-        self._send(Kind.RESULT, message("AttachRequest")(finished=finished))
+        self._send_result(message("AttachRequest")(finished=finished))
         del self._calls[invoke.call_id]
         self._close_if_done()
 

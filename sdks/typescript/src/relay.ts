@@ -8,8 +8,8 @@ import { parentPort, workerData } from "node:worker_threads";
 import { Connection, framed } from "./grpc.js";
 import type { Target } from "./options.js";
 
-/** A report is dropped if too many wait. A large result lets smaller messages pass. */
-export type MessageKind = "message" | "report" | "result";
+/** A report is dropped if too many wait. A large result, or a piece of one, lets others pass. */
+export type MessageKind = "message" | "report" | "large";
 export type Command =
   | { kind: "open"; target: Target; headers: Record<string, string> }
   | { kind: MessageKind; bytes: Uint8Array }
@@ -24,7 +24,6 @@ const TICK_MS = 100;
 const MAX_WAITING_REPORTS = 1024;
 /** A provider that leaves more unread is stuck, and loses its stream. */
 const MAX_UNREAD_BYTES = 256 << 20;
-const LARGE_BYTES = 64 << 10;
 
 const streams = new Map<number, Stream>();
 /** The main thread subtracts what it reads. */
@@ -77,9 +76,8 @@ class Stream {
     } else if (command.kind === "finish" || command.kind === "end") {
       this.#state = command.kind;
     } else if ("bytes" in command) {
-      const isLarge = command.kind === "result" && command.bytes.length > LARGE_BYTES;
       if (command.kind === "report" && this.#small.length >= MAX_WAITING_REPORTS) return;
-      (isLarge ? this.#large : this.#small).push(command.bytes);
+      (command.kind === "large" ? this.#large : this.#small).push(command.bytes);
     }
     if (this.#state === "end") this.#connection?.destroy();
     else this.#flush();

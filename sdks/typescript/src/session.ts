@@ -15,6 +15,8 @@ const REOFFER_INTERVAL_MS = 30_000;
 const CLOSE_TIMEOUT_MS = 10_000;
 /** Of a CallFinished, around its result. */
 const ENVELOPE_BYTES = 32;
+const LARGE_BYTES = 128 << 10;
+const PIECE_BYTES = 64 << 10;
 
 /** What all sessions of a provider have in common. */
 export interface Shared {
@@ -185,8 +187,19 @@ export class Session {
     }
     context.end();
     this.#calls.delete(callId);
-    this.#command({ kind: "result", bytes });
+    this.#sendResult(bytes);
     this.#closeIfDone();
+  }
+
+  #sendResult(bytes: Uint8Array): void {
+    const isLarge = bytes.length > LARGE_BYTES;
+    if (!isLarge || !this.#welcome?.takesPieces) {
+      return this.#command({ kind: isLarge ? "large" : "message", bytes });
+    }
+    for (let at = 0; at < bytes.length; at += PIECE_BYTES) {
+      const data = bytes.subarray(at, at + PIECE_BYTES);
+      this.send({ case: "piece", value: { messageBytes: BigInt(bytes.length), data } }, "large");
+    }
   }
 
   async #resultOf(invoke: wire.Invoke, context: Context): Promise<ToolResult> {

@@ -16,7 +16,7 @@ import type { Message } from "@bufbuild/protobuf";
  * Describes the file toolgate/v1/provider.proto.
  */
 export const file_toolgate_v1_provider: GenFile = /*@__PURE__*/
-  fileDesc("Chp0b29sZ2F0ZS92MS9wcm92aWRlci5wcm90bxILdG9vbGdhdGUudjEi6AMKDUF0dGFjaFJlcXVlc3QSIwoFaGVsbG8YASABKAsyEi50b29sZ2F0ZS52MS5IZWxsb0gAEikKCHJlZ2lzdGVyGAIgASgLMhUudG9vbGdhdGUudjEuUmVnaXN0ZXJIABItCgp1bnJlZ2lzdGVyGAMgASgLMhcudG9vbGdhdGUudjEuVW5yZWdpc3RlckgAEi0KCHByb2dyZXNzGAQgASgLMhkudG9vbGdhdGUudjEuQ2FsbFByb2dyZXNzSAASLQoIZmluaXNoZWQYBSABKAsyGS50b29sZ2F0ZS52MS5DYWxsRmluaXNoZWRIABIhCgRwb25nGAYgASgLMhEudG9vbGdhdGUudjEuUG9uZ0gAEiMKBWRyYWluGAcgASgLMhIudG9vbGdhdGUudjEuRHJhaW5IABInCgdwcm9ibGVtGAggASgLMhQudG9vbGdhdGUudjEuUHJvYmxlbUgAEiMKA2xvZxgJIAEoCzIULnRvb2xnYXRlLnYxLkNhbGxMb2dIABIfCgNhc2sYCiABKAsyEC50b29sZ2F0ZS52MS5Bc2tIABI4ChByZXNvdXJjZV91cGRhdGVkGAsgASgLMhwudG9vbGdhdGUudjEuUmVzb3VyY2VVcGRhdGVkSABCCQoHbWVzc2FnZSKKAwoOQXR0YWNoUmVzcG9uc2USJwoHd2VsY29tZRgBIAEoCzIULnRvb2xnYXRlLnYxLldlbGNvbWVIABIyCg1idW5kbGVfc3RhdHVzGAIgASgLMhkudG9vbGdhdGUudjEuQnVuZGxlU3RhdHVzSAASJQoGaW52b2tlGAMgASgLMhMudG9vbGdhdGUudjEuSW52b2tlSAASJQoGY2FuY2VsGAQgASgLMhMudG9vbGdhdGUudjEuQ2FuY2VsSAASIQoEcGluZxgFIAEoCzIRLnRvb2xnYXRlLnYxLlBpbmdIABImCgdnb19hd2F5GAYgASgLMhMudG9vbGdhdGUudjEuR29Bd2F5SAASJwoHZHJhaW5lZBgHIAEoCzIULnRvb2xnYXRlLnYxLkRyYWluZWRIABInCgdyZW9mZmVyGAggASgLMhQudG9vbGdhdGUudjEuUmVvZmZlckgAEiUKBmFuc3dlchgJIAEoCzITLnRvb2xnYXRlLnYxLkFuc3dlckgAQgkKB21lc3NhZ2UicAoFSGVsbG8SEAoIcHJvdmlkZXIYASABKAkSEwoLaW5zdGFuY2VfaWQYAiABKAkSEQoJd29ya3NwYWNlGAMgASgJEhwKFG1heF9jb25jdXJyZW50X2NhbGxzGAQgASgNEg8KB3ZlcnNpb24YBSABKAki0AEKB1dlbGNvbWUSDwoHbm9kZV9pZBgBIAEoCRIwCg1zaWxlbmNlX2xpbWl0GAIgASgLMhkuZ29vZ2xlLnByb3RvYnVmLkR1cmF0aW9uEhgKEG1heF9yZXN1bHRfYnl0ZXMYAyABKAQSGQoRbWF4X21lc3NhZ2VfYnl0ZXMYBCABKAQSLwoMY2FsbF90aW1lb3V0GAUgASgLMhkuZ29vZ2xlLnByb3RvYnVmLkR1cmF0aW9uEhwKFG1heF90b29sc19wZXJfYnVuZGxlGAYgASgNImMKCFJlZ2lzdGVyEg4KBmJ1bmRsZRgBIAEoCRIiCgZvZmZlcnMYAiADKAsyEi50b29sZ2F0ZS52MS5PZmZlchIjCgZleHRyYXMYAyABKAsyEy50b29sZ2F0ZS52MS5FeHRyYXMigwIKBkV4dHJhcxIOCgZzZXJ2ZXIYASABKAkSFAoMaW5zdHJ1Y3Rpb25zGAIgASgJEhQKDHByb21wdHNfanNvbhgDIAEoCRIWCg5yZXNvdXJjZXNfanNvbhgEIAEoCRIWCg50ZW1wbGF0ZXNfanNvbhgFIAEoCRIwCgh1bmxpc3RlZBgGIAEoDjIeLnRvb2xnYXRlLnYxLlVubGlzdGVkUmVzb3VyY2VzEhMKC290aGVyX3Rvb2xzGAcgAygJEikKB3NlY3JldHMYCCABKAsyGC50b29sZ2F0ZS52MS5TZWNyZXROZWVkcxIbChNob2xkc19zdWJqZWN0X3N0YXRlGAkgASgIIi8KD1Jlc291cmNlVXBkYXRlZBILCgN1cmkYASABKAkSDwoHc3ViamVjdBgCIAEoCSIcCgpVbnJlZ2lzdGVyEg4KBmJ1bmRsZRgBIAEoCSIsCgdQcm9ibGVtEgwKBHRleHQYASABKAkSEwoLdG9vbF9wcmVmaXgYAiABKAki+AIKBU9mZmVyEh8KBHRvb2wYASABKAsyES50b29sZ2F0ZS52MS5Ub29sEiUKB3JvdXRpbmcYAiABKA4yFC50b29sZ2F0ZS52MS5Sb3V0aW5nEhAKCHByaW9yaXR5GAMgASgNEioKCG9ubHlfZm9yGAQgASgLMhgudG9vbGdhdGUudjEuU3VmZml4TWF0Y2gSKgoHdGltZW91dBgFIAEoCzIZLmdvb2dsZS5wcm90b2J1Zi5EdXJhdGlvbhIZChFpbnN0YW5jZV9hcmd1bWVudBgGIAEoCRIjCgZmb2xkZXIYByABKAsyEy50b29sZ2F0ZS52MS5Gb2xkZXISFwoPdGltZW91dF9zZXR0aW5nGAggASgJEhwKFGNoZWNrc19vd25fYXJndW1lbnRzGAkgASgIEikKB3NlY3JldHMYCiABKAsyGC50b29sZ2F0ZS52MS5TZWNyZXROZWVkcxIbChNob2xkc19zdWJqZWN0X3N0YXRlGAsgASgIIkMKC1NlY3JldE5lZWRzEg0KBW5hbWVzGAEgAygJEiUKBWxvZ2luGAIgASgLMhYudG9vbGdhdGUudjEuTG9naW5OZWVkImgKCUxvZ2luTmVlZBIMCgRuYW1lGAEgASgJEhUKDXNlcnZlcl9kaWdlc3QYAiABKAkSIQoFZ3JhbnQYAyABKA4yEi50b29sZ2F0ZS52MS5HcmFudBITCgtpc19vcHRpb25hbBgEIAEoCCJaCgZGb2xkZXISDAoEcGF0aBgBIAEoCRIMCgRob3N0GAIgASgJEhAKCG1vdW50X2lkGAMgASgJEg4KBnZvbHVtZRgEIAEoCRISCgpleHRlbnNpb25zGAUgAygJIjEKC1N1ZmZpeE1hdGNoEhAKCGFyZ3VtZW50GAEgASgJEhAKCHN1ZmZpeGVzGAIgAygJIn4KDEJ1bmRsZVN0YXR1cxIOCgZidW5kbGUYASABKAkSJwoFc3RhdGUYAiABKA4yGC50b29sZ2F0ZS52MS5CdW5kbGVTdGF0ZRImCgZyZWFzb24YAyABKAsyFi50b29sZ2F0ZS52MS5Ub29sRXJyb3ISDQoFdG9vbHMYBCADKAkixgMKBkludm9rZRIPCgdjYWxsX2lkGAEgASgEEgwKBHRvb2wYAiABKAkSFgoOYXJndW1lbnRzX2pzb24YAyABKAkSIwoGY2FsbGVyGAQgASgLMhMudG9vbGdhdGUudjEuQ2FsbGVyEioKB3RpbWVvdXQYBSABKAsyGS5nb29nbGUucHJvdG9idWYuRHVyYXRpb24SEwoLdHJhY2VwYXJlbnQYBiABKAkSEgoKdHJhY2VzdGF0ZRgHIAEoCRISCgpjYWxsX3Rva2VuGAggASgJEiMKBm1ldGhvZBgJIAEoDjITLnRvb2xnYXRlLnYxLk1ldGhvZBIOCgZzZXJ2ZXIYCiABKAkSLwoMY2FwYWJpbGl0aWVzGAsgASgLMhkudG9vbGdhdGUudjEuQ2FwYWJpbGl0aWVzEigKCWxvZ19sZXZlbBgMIAEoDjIVLnRvb2xnYXRlLnYxLkxvZ0xldmVsEhEKCW1ldGFfanNvbhgNIAEoCRIpCgdzZWNyZXRzGA4gASgLMhgudG9vbGdhdGUudjEuQ2FsbFNlY3JldHMSKQoJcGxhY2VtZW50GA8gASgLMhYudG9vbGdhdGUudjEuUGxhY2VtZW50IpoBCgtDYWxsU2VjcmV0cxI0CgZ2YWx1ZXMYASADKAsyJC50b29sZ2F0ZS52MS5DYWxsU2VjcmV0cy5WYWx1ZXNFbnRyeRIUCgxhY2Nlc3NfdG9rZW4YAiABKAkSEAoIbG9naW5faWQYAyABKAkaLQoLVmFsdWVzRW50cnkSCwoDa2V5GAEgASgJEg0KBXZhbHVlGAIgASgJOgI4ASJGCglQbGFjZW1lbnQSFAoMb25seV9pZl9oZWxkGAEgASgIEhEKCWhhc19tb3ZlZBgCIAEoCBIQCghpc19xdWVyeRgDIAEoCCI5CgdDYWxsTG9nEg8KB2NhbGxfaWQYASABKAQSHQoDbG9nGAIgASgLMhAudG9vbGdhdGUudjEuTG9nIj0KA0FzaxIPCgdjYWxsX2lkGAEgASgEEg4KBmFza19pZBgCIAEoBBIVCg1yZXF1ZXN0c19qc29uGAMgASgJImgKBkFuc3dlchIPCgdjYWxsX2lkGAEgASgEEg4KBmFza19pZBgCIAEoBBIWCg5yZXNwb25zZXNfanNvbhgDIAEoCRIlCgVlcnJvchgEIAEoCzIWLnRvb2xnYXRlLnYxLlRvb2xFcnJvciJMCgZDYWxsZXISDwoHc3ViamVjdBgBIAEoCRIRCgl3b3Jrc3BhY2UYAiABKAkSDwoHY2hhdF9pZBgDIAEoCRINCgVtb2RlbBgEIAEoCSJICgxDYWxsUHJvZ3Jlc3MSDwoHY2FsbF9pZBgBIAEoBBInCghwcm9ncmVzcxgCIAEoCzIVLnRvb2xnYXRlLnYxLlByb2dyZXNzIoQBCgxDYWxsRmluaXNoZWQSDwoHY2FsbF9pZBgBIAEoBBInCgZyZXN1bHQYAiABKAsyFy50b29sZ2F0ZS52MS5Ub29sUmVzdWx0EhMKC25vdF9zdGFydGVkGAMgASgIEiUKB2RlY2xpbmUYBCABKAsyFC50b29sZ2F0ZS52MS5EZWNsaW5lIlAKB0RlY2xpbmUSEwoLbGFja3Nfc3RhdGUYASABKAgSMAoNdG9rZW5fcmVmdXNhbBgCIAEoCzIZLnRvb2xnYXRlLnYxLlRva2VuUmVmdXNhbCIyCgxUb2tlblJlZnVzYWwSEwoLbGFja3Nfc2NvcGUYASABKAgSDQoFc2NvcGUYAiABKAkiGQoGQ2FuY2VsEg8KB2NhbGxfaWQYASABKAQiBgoEUGluZyIGCgRQb25nIgcKBURyYWluIgkKB0RyYWluZWQiCAoGR29Bd2F5IgkKB1Jlb2ZmZXIqeAoRVW5saXN0ZWRSZXNvdXJjZXMSIgoeVU5MSVNURURfUkVTT1VSQ0VTX1VOU1BFQ0lGSUVEEAASIwofVU5MSVNURURfUkVTT1VSQ0VTX0lOX05BTUVTUEFDRRABEhoKFlVOTElTVEVEX1JFU09VUkNFU19BTlkQAipWCgVHcmFudBIVChFHUkFOVF9VTlNQRUNJRklFRBAAEhwKGEdSQU5UX0NMSUVOVF9DUkVERU5USUFMUxABEhgKFEdSQU5UX1RPS0VOX0VYQ0hBTkdFEAIqSwoHUm91dGluZxIXChNST1VUSU5HX1VOU1BFQ0lGSUVEEAASEwoPUk9VVElOR19CWV9DSEFUEAESEgoOUk9VVElOR19TSU5HTEUQAiqTAQoLQnVuZGxlU3RhdGUSHAoYQlVORExFX1NUQVRFX1VOU1BFQ0lGSUVEEAASFwoTQlVORExFX1NUQVRFX0FDVElWRRABEhgKFEJVTkRMRV9TVEFURV9TVEFOREJZEAISGQoVQlVORExFX1NUQVRFX1JFSkVDVEVEEAMSGAoUQlVORExFX1NUQVRFX1BFTkRJTkcQBCqhAQoGTWV0aG9kEhYKEk1FVEhPRF9VTlNQRUNJRklFRBAAEhUKEU1FVEhPRF9HRVRfUFJPTVBUEAESGAoUTUVUSE9EX1JFQURfUkVTT1VSQ0UQAhIaChZNRVRIT0RfQ09NUExFVEVfUFJPTVBUEAMSHAoYTUVUSE9EX0NPTVBMRVRFX1RFTVBMQVRFEAQSFAoQTUVUSE9EX1NVQlNDUklCRRAFMlgKD1Byb3ZpZGVyU2VydmljZRJFCgZBdHRhY2gSGi50b29sZ2F0ZS52MS5BdHRhY2hSZXF1ZXN0GhsudG9vbGdhdGUudjEuQXR0YWNoUmVzcG9uc2UoATABYgZwcm90bzM", [file_google_protobuf_duration, file_toolgate_v1_tool]);
+  fileDesc("Chp0b29sZ2F0ZS92MS9wcm92aWRlci5wcm90bxILdG9vbGdhdGUudjEijQQKDUF0dGFjaFJlcXVlc3QSIwoFaGVsbG8YASABKAsyEi50b29sZ2F0ZS52MS5IZWxsb0gAEikKCHJlZ2lzdGVyGAIgASgLMhUudG9vbGdhdGUudjEuUmVnaXN0ZXJIABItCgp1bnJlZ2lzdGVyGAMgASgLMhcudG9vbGdhdGUudjEuVW5yZWdpc3RlckgAEi0KCHByb2dyZXNzGAQgASgLMhkudG9vbGdhdGUudjEuQ2FsbFByb2dyZXNzSAASLQoIZmluaXNoZWQYBSABKAsyGS50b29sZ2F0ZS52MS5DYWxsRmluaXNoZWRIABIhCgRwb25nGAYgASgLMhEudG9vbGdhdGUudjEuUG9uZ0gAEiMKBWRyYWluGAcgASgLMhIudG9vbGdhdGUudjEuRHJhaW5IABInCgdwcm9ibGVtGAggASgLMhQudG9vbGdhdGUudjEuUHJvYmxlbUgAEiMKA2xvZxgJIAEoCzIULnRvb2xnYXRlLnYxLkNhbGxMb2dIABIfCgNhc2sYCiABKAsyEC50b29sZ2F0ZS52MS5Bc2tIABI4ChByZXNvdXJjZV91cGRhdGVkGAsgASgLMhwudG9vbGdhdGUudjEuUmVzb3VyY2VVcGRhdGVkSAASIwoFcGllY2UYDCABKAsyEi50b29sZ2F0ZS52MS5QaWVjZUgAQgkKB21lc3NhZ2UiigMKDkF0dGFjaFJlc3BvbnNlEicKB3dlbGNvbWUYASABKAsyFC50b29sZ2F0ZS52MS5XZWxjb21lSAASMgoNYnVuZGxlX3N0YXR1cxgCIAEoCzIZLnRvb2xnYXRlLnYxLkJ1bmRsZVN0YXR1c0gAEiUKBmludm9rZRgDIAEoCzITLnRvb2xnYXRlLnYxLkludm9rZUgAEiUKBmNhbmNlbBgEIAEoCzITLnRvb2xnYXRlLnYxLkNhbmNlbEgAEiEKBHBpbmcYBSABKAsyES50b29sZ2F0ZS52MS5QaW5nSAASJgoHZ29fYXdheRgGIAEoCzITLnRvb2xnYXRlLnYxLkdvQXdheUgAEicKB2RyYWluZWQYByABKAsyFC50b29sZ2F0ZS52MS5EcmFpbmVkSAASJwoHcmVvZmZlchgIIAEoCzIULnRvb2xnYXRlLnYxLlJlb2ZmZXJIABIlCgZhbnN3ZXIYCSABKAsyEy50b29sZ2F0ZS52MS5BbnN3ZXJIAEIJCgdtZXNzYWdlInAKBUhlbGxvEhAKCHByb3ZpZGVyGAEgASgJEhMKC2luc3RhbmNlX2lkGAIgASgJEhEKCXdvcmtzcGFjZRgDIAEoCRIcChRtYXhfY29uY3VycmVudF9jYWxscxgEIAEoDRIPCgd2ZXJzaW9uGAUgASgJIuYBCgdXZWxjb21lEg8KB25vZGVfaWQYASABKAkSMAoNc2lsZW5jZV9saW1pdBgCIAEoCzIZLmdvb2dsZS5wcm90b2J1Zi5EdXJhdGlvbhIYChBtYXhfcmVzdWx0X2J5dGVzGAMgASgEEhkKEW1heF9tZXNzYWdlX2J5dGVzGAQgASgEEi8KDGNhbGxfdGltZW91dBgFIAEoCzIZLmdvb2dsZS5wcm90b2J1Zi5EdXJhdGlvbhIcChRtYXhfdG9vbHNfcGVyX2J1bmRsZRgGIAEoDRIUCgx0YWtlc19waWVjZXMYByABKAgiLAoFUGllY2USFQoNbWVzc2FnZV9ieXRlcxgBIAEoBBIMCgRkYXRhGAIgASgMImMKCFJlZ2lzdGVyEg4KBmJ1bmRsZRgBIAEoCRIiCgZvZmZlcnMYAiADKAsyEi50b29sZ2F0ZS52MS5PZmZlchIjCgZleHRyYXMYAyABKAsyEy50b29sZ2F0ZS52MS5FeHRyYXMigwIKBkV4dHJhcxIOCgZzZXJ2ZXIYASABKAkSFAoMaW5zdHJ1Y3Rpb25zGAIgASgJEhQKDHByb21wdHNfanNvbhgDIAEoCRIWCg5yZXNvdXJjZXNfanNvbhgEIAEoCRIWCg50ZW1wbGF0ZXNfanNvbhgFIAEoCRIwCgh1bmxpc3RlZBgGIAEoDjIeLnRvb2xnYXRlLnYxLlVubGlzdGVkUmVzb3VyY2VzEhMKC290aGVyX3Rvb2xzGAcgAygJEikKB3NlY3JldHMYCCABKAsyGC50b29sZ2F0ZS52MS5TZWNyZXROZWVkcxIbChNob2xkc19zdWJqZWN0X3N0YXRlGAkgASgIIi8KD1Jlc291cmNlVXBkYXRlZBILCgN1cmkYASABKAkSDwoHc3ViamVjdBgCIAEoCSIcCgpVbnJlZ2lzdGVyEg4KBmJ1bmRsZRgBIAEoCSIsCgdQcm9ibGVtEgwKBHRleHQYASABKAkSEwoLdG9vbF9wcmVmaXgYAiABKAki+AIKBU9mZmVyEh8KBHRvb2wYASABKAsyES50b29sZ2F0ZS52MS5Ub29sEiUKB3JvdXRpbmcYAiABKA4yFC50b29sZ2F0ZS52MS5Sb3V0aW5nEhAKCHByaW9yaXR5GAMgASgNEioKCG9ubHlfZm9yGAQgASgLMhgudG9vbGdhdGUudjEuU3VmZml4TWF0Y2gSKgoHdGltZW91dBgFIAEoCzIZLmdvb2dsZS5wcm90b2J1Zi5EdXJhdGlvbhIZChFpbnN0YW5jZV9hcmd1bWVudBgGIAEoCRIjCgZmb2xkZXIYByABKAsyEy50b29sZ2F0ZS52MS5Gb2xkZXISFwoPdGltZW91dF9zZXR0aW5nGAggASgJEhwKFGNoZWNrc19vd25fYXJndW1lbnRzGAkgASgIEikKB3NlY3JldHMYCiABKAsyGC50b29sZ2F0ZS52MS5TZWNyZXROZWVkcxIbChNob2xkc19zdWJqZWN0X3N0YXRlGAsgASgIIkMKC1NlY3JldE5lZWRzEg0KBW5hbWVzGAEgAygJEiUKBWxvZ2luGAIgASgLMhYudG9vbGdhdGUudjEuTG9naW5OZWVkImgKCUxvZ2luTmVlZBIMCgRuYW1lGAEgASgJEhUKDXNlcnZlcl9kaWdlc3QYAiABKAkSIQoFZ3JhbnQYAyABKA4yEi50b29sZ2F0ZS52MS5HcmFudBITCgtpc19vcHRpb25hbBgEIAEoCCJaCgZGb2xkZXISDAoEcGF0aBgBIAEoCRIMCgRob3N0GAIgASgJEhAKCG1vdW50X2lkGAMgASgJEg4KBnZvbHVtZRgEIAEoCRISCgpleHRlbnNpb25zGAUgAygJIjEKC1N1ZmZpeE1hdGNoEhAKCGFyZ3VtZW50GAEgASgJEhAKCHN1ZmZpeGVzGAIgAygJIn4KDEJ1bmRsZVN0YXR1cxIOCgZidW5kbGUYASABKAkSJwoFc3RhdGUYAiABKA4yGC50b29sZ2F0ZS52MS5CdW5kbGVTdGF0ZRImCgZyZWFzb24YAyABKAsyFi50b29sZ2F0ZS52MS5Ub29sRXJyb3ISDQoFdG9vbHMYBCADKAkixgMKBkludm9rZRIPCgdjYWxsX2lkGAEgASgEEgwKBHRvb2wYAiABKAkSFgoOYXJndW1lbnRzX2pzb24YAyABKAkSIwoGY2FsbGVyGAQgASgLMhMudG9vbGdhdGUudjEuQ2FsbGVyEioKB3RpbWVvdXQYBSABKAsyGS5nb29nbGUucHJvdG9idWYuRHVyYXRpb24SEwoLdHJhY2VwYXJlbnQYBiABKAkSEgoKdHJhY2VzdGF0ZRgHIAEoCRISCgpjYWxsX3Rva2VuGAggASgJEiMKBm1ldGhvZBgJIAEoDjITLnRvb2xnYXRlLnYxLk1ldGhvZBIOCgZzZXJ2ZXIYCiABKAkSLwoMY2FwYWJpbGl0aWVzGAsgASgLMhkudG9vbGdhdGUudjEuQ2FwYWJpbGl0aWVzEigKCWxvZ19sZXZlbBgMIAEoDjIVLnRvb2xnYXRlLnYxLkxvZ0xldmVsEhEKCW1ldGFfanNvbhgNIAEoCRIpCgdzZWNyZXRzGA4gASgLMhgudG9vbGdhdGUudjEuQ2FsbFNlY3JldHMSKQoJcGxhY2VtZW50GA8gASgLMhYudG9vbGdhdGUudjEuUGxhY2VtZW50IpoBCgtDYWxsU2VjcmV0cxI0CgZ2YWx1ZXMYASADKAsyJC50b29sZ2F0ZS52MS5DYWxsU2VjcmV0cy5WYWx1ZXNFbnRyeRIUCgxhY2Nlc3NfdG9rZW4YAiABKAkSEAoIbG9naW5faWQYAyABKAkaLQoLVmFsdWVzRW50cnkSCwoDa2V5GAEgASgJEg0KBXZhbHVlGAIgASgJOgI4ASJGCglQbGFjZW1lbnQSFAoMb25seV9pZl9oZWxkGAEgASgIEhEKCWhhc19tb3ZlZBgCIAEoCBIQCghpc19xdWVyeRgDIAEoCCI5CgdDYWxsTG9nEg8KB2NhbGxfaWQYASABKAQSHQoDbG9nGAIgASgLMhAudG9vbGdhdGUudjEuTG9nIj0KA0FzaxIPCgdjYWxsX2lkGAEgASgEEg4KBmFza19pZBgCIAEoBBIVCg1yZXF1ZXN0c19qc29uGAMgASgJImgKBkFuc3dlchIPCgdjYWxsX2lkGAEgASgEEg4KBmFza19pZBgCIAEoBBIWCg5yZXNwb25zZXNfanNvbhgDIAEoCRIlCgVlcnJvchgEIAEoCzIWLnRvb2xnYXRlLnYxLlRvb2xFcnJvciJMCgZDYWxsZXISDwoHc3ViamVjdBgBIAEoCRIRCgl3b3Jrc3BhY2UYAiABKAkSDwoHY2hhdF9pZBgDIAEoCRINCgVtb2RlbBgEIAEoCSJICgxDYWxsUHJvZ3Jlc3MSDwoHY2FsbF9pZBgBIAEoBBInCghwcm9ncmVzcxgCIAEoCzIVLnRvb2xnYXRlLnYxLlByb2dyZXNzIoQBCgxDYWxsRmluaXNoZWQSDwoHY2FsbF9pZBgBIAEoBBInCgZyZXN1bHQYAiABKAsyFy50b29sZ2F0ZS52MS5Ub29sUmVzdWx0EhMKC25vdF9zdGFydGVkGAMgASgIEiUKB2RlY2xpbmUYBCABKAsyFC50b29sZ2F0ZS52MS5EZWNsaW5lIlAKB0RlY2xpbmUSEwoLbGFja3Nfc3RhdGUYASABKAgSMAoNdG9rZW5fcmVmdXNhbBgCIAEoCzIZLnRvb2xnYXRlLnYxLlRva2VuUmVmdXNhbCIyCgxUb2tlblJlZnVzYWwSEwoLbGFja3Nfc2NvcGUYASABKAgSDQoFc2NvcGUYAiABKAkiGQoGQ2FuY2VsEg8KB2NhbGxfaWQYASABKAQiBgoEUGluZyIGCgRQb25nIgcKBURyYWluIgkKB0RyYWluZWQiCAoGR29Bd2F5IgkKB1Jlb2ZmZXIqeAoRVW5saXN0ZWRSZXNvdXJjZXMSIgoeVU5MSVNURURfUkVTT1VSQ0VTX1VOU1BFQ0lGSUVEEAASIwofVU5MSVNURURfUkVTT1VSQ0VTX0lOX05BTUVTUEFDRRABEhoKFlVOTElTVEVEX1JFU09VUkNFU19BTlkQAipWCgVHcmFudBIVChFHUkFOVF9VTlNQRUNJRklFRBAAEhwKGEdSQU5UX0NMSUVOVF9DUkVERU5USUFMUxABEhgKFEdSQU5UX1RPS0VOX0VYQ0hBTkdFEAIqSwoHUm91dGluZxIXChNST1VUSU5HX1VOU1BFQ0lGSUVEEAASEwoPUk9VVElOR19CWV9DSEFUEAESEgoOUk9VVElOR19TSU5HTEUQAiqTAQoLQnVuZGxlU3RhdGUSHAoYQlVORExFX1NUQVRFX1VOU1BFQ0lGSUVEEAASFwoTQlVORExFX1NUQVRFX0FDVElWRRABEhgKFEJVTkRMRV9TVEFURV9TVEFOREJZEAISGQoVQlVORExFX1NUQVRFX1JFSkVDVEVEEAMSGAoUQlVORExFX1NUQVRFX1BFTkRJTkcQBCqhAQoGTWV0aG9kEhYKEk1FVEhPRF9VTlNQRUNJRklFRBAAEhUKEU1FVEhPRF9HRVRfUFJPTVBUEAESGAoUTUVUSE9EX1JFQURfUkVTT1VSQ0UQAhIaChZNRVRIT0RfQ09NUExFVEVfUFJPTVBUEAMSHAoYTUVUSE9EX0NPTVBMRVRFX1RFTVBMQVRFEAQSFAoQTUVUSE9EX1NVQlNDUklCRRAFMlgKD1Byb3ZpZGVyU2VydmljZRJFCgZBdHRhY2gSGi50b29sZ2F0ZS52MS5BdHRhY2hSZXF1ZXN0GhsudG9vbGdhdGUudjEuQXR0YWNoUmVzcG9uc2UoATABYgZwcm90bzM", [file_google_protobuf_duration, file_toolgate_v1_tool]);
 
 /**
  * From provider to gateway.
@@ -93,6 +93,12 @@ export type AttachRequest = Message<"toolgate.v1.AttachRequest"> & {
      */
     value: ResourceUpdated;
     case: "resourceUpdated";
+  } | {
+    /**
+     * @generated from field: toolgate.v1.Piece piece = 12;
+     */
+    value: Piece;
+    case: "piece";
   } | { case: undefined; value?: undefined };
 };
 
@@ -269,6 +275,13 @@ export type Welcome = Message<"toolgate.v1.Welcome"> & {
    * @generated from field: uint32 max_tools_per_bundle = 6;
    */
   maxToolsPerBundle: number;
+
+  /**
+   * False: it ignores Piece, so send every message whole.
+   *
+   * @generated from field: bool takes_pieces = 7;
+   */
+  takesPieces: boolean;
 };
 
 /**
@@ -277,6 +290,34 @@ export type Welcome = Message<"toolgate.v1.Welcome"> & {
  */
 export const WelcomeSchema: GenMessage<Welcome> = /*@__PURE__*/
   messageDesc(file_toolgate_v1_provider, 3);
+
+/**
+ * A part of a large message, so that others need not wait for all of it. A message's pieces come
+ * in order. Whole messages may come between them, and another's pieces may not. The message counts
+ * as received with its last piece, and is not itself a piece.
+ *
+ * @generated from message toolgate.v1.Piece
+ */
+export type Piece = Message<"toolgate.v1.Piece"> & {
+  /**
+   * The size of the whole encoded message, which is at most max_message_bytes.
+   *
+   * @generated from field: uint64 message_bytes = 1;
+   */
+  messageBytes: bigint;
+
+  /**
+   * @generated from field: bytes data = 2;
+   */
+  data: Uint8Array;
+};
+
+/**
+ * Describes the message toolgate.v1.Piece.
+ * Use `create(PieceSchema)` to create a new message.
+ */
+export const PieceSchema: GenMessage<Piece> = /*@__PURE__*/
+  messageDesc(file_toolgate_v1_provider, 4);
 
 /**
  * Offers a bundle of tools, all or none. It replaces this stream's earlier
@@ -309,7 +350,7 @@ export type Register = Message<"toolgate.v1.Register"> & {
  * Use `create(RegisterSchema)` to create a new message.
  */
 export const RegisterSchema: GenMessage<Register> = /*@__PURE__*/
-  messageDesc(file_toolgate_v1_provider, 4);
+  messageDesc(file_toolgate_v1_provider, 5);
 
 /**
  * What a bundle holds beside its tools. They come and go with it.
@@ -382,7 +423,7 @@ export type Extras = Message<"toolgate.v1.Extras"> & {
  * Use `create(ExtrasSchema)` to create a new message.
  */
 export const ExtrasSchema: GenMessage<Extras> = /*@__PURE__*/
-  messageDesc(file_toolgate_v1_provider, 5);
+  messageDesc(file_toolgate_v1_provider, 6);
 
 /**
  * A resource has changed. Only callers who have subscribed to it are told.
@@ -408,7 +449,7 @@ export type ResourceUpdated = Message<"toolgate.v1.ResourceUpdated"> & {
  * Use `create(ResourceUpdatedSchema)` to create a new message.
  */
 export const ResourceUpdatedSchema: GenMessage<ResourceUpdated> = /*@__PURE__*/
-  messageDesc(file_toolgate_v1_provider, 6);
+  messageDesc(file_toolgate_v1_provider, 7);
 
 /**
  * @generated from message toolgate.v1.Unregister
@@ -425,7 +466,7 @@ export type Unregister = Message<"toolgate.v1.Unregister"> & {
  * Use `create(UnregisterSchema)` to create a new message.
  */
 export const UnregisterSchema: GenMessage<Unregister> = /*@__PURE__*/
-  messageDesc(file_toolgate_v1_provider, 7);
+  messageDesc(file_toolgate_v1_provider, 8);
 
 /**
  * What keeps a provider from offering tools, for operators to read. It replaces the stream's last.
@@ -453,7 +494,7 @@ export type Problem = Message<"toolgate.v1.Problem"> & {
  * Use `create(ProblemSchema)` to create a new message.
  */
 export const ProblemSchema: GenMessage<Problem> = /*@__PURE__*/
-  messageDesc(file_toolgate_v1_provider, 8);
+  messageDesc(file_toolgate_v1_provider, 9);
 
 /**
  * An offer to serve one tool.
@@ -546,7 +587,7 @@ export type Offer = Message<"toolgate.v1.Offer"> & {
  * Use `create(OfferSchema)` to create a new message.
  */
 export const OfferSchema: GenMessage<Offer> = /*@__PURE__*/
-  messageDesc(file_toolgate_v1_provider, 9);
+  messageDesc(file_toolgate_v1_provider, 10);
 
 /**
  * The caller's secrets that come with each call. A call that lacks one gets AUTH_REQUIRED, and is
@@ -575,7 +616,7 @@ export type SecretNeeds = Message<"toolgate.v1.SecretNeeds"> & {
  * Use `create(SecretNeedsSchema)` to create a new message.
  */
 export const SecretNeedsSchema: GenMessage<SecretNeeds> = /*@__PURE__*/
-  messageDesc(file_toolgate_v1_provider, 10);
+  messageDesc(file_toolgate_v1_provider, 11);
 
 /**
  * An access token for a server that was described to ServerAuthService.
@@ -616,7 +657,7 @@ export type LoginNeed = Message<"toolgate.v1.LoginNeed"> & {
  * Use `create(LoginNeedSchema)` to create a new message.
  */
 export const LoginNeedSchema: GenMessage<LoginNeed> = /*@__PURE__*/
-  messageDesc(file_toolgate_v1_provider, 11);
+  messageDesc(file_toolgate_v1_provider, 12);
 
 /**
  * The folder that a tool works on. While one folder serves a name in a
@@ -666,7 +707,7 @@ export type Folder = Message<"toolgate.v1.Folder"> & {
  * Use `create(FolderSchema)` to create a new message.
  */
 export const FolderSchema: GenMessage<Folder> = /*@__PURE__*/
-  messageDesc(file_toolgate_v1_provider, 12);
+  messageDesc(file_toolgate_v1_provider, 13);
 
 /**
  * Serves only calls whose string argument ends in one of the suffixes, in any case.
@@ -690,7 +731,7 @@ export type SuffixMatch = Message<"toolgate.v1.SuffixMatch"> & {
  * Use `create(SuffixMatchSchema)` to create a new message.
  */
 export const SuffixMatchSchema: GenMessage<SuffixMatch> = /*@__PURE__*/
-  messageDesc(file_toolgate_v1_provider, 13);
+  messageDesc(file_toolgate_v1_provider, 14);
 
 /**
  * Answers each Register, and comes again whenever the bundle's state changes.
@@ -729,7 +770,7 @@ export type BundleStatus = Message<"toolgate.v1.BundleStatus"> & {
  * Use `create(BundleStatusSchema)` to create a new message.
  */
 export const BundleStatusSchema: GenMessage<BundleStatus> = /*@__PURE__*/
-  messageDesc(file_toolgate_v1_provider, 14);
+  messageDesc(file_toolgate_v1_provider, 15);
 
 /**
  * A call that has passed the gateway's checks.
@@ -845,7 +886,7 @@ export type Invoke = Message<"toolgate.v1.Invoke"> & {
  * Use `create(InvokeSchema)` to create a new message.
  */
 export const InvokeSchema: GenMessage<Invoke> = /*@__PURE__*/
-  messageDesc(file_toolgate_v1_provider, 15);
+  messageDesc(file_toolgate_v1_provider, 16);
 
 /**
  * @generated from message toolgate.v1.CallSecrets
@@ -879,7 +920,7 @@ export type CallSecrets = Message<"toolgate.v1.CallSecrets"> & {
  * Use `create(CallSecretsSchema)` to create a new message.
  */
 export const CallSecretsSchema: GenMessage<CallSecrets> = /*@__PURE__*/
-  messageDesc(file_toolgate_v1_provider, 16);
+  messageDesc(file_toolgate_v1_provider, 17);
 
 /**
  * @generated from message toolgate.v1.Placement
@@ -914,7 +955,7 @@ export type Placement = Message<"toolgate.v1.Placement"> & {
  * Use `create(PlacementSchema)` to create a new message.
  */
 export const PlacementSchema: GenMessage<Placement> = /*@__PURE__*/
-  messageDesc(file_toolgate_v1_provider, 17);
+  messageDesc(file_toolgate_v1_provider, 18);
 
 /**
  * @generated from message toolgate.v1.CallLog
@@ -936,7 +977,7 @@ export type CallLog = Message<"toolgate.v1.CallLog"> & {
  * Use `create(CallLogSchema)` to create a new message.
  */
 export const CallLogSchema: GenMessage<CallLog> = /*@__PURE__*/
-  messageDesc(file_toolgate_v1_provider, 18);
+  messageDesc(file_toolgate_v1_provider, 19);
 
 /**
  * Questions for the caller of a running call. Each Ask gets one Answer, unless it is
@@ -971,7 +1012,7 @@ export type Ask = Message<"toolgate.v1.Ask"> & {
  * Use `create(AskSchema)` to create a new message.
  */
 export const AskSchema: GenMessage<Ask> = /*@__PURE__*/
-  messageDesc(file_toolgate_v1_provider, 19);
+  messageDesc(file_toolgate_v1_provider, 20);
 
 /**
  * @generated from message toolgate.v1.Answer
@@ -1007,7 +1048,7 @@ export type Answer = Message<"toolgate.v1.Answer"> & {
  * Use `create(AnswerSchema)` to create a new message.
  */
 export const AnswerSchema: GenMessage<Answer> = /*@__PURE__*/
-  messageDesc(file_toolgate_v1_provider, 20);
+  messageDesc(file_toolgate_v1_provider, 21);
 
 /**
  * Who is calling, as the gateway established it.
@@ -1045,7 +1086,7 @@ export type Caller = Message<"toolgate.v1.Caller"> & {
  * Use `create(CallerSchema)` to create a new message.
  */
 export const CallerSchema: GenMessage<Caller> = /*@__PURE__*/
-  messageDesc(file_toolgate_v1_provider, 21);
+  messageDesc(file_toolgate_v1_provider, 22);
 
 /**
  * @generated from message toolgate.v1.CallProgress
@@ -1067,7 +1108,7 @@ export type CallProgress = Message<"toolgate.v1.CallProgress"> & {
  * Use `create(CallProgressSchema)` to create a new message.
  */
 export const CallProgressSchema: GenMessage<CallProgress> = /*@__PURE__*/
-  messageDesc(file_toolgate_v1_provider, 22);
+  messageDesc(file_toolgate_v1_provider, 23);
 
 /**
  * Ends a call. One for a call that is unknown or already over is ignored.
@@ -1105,7 +1146,7 @@ export type CallFinished = Message<"toolgate.v1.CallFinished"> & {
  * Use `create(CallFinishedSchema)` to create a new message.
  */
 export const CallFinishedSchema: GenMessage<CallFinished> = /*@__PURE__*/
-  messageDesc(file_toolgate_v1_provider, 23);
+  messageDesc(file_toolgate_v1_provider, 24);
 
 /**
  * @generated from message toolgate.v1.Decline
@@ -1131,7 +1172,7 @@ export type Decline = Message<"toolgate.v1.Decline"> & {
  * Use `create(DeclineSchema)` to create a new message.
  */
 export const DeclineSchema: GenMessage<Decline> = /*@__PURE__*/
-  messageDesc(file_toolgate_v1_provider, 24);
+  messageDesc(file_toolgate_v1_provider, 25);
 
 /**
  * @generated from message toolgate.v1.TokenRefusal
@@ -1157,7 +1198,7 @@ export type TokenRefusal = Message<"toolgate.v1.TokenRefusal"> & {
  * Use `create(TokenRefusalSchema)` to create a new message.
  */
 export const TokenRefusalSchema: GenMessage<TokenRefusal> = /*@__PURE__*/
-  messageDesc(file_toolgate_v1_provider, 25);
+  messageDesc(file_toolgate_v1_provider, 26);
 
 /**
  * The caller no longer waits. The provider stops the work and sends CallFinished.
@@ -1176,7 +1217,7 @@ export type Cancel = Message<"toolgate.v1.Cancel"> & {
  * Use `create(CancelSchema)` to create a new message.
  */
 export const CancelSchema: GenMessage<Cancel> = /*@__PURE__*/
-  messageDesc(file_toolgate_v1_provider, 26);
+  messageDesc(file_toolgate_v1_provider, 27);
 
 /**
  * Answered with Pong, by the code that also reads Invoke.
@@ -1191,7 +1232,7 @@ export type Ping = Message<"toolgate.v1.Ping"> & {
  * Use `create(PingSchema)` to create a new message.
  */
 export const PingSchema: GenMessage<Ping> = /*@__PURE__*/
-  messageDesc(file_toolgate_v1_provider, 27);
+  messageDesc(file_toolgate_v1_provider, 28);
 
 /**
  * May also come unasked, as when a Ping is stuck behind a large Invoke.
@@ -1206,7 +1247,7 @@ export type Pong = Message<"toolgate.v1.Pong"> & {
  * Use `create(PongSchema)` to create a new message.
  */
 export const PongSchema: GenMessage<Pong> = /*@__PURE__*/
-  messageDesc(file_toolgate_v1_provider, 28);
+  messageDesc(file_toolgate_v1_provider, 29);
 
 /**
  * Withdraws every offer of this stream. The provider serves on until Drained.
@@ -1221,7 +1262,7 @@ export type Drain = Message<"toolgate.v1.Drain"> & {
  * Use `create(DrainSchema)` to create a new message.
  */
 export const DrainSchema: GenMessage<Drain> = /*@__PURE__*/
-  messageDesc(file_toolgate_v1_provider, 29);
+  messageDesc(file_toolgate_v1_provider, 30);
 
 /**
  * No Invoke follows. The provider finishes its running calls, then closes.
@@ -1236,7 +1277,7 @@ export type Drained = Message<"toolgate.v1.Drained"> & {
  * Use `create(DrainedSchema)` to create a new message.
  */
 export const DrainedSchema: GenMessage<Drained> = /*@__PURE__*/
-  messageDesc(file_toolgate_v1_provider, 30);
+  messageDesc(file_toolgate_v1_provider, 31);
 
 /**
  * The node is stopping: attach again elsewhere, register there, then Drain here.
@@ -1251,7 +1292,7 @@ export type GoAway = Message<"toolgate.v1.GoAway"> & {
  * Use `create(GoAwaySchema)` to create a new message.
  */
 export const GoAwaySchema: GenMessage<GoAway> = /*@__PURE__*/
-  messageDesc(file_toolgate_v1_provider, 31);
+  messageDesc(file_toolgate_v1_provider, 32);
 
 /**
  * The gateway's pins have changed, so tools that it rejected may be accepted now.
@@ -1266,7 +1307,7 @@ export type Reoffer = Message<"toolgate.v1.Reoffer"> & {
  * Use `create(ReofferSchema)` to create a new message.
  */
 export const ReofferSchema: GenMessage<Reoffer> = /*@__PURE__*/
-  messageDesc(file_toolgate_v1_provider, 32);
+  messageDesc(file_toolgate_v1_provider, 33);
 
 /**
  * Which reads it gets besides those of its listed resources and templates.
