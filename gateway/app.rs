@@ -321,9 +321,7 @@ impl App {
             resume: Box::new(move |request| mcp.resume_here(request)),
             update_session: Box::new(move |request| sessions.update(&request).unwrap_or_default()),
             put_key: Box::new(move |key| keys.put([key])),
-            note_placement: Box::new(move |request| {
-                request.keys.into_iter().for_each(|it| calls.placements.note(it, request.replica));
-            }),
+            note_placement: Box::new(move |request| calls.placements.answer_peer(request)),
             inspect: Box::new(move |query| admin.clone().answer_peer(query).boxed()),
             count_unrecorded: Box::new(move |owner| {
                 let chats = chats.clone();

@@ -5,13 +5,21 @@
 
 use std::{sync::Arc, time::Duration};
 
-use tokio::time::timeout;
+use futures_util::future::join_all;
+use tokio::{
+    sync::oneshot,
+    time::{Instant, timeout},
+};
 
-use super::{Call, CallService, retry::AttemptError, route::Holders, secrets::Personalized};
+use super::{
+    Call, CallService, placement_store::Placed, retry::AttemptError, route::Holders,
+    secrets::Personalized,
+};
 use crate::{
     gateway::{
         catalog::{Route, stable_digest},
-        cluster::wire::NotePlacementRequest,
+        cluster::wire::{ChatPlacement, NotePlacementRequest},
+        db::now,
         upstream::AttemptOutcome,
     },
     proto::{ANONYMOUS, v1::Placement},
@@ -21,6 +29,8 @@ use crate::{
 const REPEAT_INTERVAL: Duration = Duration::from_secs(10);
 /// For a replica whose node has gone to attach at another.
 const RETURN_TIMEOUT: Duration = Duration::from_secs(3);
+/// What a frozen node can add to a call.
+const PEER_WAIT: Duration = Duration::from_millis(300);
 
 /// With no chat it is for the subject's latest call.
 fn key_of(call: &Call, route: &Route, chat: Option<&str>) -> u64 {
@@ -48,8 +58,13 @@ impl CallService {
         let Holders { found, chosen, .. } = holders;
         let (chat, is_noted) =
             (key_of(call, chosen, Some(&call.caller.chat)), call.is_of_tool() && is_followed(call));
+        let is_sure = |it: &Placed| {
+            self.cluster.as_ref().is_none_or(|all| all.was_reachable_since(it.checked))
+        };
         let known = match self.placements.get(chat) {
-            None if is_noted => self.placements.load(chat).await,
+            known if is_noted && !known.as_ref().is_some_and(is_sure) => {
+                self.look_up_placement(chat).await
+            }
             known => known,
         };
         let is_known = |it: &Route| known.is_some_and(|known| known.replica == replica_of(it));
@@ -88,7 +103,17 @@ impl CallService {
                 AttemptOutcome::Finished(_) | AttemptOutcome::TimedOut | AttemptOutcome::Lost
                     if is_noted && (has_moved || !is_fresh) =>
                 {
-                    self.note_everywhere(chat, key_of(call, route, None), replica_of(route));
+                    let since = match known {
+                        Some(known) if is_usual => known.since,
+                        _ => now().max(known.map_or(0, |it| it.since + 1)),
+                    };
+                    let placement = Some(ChatPlacement { replica: replica_of(route), since });
+                    let request = NotePlacementRequest {
+                        chat,
+                        subject: key_of(call, route, None),
+                        placement,
+                    };
+                    self.note_everywhere(request, has_moved).await;
                 }
                 _ => {}
             }
@@ -107,15 +132,35 @@ impl CallService {
         matches!(outcome, AttemptOutcome::Declined(_, why) if why.lacks_state)
     }
 
-    /// So that the chat hears of that replica's loss, whichever node its next call comes to.
-    fn note_everywhere(&self, chat: u64, subject: u64, replica: u64) {
-        self.placements.note(subject, replica);
-        self.placements.note_and_save(chat, replica);
+    /// For a chat that this node does not know, or that may have moved while it heard nothing.
+    async fn look_up_placement(&self, chat: u64) -> Option<Placed> {
+        let (asked, request) =
+            (Instant::now(), NotePlacementRequest { chat, ..Default::default() });
+        let peers = self.cluster.iter().flat_map(|it| it.peers());
+        let asking = Vec::from_iter(peers.map(|it| async move {
+            timeout(PEER_WAIT, it.note_placement(request)).await.ok()?.ok()?
+        }));
+        let (stored, answers) = tokio::join!(self.placements.load(chat), join_all(asking));
+        self.placements.note_lookup(
+            chat,
+            answers.into_iter().flatten().chain(stored).collect(),
+            asked,
+        )
+    }
+
+    /// So that the chat hears of that replica's loss, whichever node its next call comes to. After a
+    /// move, that call must not come before the news.
+    async fn note_everywhere(&self, request: NotePlacementRequest, has_moved: bool) {
+        self.placements.note_and_save(&request);
         let Some(cluster) = self.cluster.clone() else { return };
+        let (told, telling) = oneshot::channel::<()>();
         self.shutdown.spawn_until_closing(async move {
-            let request = &NotePlacementRequest { keys: vec![chat, subject], replica };
-            cluster.ask_all(|it| async move { it.note_placement(request.clone()).await }).await;
+            cluster.ask_all(|it| async move { it.note_placement(request).await }).await;
+            drop(told);
         });
+        if has_moved {
+            let _ = timeout(PEER_WAIT, telling).await;
+        }
     }
 
     async fn returns(&self, call: &Call, is_it: impl Fn(&Route) -> bool) -> bool {

@@ -1,6 +1,7 @@
 //! Remembers which replica each chat's calls went to, so that the chat hears of that replica's loss.
 //!
-//! Calls read memory, which the nodes keep alike. The database is for a node that has started since.
+//! Calls read memory, which the nodes keep alike. The database is for a node that has started since,
+//! or that the others could not reach.
 
 use std::{
     collections::BTreeMap,
@@ -21,8 +22,9 @@ use tokio::{
 use tokio_util::sync::CancellationToken;
 use tracing::warn;
 
-use crate::gateway::db::{
-    LazyDatabase, Param, RequestError, now, params, placeholders, with_short_timeout,
+use crate::gateway::{
+    cluster::wire::{ChatPlacement, NotePlacementRequest, NotePlacementResponse},
+    db::{LazyDatabase, Param, RequestError, now, params, placeholders, with_short_timeout},
 };
 
 const MAX_CHATS: usize = 100_000;
@@ -38,10 +40,24 @@ const ROWS_PER_INSERT: usize = 200;
 #[derive(Clone, Copy)]
 pub(super) struct Placed {
     pub replica: u64,
-    /// When a node last said so. None: it comes from the database.
+    /// When the chat came there, in milliseconds since 1970.
+    pub since: i64,
+    /// When this node last knew of nothing later anywhere.
+    pub checked: Instant,
+    /// When a node last said so. None: it was looked up.
     pub noted: Option<Instant>,
     /// By this node, since another may die before it has.
     saved: Option<Instant>,
+}
+
+impl Placed {
+    fn last_used(&self) -> Instant {
+        self.noted.map_or(self.checked, |it| it.max(self.checked))
+    }
+
+    pub(super) fn to_wire(self) -> ChatPlacement {
+        ChatPlacement { replica: self.replica, since: self.since }
+    }
 }
 
 /// Chats and replicas are digests, which are the same on every node.
@@ -64,47 +80,77 @@ impl Placements {
         self.by_chat.get(&chat).map(|it| *it)
     }
 
-    pub(super) async fn load(&self, chat: u64) -> Option<Placed> {
-        const SELECT: &str = "SELECT replica FROM placements WHERE id = $1";
+    pub(super) async fn load(&self, chat: u64) -> Option<ChatPlacement> {
+        const SELECT: &str = "SELECT replica, updated FROM placements WHERE id = $1";
         if self.is_failing.load(Relaxed) || !self.database.exists() {
             return None;
         }
         let reading = async {
             let mut read = self.database.get().await?.look_up().await?;
             Ok::<_, RequestError>(
-                read.optional::<(i64,)>(SELECT, params![chat.cast_signed()]).await?,
+                read.optional::<(i64, i64)>(SELECT, params![chat.cast_signed()]).await?,
             )
         };
         let read =
             timeout(LOOKUP_TIMEOUT, reading).await.unwrap_or(Err(sqlx::Error::PoolTimedOut.into()));
-        let stored = read
-            .inspect_err(|it| warn!("cannot look up where a chat's state is: {it}"))
-            .ok()
-            .flatten();
-        // Another call of the chat may have ended meanwhile.
-        let placed =
-            |(it,): (i64,)| Placed { replica: it.cast_unsigned(), noted: None, saved: None };
-        self.get(chat).or(stored.map(placed))
+        let warn = |it: &_| warn!("cannot look up where a chat's state is: {it}");
+        let (replica, since) = read.inspect_err(warn).ok()??;
+        Some(ChatPlacement { replica: replica.cast_unsigned(), since })
     }
 
-    pub fn note(&self, chat: u64, replica: u64) {
+    /// Takes what the database and the other nodes said, when they were asked at that time.
+    pub(super) fn note_lookup(
+        &self,
+        chat: u64,
+        found: Vec<ChatPlacement>,
+        asked: Instant,
+    ) -> Option<Placed> {
+        found.into_iter().for_each(|it| self.merge(chat, it, None));
+        let mut placed = self.by_chat.get_mut(&chat)?;
+        placed.checked = asked;
+        Some(*placed)
+    }
+
+    pub fn answer_peer(&self, request: NotePlacementRequest) -> NotePlacementResponse {
+        self.note(&request);
+        NotePlacementResponse { placement: self.get(request.chat).map(Placed::to_wire) }
+    }
+
+    fn note(&self, request: &NotePlacementRequest) {
+        let (Some(placement), noted) = (request.placement, Some(Instant::now())) else { return };
+        self.merge(request.chat, placement, noted);
+        self.merge(request.subject, ChatPlacement { since: now(), ..placement }, noted);
+    }
+
+    fn merge(
+        &self,
+        chat: u64,
+        ChatPlacement { replica, since }: ChatPlacement,
+        noted: Option<Instant>,
+    ) {
         if self.by_chat.len() >= MAX_CHATS {
-            let mut times = Vec::from_iter(self.by_chat.iter().map(|it| it.noted));
+            let mut times = Vec::from_iter(self.by_chat.iter().map(|it| it.last_used()));
             let middle = times.len() / 2;
             if let Some(median) = (middle > 0).then(|| *times.select_nth_unstable(middle).1) {
-                self.by_chat.retain(|_, it| it.noted > median);
+                self.by_chat.retain(|_, it| it.last_used() > median);
             }
         }
-        let saved = self.get(chat).filter(|it| it.replica == replica).and_then(|it| it.saved);
-        self.by_chat.insert(chat, Placed { replica, noted: Some(Instant::now()), saved });
+        let new = Placed { replica, since, checked: Instant::now(), noted, saved: None };
+        let mut placed = self.by_chat.entry(chat).or_insert(new);
+        if placed.replica == replica {
+            (placed.since, placed.noted) = (since.max(placed.since), noted.or(placed.noted));
+        } else if (since, replica) > (placed.since, placed.replica) {
+            *placed = new;
+        }
     }
 
-    pub(super) fn note_and_save(&self, chat: u64, replica: u64) {
-        self.note(chat, replica);
+    pub(super) fn note_and_save(&self, request: &NotePlacementRequest) {
+        self.note(request);
+        let chat = request.chat;
         let is_due = |it: &Placed| it.saved.is_none_or(|it| it.elapsed() >= RESAVE_INTERVAL);
         if let Some(mut placed) = self.by_chat.get_mut(&chat).filter(|it| is_due(it)) {
             placed.saved = Some(Instant::now());
-            self.save_soon(chat, replica);
+            self.save_soon(chat, placed.replica);
         }
     }
 

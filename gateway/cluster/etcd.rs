@@ -26,6 +26,8 @@ pub(super) const TIMEOUT: Duration = Duration::from_secs(2);
 /// So long do a killed node's claims keep a different definition waiting.
 pub(super) const LEASE: Duration = Duration::from_secs(5);
 const RENEWAL_INTERVAL: Duration = Duration::from_millis(500);
+/// So that no request of a large cluster's first read outlasts its time limit.
+const PAGE_KEYS: i64 = 1000;
 const MOD_REVISION: i32 = 2;
 /// For one request. A new token can be outdated at once, while an operator changes etcd's users.
 const MAX_LOGINS: usize = 5;
@@ -122,12 +124,29 @@ impl Etcd {
     ) -> Result<(Vec<KeyValue>, Streaming<WatchResponse>), Status> {
         let key = Vec::from(prefix);
         let range_end = [&key[..key.len() - 1], b"0"].concat();
-        let range = RangeRequest { key: key.clone(), range_end: range_end.clone() };
-        let read = || async { self.keys().range(self.request(range.clone())).await };
-        let all = self.authorized(read).await?.into_inner();
-        let start_revision = all.header.unwrap_or_default().revision + 1;
+        let mut range = RangeRequest {
+            key: key.clone(),
+            range_end: range_end.clone(),
+            limit: PAGE_KEYS,
+            revision: 0,
+        };
+        let mut all = Vec::new();
+        loop {
+            let read = || async { self.keys().range(self.request(range.clone())).await };
+            let page = self.authorized(read).await?.into_inner();
+            // Later pages are read as of the first.
+            if range.revision == 0 {
+                range.revision = page.header.unwrap_or_default().revision;
+            }
+            all.extend(page.kvs);
+            match all.last().filter(|_| page.more) {
+                Some(last) => range.key = [&last.key[..], b"\0"].concat(),
+                None => break,
+            }
+        }
+        let start_revision = range.revision + 1;
         let range = WatchRange { key, range_end, start_revision };
-        Ok((all.kvs, self.authorized(|| self.watch(range.clone())).await?))
+        Ok((all, self.authorized(|| self.watch(range.clone())).await?))
     }
 
     /// etcd checks a watch's token only when it creates the watch.

@@ -3,11 +3,15 @@
 use std::{
     collections::{BTreeMap, BTreeSet, HashMap},
     sync::{Arc, atomic::Ordering::Relaxed},
+    time::Duration,
 };
 
 use tokio::{sync::Notify, time::Instant};
 
 use super::{etcd::LEASE, peer::Peer};
+
+/// Less than another node waits before it moves a chat away from our replica.
+const MAX_ACKNOWLEDGEMENT_GAP: Duration = Duration::from_secs(2);
 
 #[derive(Default)]
 pub(super) struct Membership {
@@ -20,7 +24,11 @@ pub(super) struct Membership {
     /// When the present session with etcd began.
     etcd_since: Option<Instant>,
     /// By node id: the edition of our bundles that is in force there.
-    pub applied: HashMap<String, u64>,
+    applied: HashMap<String, u64>,
+    /// Likewise: when it last said so, which it does each second.
+    acknowledged: HashMap<String, Instant>,
+    /// The last time at which some node could not reach this one.
+    last_gap: Option<Instant>,
 }
 
 pub(super) struct Member {
@@ -64,6 +72,32 @@ impl Membership {
     pub(super) fn note_etcd(&mut self, health: Result<(), String>) -> Option<Result<(), String>> {
         self.etcd_since = health.is_ok().then(Instant::now);
         self.etcd.replace(health)
+    }
+
+    /// Returns whether the edition is news.
+    pub(super) fn note_acknowledgement(&mut self, follower: &str, edition: u64) -> bool {
+        if !self.is_in_touch(follower) {
+            self.last_gap = Some(Instant::now());
+        }
+        self.acknowledged.insert(follower.into(), Instant::now());
+        self.applied.insert(follower.into(), edition) != Some(edition)
+    }
+
+    pub(super) fn forget_follower(&mut self, follower: &str) {
+        self.applied.remove(follower);
+        self.acknowledged.remove(follower);
+        self.last_gap = Some(Instant::now());
+    }
+
+    /// Whether every other node could reach this one all the time since then.
+    pub(super) fn was_reachable_since(&self, time: Instant) -> bool {
+        let follows =
+            |it: &Member| matches!(&it.link, Some(Ok(peer)) if self.is_in_touch(&peer.id));
+        self.last_gap.is_none_or(|it| it < time) && self.members.values().all(follows)
+    }
+
+    fn is_in_touch(&self, follower: &str) -> bool {
+        self.acknowledged.get(follower).is_some_and(|it| it.elapsed() < MAX_ACKNOWLEDGEMENT_GAP)
     }
 
     pub(super) fn all_know(&self, edition: u64) -> bool {

@@ -169,6 +169,11 @@ impl Cluster {
         join_all(answers).await.into_iter().flatten().flatten().collect()
     }
 
+    /// If not, it may have missed what another node told all.
+    pub(super) fn was_reachable_since(&self, time: tokio::time::Instant) -> bool {
+        self.membership.borrow().was_reachable_since(time)
+    }
+
     /// Why it has not joined yet.
     pub(super) fn why_not_joined(&self) -> String {
         self.membership

@@ -80,8 +80,11 @@ impl Peer {
         client(&self.connection).put_key(wire::PutKeyRequest { key: Some(key) }).await.map(drop)
     }
 
-    pub async fn note_placement(&self, request: wire::NotePlacementRequest) -> Result<(), Status> {
-        client(&self.connection).note_placement(request).await.map(drop)
+    pub async fn note_placement(
+        &self,
+        request: wire::NotePlacementRequest,
+    ) -> Result<Option<wire::ChatPlacement>, Status> {
+        Ok(client(&self.connection).note_placement(request).await?.into_inner().placement)
     }
 
     pub async fn cancel_request(&self, request: wire::CancelRequestRequest) -> Result<(), Status> {

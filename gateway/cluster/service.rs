@@ -31,7 +31,7 @@ pub(in crate::gateway) struct Callbacks {
     pub resume: Box<dyn Fn(ResumeRequest) -> BoxStream<'static, ResumeResponse> + Send + Sync>,
     pub update_session: Box<dyn Fn(UpdateSessionRequest) -> UpdateSessionResponse + Send + Sync>,
     pub put_key: Box<dyn Fn(StoredKey) + Send + Sync>,
-    pub note_placement: Box<dyn Fn(NotePlacementRequest) + Send + Sync>,
+    pub note_placement: Box<dyn Fn(NotePlacementRequest) -> NotePlacementResponse + Send + Sync>,
     pub inspect: Box<dyn Fn(String) -> BoxFuture<'static, Result<String, Status>> + Send + Sync>,
     pub count_unrecorded:
         Box<dyn Fn(CountUnrecordedRequest) -> BoxFuture<'static, u64> + Send + Sync>,
@@ -147,8 +147,7 @@ impl NodeService for NodeApi {
         &self,
         request: Request<NotePlacementRequest>,
     ) -> Answer<NotePlacementResponse> {
-        (self.callbacks.note_placement)(request.into_inner());
-        Ok(Response::new(NotePlacementResponse {}))
+        Ok(Response::new((self.callbacks.note_placement)(request.into_inner())))
     }
 
     async fn get_activity(
@@ -186,7 +185,7 @@ impl Acknowledgements {
     async fn read(self, mut inbox: Streaming<FollowRequest>) {
         while let Ok(Some(FollowRequest { applied, .. })) = inbox.message().await {
             self.cluster.membership.send_if_modified(|membership| {
-                membership.applied.insert(self.follower.clone(), applied) != Some(applied)
+                membership.note_acknowledgement(&self.follower, applied)
             });
         }
     }
@@ -197,6 +196,6 @@ impl Drop for Acknowledgements {
     fn drop(&mut self) {
         self.cluster
             .membership
-            .send_modify(|membership| _ = membership.applied.remove(&self.follower));
+            .send_modify(|membership| membership.forget_follower(&self.follower));
     }
 }

@@ -181,3 +181,21 @@ async fn etcd_s_tls_and_users_are_supported() {
     let _provider = told(&gateway, BundleState::Active, [offer("t")]).await;
     assert!(!(mistaken.log() + &gateway.process.log()).contains("hunter"));
 }
+
+/// The nodes' own keys come after all the claims.
+#[tokio::test]
+async fn a_node_reads_more_keys_than_fit_on_one_page() {
+    let settings = "[limits]\nbundles_per_provider = 2000";
+    let mut cluster = Cluster::on(Etcd::start(&[]).await, 1, settings).await;
+    let mut provider = Scripted::attach(&cluster.nodes[0], hello()).await;
+    for name in (0..1100).map(|it| format!("t{it}")) {
+        let offers = vec![offer(&name)];
+        provider.send(Up::Register(Register { bundle: name, offers, extras: None })).await;
+    }
+    for _ in 0..1100 {
+        assert_eq!(provider.status().await.state(), BundleState::Active);
+    }
+    cluster.nodes.push(Member::start(&cluster.etcd, settings).await);
+    cluster.until_linked().await;
+    told(&cluster.nodes[1], BundleState::Active, [offer("new")]).await;
+}

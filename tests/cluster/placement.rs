@@ -54,3 +54,33 @@ async fn a_subject_keeps_to_its_replica_as_others_come_and_is_told_when_that_goe
     cluster.until_replicas("s__t", 3).await;
     assert_eq!((all(0, "a").await, all(0, "new").await), (after.clone(), after));
 }
+
+#[tokio::test]
+async fn a_node_that_missed_a_move_does_not_take_the_chat_back() {
+    let cluster = Cluster::on(Etcd::start(&[]).await, 2, &key("admin", "admin", "")).await;
+    let replica = async |at: usize, count| {
+        let server = Unruly::with(&cluster.nodes[at], json!([listed("t")]), |it| {
+            it.env("TOOLGATE_TOKEN", secret("admin")).arg("--").args(Unruly::command())
+        })
+        .await;
+        cluster.until_replicas("s__t", count).await;
+        server
+    };
+    let process = async |at: usize| {
+        call(&cluster.nodes[at].client, "s__t", json!({"do": "name the run"})).await
+    };
+    let _first = replica(0, 1).await;
+    let before = process(0).await;
+    let _second = replica(1, 2).await;
+    assert_eq!(process(1).await, before);
+
+    cluster.nodes[0].inbound.cut();
+    cluster.nodes[1].until_linked(0).await;
+    refusal(&process(1).await, "MCP_STATE_LOST");
+    let after = process(1).await;
+    assert_ne!(text(&after), text(&before));
+    assert_eq!(process(0).await, after);
+    cluster.nodes[0].inbound.restore();
+    cluster.until_replicas("s__t", 2).await;
+    assert_eq!([process(0).await, process(1).await], [after.clone(), after]);
+}
