@@ -192,7 +192,7 @@ impl Caller {
     }
 
     /// Callers of one workspace for whom this is equal are listed the same tools.
-    pub fn view(&self) -> String {
+    pub fn listing_key(&self) -> String {
         let view = (self.mode, self.sees_search_tools(), self.shows_apps, self.lists());
         serde_json::to_string(&view).expect("all of it is JSON")
     }

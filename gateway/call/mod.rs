@@ -142,6 +142,8 @@ impl CallService {
                     if let Some(result) = retry.judge(attempt) {
                         return result;
                     }
+                    // It may have met a change halfway.
+                    Box::pin(service.registry.until_settled()).await;
                 }
             });
             let listed = service.running.add(&call);

@@ -10,6 +10,7 @@ use tokio::{
     sync::oneshot,
     time::{Instant, timeout},
 };
+use tonic::Code;
 
 use super::{
     Call, CallService, placement_store::Placed, retry::AttemptError, route::Holders,
@@ -59,7 +60,9 @@ impl CallService {
         let (chat, is_noted) =
             (key_of(call, chosen, Some(&call.caller.chat)), call.is_of_tool() && is_followed(call));
         let is_sure = |it: &Placed| {
-            self.cluster.as_ref().is_none_or(|all| all.was_reachable_since(it.checked))
+            self.cluster
+                .as_ref()
+                .is_none_or(|all| it.checked.is_some_and(|it| all.was_reachable_since(it)))
         };
         let known = match self.placements.get(chat) {
             known if is_noted && !known.as_ref().is_some_and(is_sure) => {
@@ -72,7 +75,8 @@ impl CallService {
         if is_away && is_noted && self.returns(call, is_known).await {
             return Err(AttemptError::Stale);
         }
-        let usual = known.and_then(|it| found.routes_of(it.replica).find(|it| holders.include(it)));
+        let usual =
+            known.and_then(|it| found.routes_of(it.replica).find(|it| holders.contains(it)));
         let is_fresh =
             known.and_then(|it| it.noted).is_some_and(|it| it.elapsed() < REPEAT_INTERVAL);
         // The others are put in order only if the usual one declines, since there can be many.
@@ -97,7 +101,7 @@ impl CallService {
             }
             let has_moved = known.is_some() && !is_usual;
             let placement = Some(Placement { only_if_held, has_moved, is_query: false });
-            let outcome = self.send_with_secrets(call, route, placement).await?;
+            let (sent, outcome) = (now(), self.send_with_secrets(call, route, placement).await?);
             match &outcome {
                 AttemptOutcome::Declined(_, why) if only_if_held && why.lacks_state => continue,
                 AttemptOutcome::Finished(_) | AttemptOutcome::TimedOut | AttemptOutcome::Lost
@@ -105,7 +109,7 @@ impl CallService {
                 {
                     let since = match known {
                         Some(known) if is_usual => known.since,
-                        _ => now().max(known.map_or(0, |it| it.since + 1)),
+                        _ => sent.max(known.map_or(0, |it| it.since + 1)),
                     };
                     let placement = Some(ChatPlacement { replica: replica_of(route), since });
                     let request = NotePlacementRequest {
@@ -138,14 +142,17 @@ impl CallService {
             (Instant::now(), NotePlacementRequest { chat, ..Default::default() });
         let peers = self.cluster.iter().flat_map(|it| it.peers());
         let asking = Vec::from_iter(peers.map(|it| async move {
-            timeout(PEER_WAIT, it.note_placement(request)).await.ok()?.ok()?
+            match timeout(PEER_WAIT, it.note_placement(request)).await.ok()? {
+                // An earlier release, which moves no chat.
+                Err(status) if status.code() == Code::Unimplemented => Some(None),
+                answer => answer.ok(),
+            }
         }));
+        let was_linked = self.cluster.as_ref().is_none_or(|it| it.was_reachable_since(asked));
         let (stored, answers) = tokio::join!(self.placements.load(chat), join_all(asking));
-        self.placements.note_lookup(
-            chat,
-            answers.into_iter().flatten().chain(stored).collect(),
-            asked,
-        )
+        let is_complete = was_linked && answers.iter().all(Option::is_some);
+        let found = answers.into_iter().flatten().flatten().chain(stored).collect();
+        self.placements.note_lookup(chat, found, is_complete.then_some(asked))
     }
 
     /// So that the chat hears of that replica's loss, whichever node its next call comes to. After a

@@ -42,8 +42,8 @@ pub(super) struct Placed {
     pub replica: u64,
     /// When the chat came there, in milliseconds since 1970.
     pub since: i64,
-    /// When this node last knew of nothing later anywhere.
-    pub checked: Instant,
+    /// When this node last knew of nothing later anywhere. None: it never has.
+    pub checked: Option<Instant>,
     /// When a node last said so. None: it was looked up.
     pub noted: Option<Instant>,
     /// By this node, since another may die before it has.
@@ -51,10 +51,6 @@ pub(super) struct Placed {
 }
 
 impl Placed {
-    fn last_used(&self) -> Instant {
-        self.noted.map_or(self.checked, |it| it.max(self.checked))
-    }
-
     pub(super) fn to_wire(self) -> ChatPlacement {
         ChatPlacement { replica: self.replica, since: self.since }
     }
@@ -64,16 +60,18 @@ impl Placed {
 pub(in crate::gateway) struct Placements {
     by_chat: DashMap<u64, Placed>,
     database: Arc<LazyDatabase>,
-    unsaved: Mutex<BTreeMap<u64, u64>>,
+    unsaved: Mutex<BTreeMap<u64, ChatPlacement>>,
     has_unsaved: Notify,
     /// Calls do not wait for the database meanwhile.
     is_failing: AtomicBool,
+    /// Nor for a while after this.
+    last_timeout: Mutex<Option<Instant>>,
 }
 
 impl Placements {
     pub fn new(database: Arc<LazyDatabase>) -> Arc<Self> {
-        let (by_chat, unsaved, has_unsaved, is_failing) = Default::default();
-        Arc::new(Self { by_chat, database, unsaved, has_unsaved, is_failing })
+        let (by_chat, unsaved, has_unsaved, is_failing, last_timeout) = Default::default();
+        Arc::new(Self { by_chat, database, unsaved, has_unsaved, is_failing, last_timeout })
     }
 
     pub(super) fn get(&self, chat: u64) -> Option<Placed> {
@@ -81,8 +79,9 @@ impl Placements {
     }
 
     pub(super) async fn load(&self, chat: u64) -> Option<ChatPlacement> {
-        const SELECT: &str = "SELECT replica, updated FROM placements WHERE id = $1";
-        if self.is_failing.load(Relaxed) || !self.database.exists() {
+        const SELECT: &str = "SELECT replica, since FROM placements WHERE id = $1";
+        let hangs = self.last_timeout.lock().is_some_and(|it| it.elapsed() < RETRY_PAUSE);
+        if hangs || self.is_failing.load(Relaxed) || !self.database.exists() {
             return None;
         }
         let reading = async {
@@ -91,23 +90,25 @@ impl Placements {
                 read.optional::<(i64, i64)>(SELECT, params![chat.cast_signed()]).await?,
             )
         };
-        let read =
-            timeout(LOOKUP_TIMEOUT, reading).await.unwrap_or(Err(sqlx::Error::PoolTimedOut.into()));
+        let read = timeout(LOOKUP_TIMEOUT, reading).await.unwrap_or_else(|_| {
+            *self.last_timeout.lock() = Some(Instant::now());
+            Err(sqlx::Error::PoolTimedOut.into())
+        });
         let warn = |it: &_| warn!("cannot look up where a chat's state is: {it}");
         let (replica, since) = read.inspect_err(warn).ok()??;
         Some(ChatPlacement { replica: replica.cast_unsigned(), since })
     }
 
-    /// Takes what the database and the other nodes said, when they were asked at that time.
+    /// Takes what the database and the other nodes said, and when, if all of those nodes did.
     pub(super) fn note_lookup(
         &self,
         chat: u64,
         found: Vec<ChatPlacement>,
-        asked: Instant,
+        asked: Option<Instant>,
     ) -> Option<Placed> {
         found.into_iter().for_each(|it| self.merge(chat, it, None));
         let mut placed = self.by_chat.get_mut(&chat)?;
-        placed.checked = asked;
+        placed.checked = asked.or(placed.checked);
         Some(*placed)
     }
 
@@ -129,13 +130,13 @@ impl Placements {
         noted: Option<Instant>,
     ) {
         if self.by_chat.len() >= MAX_CHATS {
-            let mut times = Vec::from_iter(self.by_chat.iter().map(|it| it.last_used()));
+            let mut times = Vec::from_iter(self.by_chat.iter().map(|it| it.noted.max(it.checked)));
             let middle = times.len() / 2;
             if let Some(median) = (middle > 0).then(|| *times.select_nth_unstable(middle).1) {
-                self.by_chat.retain(|_, it| it.last_used() > median);
+                self.by_chat.retain(|_, it| it.noted.max(it.checked) > median);
             }
         }
-        let new = Placed { replica, since, checked: Instant::now(), noted, saved: None };
+        let new = Placed { replica, since, checked: noted, noted, saved: None };
         let mut placed = self.by_chat.entry(chat).or_insert(new);
         if placed.replica == replica {
             (placed.since, placed.noted) = (since.max(placed.since), noted.or(placed.noted));
@@ -150,14 +151,14 @@ impl Placements {
         let is_due = |it: &Placed| it.saved.is_none_or(|it| it.elapsed() >= RESAVE_INTERVAL);
         if let Some(mut placed) = self.by_chat.get_mut(&chat).filter(|it| is_due(it)) {
             placed.saved = Some(Instant::now());
-            self.save_soon(chat, placed.replica);
+            self.save_soon(chat, placed.to_wire());
         }
     }
 
-    fn save_soon(&self, chat: u64, replica: u64) {
+    fn save_soon(&self, chat: u64, placement: ChatPlacement) {
         let mut unsaved = self.unsaved.lock();
         if self.database.can_exist() && unsaved.len() < MAX_CHATS {
-            unsaved.insert(chat, replica);
+            unsaved.insert(chat, placement);
             self.has_unsaved.notify_one();
         }
     }
@@ -176,7 +177,7 @@ impl Placements {
                 if !was_failing {
                     warn!("cannot save which replicas have chats' state: {error}");
                 }
-                batch.into_iter().for_each(|(chat, replica)| self.keep_unsaved(chat, replica));
+                batch.into_iter().for_each(|(chat, it)| self.keep_unsaved(chat, it));
                 stop.run_until_cancelled(sleep(RETRY_PAUSE)).await;
             }
             if is_last {
@@ -186,22 +187,29 @@ impl Placements {
     }
 
     /// A later note of the chat stays.
-    fn keep_unsaved(&self, chat: u64, replica: u64) {
-        self.save_soon(chat, self.get(chat).map_or(replica, |it| it.replica));
+    fn keep_unsaved(&self, chat: u64, placement: ChatPlacement) {
+        self.save_soon(chat, self.get(chat).map_or(placement, Placed::to_wire));
     }
 
     /// The map's order makes all nodes lock rows in the same order.
-    async fn save(&self, batch: &BTreeMap<u64, u64>, sweeps: bool) -> Result<(), RequestError> {
+    async fn save(
+        &self,
+        batch: &BTreeMap<u64, ChatPlacement>,
+        sweeps: bool,
+    ) -> Result<(), RequestError> {
         if batch.is_empty() {
             return Ok(());
         }
         let (mut write, now) = (self.database.get().await?.write().await?, now());
-        let rows = batch.iter().flat_map(|it| [it.0.cast_signed(), it.1.cast_signed(), now]);
-        for values in Vec::from_iter(rows.map(Param::from)).chunks(3 * ROWS_PER_INSERT) {
+        let rows = batch
+            .iter()
+            .flat_map(|it| [it.0.cast_signed(), it.1.replica.cast_signed(), it.1.since, now]);
+        for values in Vec::from_iter(rows.map(Param::from)).chunks(4 * ROWS_PER_INSERT) {
             let upsert = format!(
-                "INSERT INTO placements (id, replica, updated) VALUES {} ON CONFLICT (id) \
-                 DO UPDATE SET replica = excluded.replica, updated = excluded.updated",
-                placeholders(values.len() / 3, 3)
+                "INSERT INTO placements (id, replica, since, updated) VALUES {} ON CONFLICT (id) \
+                 DO UPDATE SET replica = excluded.replica, since = excluded.since, \
+                 updated = excluded.updated WHERE excluded.since >= placements.since",
+                placeholders(values.len() / 4, 4)
             );
             write.execute(&upsert, values).await?;
         }

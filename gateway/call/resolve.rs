@@ -45,10 +45,7 @@ impl CallService {
         if !attempt.is_first && self.shutdown.has_begun(Phase::Closing) {
             return Err(Refusal::Stopping);
         }
-        let look_up = || match attempt.is_first {
-            true => call.look_up(&self.registry.snapshot()),
-            false => call.look_up(&self.registry.settled_snapshot()),
-        };
+        let look_up = || call.look_up(&self.registry.snapshot());
         // First, so that a hidden tool gives nothing away through the other checks.
         let found = known.or_else(look_up).ok_or_else(|| {
             match call.is_of_tool() && call.caller.is_in_search_mode() {

@@ -98,7 +98,7 @@ pub(super) struct Holders<'a, 'q> {
 }
 
 impl<'a> Holders<'a, '_> {
-    pub(super) fn include(&self, route: &Route) -> bool {
+    pub(super) fn contains(&self, route: &Route) -> bool {
         route.bundle == self.chosen.bundle || self.is_stand_in(route)
     }
 

@@ -7,7 +7,8 @@ use super::Route;
 
 /// Among so few, choosing again is as quick as remembering the choice.
 const FEW_REPLICAS: usize = 8;
-const MAX_REMEMBERED: usize = 4096;
+/// So that the choices take about as much memory as the routes do.
+const REMEMBERED_PER_REPLICA: usize = 8;
 
 /// The able routes of the best priority, by their places in a replica set. There is at least one.
 #[derive(Debug)]
@@ -49,7 +50,7 @@ impl Candidates {
             return known;
         }
         let (chosen, mut remembered) = (choose(), self.remembered.write());
-        if remembered.len() >= MAX_REMEMBERED {
+        if remembered.len() >= REMEMBERED_PER_REPLICA * self.count() {
             remembered.clear();
         }
         remembered.insert(key, chosen);

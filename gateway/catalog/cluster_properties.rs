@@ -296,8 +296,15 @@ proptest! {
     fn nodes_agree_again_after_any_faults(steps in steps(3)) {
         let mut world = World::new();
         for (at, step) in steps {
+            let before = world.members[at].catalog.snapshot();
             world.take(at, step);
             world.assert_bundles_are_whole();
+            let now = world.members[at].catalog.snapshot();
+            let logged = now.changes.since(before.changes.end()).expect("the log goes on through handovers");
+            for name in ["a", "b", "c"].into_iter().filter(|name| logged.iter().all(|it| it.1.as_str() != *name)) {
+                let [before, now] = [&before, &now].map(|it| it.served_definition(&Scope::Everyone, name));
+                assert_eq!(before.map(Definition::digest), now.map(Definition::digest));
+            }
         }
         world.settle_and_compare();
     }

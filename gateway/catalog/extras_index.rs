@@ -138,9 +138,6 @@ impl ExtrasIndex {
 
     /// `sums` are the caller's as of `earlier`. Only the bundles that differ are looked into.
     pub fn sums_since(&self, earlier: &Self, mut sums: ListSums, caller: &Caller) -> ListSums {
-        if self.0.ptr_eq(&earlier.0) {
-            return sums;
-        }
         let add: fn(u64, u64) -> u64 = u64::wrapping_add;
         let steps = [(self, earlier, add), (earlier, self, u64::wrapping_sub)];
         for (with, without, step) in steps {

@@ -56,7 +56,11 @@ impl Catalog {
         self.sharing.as_mut().map(|sharing| std::mem::replace(&mut sharing.handovers, handovers));
     }
 
-    pub(super) fn with_handovers(&self) -> Snapshot {
+    /// Its log of changes stays that of the names' owners, which later snapshots go on with.
+    pub(super) fn snapshot_with_handovers(&mut self) -> Snapshot {
+        for (scope, name) in self.kept_for_handover.drain(..) {
+            self.owners.now.changes.add(&scope, &name);
+        }
         let mut snapshot = self.owners.now.clone();
         for Handover { bundle, .. } in self.sharing.iter().flat_map(|it| &it.handovers) {
             let scope = &bundle.source.scope;
@@ -70,9 +74,12 @@ impl Catalog {
                     let routes = ReplicaRoutes::default()
                         .insert(route.key(), Route { awaits_handover: true, ..route });
                     snapshot.set(scope, definition.clone(), routes);
+                    self.kept_for_handover.push((scope.clone(), definition.name.clone()));
+                    self.owners.now.changes.add(scope, &definition.name);
                 }
             }
         }
+        snapshot.changes = self.owners.now.changes.clone();
         snapshot
     }
 

@@ -12,7 +12,6 @@ use crate::{
 };
 
 const MAX_LISTINGS: usize = 256;
-const MAX_BYTES: usize = 128 << 20;
 
 /// All that a listing's bytes depend on.
 #[derive(PartialEq)]
@@ -28,11 +27,17 @@ impl Key {
     }
 }
 
-/// The one that was used last is first.
-#[derive(Default)]
-pub(in crate::gateway) struct ListingCache(Mutex<VecDeque<(Key, Bytes)>>);
+pub(in crate::gateway) struct ListingCache {
+    max_bytes: usize,
+    /// The one that was used last is first.
+    listings: Mutex<VecDeque<(Key, Bytes)>>,
+}
 
 impl ListingCache {
+    pub fn new(max_bytes: usize) -> Self {
+        Self { max_bytes, listings: Mutex::default() }
+    }
+
     /// The caller's listing in one format, which `write` gives. None if the budget has no room for it.
     pub fn get(
         &self,
@@ -42,12 +47,12 @@ impl ListingCache {
         (format, write): (&'static str, impl FnOnce(Listing<'_>) -> Vec<u8>),
     ) -> Option<Bytes> {
         let editions = scopes_of(caller).map(|it| (it.clone(), snapshot.edition(&it)));
-        let key = Key { format, editions, view: caller.view() };
+        let key = Key { format, editions, view: caller.listing_key() };
         let take = |all: &mut VecDeque<(Key, Bytes)>, key: &Key| {
             all.iter().position(|it| it.0 == *key).and_then(|at| all.remove(at))
         };
         {
-            let mut all = self.0.lock();
+            let mut all = self.listings.lock();
             if let Some((key, known)) = take(&mut all, &key) {
                 all.push_front((key, known.clone()));
                 return budget.try_add(known.len()).then_some(known);
@@ -55,14 +60,14 @@ impl ListingCache {
         }
         let listing = Some(snapshot.list(caller)).filter(|it| budget.try_add(it.bytes()))?;
         let written = Bytes::from(write(listing).into_boxed_slice());
-        let (mut all, mut bytes) = (self.0.lock(), 0);
-        if written.len() + key.view.len() <= MAX_BYTES {
+        let (mut all, mut bytes) = (self.listings.lock(), 0);
+        if written.len() + key.view.len() <= self.max_bytes {
             take(&mut all, &key);
             all.push_front((key, written.clone()));
         }
         let fitting = all.iter().take(MAX_LISTINGS).take_while(|(key, listing)| {
             bytes += key.view.len() + listing.len();
-            bytes <= MAX_BYTES
+            bytes <= self.max_bytes
         });
         let count = fitting.count();
         all.truncate(count);
@@ -71,7 +76,7 @@ impl ListingCache {
 
     /// Only to free memory: no caller would be given these any more.
     pub fn drop_outdated(&self, now: &Snapshot) {
-        self.0.lock().retain(|it| it.0.is_current(now));
+        self.listings.lock().retain(|it| it.0.is_current(now));
     }
 }
 
@@ -93,7 +98,7 @@ mod tests {
 
     #[test]
     fn a_listing_is_written_again_only_for_another_view_or_after_its_own_change() {
-        let (admission, cache) = (Admission::new(&Settings::default()), ListingCache::default());
+        let (admission, cache) = (Admission::new(&Settings::default()), ListingCache::new(1 << 20));
         let (mut catalog, authority) =
             (Catalog::new(&admission, None), Authority::new(&Settings::default()).unwrap());
         let budget = RequestBudget::open(&Budget::new(1 << 30).for_connection());
@@ -144,7 +149,7 @@ mod tests {
             catalog.attach(stream, "p", workspace.parse().unwrap(), replica);
             catalog.register(stream, "b", admission.check(offers, None, |_| None), None);
             cache.drop_outdated(&catalog.snapshot());
-            assert_eq!(cache.0.lock().is_empty(), expected);
+            assert_eq!(cache.listings.lock().is_empty(), expected);
             assert_eq!(is_written(&catalog, "a", None), expected);
         }
     }

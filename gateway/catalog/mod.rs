@@ -124,6 +124,8 @@ pub(super) struct Catalog {
     restart_loops: RestartLoops,
     /// What callers saw before the change under way.
     shown: Snapshot,
+    /// The names that are in it only until a handover ends.
+    kept_for_handover: Vec<(Scope, ToolName)>,
     effects: Effects,
     /// Set in a cluster.
     sharing: Option<Sharing>,
@@ -141,6 +143,7 @@ impl Catalog {
             bundles: BTreeMap::new(),
             waiting: BTreeSet::new(),
             shown: owners.now.clone(),
+            kept_for_handover: Vec::new(),
             owners,
             drifts: BTreeMap::new(),
             reservations: Reservations::default(),
@@ -357,7 +360,7 @@ impl Catalog {
     fn conclude(&mut self) -> Effects {
         self.review_handovers();
         if self.effects.moved {
-            self.shown = self.with_handovers();
+            self.shown = self.snapshot_with_handovers();
         }
         std::mem::take(&mut self.effects)
     }

@@ -117,7 +117,9 @@ impl Catalog {
     fn yield_to_owners(&mut self) {
         let Some(sharing) = &self.sharing else { return };
         let waiting = self.waiting.iter().map(|(_, id)| &self.bundles[id]);
-        let kept_out: Vec<_> = waiting.filter(|it| it.state == BundleState::Active).collect();
+        // Most that are active elsewhere have only just been heard of, and nothing is in their way.
+        let active = waiting.filter(|it| it.state == BundleState::Active);
+        let kept_out = Vec::from_iter(active.filter(|it| self.owners.conflict(it).is_some()));
         if kept_out.is_empty() {
             return;
         }

@@ -80,8 +80,8 @@ struct CallView {
     is_lenient: bool,
     routing_arguments: Vec<String>,
     usual_candidates: Option<Candidates>,
-    /// By their replica's digest.
-    places: OnceLock<HashMap<u64, Vec<usize>>>,
+    /// Indices into `routes`, by their replica's digest.
+    by_digest: OnceLock<HashMap<u64, Vec<usize>>>,
 }
 
 impl ReplicaSet {
@@ -100,15 +100,15 @@ impl ReplicaSet {
     }
 
     fn routes_of(&self, replica: u64) -> impl Iterator<Item = &Route> {
-        let CallView { routes, places, .. } = self.view();
-        let places = places.get_or_init(|| {
-            let mut places = HashMap::<_, Vec<_>>::default();
+        let CallView { routes, by_digest, .. } = self.view();
+        let by_digest = by_digest.get_or_init(|| {
+            let mut by_digest = HashMap::<_, Vec<_>>::default();
             for (at, route) in routes.iter().enumerate() {
-                places.entry(route.source.replica.digest()).or_default().push(at);
+                by_digest.entry(route.source.replica.digest()).or_default().push(at);
             }
-            places
+            by_digest
         });
-        places.get(&replica).into_iter().flatten().map(|&at| &routes[at])
+        by_digest.get(&replica).into_iter().flatten().map(|&at| &routes[at])
     }
 
     fn view(&self) -> &CallView {
@@ -128,7 +128,7 @@ impl ReplicaSet {
                 is_lenient: routes.iter().all(|it| it.terms.checks_own_arguments),
                 usual_candidates: Candidates::among(&routes, |_| routing_arguments.is_empty()),
                 routing_arguments,
-                places: OnceLock::new(),
+                by_digest: OnceLock::new(),
                 routes,
             })
         })

@@ -119,6 +119,7 @@ impl<'a> Session<'a> {
         let mut settled_at = Some(Instant::now() + SETTLING);
         let mut changes = cluster.registry.exports.subscribe();
         loop {
+            cluster.registry.until_settled().await;
             while let Some(response) = watch.message().now_or_never() {
                 session.hear(response)?;
             }

@@ -203,9 +203,10 @@ impl Cluster {
 }
 
 /// Gives up on each takeover that takes too long.
-async fn end_handovers(registry: &Registry) {
+async fn end_handovers(registry: &Arc<Registry>) {
     let mut changes = registry.exports.subscribe();
     loop {
+        registry.until_settled().await;
         changes.mark_unchanged();
         match registry.with_catalog(|catalog| catalog.oldest_handover()) {
             Some((left, handover)) => {

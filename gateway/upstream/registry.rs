@@ -78,6 +78,7 @@ pub(in crate::gateway) struct Registry {
     /// Thousands of streams can end at once, and thousands of watchers wake at once. Each kind
     /// takes turns, so that they do not fill the scheduler's queue ahead of calls.
     change_turn: AsyncMutex<()>,
+    settling_turn: AsyncMutex<()>,
     watcher_turn: Arc<AsyncMutex<()>>,
     /// Differs between nodes that pin different tools or definitions.
     pub pins_digest: Mutex<String>,
@@ -103,9 +104,10 @@ impl Registry {
             changed: watch::Sender::new(()),
             exports: watch::Sender::default(),
             differences: Differences::default(),
-            listings: ListingCache::default(),
+            listings: ListingCache::new(settings.limits.bytes_in_flight / 4),
             resource_updates: ResourceUpdates::new(),
             change_turn: AsyncMutex::default(),
+            settling_turn: AsyncMutex::default(),
             watcher_turn: Arc::default(),
             pins_digest: Mutex::default(),
             changes: AtomicU64::new(0),
@@ -128,10 +130,16 @@ impl Registry {
         self.published.load_full()
     }
 
-    /// The snapshot once the streams agree with it, for a call that met a change halfway.
-    pub fn settled_snapshot(&self) -> Arc<Snapshot> {
-        let _no_change_under_way = self.catalog.lock();
-        self.snapshot()
+    /// Ends after the change that is under way, if one is. The streams then agree with the
+    /// snapshot, and taking the catalog is unlikely to block a thread that serves calls.
+    pub async fn until_settled(self: &Arc<Self>) {
+        if self.catalog.is_locked() {
+            let _turn = self.settling_turn.lock().await;
+            if self.catalog.is_locked() {
+                let registry = self.clone();
+                let _ = spawn_blocking(move || drop(registry.catalog.lock())).await;
+            }
+        }
     }
 
     pub fn revision(&self, snapshot: &Arc<Snapshot>, caller: &Caller) -> String {

@@ -4,7 +4,8 @@ CREATE TABLE placements (
   id BIGINT PRIMARY KEY,
   -- A digest of the replica.
   replica BIGINT NOT NULL,
-  -- In milliseconds since 1970.
+  -- When the chat came there, and when the row was written, in milliseconds since 1970.
+  since BIGINT NOT NULL,
   updated BIGINT NOT NULL
 );
 CREATE INDEX placements_by_age ON placements (updated);

@@ -19,6 +19,7 @@ use std::{
 use parking_lot::{Condvar, Mutex};
 use serde_json::Value;
 use tokio::{
+    runtime::Handle,
     sync::{Notify, oneshot},
     task::yield_now,
     time::timeout,
@@ -67,6 +68,8 @@ struct State {
     gap: Gap,
     total_missed: u64,
     is_dropped: bool,
+    /// Where the calls wait for their lines.
+    runtime: Option<Handle>,
 }
 
 #[derive(Default, PartialEq)]
@@ -258,6 +261,7 @@ impl AuditPermit {
             state.running -= 1;
             let sender = Some(sender).filter(|_| !state.is_failing());
             state.queue.push_back((line, sender));
+            state.runtime = state.runtime.take().or_else(|| Handle::try_current().ok());
             drop(state);
             WakeOnDrop(shared)
         });
@@ -274,7 +278,9 @@ struct WakeOnDrop(Arc<Shared>);
 
 impl Drop for WakeOnDrop {
     fn drop(&mut self) {
-        self.0.work.notify_one();
+        if !self.0.state.lock().queue.is_empty() {
+            self.0.work.notify_one();
+        }
     }
 }
 

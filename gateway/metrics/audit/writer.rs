@@ -93,7 +93,8 @@ impl Writer {
         let mut state = self.shared.state.lock();
         let left = self.text.iter().filter(|&&it| it == b'\n').count();
         let done = state.writing.len().saturating_sub(left);
-        state.writing.drain(..done);
+        let calls = Vec::from_iter(state.writing.drain(..done).filter_map(|it| it.1));
+        let runtime = state.runtime.clone().filter(|_| calls.len() > 1);
         match (&room, &state.problem) {
             (Err(problem), None) if self.shared.is_required => {
                 error!("cannot write the audit log, so calls are refused: {problem}");
@@ -111,5 +112,9 @@ impl Writer {
         (state.is_disk_tight, state.busy_since) = (state.room < wanted, None);
         drop(state);
         self.shared.progress.notify_waiters();
+        // Waking each from this thread would take a system call, and often a switch of threads.
+        if let Some(runtime) = runtime {
+            runtime.spawn(async move { drop(calls) });
+        }
     }
 }
