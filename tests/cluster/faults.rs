@@ -268,7 +268,7 @@ impl Rig {
 
     /// All nodes list every bundle alike, and see every provider active or on standby.
     async fn agree(&self) -> bool {
-        let mut revisions = Vec::new();
+        let mut listings = Vec::new();
         for node in &self.cluster.nodes {
             let (Ok(listing), Ok(state)) =
                 (node.client.list_tools().await, node.client.list_providers().await)
@@ -283,9 +283,11 @@ impl Rig {
             {
                 return false;
             }
-            revisions.push(listing.revision);
+            // The release has other revisions.
+            let revision = Some(listing.revision).filter(|_| self.upgraded.load(SeqCst) == 3);
+            listings.push((revision, listing.tools));
         }
-        revisions.iter().all(|it| *it == revisions[0])
+        listings.iter().all(|it| *it == listings[0])
     }
 }
 
