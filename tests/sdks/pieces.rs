@@ -18,7 +18,7 @@ for_sdks!([rust Rust, python Python, typescript Typescript]: a_large_result_goes
 /// It makes one call once the provider has registered, and passes on what comes after.
 struct OneCall {
     takes_pieces: bool,
-    received: mpsc::UnboundedSender<Up>,
+    received: mpsc::Sender<Up>,
 }
 
 #[tonic::async_trait]
@@ -55,7 +55,7 @@ impl ProviderService for OneCall {
                     }),
                 ],
                 Some(result @ (Up::Piece(_) | Up::Finished(_))) => {
-                    received.send(result).unwrap();
+                    received.try_send(result).unwrap();
                     Vec::new()
                 }
                 _ => Vec::new(),
@@ -67,7 +67,7 @@ impl ProviderService for OneCall {
 
 async fn a_large_result_goes_in_pieces_if_it_may(sdk: Sdk) {
     for takes_pieces in [true, false] {
-        let (received, mut inbox) = mpsc::unbounded_channel();
+        let (received, mut inbox) = mpsc::channel(16);
         let routes = axum::Router::new()
             .route_service(
                 "/grpc.health.v1.Health/Check",
