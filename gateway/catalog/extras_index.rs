@@ -12,7 +12,7 @@ use serde_json::value::RawValue;
 use super::{
     Bundle, Extras, ReplicaSet, ResolvedTool, Route,
     extras::{Item, sum},
-    routes::{ReplicaRoutes, scopes_of},
+    replica_set::{ReplicaRoutes, scopes_of},
 };
 use crate::{
     gateway::auth::Caller,

@@ -7,7 +7,7 @@ use std::{collections::HashSet, time::Duration};
 
 use super::{
     Bundle, BundleId, Catalog, Effects, EtcdState, NodeIndex, Route, Snapshot,
-    routes::ReplicaRoutes, sharing::Handover,
+    replica_set::ReplicaRoutes, sharing::Handover,
 };
 use crate::proto::v1::BundleState;
 

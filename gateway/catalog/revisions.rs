@@ -14,7 +14,7 @@ use std::{
 use dashmap::DashMap;
 use sha2::{Digest as _, Sha256};
 
-use super::{Definition, Snapshot, routes::scopes_of};
+use super::{Definition, Snapshot, replica_set::scopes_of};
 use crate::{
     gateway::auth::Caller,
     proto::{Scope, ToolName},

@@ -3,7 +3,7 @@
 
 use super::{
     Bundle, BundleId, Catalog, ClaimNews, Effects, Exports, NodeIndex,
-    claim_plan::ClaimReview,
+    claim_review::ClaimReview,
     claims::{Claims, Index},
     outage::Fallback,
 };

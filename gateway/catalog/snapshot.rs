@@ -17,7 +17,7 @@ use super::{
     Definition, Pins, ReplicaSet, ResolvedTool,
     changes::ChangeLog,
     extras_index::ExtrasIndex,
-    routes::{ReplicaRoutes, scopes_of},
+    replica_set::{ReplicaRoutes, scopes_of},
     search_tools,
 };
 use crate::{
