@@ -7,20 +7,22 @@ use crate::{
     govern::call,
 };
 
+/// Attaches a bridge to the node `at`, and waits until every node knows of `count` replicas.
+async fn add_replica(cluster: &Cluster, at: usize, count: usize) -> Unruly {
+    let server = Unruly::with(&cluster.nodes[at], json!([listed("t")]), |it| {
+        it.env("TOOLGATE_TOKEN", secret("admin")).arg("--").args(Unruly::command())
+    })
+    .await;
+    cluster.until_replicas("s__t", count).await;
+    server
+}
+
 #[tokio::test]
 async fn a_subject_keeps_to_its_replica_as_others_come_and_is_told_when_that_goes() {
     let names = Vec::from_iter((0..6).map(|it| format!("u{it}")));
     let keys = String::from_iter(names.iter().map(|it| key(it, "caller", "")))
         + &key("admin", "admin", "");
     let cluster = Cluster::on(Etcd::start(&[]).await, 2, &keys).await;
-    let replica = async |at: usize, count| {
-        let server = Unruly::with(&cluster.nodes[at], json!([listed("t")]), |it| {
-            it.env("TOOLGATE_TOKEN", secret("admin")).arg("--").args(Unruly::command())
-        })
-        .await;
-        cluster.until_replicas("s__t", count).await;
-        server
-    };
     let process = async |at: usize, name: &str, chat: &str| {
         let client = cluster.nodes[at]
             .client_as(|it| (it.token, it.chat) = (Some(secret(name)), Some(chat.into())));
@@ -28,10 +30,10 @@ async fn a_subject_keeps_to_its_replica_as_others_come_and_is_told_when_that_goe
     };
     let all = async |at, chat| join_all(names.iter().map(|it| process(at, it, chat))).await;
 
-    let first = replica(0, 1).await;
+    let first = add_replica(&cluster, 0, 1).await;
     let before = all(0, "a").await;
     assert!(before.iter().all(|it| it.error.is_none()));
-    let _more = (replica(1, 2).await, replica(0, 3).await);
+    let _more = (add_replica(&cluster, 1, 2).await, add_replica(&cluster, 0, 3).await);
     for (at, chat) in [(1, "a"), (1, "b"), (0, "c"), (0, "a")] {
         assert_eq!(all(at, chat).await, before);
     }
@@ -58,20 +60,12 @@ async fn a_subject_keeps_to_its_replica_as_others_come_and_is_told_when_that_goe
 #[tokio::test]
 async fn a_node_that_missed_a_move_does_not_take_the_chat_back() {
     let cluster = Cluster::on(Etcd::start(&[]).await, 2, &key("admin", "admin", "")).await;
-    let replica = async |at: usize, count| {
-        let server = Unruly::with(&cluster.nodes[at], json!([listed("t")]), |it| {
-            it.env("TOOLGATE_TOKEN", secret("admin")).arg("--").args(Unruly::command())
-        })
-        .await;
-        cluster.until_replicas("s__t", count).await;
-        server
-    };
     let process = async |at: usize| {
         call(&cluster.nodes[at].client, "s__t", json!({"do": "name the run"})).await
     };
-    let _first = replica(0, 1).await;
+    let _first = add_replica(&cluster, 0, 1).await;
     let before = process(0).await;
-    let _second = replica(1, 2).await;
+    let _second = add_replica(&cluster, 1, 2).await;
     assert_eq!(process(1).await, before);
 
     cluster.nodes[0].inbound.cut();
