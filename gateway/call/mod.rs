@@ -12,6 +12,7 @@ mod hook;
 mod meta;
 mod observe;
 mod placement;
+mod placement_quorum;
 mod placement_store;
 #[cfg(test)]
 mod properties;

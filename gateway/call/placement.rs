@@ -5,44 +5,37 @@
 
 use std::{sync::Arc, time::Duration};
 
-use futures_util::future::join_all;
-use tokio::{
-    sync::oneshot,
-    time::{Instant, timeout},
-};
-use tonic::Code;
+use tokio::time::timeout;
 
 use super::{
-    Call, CallService, placement_store::Placed, retry::AttemptError, route::Holders,
+    Call, CallService, Refusal,
+    placement_quorum::{ChatKeys, NoQuorum},
+    placement_store::NOWHERE,
+    retry::AttemptError,
+    route::Holders,
     secrets::Personalized,
 };
 use crate::{
     gateway::{
         catalog::{Route, stable_digest},
-        cluster::wire::{ChatPlacement, NotePlacementRequest},
-        db::now,
         upstream::AttemptOutcome,
     },
-    proto::{ANONYMOUS, v1::Placement},
+    proto::{ANONYMOUS, codes, v1::Placement},
 };
 
 /// A node may have missed a note, or be new.
 const REPEAT_INTERVAL: Duration = Duration::from_secs(10);
 /// For a replica whose node has gone to attach at another.
 const RETURN_TIMEOUT: Duration = Duration::from_secs(3);
-/// What a frozen node can add to a call.
-const PEER_WAIT: Duration = Duration::from_millis(300);
 
-/// With no chat it is for the subject's latest call.
-fn key_of(call: &Call, route: &Route, chat: Option<&str>) -> u64 {
+fn keys_of(call: &Call, route: &Route) -> ChatKeys {
     let (caller, source) = (&call.caller, &route.source);
     let scope = source.scope.to_string();
     let parts = [&*source.provider, &scope, caller.subject(), caller.workspace.as_str()];
-    stable_digest(parts.into_iter().chain(chat))
-}
-
-fn replica_of(route: &Route) -> u64 {
-    route.source.replica.digest()
+    ChatKeys {
+        chat: stable_digest(parts.into_iter().chain([&*caller.chat])),
+        subject: stable_digest(parts),
+    }
 }
 
 /// With neither a credential nor a chat, nothing says that two calls come from one agent.
@@ -50,78 +43,100 @@ pub(super) fn is_followed(call: &Call) -> bool {
     call.caller.subject() != ANONYMOUS || !call.caller.chat.is_empty()
 }
 
+impl From<NoQuorum> for AttemptError {
+    fn from(NoQuorum: NoQuorum) -> Self {
+        Refusal::PlacementUnknown.into()
+    }
+}
+
 impl CallService {
+    /// Finds where the chat was, sends the call, and records where the chat is.
     pub(super) async fn send_to_holder<'a>(
         &self,
         call: &Arc<Call>,
         holders: Holders<'a, '_>,
     ) -> Result<(&'a Route, AttemptOutcome), AttemptError> {
-        let Holders { found, chosen, .. } = holders;
-        let (chat, is_noted) =
-            (key_of(call, chosen, Some(&call.caller.chat)), call.is_of_tool() && is_followed(call));
-        let is_sure = |it: &Placed| {
-            self.cluster
-                .as_ref()
-                .is_none_or(|all| it.checked.is_some_and(|it| all.was_reachable_since(it)))
-        };
-        let known = match self.placements.get(chat) {
-            known if is_noted && !known.as_ref().is_some_and(is_sure) => {
-                self.look_up_placement(chat).await
-            }
-            known => known,
-        };
-        let is_known = |it: &Route| known.is_some_and(|known| known.replica == replica_of(it));
-        let is_away = known.is_some_and(|it| found.routes_of(it.replica).next().is_none());
-        if is_away && is_noted && self.returns(call, is_known).await {
+        let keys = keys_of(call, holders.chosen);
+        if !call.is_of_tool() || !is_followed(call) {
+            let earlier = self.placements.get(keys.chat).map(|it| it.replica);
+            return self.ask_in_turn(call, &holders, keys, earlier, false).await;
+        }
+        let deadline = call.deadline(call.allowance(holders.chosen.terms.timeout));
+        let known = self.find_placement(keys, deadline).await?;
+        let earlier = known.map(|it| it.replica);
+        let is_away = |it: &u64| *it != NOWHERE && holders.found.routes_of(*it).next().is_none();
+        if let Some(replica) = earlier.filter(is_away)
+            && self.returns(call, replica).await
+        {
             return Err(AttemptError::Stale);
         }
+        let (route, outcome) = self.ask_in_turn(call, &holders, keys, earlier, true).await?;
+        let replica = route.source.replica.digest();
+        let is_served = match &outcome {
+            AttemptOutcome::Finished(it) => {
+                it.code().is_none_or(|it| !codes::DID_NOT_RUN.contains(&it))
+            }
+            _ => false,
+        };
+        let may_have_run =
+            is_served || matches!(outcome, AttemptOutcome::TimedOut | AttemptOutcome::Lost);
+        match known {
+            // With a result, the chat would count on state that other nodes know nothing of.
+            None if may_have_run && self.record_placement(keys, replica).await.is_err() => {
+                return Ok((route, AttemptOutcome::Lost));
+            }
+            // Until it has the notice of its loss, it stays nowhere.
+            Some(known) if known.replica != replica && is_served => {
+                self.announce_placement(keys, self.placements.next(keys.chat, replica));
+            }
+            Some(known) if known.replica == replica && !known.is_noted_within(REPEAT_INTERVAL) => {
+                self.announce_placement(keys, known.to_wire());
+            }
+            _ => {}
+        }
+        Ok((route, outcome))
+    }
+
+    /// Begins with the `earlier` replica. If none has the subject's state, one is made to take it.
+    async fn ask_in_turn<'a>(
+        &self,
+        call: &Arc<Call>,
+        holders: &Holders<'a, '_>,
+        keys: ChatKeys,
+        earlier: Option<u64>,
+        mut records_move: bool,
+    ) -> Result<(&'a Route, AttemptOutcome), AttemptError> {
+        let is_at = |replica, it: &Route| replica == Some(it.source.replica.digest());
         let usual =
-            known.and_then(|it| found.routes_of(it.replica).find(|it| holders.contains(it)));
-        let is_fresh =
-            known.and_then(|it| it.noted).is_some_and(|it| it.elapsed() < REPEAT_INTERVAL);
+            earlier.and_then(|it| holders.found.routes_of(it).find(|it| holders.contains(it)));
         // The others are put in order only if the usual one declines, since there can be many.
         let others = || {
             let mut others = holders.ranked();
             others.retain(|it| usual.is_none_or(|usual| usual.bundle != it.bundle));
             // One that has come back may still have what the subject left there earlier.
-            let latest = self.placements.get(key_of(call, chosen, None)).map(|it| it.replica);
-            others.sort_by_cached_key(|it| (!is_known(it), latest != Some(replica_of(it))));
-            others
+            let latest = self.placements.get(keys.subject).map(|it| it.replica);
+            others.sort_by_cached_key(|it| (!is_at(earlier, it), !is_at(latest, it)));
+            others.into_iter()
         };
-        let (are_several, last_resort) = (holders.are_several(), usual.unwrap_or(chosen));
-        let (mut first, mut rest) = (usual, None);
+        let (are_several, mut first, mut rest) = (holders.are_several(), usual, None);
         loop {
-            let mut next =
-                || first.take().or_else(|| rest.get_or_insert_with(|| others().into_iter()).next());
+            let mut next = || first.take().or_else(|| rest.get_or_insert_with(others).next());
             let asked = if are_several { next() } else { None };
-            let (route, only_if_held) = (asked.unwrap_or(last_resort), asked.is_some());
-            let is_usual = is_known(route);
+            let (route, only_if_held) =
+                (asked.or(usual).unwrap_or(holders.chosen), asked.is_some());
+            let is_usual = is_at(earlier, route);
             if only_if_held && !is_usual && self.is_sure_to_lack_state(call, route).await {
                 continue;
             }
-            let has_moved = known.is_some() && !is_usual;
-            let placement = Some(Placement { only_if_held, has_moved, is_query: false });
-            let (sent, outcome) = (now(), self.send_with_secrets(call, route, placement).await?);
-            match &outcome {
-                AttemptOutcome::Declined(_, why) if only_if_held && why.lacks_state => continue,
-                AttemptOutcome::Finished(_) | AttemptOutcome::TimedOut | AttemptOutcome::Lost
-                    if is_noted && (has_moved || !is_fresh) =>
-                {
-                    let since = match known {
-                        Some(known) if is_usual => known.since,
-                        _ => sent.max(known.map_or(0, |it| it.since + 1)),
-                    };
-                    let placement = Some(ChatPlacement { replica: replica_of(route), since });
-                    let request = NotePlacementRequest {
-                        chat,
-                        subject: key_of(call, route, None),
-                        placement,
-                    };
-                    self.note_everywhere(request, has_moved).await;
-                }
-                _ => {}
+            let has_moved = earlier.is_some() && !is_usual;
+            if has_moved && std::mem::take(&mut records_move) {
+                self.revoke_placement(keys).await?;
             }
-            return Ok((route, outcome));
+            let placement = Some(Placement { only_if_held, has_moved, is_query: false });
+            match self.send_with_secrets(call, route, placement).await? {
+                AttemptOutcome::Declined(_, why) if only_if_held && why.lacks_state => {}
+                outcome => return Ok((route, outcome)),
+            }
         }
     }
 
@@ -136,43 +151,10 @@ impl CallService {
         matches!(outcome, AttemptOutcome::Declined(_, why) if why.lacks_state)
     }
 
-    /// For a chat that this node does not know, or that may have moved while it heard nothing.
-    async fn look_up_placement(&self, chat: u64) -> Option<Placed> {
-        let (asked, request) =
-            (Instant::now(), NotePlacementRequest { chat, ..Default::default() });
-        let peers = self.cluster.iter().flat_map(|it| it.peers());
-        let asking = Vec::from_iter(peers.map(|it| async move {
-            match timeout(PEER_WAIT, it.note_placement(request)).await.ok()? {
-                // An earlier release, which moves no chat.
-                Err(status) if status.code() == Code::Unimplemented => Some(None),
-                answer => answer.ok(),
-            }
-        }));
-        let was_linked = self.cluster.as_ref().is_none_or(|it| it.was_reachable_since(asked));
-        let (stored, answers) = tokio::join!(self.placements.load(chat), join_all(asking));
-        let is_complete = was_linked && answers.iter().all(Option::is_some);
-        let found = answers.into_iter().flatten().flatten().chain(stored).collect();
-        self.placements.note_lookup(chat, found, is_complete.then_some(asked))
-    }
-
-    /// So that the chat hears of that replica's loss, whichever node its next call comes to. After a
-    /// move, that call must not come before the news.
-    async fn note_everywhere(&self, request: NotePlacementRequest, has_moved: bool) {
-        self.placements.note_and_save(&request);
-        let Some(cluster) = self.cluster.clone() else { return };
-        let (told, telling) = oneshot::channel::<()>();
-        self.shutdown.spawn_until_closing(async move {
-            cluster.ask_all(|it| async move { it.note_placement(request).await }).await;
-            drop(told);
-        });
-        if has_moved {
-            let _ = timeout(PEER_WAIT, telling).await;
-        }
-    }
-
-    async fn returns(&self, call: &Call, is_it: impl Fn(&Route) -> bool) -> bool {
+    async fn returns(&self, call: &Call, replica: u64) -> bool {
         let is_back = |(): &()| {
-            call.look_up(&self.registry.snapshot()).is_some_and(|it| it.routes().any(&is_it))
+            call.look_up(&self.registry.snapshot())
+                .is_some_and(|it| it.routes_of(replica).next().is_some())
         };
         let mut changes = self.registry.watch_changes();
         matches!(timeout(RETURN_TIMEOUT, changes.wait_for(is_back)).await, Ok(Ok(_)))

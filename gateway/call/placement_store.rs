@@ -27,6 +27,8 @@ use crate::gateway::{
     db::{LazyDatabase, Param, RequestError, now, params, placeholders, with_short_timeout},
 };
 
+/// In the place of a replica: the chat has left its own, and is yet to be told.
+pub(super) const NOWHERE: u64 = 0;
 const MAX_CHATS: usize = 100_000;
 /// A chat that has made no call for this long is forgotten.
 const RETENTION: Duration = Duration::from_hours(30 * 24);
@@ -42,7 +44,7 @@ pub(super) struct Placed {
     pub replica: u64,
     /// When the chat came there, in milliseconds since 1970.
     pub since: i64,
-    /// When this node last knew of nothing later anywhere. None: it never has.
+    /// When this node last asked, and all others answered.
     pub checked: Option<Instant>,
     /// When a node last said so. None: it was looked up.
     pub noted: Option<Instant>,
@@ -54,7 +56,14 @@ impl Placed {
     pub(super) fn to_wire(self) -> ChatPlacement {
         ChatPlacement { replica: self.replica, since: self.since }
     }
+
+    pub(super) fn is_noted_within(&self, time: Duration) -> bool {
+        self.noted.is_some_and(|it| it.elapsed() < time)
+    }
 }
+
+/// The database has not answered.
+pub(super) struct Unavailable;
 
 /// Chats and replicas are digests, which are the same on every node.
 pub(in crate::gateway) struct Placements {
@@ -78,11 +87,18 @@ impl Placements {
         self.by_chat.get(&chat).map(|it| *it)
     }
 
-    pub(super) async fn load(&self, chat: u64) -> Option<ChatPlacement> {
+    /// A placement that is later than the chat's present one, whatever the nodes' clocks say.
+    pub(super) fn next(&self, chat: u64, replica: u64) -> ChatPlacement {
+        ChatPlacement { replica, since: now().max(self.get(chat).map_or(0, |it| it.since + 1)) }
+    }
+
+    pub(super) async fn load(&self, chat: u64) -> Result<Option<ChatPlacement>, Unavailable> {
         const SELECT: &str = "SELECT replica, since FROM placements WHERE id = $1";
         let hangs = self.last_timeout.lock().is_some_and(|it| it.elapsed() < RETRY_PAUSE);
-        if hangs || self.is_failing.load(Relaxed) || !self.database.exists() {
-            return None;
+        if !self.database.exists() {
+            return Ok(None);
+        } else if hangs || self.is_failing.load(Relaxed) {
+            return Err(Unavailable);
         }
         let reading = async {
             let mut read = self.database.get().await?.look_up().await?;
@@ -95,21 +111,24 @@ impl Placements {
             Err(sqlx::Error::PoolTimedOut.into())
         });
         let warn = |it: &_| warn!("cannot look up where a chat's state is: {it}");
-        let (replica, since) = read.inspect_err(warn).ok()??;
-        Some(ChatPlacement { replica: replica.cast_unsigned(), since })
+        let row = read.inspect_err(warn).or(Err(Unavailable))?;
+        Ok(row.map(|(replica, since)| ChatPlacement { replica: replica.cast_unsigned(), since }))
     }
 
-    /// Takes what the database and the other nodes said, and when, if all of those nodes did.
+    /// Takes what the database and the other nodes said, and returns the latest.
     pub(super) fn note_lookup(
         &self,
         chat: u64,
-        found: Vec<ChatPlacement>,
-        asked: Option<Instant>,
+        found: impl IntoIterator<Item = ChatPlacement>,
     ) -> Option<Placed> {
         found.into_iter().for_each(|it| self.merge(chat, it, None));
-        let mut placed = self.by_chat.get_mut(&chat)?;
-        placed.checked = asked.or(placed.checked);
-        Some(*placed)
+        self.get(chat)
+    }
+
+    pub(super) fn mark_checked(&self, chat: u64, asked: Instant) {
+        if let Some(mut placed) = self.by_chat.get_mut(&chat) {
+            placed.checked = Some(asked);
+        }
     }
 
     pub fn answer_peer(&self, request: NotePlacementRequest) -> NotePlacementResponse {
@@ -120,7 +139,9 @@ impl Placements {
     fn note(&self, request: &NotePlacementRequest) {
         let (Some(placement), noted) = (request.placement, Some(Instant::now())) else { return };
         self.merge(request.chat, placement, noted);
-        self.merge(request.subject, ChatPlacement { since: now(), ..placement }, noted);
+        if placement.replica != NOWHERE {
+            self.merge(request.subject, ChatPlacement { since: now(), ..placement }, noted);
+        }
     }
 
     fn merge(
@@ -136,7 +157,7 @@ impl Placements {
                 self.by_chat.retain(|_, it| it.noted.max(it.checked) > median);
             }
         }
-        let new = Placed { replica, since, checked: noted, noted, saved: None };
+        let new = Placed { replica, since, checked: None, noted, saved: None };
         let mut placed = self.by_chat.entry(chat).or_insert(new);
         if placed.replica == replica {
             (placed.since, placed.noted) = (since.max(placed.since), noted.or(placed.noted));

@@ -42,6 +42,8 @@ pub(in crate::gateway) enum Refusal {
     NodeFull,
     Stopping,
     NotJoined,
+    /// Too few nodes answer to say which replica has the chat's state.
+    PlacementUnknown,
     AuditUnavailable,
     RateLimited(Duration),
     ToolRateLimited(Duration),
@@ -150,6 +152,13 @@ impl Refusal {
             Self::NotJoined => retry(
                 codes::CLUSTER_UNAVAILABLE,
                 "This node has not joined its cluster yet. The call did not run; try again.".into(),
+            ),
+            Self::PlacementUnknown => retry(
+                codes::CLUSTER_UNAVAILABLE,
+                format!(
+                    "This node reaches too little of its cluster to know where {tool} keeps your \
+                     state. The call did not run; try again."
+                ),
             ),
             Self::AuditUnavailable => retry(
                 codes::AUDIT_UNAVAILABLE,

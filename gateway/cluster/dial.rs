@@ -31,7 +31,7 @@ impl Cluster {
                 let redial = Arc::new(Notify::new());
                 let dialling = self.clone().stay_linked(address.into(), redial.clone());
                 self.shutdown.spawn_until_closing(dialling);
-                Member { link: None, last_seen: Instant::now(), redial }
+                Member { link: None, last_seen: Instant::now(), has_left: false, redial }
             });
             member.last_seen = Instant::now();
             member.redial.notify_waiters();
@@ -48,9 +48,21 @@ impl Cluster {
             }
             is_news =
                 member.link.as_ref().is_none_or(|it| it.as_ref().err() != link.as_ref().err());
+            member.has_left &= link.is_err();
             member.link = Some(link);
         });
         is_news
+    }
+
+    /// Returns whether its last link ended because it stopped.
+    fn note_end(&self, address: &str, has_stopped: bool) -> bool {
+        let mut has_left = false;
+        self.membership.send_modify(|membership| {
+            let Some(member) = membership.members.get_mut(address) else { return };
+            member.has_left |= has_stopped && matches!(member.link, Some(Ok(_)));
+            has_left = member.has_left;
+        });
+        has_left
     }
 
     /// This node, then the others; and what keeps it from etcd.
@@ -78,13 +90,11 @@ impl Cluster {
         redial: Arc<Notify>,
     ) -> futures_util::future::BoxFuture<'static, ()> {
         Box::pin(async move {
-            let mut has_left = false;
             loop {
                 let asked_again = redial.notified();
                 let end = follow::run(&self, &address).await;
                 let why = end.clone().err().unwrap_or_else(|| "it has stopped".into());
-                let was_linked = self.membership.borrow().linked().any(|it| it.address == address);
-                has_left = if was_linked { end.is_ok() } else { has_left };
+                let has_left = self.note_end(&address, end.is_ok());
                 match self.note_link(&address, Err(why.clone())) {
                     true if end.is_ok() => info!("the node at {address} has stopped"),
                     true if !has_left => warn!("no link to the node at {address}: {why}"),

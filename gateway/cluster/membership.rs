@@ -10,8 +10,8 @@ use tokio::{sync::Notify, time::Instant};
 
 use super::{etcd::LEASE, peer::Peer};
 
-/// Less than another node waits before it moves a chat away from our replica.
-const MAX_ACKNOWLEDGEMENT_GAP: Duration = Duration::from_secs(2);
+/// A node that has not heard from another for this long knows that it may have missed news.
+pub(in crate::gateway) const MAX_ACKNOWLEDGEMENT_GAP: Duration = Duration::from_secs(2);
 
 #[derive(Default)]
 pub(super) struct Membership {
@@ -35,6 +35,8 @@ pub(super) struct Member {
     /// None until the first attempt has ended.
     pub link: Option<Result<Arc<Peer>, String>>,
     pub last_seen: Instant,
+    /// Its last link ended because it stopped in good order.
+    pub has_left: bool,
     pub redial: Arc<Notify>,
 }
 
@@ -93,7 +95,30 @@ impl Membership {
     pub(super) fn was_reachable_since(&self, time: Instant) -> bool {
         let follows =
             |it: &Member| matches!(&it.link, Some(Ok(peer)) if self.is_in_touch(&peer.id));
-        self.last_gap.is_none_or(|it| it < time) && self.members.values().all(follows)
+        self.last_gap.is_none_or(|it| it < time) && self.running().all(|it| follows(it.1))
+    }
+
+    /// The other nodes that may be serving calls.
+    fn running(&self) -> impl Iterator<Item = (&String, &Member)> {
+        self.members.iter().filter(|(address, it)| !it.has_left || self.listed.contains(*address))
+    }
+
+    /// Those of them that are not at these addresses.
+    pub(super) fn missing_from(&self, others: &[&str]) -> impl Iterator<Item = &str> {
+        self.running().map(|it| &**it.0).filter(|it| !others.contains(it))
+    }
+
+    /// Whether these and the node at `own` are more than the rest. Of two equal halves, the one
+    /// with the lowest address in etcd wins, so at most one does.
+    pub(super) fn are_majority(&self, own: &str, others: &[&str]) -> bool {
+        let missing = Vec::from_iter(self.missing_from(others));
+        let present = self.running().count() + 1 - missing.len();
+        let wins_tie = || {
+            let listed = self.listed.iter().map(String::as_str);
+            self.etcd_since.is_some_and(|it| it.elapsed() >= LEASE)
+                && listed.chain([own]).min().is_some_and(|it| !missing.contains(&it))
+        };
+        present > missing.len() || present == missing.len() && wins_tie()
     }
 
     fn is_in_touch(&self, follower: &str) -> bool {
@@ -106,5 +131,58 @@ impl Membership {
 
     pub(super) fn linked(&self) -> impl Iterator<Item = &Arc<Peer>> {
         self.members.values().filter_map(|member| member.link.as_ref()?.as_ref().ok())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// As the node at `own` sees a cluster of `all`, with what etcd lists if it reaches etcd.
+    fn view(own: &str, all: &[&str], listed: Option<&[&str]>) -> Membership {
+        let member = || Member {
+            link: None,
+            last_seen: Instant::now(),
+            has_left: false,
+            redial: Arc::default(),
+        };
+        let others = all.iter().filter(|it| **it != own);
+        Membership {
+            members: others.map(|it| (it.to_string(), member())).collect(),
+            listed: listed.unwrap_or(all).iter().map(|it| it.to_string()).collect(),
+            etcd_since: listed.map(|_| Instant::now() - LEASE),
+            ..Membership::default()
+        }
+    }
+
+    #[test]
+    fn of_two_sides_at_most_one_is_a_majority() {
+        let mut random = fastrand::Rng::with_seed(19);
+        for _ in 0..2000 {
+            let all = &["a", "b", "c", "d", "e", "f"][..random.usize(2..=6)];
+            let (left, right): (Vec<&str>, Vec<&str>) = all.iter().partition(|_| random.bool());
+            let sides = [(left, random.bool()), (right, random.bool())];
+            // A node that is cut off from etcd stays listed until its lease ends.
+            let listed = sides.iter().filter(|it| it.1 || random.bool());
+            let listed = Vec::from_iter(listed.flat_map(|it| it.0.iter().copied()));
+            let wins = sides.iter().filter(|(side, has_etcd)| {
+                side.split_first().is_some_and(|(own, others)| {
+                    view(own, all, has_etcd.then_some(&listed)).are_majority(own, others)
+                })
+            });
+            let is_settled = sides[0].0.len() != sides[1].0.len()
+                || sides.iter().all(|it| it.1)
+                || sides.iter().any(|it| it.1 && it.0 == listed);
+            let least = usize::from(is_settled);
+            assert!((least..=1).contains(&wins.count()), "{sides:?} {listed:?}");
+        }
+    }
+
+    #[test]
+    fn a_node_that_has_stopped_in_good_order_has_no_vote() {
+        let mut membership = view("c", &["a", "b", "c"], Some(&["c"]));
+        assert!(!membership.are_majority("c", &[]));
+        membership.members.values_mut().for_each(|it| it.has_left = true);
+        assert!(membership.are_majority("c", &[]));
     }
 }

@@ -22,6 +22,7 @@ use std::{sync::Arc, time::Duration};
 
 use dashmap::DashMap;
 use futures_util::future::join_all;
+pub(super) use membership::MAX_ACKNOWLEDGEMENT_GAP;
 pub(super) use peer::Peer;
 pub(super) use service::Callbacks;
 use tokio::{
@@ -172,6 +173,15 @@ impl Cluster {
     /// If not, it may have missed what another node told all.
     pub(super) fn was_reachable_since(&self, time: tokio::time::Instant) -> bool {
         self.membership.borrow().was_reachable_since(time)
+    }
+
+    /// Takes the addresses of other nodes, and counts this one with them.
+    pub(super) fn are_majority(&self, others: &[&str]) -> bool {
+        self.membership.borrow().are_majority(self.address(), others)
+    }
+
+    pub(super) fn are_all(&self, others: &[&str]) -> bool {
+        self.membership.borrow().missing_from(others).next().is_none()
     }
 
     /// Why it has not joined yet.

@@ -57,24 +57,67 @@ async fn a_subject_keeps_to_its_replica_as_others_come_and_is_told_when_that_goe
     assert_eq!((all(0, "a").await, all(0, "new").await), (after.clone(), after));
 }
 
+async fn run_at(cluster: &Cluster, at: usize) -> ToolResult {
+    call(&cluster.nodes[at].client, "s__t", json!({"do": "name the run"})).await
+}
+
+/// Three nodes and no database, with a replica at each of the first two. The first has the chat.
+async fn chat_at_first_node() -> (Cluster, [Unruly; 2], ToolResult) {
+    let cluster = Cluster::on(Etcd::start(&[]).await, 3, &key("admin", "admin", "")).await;
+    let first = add_replica(&cluster, 0, 1).await;
+    let before = run_at(&cluster, 0).await;
+    let second = add_replica(&cluster, 1, 2).await;
+    assert_eq!([run_at(&cluster, 1).await, run_at(&cluster, 0).await].each_ref(), [&before; 2]);
+    (cluster, [first, second], before)
+}
+
 #[tokio::test]
 async fn a_node_that_missed_a_move_does_not_take_the_chat_back() {
-    let cluster = Cluster::on(Etcd::start(&[]).await, 2, &key("admin", "admin", "")).await;
-    let process = async |at: usize| {
-        call(&cluster.nodes[at].client, "s__t", json!({"do": "name the run"})).await
-    };
-    let _first = add_replica(&cluster, 0, 1).await;
-    let before = process(0).await;
-    let _second = add_replica(&cluster, 1, 2).await;
-    assert_eq!(process(1).await, before);
-
+    let (cluster, _replicas, before) = chat_at_first_node().await;
     cluster.nodes[0].inbound.cut();
-    cluster.nodes[1].until_linked(0).await;
-    refusal(&process(1).await, "MCP_STATE_LOST");
-    let after = process(1).await;
+    cluster.nodes[1].until_linked(1).await;
+    refusal(&run_at(&cluster, 1).await, "MCP_STATE_LOST");
+    let after = run_at(&cluster, 1).await;
     assert_ne!(text(&after), text(&before));
-    assert_eq!(process(0).await, after);
+    assert_eq!(run_at(&cluster, 0).await, after);
+
     cluster.nodes[0].inbound.restore();
     cluster.until_replicas("s__t", 2).await;
-    assert_eq!([process(0).await, process(1).await], [after.clone(), after]);
+    for at in 0..3 {
+        assert_eq!(run_at(&cluster, at).await, after);
+    }
+}
+
+#[tokio::test]
+async fn a_node_that_cannot_learn_of_a_move_refuses_the_chat() {
+    let (cluster, _replicas, before) = chat_at_first_node().await;
+    cluster.nodes[0].inbound.cut();
+    cluster.nodes[1].until_linked(1).await;
+    refusal(&run_at(&cluster, 1).await, "MCP_STATE_LOST");
+    let after = run_at(&cluster, 1).await;
+    assert_ne!(text(&after), text(&before));
+
+    cluster.nodes[1..].iter().for_each(|it| it.inbound.cut());
+    cluster.nodes[0].until_linked(0).await;
+    let refused = run_at(&cluster, 0).await;
+    assert!(refusal(&refused, "CLUSTER_UNAVAILABLE").retryable);
+
+    cluster.nodes.iter().for_each(|it| it.inbound.restore());
+    cluster.until_replicas("s__t", 2).await;
+    assert_eq!(run_at(&cluster, 0).await, after);
+}
+
+#[tokio::test]
+async fn either_of_two_nodes_serves_its_chats_when_the_other_is_killed() {
+    let outlive = async |is_lowest: bool| {
+        let cluster = Cluster::on(Etcd::start(&[]).await, 2, &key("admin", "admin", "")).await;
+        let [first, second] = [0, 1].map(|at| &cluster.nodes[at].inbound.address);
+        let at = usize::from((first < second) != is_lowest);
+        let _replica = add_replica(&cluster, at, 1).await;
+        let before = run_at(&cluster, 1 - at).await;
+        cluster.nodes[1 - at].process.signal(Signal::KILL);
+        cluster.nodes[at].until_linked(0).await;
+        assert_eq!((run_at(&cluster, at).await, before.code()), (before.clone(), None));
+    };
+    tokio::join!(outlive(true), outlive(false));
 }

@@ -1,7 +1,5 @@
-//! Under the schedule of `faults.rs`, no subject gets another's process of a bridged server.
-//!
-//! Moves that a subject is not told of are only counted: a node that is cut off from the others and
-//! from the database cannot know of one.
+//! Under the schedule of `faults.rs`, no subject gets another's process of a bridged server, and
+//! none gets a different one of its own without being told.
 
 use std::{collections::HashMap, time::Duration};
 
@@ -28,6 +26,7 @@ pub fn bridge(program: &str, folder: &TempDir, urls: &str) -> Process {
     Process::start(command.current_dir(folder.path()))
 }
 
+#[derive(Debug)]
 pub struct Answer {
     /// The name of the process, or a code.
     outcome: Result<String, String>,
@@ -57,10 +56,10 @@ pub async fn keep_calling(
 
 /// Takes each subject's answers.
 pub fn check(subjects: &[Vec<Answer>]) {
-    let (mut owners, mut told, mut untold) = (HashMap::new(), 0, 0);
+    let (mut owners, mut told) = (HashMap::new(), 0);
     for (subject, answers) in subjects.iter().enumerate() {
         let mut known = None;
-        for answer in answers {
+        for (at, answer) in answers.iter().enumerate() {
             match answer.outcome.as_deref().map_err(String::as_str) {
                 Ok(process) => {
                     assert_eq!(
@@ -68,7 +67,8 @@ pub fn check(subjects: &[Vec<Answer>]) {
                         subject,
                         "{process} is shared"
                     );
-                    untold += usize::from(known.is_some_and(|it| it != process));
+                    let around = &answers[at.saturating_sub(12)..=at];
+                    assert!(known.is_none_or(|it| it == process), "moved untold: {around:#?}");
                     known = Some(process).filter(|_| answer.were_all_upgraded);
                 }
                 // The notice can be the very answer that is lost.
@@ -79,9 +79,11 @@ pub fn check(subjects: &[Vec<Answer>]) {
             }
         }
     }
+    let is_refused = |it: &&Answer| it.outcome == Err("CLUSTER_UNAVAILABLE".into());
+    let refused = subjects.iter().flatten().filter(is_refused).count();
     let calls: usize = subjects.iter().map(Vec::len).sum();
     println!(
-        "{calls} bridged calls, {} processes, {told} notices of lost state, {untold} moves with none",
+        "{calls} bridged calls, {} processes, {told} notices of lost state, {refused} refusals for want of a majority",
         owners.len()
     );
     assert!(owners.len() >= subjects.len());
