@@ -165,7 +165,8 @@ impl App {
         let starting = async {
             let announce = || info!("listening on {}://{address}", settings.scheme());
             let Some(cluster) = &self.cluster else { return announce() };
-            cluster.start();
+            let placements = self.placements.clone();
+            cluster.start(move |it| placements.learn(it.by_chat));
             cluster.opened.cancelled().await;
             announce();
             if !cluster.joined.is_cancelled() {
@@ -312,7 +313,7 @@ impl App {
         calls: Arc<CallService>,
         admin: Arc<Admin>,
     ) -> Callbacks {
-        let questions = calls.questions.clone();
+        let (questions, placements) = (calls.questions.clone(), calls.placements.clone());
         let (chats, keys, mcp) = (self.chats.clone(), self.keys.clone(), mcp.clone());
         let (mcp_requests, sessions) = (mcp.mcp_requests.clone(), mcp.sessions.clone());
         Callbacks {
@@ -322,6 +323,7 @@ impl App {
             update_session: Box::new(move |request| sessions.update(&request).unwrap_or_default()),
             put_key: Box::new(move |key| keys.put([key])),
             note_placement: Box::new(move |request| calls.placements.answer_peer(request)),
+            list_placements: Box::new(move || placements.all()),
             inspect: Box::new(move |query| admin.clone().answer_peer(query).boxed()),
             count_unrecorded: Box::new(move |owner| {
                 let chats = chats.clone();

@@ -16,14 +16,52 @@ pub(crate) fn split(message: &impl Message) -> Vec<Piece> {
 }
 
 #[cfg(feature = "gateway")]
-pub(crate) use joining::Joiner;
+pub(crate) use joining::{Decoding, Joiner};
 
 #[cfg(feature = "gateway")]
 mod joining {
+    use std::future::pending;
+
     use bytes::Bytes;
+    use tokio::task::{JoinHandle, spawn_blocking};
     use tonic::Status;
 
     use super::Piece;
+
+    /// A joined message that another thread is decoding, so that its stream's small ones go on.
+    pub(crate) struct Decoding<T>(Option<JoinHandle<Result<T, Status>>>);
+
+    impl<T: Send + 'static> Decoding<T> {
+        pub(crate) fn new() -> Self {
+            Self(None)
+        }
+
+        /// Returns the one before, so that there is never more than one.
+        pub(crate) async fn begin(
+            &mut self,
+            decode: impl FnOnce() -> Result<T, Status> + Send + 'static,
+        ) -> Result<Option<T>, Status> {
+            let earlier = self.finish().await?;
+            self.0 = Some(spawn_blocking(decode));
+            Ok(earlier)
+        }
+
+        /// Dropping the future loses nothing.
+        pub(crate) async fn finish(&mut self) -> Result<Option<T>, Status> {
+            let Some(task) = &mut self.0 else { return Ok(None) };
+            let decoded = task.await;
+            self.0 = None;
+            decoded.map_err(|_| Status::internal("decoding its message failed"))?.map(Some)
+        }
+
+        /// Likewise, but with none it never ends.
+        pub(crate) async fn next(&mut self) -> Result<T, Status> {
+            match self.finish().await? {
+                Some(decoded) => Ok(decoded),
+                None => pending().await,
+            }
+        }
+    }
 
     /// One stream's unfinished message.
     #[derive(Default)]

@@ -84,7 +84,14 @@ pub fn report(name: &str, rounds: Vec<(f64, f64)>) {
 }
 
 pub async fn compare_costs(name: &str, sides: [(&[&Server], Load<'_>); 2]) -> Result<()> {
-    compare(name, ROUNDS, async |side| cost(sides[side].0, sides[side].1).await).await
+    let sum = |time: fn(&Server) -> Result<Duration>| {
+        sides[0].0.iter().map(|it| time(it)).sum::<Result<Duration>>()
+    };
+    let (all, kernel) = (sum(Server::cpu)?, sum(Server::kernel_cpu)?);
+    compare(name, ROUNDS, async |side| cost(sides[side].0, sides[side].1).await).await?;
+    let share = (sum(Server::kernel_cpu)? - kernel).div_duration_f64(sum(Server::cpu)? - all);
+    println!("  {:.0}% of the first is in the kernel", 100.0 * share);
+    Ok(())
 }
 
 /// How many calls it made over MCP, and their median time in microseconds.

@@ -17,7 +17,8 @@ pub const PLAIN: Load = Load::Mcp(SMALL_CALLS);
 pub const LARGE_CALLS: Load = Load::Mcp(Mcp { bytes: LARGE, ..SMALL_CALLS });
 pub const LARGE_ESCAPED_CALLS: Load =
     Load::Mcp(Mcp { unit: LINE_OF_CODE, bytes: LARGE, ..SMALL_CALLS });
-const LINE_OF_CODE: &str = r#"    let greeting = format!(\"Hello, {name}!\"); // Says hello.\n"#;
+pub const LINE_OF_CODE: &str =
+    r#"    let greeting = format!(\"Hello, {name}!\"); // Says hello.\n"#;
 const WORDS: &str = "the quick brown fox jumps over a lazy dog at noon ";
 /// As a client of MCP 2026-07-28 sends them.
 pub const USUAL_CALLS: Mcp = Mcp {

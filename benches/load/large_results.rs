@@ -72,11 +72,25 @@ async fn measure(
     Ok(())
 }
 
+/// What the cores alone cost: the small calls have a gateway and a provider to themselves.
+async fn measure_apart() -> Result<()> {
+    let (small, large) = (Server::toolgate("", &[]).await?, Server::toolgate("", &[]).await?);
+    let provide = |it: &Server| Server::role(LOAD_CORE, &format!("{PROVIDE} {}", it.address));
+    let (_providers, client) = ([provide(&small)?, provide(&large)?], small.client().await?);
+    until_listed(&client, "echo").await?;
+    until_listed(&large.client().await?, "work").await?;
+    let interference =
+        async || Server::idle_role(&format!("{CALL} {} 16", large.address))?.until_it_ends().await;
+    let name = "8 MiB results, 16 at a time, of another gateway and provider";
+    compare_with_idle(name, &client, interference).await
+}
+
 pub async fn run() -> Result<()> {
     for callers in [1, 16] {
         let gateway = Server::toolgate("", &[]).await?;
         measure("at one node", &gateway, &gateway, callers).await?;
     }
+    measure_apart().await?;
     let etcd = Server::etcd().await?;
     let cluster = [("TOOLGATE_ETCD", &*etcd.address), ("TOOLGATE_CLUSTER_SECRET", KEY)];
     let (near, far) =

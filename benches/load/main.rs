@@ -12,6 +12,7 @@ mod isolation;
 mod large_results;
 mod providers;
 mod python;
+mod relay;
 mod scale;
 mod search;
 mod servers;
@@ -55,7 +56,7 @@ async fn main() -> Result<()> {
     // It starts itself again for what must be a process of its own.
     match Vec::from_iter(env::args().skip(1)).as_slice() {
         [role] if role == bridge::SERVE => return bridge::serve(),
-        [role, address] if role == floor::SERVE => return floor::serve(address).await,
+        [role, address] if role == relay::SERVE => return relay::serve(address).await,
         [role, address] if role == large_results::PROVIDE => {
             return large_results::provide(address);
         }

@@ -3,6 +3,7 @@
 use std::{
     env, fs,
     net::TcpListener,
+    ops::Range,
     path::Path,
     process::{Child, Command, Stdio},
     sync::LazyLock,
@@ -195,8 +196,22 @@ impl Server {
 
     /// In user code and in the kernel, by all threads, ended ones too.
     pub fn cpu(&self) -> Result<Duration> {
+        self.times(12..14)
+    }
+
+    pub fn kernel_cpu(&self) -> Result<Duration> {
+        self.times(13..14)
+    }
+
+    fn times(&self, fields: Range<usize>) -> Result<Duration> {
         let stat = fs::read_to_string(format!("/proc/{}/stat", self.child.id()))?;
-        let times = stat.rsplit(')').next().unwrap_or_default().split(' ').skip(12).take(2);
+        let times = stat
+            .rsplit(')')
+            .next()
+            .unwrap_or_default()
+            .split(' ')
+            .take(fields.end)
+            .skip(fields.start);
         let ticks = times.map(str::parse::<u64>).sum::<Result<u64, _>>()?;
         // The kernel's ticks for user space are a hundredth of a second.
         Ok(Duration::from_millis(10 * ticks))

@@ -53,6 +53,23 @@ fn caller(authority: &Authority, token: &str, headers: &HeaderMap) -> Option<Cal
     Caller::new(credential.unwrap(), headers).ok()
 }
 
+#[test]
+fn fuzz_token() {
+    static AUTHORITY: std::sync::LazyLock<Authority> = std::sync::LazyLock::new(authority);
+    // Signed by another gateway.
+    let other = authority();
+    let owner = caller(&other, "key", &HeaderMap::new()).unwrap();
+    let (minted, _) = other.signer.mint(&owner, &MintTokenRequest::default()).unwrap();
+    let (issued_for, _token) = other.call_tokens.issue("node", &owner, "run_code");
+    let forged = [&minted.as_bytes()[..minted.len() - 9], issued_for.as_bytes()];
+    crate::common::fuzz::check(&forged, |token| {
+        let headers = bearing(token);
+        let _issuer = issuer_of(&headers);
+        let is_accepted = AUTHORITY.identify(&headers).now_or_never().unwrap().is_ok();
+        assert!(!is_accepted || token.trim_ascii() == b"key");
+    });
+}
+
 proptest! {
     #![proptest_config(seeded(2000))]
 

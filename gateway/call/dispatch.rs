@@ -8,12 +8,12 @@ use super::{
     Call, CallService, Refusal,
     arguments::RoutingArguments,
     placement::is_followed,
-    retry::AttemptError,
+    retry::{Attempt, AttemptError},
     route::{self, Choice, Holders, RouteQuery},
 };
 use crate::{
     gateway::{
-        catalog::{ResolvedTool, Route, StreamId},
+        catalog::{ResolvedTool, Route},
         shutdown::Phase,
         upstream::{AttemptOutcome, QueuedCall},
     },
@@ -29,14 +29,14 @@ impl CallService {
         call: &Arc<Call>,
         found: &ResolvedTool,
         arguments: &RoutingArguments,
-        declined: &[StreamId],
+        attempt: &Attempt,
     ) -> Result<ToolResult, AttemptError> {
         if call.is_of_tool() && call.caller.sees_search_tools() {
             return Ok(Box::pin(self.answer_search_tool(call)).await?);
         }
         // Scrambled, or two tools called in alternation would each keep to one replica.
         let turn = (call.number.wrapping_mul(0x9E37_79B9_7F4A_7C15) >> 40) as usize;
-        let (definition, mut avoid) = (&found.definition, declined.to_vec());
+        let (definition, mut avoid) = (&found.definition, attempt.avoid.clone());
         let mut is_full = false;
         if !call.token.is_empty() {
             self.secrets.prepare_delegation(&call.caller.credential).await;
@@ -58,7 +58,8 @@ impl CallService {
                         && (is_followed(call) || found.routes().nth(1).is_some()) =>
                 {
                     let holders = Holders { found, chosen: route, query: &query };
-                    Box::pin(self.send_to_holder(call, holders)).await?
+                    Box::pin(self.send_to_holder(call, holders, attempt.may_have_run.is_some()))
+                        .await?
                 }
                 terms if terms.secrets.is_some() => {
                     (route, Box::pin(self.send_with_secrets(call, route, None)).await?)

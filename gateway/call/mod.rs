@@ -137,7 +137,7 @@ impl CallService {
                             ))
                             .await?;
                         }
-                        service.dispatch(&call, &tool, &arguments, &retry.next.avoid).await
+                        service.dispatch(&call, &tool, &arguments, &retry.next).await
                     }
                     .await;
                     if let Some(result) = retry.judge(attempt) {

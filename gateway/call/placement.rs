@@ -1,16 +1,16 @@
 //! Keeps a subject's calls on the replica that has its state.
 //!
-//! Only the replicas know which that is. They are asked in an order that every node agrees on, and
-//! each but the right one declines. So replicas can come and go without moving anybody.
+//! The nodes remember where each chat was. For a new chat the replicas are asked in an order that every
+//! node agrees on, and each but the right one declines. So replicas can come without moving anybody.
 
 use std::{sync::Arc, time::Duration};
 
-use tokio::time::timeout;
+use tokio::time::{Instant, timeout_at};
 
 use super::{
     Call, CallService, Refusal,
     placement_quorum::{ChatKeys, NoQuorum},
-    placement_store::NOWHERE,
+    placement_store::{NOWHERE, Placed},
     retry::AttemptError,
     route::Holders,
     secrets::Personalized,
@@ -20,7 +20,10 @@ use crate::{
         catalog::{Route, stable_digest},
         upstream::AttemptOutcome,
     },
-    proto::{ANONYMOUS, codes, v1::Placement},
+    proto::{
+        ANONYMOUS, codes,
+        v1::{Placement, ToolError},
+    },
 };
 
 /// A node may have missed a note, or be new.
@@ -49,63 +52,90 @@ impl From<NoQuorum> for AttemptError {
     }
 }
 
+/// What one try of a call knows of its chat.
+struct Lookup {
+    keys: ChatKeys,
+    known: Option<Placed>,
+    is_repeat: bool,
+    /// False for a call that cannot be told of a loss, and so must not move its chat.
+    can_move: bool,
+    has_revoked: bool,
+}
+
 impl CallService {
     /// Finds where the chat was, sends the call, and records where the chat is.
     pub(super) async fn send_to_holder<'a>(
         &self,
         call: &Arc<Call>,
         holders: Holders<'a, '_>,
+        is_repeat: bool,
     ) -> Result<(&'a Route, AttemptOutcome), AttemptError> {
-        let keys = keys_of(call, holders.chosen);
-        if !call.is_of_tool() || !is_followed(call) {
-            let earlier = self.placements.get(keys.chat).map(|it| it.replica);
-            return self.ask_in_turn(call, &holders, keys, earlier, false).await;
-        }
+        let (keys, can_move) =
+            (keys_of(call, holders.chosen), call.is_of_tool() && is_followed(call));
         let deadline = call.deadline(call.allowance(holders.chosen.terms.timeout));
-        let known = self.find_placement(keys, deadline).await?;
-        let earlier = known.map(|it| it.replica);
-        let is_away = |it: &u64| *it != NOWHERE && holders.found.routes_of(*it).next().is_none();
-        if let Some(replica) = earlier.filter(is_away)
-            && self.returns(call, replica).await
-        {
-            return Err(AttemptError::Stale);
-        }
-        let (route, outcome) = self.ask_in_turn(call, &holders, keys, earlier, true).await?;
-        let replica = route.source.replica.digest();
-        let is_served = match &outcome {
-            AttemptOutcome::Finished(it) => {
-                it.code().is_none_or(|it| !codes::DID_NOT_RUN.contains(&it))
-            }
-            _ => false,
+        let known = match can_move {
+            true => self.find_placement(keys, deadline).await?,
+            false => self.placements.get(keys.chat),
         };
+        if let Some(known) = known.filter(|it| can_move && it.replica != NOWHERE) {
+            let is_away = holders.found.routes_of(known.replica).next().is_none();
+            if let Some(since) = self.placements.note_absence(keys.chat, known, is_away)
+                && self.returns(call, known.replica, since + RETURN_TIMEOUT).await
+            {
+                return Err(AttemptError::Stale);
+            }
+        }
+        let mut lookup = Lookup { keys, known, is_repeat, can_move, has_revoked: false };
+        let (route, outcome) = self.ask_in_turn(call, &holders, &mut lookup).await?;
+        match can_move {
+            true => Ok((route, self.note_outcome(&lookup, route, outcome).await)),
+            false => Ok((route, outcome)),
+        }
+    }
+
+    async fn note_outcome(
+        &self,
+        &Lookup { keys, known, has_revoked, .. }: &Lookup,
+        route: &Route,
+        outcome: AttemptOutcome,
+    ) -> AttemptOutcome {
+        let replica = route.source.replica.digest();
+        // A result, or the notice of a loss, which is the provider's own code.
+        let is_served = matches!(&outcome, AttemptOutcome::Finished(it)
+            if it.code().is_none_or(|it| !codes::DID_NOT_RUN.contains(&it)));
         let may_have_run =
             is_served || matches!(outcome, AttemptOutcome::TimedOut | AttemptOutcome::Lost);
         match known {
-            // With a result, the chat would count on state that other nodes know nothing of.
-            None if may_have_run && self.record_placement(keys, replica).await.is_err() => {
-                return Ok((route, AttemptOutcome::Lost));
+            None if may_have_run => {
+                let recorded = self.record_placement(keys, replica).await;
+                // With a result, the chat would count on state that other nodes know nothing of.
+                if recorded.is_err() && is_served {
+                    let message = "The call ran, but this node was cut off from its cluster meanwhile, so later calls may not find what it set up. Check its effects before repeating it.";
+                    let error = ToolError::new(codes::OUTCOME_UNKNOWN, message);
+                    return AttemptOutcome::Finished(error.into());
+                }
             }
-            // Until it has the notice of its loss, it stays nowhere.
-            Some(known) if known.replica != replica && is_served => {
+            // Until then it stays nowhere, so that its next call is told.
+            Some(known) if is_served && (known.replica != replica || has_revoked) => {
                 self.announce_placement(keys, self.placements.next(keys.chat, replica));
             }
-            Some(known) if known.replica == replica && !known.is_noted_within(REPEAT_INTERVAL) => {
+            Some(known) if is_served && !known.is_noted_within(REPEAT_INTERVAL) => {
                 self.announce_placement(keys, known.to_wire());
             }
             _ => {}
         }
-        Ok((route, outcome))
+        outcome
     }
 
-    /// Begins with the `earlier` replica. If none has the subject's state, one is made to take it.
+    /// Begins with the chat's own replica. If none has the subject's state, one is made to take it.
     async fn ask_in_turn<'a>(
         &self,
         call: &Arc<Call>,
         holders: &Holders<'a, '_>,
-        keys: ChatKeys,
-        earlier: Option<u64>,
-        mut records_move: bool,
+        lookup: &mut Lookup,
     ) -> Result<(&'a Route, AttemptOutcome), AttemptError> {
+        let Lookup { keys, known, is_repeat, can_move, .. } = *lookup;
+        let earlier = known.map(|it| it.replica);
         let is_at = |replica, it: &Route| replica == Some(it.source.replica.digest());
         let usual =
             earlier.and_then(|it| holders.found.routes_of(it).find(|it| holders.contains(it)));
@@ -124,15 +154,16 @@ impl CallService {
             let asked = if are_several { next() } else { None };
             let (route, only_if_held) =
                 (asked.or(usual).unwrap_or(holders.chosen), asked.is_some());
-            let is_usual = is_at(earlier, route);
-            if only_if_held && !is_usual && self.is_sure_to_lack_state(call, route).await {
+            let has_moved = earlier.is_some() && !is_at(earlier, route);
+            // Secrets go, and a chat is moved, only to the replica that serves the call.
+            let asks_first = has_moved || earlier.is_none() && route.terms.secrets.is_some();
+            if only_if_held && asks_first && self.lacks_state(call, route).await {
                 continue;
             }
-            let has_moved = earlier.is_some() && !is_usual;
-            if has_moved && std::mem::take(&mut records_move) {
+            if has_moved && can_move && !std::mem::replace(&mut lookup.has_revoked, true) {
                 self.revoke_placement(keys).await?;
             }
-            let placement = Some(Placement { only_if_held, has_moved, is_query: false });
+            let placement = Some(Placement { only_if_held, has_moved, is_repeat, is_query: false });
             match self.send_with_secrets(call, route, placement).await? {
                 AttemptOutcome::Declined(_, why) if only_if_held && why.lacks_state => {}
                 outcome => return Ok((route, outcome)),
@@ -140,23 +171,21 @@ impl CallService {
         }
     }
 
-    /// Asks without the caller's secrets, which are only for the replica that serves the call.
-    async fn is_sure_to_lack_state(&self, call: &Arc<Call>, route: &Route) -> bool {
-        if route.terms.secrets.is_none() {
-            return false;
-        }
-        let placement = Some(Placement { only_if_held: true, has_moved: false, is_query: true });
+    /// Asks without the caller's secrets. False if it does not say.
+    async fn lacks_state(&self, call: &Arc<Call>, route: &Route) -> bool {
+        let placement =
+            Some(Placement { only_if_held: true, is_query: true, ..Placement::default() });
         let query = Arc::new(Personalized { call: call.clone(), secrets: None, placement });
         let outcome = self.send(call, query, route).await;
         matches!(outcome, AttemptOutcome::Declined(_, why) if why.lacks_state)
     }
 
-    async fn returns(&self, call: &Call, replica: u64) -> bool {
+    async fn returns(&self, call: &Call, replica: u64, until: Instant) -> bool {
         let is_back = |(): &()| {
             call.look_up(&self.registry.snapshot())
                 .is_some_and(|it| it.routes_of(replica).next().is_some())
         };
         let mut changes = self.registry.watch_changes();
-        matches!(timeout(RETURN_TIMEOUT, changes.wait_for(is_back)).await, Ok(Ok(_)))
+        matches!(timeout_at(until, changes.wait_for(is_back)).await, Ok(Ok(_)))
     }
 }

@@ -1,21 +1,24 @@
 //! Makes the nodes agree on where a chat's state is, whichever of them are cut off.
 //!
-//! A call runs only under a placement that a majority of the nodes holds. A chat leaves its replica
+//! A chat gets a result only under a placement that a majority of the nodes holds. It leaves its replica
 //! only once a majority holds that it is nowhere, and it stays nowhere until it has been told.
 
 use std::{sync::Arc, time::Duration};
 
 use futures_util::future::join_all;
-use tokio::time::{Instant, sleep, sleep_until, timeout};
+use tokio::time::{Instant, sleep, timeout};
 use tonic::Code;
 
 use super::{
     CallService,
     placement_store::{NOWHERE, Placed},
 };
-use crate::gateway::cluster::{
-    Cluster, MAX_ACKNOWLEDGEMENT_GAP, Peer,
-    wire::{ChatPlacement, NotePlacementRequest},
+use crate::gateway::{
+    cluster::{
+        Cluster, MAX_ACKNOWLEDGEMENT_GAP, Peer,
+        wire::{ChatPlacement, NotePlacementRequest},
+    },
+    db::now,
 };
 
 /// What a frozen node can add to a call, if the others make a majority.
@@ -173,13 +176,17 @@ impl CallService {
 
     /// Once this has succeeded, no node sends the chat to its earlier replica untold.
     pub(super) async fn revoke_placement(&self, keys: ChatKeys) -> Result<(), NoQuorum> {
-        let request = keys.request(Some(self.placements.next(keys.chat, NOWHERE)));
+        let revoked = self.placements.get(keys.chat).filter(|it| it.replica == NOWHERE);
+        let placement =
+            revoked.map_or_else(|| self.placements.next(keys.chat, NOWHERE), Placed::to_wire);
+        let request = keys.request(Some(placement));
         self.placements.note_and_save(&request);
         let Some(cluster) = &self.cluster else { return Ok(()) };
-        // By then a node that has not heard it knows that it was out of reach, and asks.
-        let noticed = Instant::now() + MAX_ACKNOWLEDGEMENT_GAP;
-        if !Self::tell_majority(cluster, request, MAX_ACKNOWLEDGEMENT_GAP).await? {
-            sleep_until(noticed).await;
+        let deadline = Instant::now() + QUORUM_TIMEOUT;
+        if !retry(deadline, |wait| Self::tell_majority(cluster, request, wait)).await? {
+            // By then a node that has not heard it knows that it was out of reach, and asks.
+            let age = Duration::from_millis((now() - placement.since).try_into().unwrap_or(0));
+            sleep(MAX_ACKNOWLEDGEMENT_GAP.saturating_sub(age)).await;
         }
         Ok(())
     }

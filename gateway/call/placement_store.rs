@@ -1,10 +1,9 @@
 //! Remembers which replica each chat's calls went to, so that the chat hears of that replica's loss.
 //!
-//! Calls read memory, which the nodes keep alike. The database is for a node that has started since,
-//! or that the others could not reach.
+//! Calls read memory, which the nodes keep alike. The database is for what all of them have forgotten.
 
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, HashMap},
     mem,
     sync::{
         Arc,
@@ -48,6 +47,8 @@ pub(super) struct Placed {
     pub checked: Option<Instant>,
     /// When a node last said so. None: it was looked up.
     pub noted: Option<Instant>,
+    /// When a call first found its replica gone.
+    missed: Option<Instant>,
     /// By this node, since another may die before it has.
     saved: Option<Instant>,
 }
@@ -131,6 +132,26 @@ impl Placements {
         }
     }
 
+    /// Returns since when the chat's calls have missed their replica, if this one does.
+    pub(super) fn note_absence(&self, chat: u64, known: Placed, is_away: bool) -> Option<Instant> {
+        let missed = is_away.then(|| known.missed.unwrap_or_else(Instant::now));
+        if missed != known.missed
+            && let Some(mut placed) = self.by_chat.get_mut(&chat)
+        {
+            placed.missed = missed;
+        }
+        missed
+    }
+
+    /// For a node that is joining.
+    pub fn all(&self) -> HashMap<u64, ChatPlacement> {
+        self.by_chat.iter().map(|it| (*it.key(), it.to_wire())).collect()
+    }
+
+    pub fn learn(&self, by_chat: HashMap<u64, ChatPlacement>) {
+        by_chat.into_iter().for_each(|(chat, it)| self.merge(chat, it, None));
+    }
+
     pub fn answer_peer(&self, request: NotePlacementRequest) -> NotePlacementResponse {
         self.note(&request);
         NotePlacementResponse { placement: self.get(request.chat).map(Placed::to_wire) }
@@ -151,13 +172,15 @@ impl Placements {
         noted: Option<Instant>,
     ) {
         if self.by_chat.len() >= MAX_CHATS {
-            let mut times = Vec::from_iter(self.by_chat.iter().map(|it| it.noted.max(it.checked)));
-            let middle = times.len() / 2;
-            if let Some(median) = (middle > 0).then(|| *times.select_nth_unstable(middle).1) {
-                self.by_chat.retain(|_, it| it.noted.max(it.checked) > median);
+            // Those that this node was only told of at its start are ordered by their own age.
+            let age = |it: &Placed| (it.noted.max(it.checked), it.since);
+            let mut ages = Vec::from_iter(self.by_chat.iter().map(|it| age(&it)));
+            let middle = ages.len() / 2;
+            if let Some(median) = (middle > 0).then(|| *ages.select_nth_unstable(middle).1) {
+                self.by_chat.retain(|_, it| age(it) > median);
             }
         }
-        let new = Placed { replica, since, checked: None, noted, saved: None };
+        let new = Placed { replica, since, checked: None, noted, missed: None, saved: None };
         let mut placed = self.by_chat.entry(chat).or_insert(new);
         if placed.replica == replica {
             (placed.since, placed.noted) = (since.max(placed.since), noted.or(placed.noted));

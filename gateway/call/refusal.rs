@@ -156,8 +156,8 @@ impl Refusal {
             Self::PlacementUnknown => retry(
                 codes::CLUSTER_UNAVAILABLE,
                 format!(
-                    "This node reaches too little of its cluster to know where {tool} keeps your \
-                     state. The call did not run; try again."
+                    "This node reaches too few other nodes, or no database, to know where {tool} \
+                     keeps your state. The call did not run; try again."
                 ),
             ),
             Self::AuditUnavailable => retry(

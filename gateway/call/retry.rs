@@ -24,6 +24,12 @@ pub(super) struct Attempt {
     pub may_have_run: Option<Arc<Definition>>,
 }
 
+impl Attempt {
+    pub(super) fn first() -> Self {
+        Self { is_first: true, avoid: Vec::new(), may_have_run: None }
+    }
+}
+
 /// An attempt that brought no result.
 #[derive(Debug)]
 pub(super) enum AttemptError {
@@ -59,7 +65,7 @@ pub(super) struct RetryState<'a> {
 
 impl<'a> RetryState<'a> {
     pub(super) fn new(tool: &'a str) -> Self {
-        let next = Attempt { is_first: true, avoid: Vec::new(), may_have_run: None };
+        let next = Attempt::first();
         Self { tool, next, losses: 0, is_node_stopping: false, last_decline: None }
     }
 

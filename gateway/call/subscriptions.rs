@@ -21,7 +21,7 @@ use tokio::{
 };
 use tokio_util::task::AbortOnDropHandle;
 
-use super::{Call, CallService, arguments::RoutingArguments};
+use super::{Call, CallService, arguments::RoutingArguments, retry::Attempt};
 use crate::{
     gateway::{
         auth::Caller,
@@ -70,10 +70,8 @@ impl CallService {
         let changes = ticks.flat_map(move |()| {
             let now = registry.snapshot().extras.clone();
             let (told, mask) = first.take().unwrap_or((sums, u64::MAX));
-            if !now.is_same_as(&index) {
-                sums = now.sums_since(&index, sums, &caller);
-                index = now;
-            }
+            sums = now.sums_since(&index, sums, &caller);
+            index = now;
             let changes = [
                 (Change::Prompts, sums.prompts ^ told.prompts),
                 (Change::Resources, sums.resources ^ told.resources),
@@ -149,8 +147,9 @@ impl CallService {
     /// It is not the caller's doing, so it is neither counted nor audited.
     async fn renew(&self, call: Call) -> bool {
         let Some(found) = call.look_up(&self.registry.snapshot()) else { return false };
-        let outcome =
-            self.dispatch(&Arc::new(call), &found, &RoutingArguments::default(), &[]).await;
+        let outcome = self
+            .dispatch(&Arc::new(call), &found, &RoutingArguments::default(), &Attempt::first())
+            .await;
         outcome.is_ok_and(|it| it.error.is_none())
     }
 }

@@ -1,10 +1,10 @@
-//! The names that have lately come, gone or changed, so that a reader can catch up by those alone.
+//! The keys that have lately come, gone or changed, so that a reader can catch up by those alone.
 
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use rpds::ListSync;
 
-use crate::proto::{Scope, ToolName};
+use crate::proto::Scope;
 
 /// Of each of its two parts. A reader that is further behind compares all that it has.
 const MAX_CHANGES: usize = 1 << 13;
@@ -22,21 +22,23 @@ impl Position {
 }
 
 #[derive(Debug, Clone)]
-pub(in crate::gateway) struct ChangeLog {
+pub(in crate::gateway) struct ChangeLog<K> {
     start: Position,
     /// In each the latest is first.
-    newer: Changes,
-    older: Changes,
+    newer: Changes<K>,
+    older: Changes<K>,
 }
 
-type Changes = ListSync<(Position, Scope, ToolName)>;
+type Changes<K> = ListSync<(Position, Scope, K)>;
 
-impl ChangeLog {
-    pub(super) fn new() -> Self {
+impl<K> Default for ChangeLog<K> {
+    fn default() -> Self {
         Self { start: Position::new(), newer: Changes::new_sync(), older: Changes::new_sync() }
     }
+}
 
-    pub(super) fn add(&mut self, scope: &Scope, name: &ToolName) {
+impl<K: Clone> ChangeLog<K> {
+    pub(super) fn add(&mut self, scope: &Scope, name: &K) {
         if self.newer.len() >= MAX_CHANGES {
             self.start = self.older.first().map_or(self.start, |it| it.0);
             self.older = std::mem::replace(&mut self.newer, Changes::new_sync());
@@ -49,7 +51,7 @@ impl ChangeLog {
     }
 
     /// None if it does not reach back that far.
-    pub fn since(&self, seen: Position) -> Option<Vec<(Scope, ToolName)>> {
+    pub fn since(&self, seen: Position) -> Option<Vec<(Scope, K)>> {
         let later = self.newer.iter().chain(&self.older).take_while(|it| it.0 != seen);
         let later = Vec::from_iter(later.map(|(_, scope, name)| (scope.clone(), name.clone())));
         (later.len() < self.newer.len() + self.older.len() || seen == self.start).then_some(later)
@@ -62,7 +64,7 @@ mod tests {
 
     #[test]
     fn a_reader_gets_just_the_later_changes_or_learns_that_it_is_too_far_behind() {
-        let (mut log, name) = (ChangeLog::new(), "t".parse().unwrap());
+        let (mut log, name) = (ChangeLog::default(), "t");
         let mut seen = vec![log.end()];
         for _ in 0..2 * MAX_CHANGES + 1 {
             log.add(&Scope::Everyone, &name);

@@ -3,7 +3,10 @@
 //! Their names are not contested, so a prompt never puts a bundle's tools on standby. Where two
 //! bundles have one name or URI, the older one's is listed and served.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
 use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD};
 use rpds::RedBlackTreeMapSync;
@@ -11,6 +14,7 @@ use serde_json::value::RawValue;
 
 use super::{
     Bundle, Extras, ReplicaSet, ResolvedTool, Route,
+    changes::ChangeLog,
     extras::{Item, sum},
     replica_set::{ReplicaRoutes, scopes_of},
 };
@@ -44,7 +48,11 @@ impl Group {
 }
 
 #[derive(Debug, Clone, Default)]
-pub(in crate::gateway) struct ExtrasIndex(RedBlackTreeMapSync<(Scope, u128), Group>);
+pub(in crate::gateway) struct ExtrasIndex {
+    by_digest: RedBlackTreeMapSync<(Scope, u128), Group>,
+    /// The groups that have come or gone.
+    changes: ChangeLog<u128>,
+}
 
 /// Each changes when the caller's list does. Templates count as resources.
 #[derive(Debug, Clone, Copy, Default, PartialEq)]
@@ -95,17 +103,20 @@ impl ExtrasIndex {
         let (Some(extras), source) = (&bundle.extras, &bundle.source) else { return };
         let key = (source.scope.clone(), extras.digest);
         let new = || Group { extras: extras.clone(), routes: ReplicaRoutes::default() };
-        let mut group = self.0.get(&key).cloned().unwrap_or_else(new);
+        let mut group = self.by_digest.get(&key).cloned().unwrap_or_else(new);
         change(&mut group.routes, Route::new(bundle.id, source, &extras.offer, source.attached));
+        if group.routes.is_empty() == self.by_digest.contains_key(&key) {
+            self.changes.add(&key.0, &key.1);
+        }
         match group.routes.is_empty() {
-            true => _ = self.0.remove_mut(&key),
-            false => self.0.insert_mut(key, group),
+            true => _ = self.by_digest.remove_mut(&key),
+            false => self.by_digest.insert_mut(key, group),
         }
     }
 
     /// As allow and deny lists name them.
     pub(super) fn names(&self) -> impl Iterator<Item = &str> {
-        self.0.values().flat_map(|Group { extras, .. }| {
+        self.by_digest.values().flat_map(|Group { extras, .. }| {
             let prompts = extras.items(ItemKind::Prompt).iter().map(|it| &*it.key);
             prompts.chain([&*extras.resources_name])
         })
@@ -113,14 +124,14 @@ impl ExtrasIndex {
 
     /// Whether nothing has changed between the two. It costs nothing.
     pub fn is_same_as(&self, other: &Self) -> bool {
-        self.0.ptr_eq(&other.0)
+        self.by_digest.ptr_eq(&other.by_digest)
     }
 
     /// The workspace's own, and then the shared ones.
     fn groups(&self, caller: &Caller) -> impl Iterator<Item = (&(Scope, u128), &Group)> + use<'_> {
         scopes_of(caller)
             .into_iter()
-            .flat_map(|scope| self.0.range((scope.clone(), 0)..=(scope, u128::MAX)))
+            .flat_map(|scope| self.by_digest.range((scope.clone(), 0)..=(scope, u128::MAX)))
     }
 
     /// Those that the caller's prompts and resources need, if it may use any.
@@ -138,12 +149,20 @@ impl ExtrasIndex {
 
     /// `sums` are the caller's as of `earlier`. Only the bundles that differ are looked into.
     pub fn sums_since(&self, earlier: &Self, mut sums: ListSums, caller: &Caller) -> ListSums {
+        let scopes = scopes_of(caller);
+        let changed = match self.changes.since(earlier.changes.end()) {
+            Some(changes) => {
+                BTreeSet::from_iter(changes.into_iter().filter(|it| scopes.contains(&it.0)))
+            }
+            None => {
+                self.groups(caller).chain(earlier.groups(caller)).map(|it| it.0.clone()).collect()
+            }
+        };
         let add: fn(u64, u64) -> u64 = u64::wrapping_add;
         let steps = [(self, earlier, add), (earlier, self, u64::wrapping_sub)];
         for (with, without, step) in steps {
-            for (_, Group { extras, .. }) in
-                with.groups(caller).filter(|(key, _)| !without.0.contains_key(key))
-            {
+            let keys = changed.iter().filter(|it| !without.by_digest.contains_key(it));
+            for Group { extras, .. } in keys.filter_map(|it| with.by_digest.get(it)) {
                 let access = caller.access_beside(&extras.tools);
                 let prompts =
                     extras.items(ItemKind::Prompt).iter().filter(|it| access.allows(&it.key));

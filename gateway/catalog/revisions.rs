@@ -164,6 +164,11 @@ impl Revision {
         Self { snapshot: Some(snapshot), sum: DigestSum::default() }
     }
 
+    /// Its first update reads all of a snapshot.
+    pub(in crate::gateway) fn is_blank(&self) -> bool {
+        self.snapshot.is_none()
+    }
+
     pub(in crate::gateway) fn update_to(
         &self,
         snapshot: Arc<Snapshot>,

@@ -41,7 +41,7 @@ pub(in crate::gateway) struct Snapshot {
     pub pins: Arc<Pins>,
     scopes: RedBlackTreeMapSync<Scope, ScopeIndex>,
     pub extras: ExtrasIndex,
-    pub changes: ChangeLog,
+    pub changes: ChangeLog<ToolName>,
 }
 
 #[derive(Debug, Clone, Default)]
@@ -58,7 +58,7 @@ impl Snapshot {
             pins: Arc::default(),
             scopes: RedBlackTreeMapSync::new_sync(),
             extras: ExtrasIndex::default(),
-            changes: ChangeLog::new(),
+            changes: ChangeLog::default(),
         }
     }
 
@@ -71,6 +71,15 @@ impl Snapshot {
         let mut tools = Vec::from_iter(usable);
         tools.sort_by(|a, b| a.name.cmp(&b.name));
         Listing(tools)
+    }
+
+    /// How many tools are served in the caller's scopes, whether or not it may use them.
+    pub fn size_for(&self, caller: &Caller) -> usize {
+        scopes_of(caller)
+            .iter()
+            .filter_map(|it| self.scopes.get(it))
+            .map(|it| it.tools.size())
+            .sum()
     }
 
     /// Of all that the caller may use, directly or from a script. Many are the same.
@@ -164,7 +173,7 @@ impl Snapshot {
 
     pub(super) fn repin(&mut self, pins: Pins) {
         let earlier = std::mem::replace(&mut self.pins, Arc::new(pins));
-        self.changes = ChangeLog::new();
+        self.changes = ChangeLog::default();
         for scope in earlier.scopes().into_iter().chain(self.pins.clone().scopes()) {
             let tools = self.scopes.get(scope).map(|it| it.tools.clone()).unwrap_or_default();
             self.set_index(scope, ScopeIndex { tools, edition: new_edition() });

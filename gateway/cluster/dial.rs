@@ -31,7 +31,8 @@ impl Cluster {
                 let redial = Arc::new(Notify::new());
                 let dialling = self.clone().stay_linked(address.into(), redial.clone());
                 self.shutdown.spawn_until_closing(dialling);
-                Member { link: None, last_seen: Instant::now(), has_left: false, redial }
+                let has_vote = !self.joined.is_cancelled();
+                Member { link: None, last_seen: Instant::now(), has_left: false, has_vote, redial }
             });
             member.last_seen = Instant::now();
             member.redial.notify_waiters();
@@ -49,6 +50,7 @@ impl Cluster {
             is_news =
                 member.link.as_ref().is_none_or(|it| it.as_ref().err() != link.as_ref().err());
             member.has_left &= link.is_err();
+            member.has_vote |= link.is_ok();
             member.link = Some(link);
         });
         is_news
@@ -59,7 +61,11 @@ impl Cluster {
         let mut has_left = false;
         self.membership.send_modify(|membership| {
             let Some(member) = membership.members.get_mut(address) else { return };
-            member.has_left |= has_stopped && matches!(member.link, Some(Ok(_)));
+            if has_stopped && matches!(member.link, Some(Ok(_))) {
+                member.has_left = true;
+                // As etcd will say, unless it is down.
+                membership.listed.remove(address);
+            }
             has_left = member.has_left;
         });
         has_left

@@ -37,6 +37,9 @@ pub(super) struct Member {
     pub last_seen: Instant,
     /// Its last link ended because it stopped in good order.
     pub has_left: bool,
+    /// False for one that came after this node had joined, until they are linked. It may be set up
+    /// wrongly, and never serve.
+    pub has_vote: bool,
     pub redial: Arc<Notify>,
 }
 
@@ -103,22 +106,21 @@ impl Membership {
         self.members.iter().filter(|(address, it)| !it.has_left || self.listed.contains(*address))
     }
 
-    /// Those of them that are not at these addresses.
-    pub(super) fn missing_from(&self, others: &[&str]) -> impl Iterator<Item = &str> {
-        self.running().map(|it| &**it.0).filter(|it| !others.contains(it))
+    pub(super) fn are_all(&self, others: &[&str]) -> bool {
+        self.running().all(|it| others.contains(&it.0.as_str()))
     }
 
     /// Whether these and the node at `own` are more than the rest. Of two equal halves, the one
     /// with the lowest address in etcd wins, so at most one does.
     pub(super) fn are_majority(&self, own: &str, others: &[&str]) -> bool {
-        let missing = Vec::from_iter(self.missing_from(others));
-        let present = self.running().count() + 1 - missing.len();
+        let voters = self.running().filter(|it| it.1.has_vote).map(|it| it.0.as_str());
+        let (present, missing): (Vec<_>, Vec<_>) = voters.partition(|it| others.contains(it));
         let wins_tie = || {
-            let listed = self.listed.iter().map(String::as_str);
+            let lowest = present.iter().copied().fold(own, Ord::min);
             self.etcd_since.is_some_and(|it| it.elapsed() >= LEASE)
-                && listed.chain([own]).min().is_some_and(|it| !missing.contains(&it))
+                && missing.iter().all(|it| *it > lowest || !self.listed.contains(*it))
         };
-        present > missing.len() || present == missing.len() && wins_tie()
+        present.len() >= missing.len() || present.len() + 1 == missing.len() && wins_tie()
     }
 
     fn is_in_touch(&self, follower: &str) -> bool {
@@ -144,6 +146,7 @@ mod tests {
             link: None,
             last_seen: Instant::now(),
             has_left: false,
+            has_vote: true,
             redial: Arc::default(),
         };
         let others = all.iter().filter(|it| **it != own);

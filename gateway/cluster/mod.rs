@@ -105,12 +105,16 @@ impl Cluster {
         })))
     }
 
-    pub(super) fn start(self: &Arc<Self>) {
+    /// `learn` is given each other node's placements before this one has joined.
+    pub(super) fn start(
+        self: &Arc<Self>,
+        learn: impl Fn(wire::ListPlacementsResponse) + Send + Sync + 'static,
+    ) {
         self.shutdown.tasks.spawn(etcd_session::run(self.clone()));
         let cluster = self.clone();
         self.shutdown.spawn_until_closing(async move {
             tokio::join!(
-                cluster.join(),
+                cluster.join(learn),
                 end_handovers(&cluster.registry),
                 cluster.keep_sharing_counts()
             );
@@ -181,7 +185,7 @@ impl Cluster {
     }
 
     pub(super) fn are_all(&self, others: &[&str]) -> bool {
-        self.membership.borrow().missing_from(others).next().is_none()
+        self.membership.borrow().are_all(others)
     }
 
     /// Why it has not joined yet.
@@ -192,13 +196,15 @@ impl Cluster {
             .unwrap_or_else(|| "it is about to".into())
     }
 
-    async fn join(&self) {
+    async fn join(&self, learn: impl Fn(wire::ListPlacementsResponse)) {
         let joining = async {
             let mut membership = self.membership.subscribe();
             while membership.borrow_and_update().why_not_joined(self.address()).is_some() {
                 let _ = timeout(JOIN_CHECK, membership.changed()).await;
             }
-            tokio::join!(self.flush(), self.learn_levels());
+            let asking = self.ask_all(|it| async move { it.placements().await });
+            let (placements, (), ()) = tokio::join!(asking, self.flush(), self.learn_levels());
+            placements.into_iter().for_each(&learn);
             self.registry.mark_joined();
             self.joined.cancel();
             info!("joined the cluster as {} at {}", self.node_id(), self.address());

@@ -87,6 +87,13 @@ impl Peer {
         Ok(client(&self.connection).note_placement(request).await?.into_inner().placement)
     }
 
+    pub(super) async fn placements(&self) -> Result<wire::ListPlacementsResponse, Status> {
+        Ok(client(&self.connection)
+            .list_placements(wire::ListPlacementsRequest {})
+            .await?
+            .into_inner())
+    }
+
     pub async fn cancel_request(&self, request: wire::CancelRequestRequest) -> Result<(), Status> {
         client(&self.connection).cancel_request(request).await.map(drop)
     }

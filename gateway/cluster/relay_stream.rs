@@ -8,7 +8,7 @@ use futures_util::{Stream, stream};
 use prost::Message as _;
 use tokio::{
     task::coop::consume_budget,
-    time::{Instant, sleep},
+    time::{Instant, sleep, timeout},
 };
 use tonic::Status;
 
@@ -26,10 +26,12 @@ use crate::{
         catalog::{BundleId, Route},
         metrics::TimeSpent,
         shutdown::Phase,
-        upstream::{AttemptOutcome, CallQueue, NextMessage, QueuedCall, Results},
+        upstream::{
+            AttemptOutcome, CallQueue, LAST_RESULT_TIMEOUT, NextMessage, QueuedCall, Results,
+        },
     },
     proto::{
-        pieces::Joiner,
+        pieces::{Decoding, Joiner},
         v1::{Invoke, attach_response},
     },
 };
@@ -100,14 +102,23 @@ impl RelayStream {
     }
 
     async fn run(self) {
+        let mut large = Decoding::new();
         let has_run_none = tokio::select! {
             biased;
-            end = self.read() => end.unwrap_or_else(|status| was_never_sent(&status)),
+            end = self.read(&mut large) => end.unwrap_or_else(|status| was_never_sent(&status)),
             () = self.peer.lost.cancelled() => false,
             () = self.cluster.shutdown[Phase::Closing].cancelled() => false,
             () = self.leave_when_idle() => return,
         };
         self.peer.relay_queues.lock().remove(&self.bundle);
+        // It has come whole, so its call is neither lost nor unsent.
+        let has_run_none = match large.finish().await {
+            Ok(Some(response)) => {
+                timeout(LAST_RESULT_TIMEOUT, self.take(response)).await.is_ok() && has_run_none
+            }
+            Ok(None) => has_run_none,
+            Err(_) => false,
+        };
         let outcome: fn() -> AttemptOutcome =
             if has_run_none { || AttemptOutcome::NeverSent } else { || AttemptOutcome::Lost };
         self.queue.close(Status::ok(""), outcome);
@@ -125,59 +136,65 @@ impl RelayStream {
     }
 
     /// Returns whether the other node has promised that the unanswered calls have not run.
-    async fn read(&self) -> Result<bool, Status> {
+    async fn read(&self, large: &mut Decoding<RelayResponse>) -> Result<bool, Status> {
         let mut inbox = client(&self.peer.connection).relay(self.requests()).await?.into_inner();
         let mut pieces = Joiner::default();
-        while let Some(mut response) = inbox.message().await? {
-            if let Some(Event::Piece(piece)) = response.event {
-                let Some(whole) = pieces.add(piece, MAX_GRPC_MESSAGE_BYTES)? else {
-                    consume_budget().await;
-                    continue;
-                };
-                response =
-                    RelayResponse::decode(whole).map_err(|it| Status::internal(it.to_string()))?;
-            }
-            let RelayResponse { call_id, event, queue_micros, provider_micros } = response;
-            let outcome = match event {
-                None | Some(Event::Piece(_)) => continue,
-                Some(Event::Closed(_)) => return Ok(true),
-                Some(Event::Progress(progress)) => {
-                    self.queue.forward_progress(call_id, progress);
-                    continue;
-                }
-                Some(Event::Log(log)) => {
-                    self.queue.forward_log(call_id, log);
-                    continue;
-                }
-                Some(Event::Ask(ask)) => {
-                    self.queue.forward_ask(ask);
-                    continue;
-                }
-                Some(Event::Finished(finished)) => Ok(finished),
-                Some(Event::Miss(miss)) => Err(match Miss::try_from(miss).unwrap_or_default() {
-                    Miss::Stale => AttemptOutcome::NeverSent,
-                    Miss::Full => AttemptOutcome::Full,
-                    Miss::Expired => AttemptOutcome::Expired,
-                    Miss::TimedOut => AttemptOutcome::TimedOut,
-                    Miss::Lost | Miss::Unspecified => AttemptOutcome::Lost,
-                }),
+        loop {
+            let response = tokio::select! {
+                biased;
+                response = large.next() => Some(response?),
+                response = inbox.message() => response?,
             };
-            let [queue, provider] = [queue_micros, provider_micros].map(Duration::from_micros);
-            if let Some(entry) = self.queue.edit(|calls| calls.finish(call_id)) {
-                entry.call.timer().note_remote_time(TimeSpent {
-                    queue,
-                    provider,
-                    ..TimeSpent::default()
-                });
-                match outcome {
-                    // While this waits, results stay on the other node.
-                    Ok(finished) => self.results.deliver(entry, finished, || {}).await,
-                    Err(miss) => entry.answer(miss),
+            let Some(response) = response else { return Ok(false) };
+            match response.event {
+                Some(Event::Closed(_)) => return Ok(true),
+                Some(Event::Piece(piece)) => {
+                    let decode = |it| {
+                        RelayResponse::decode(it).map_err(|it| Status::internal(it.to_string()))
+                    };
+                    if let Some(whole) = pieces.add(piece, MAX_GRPC_MESSAGE_BYTES)?
+                        && let Some(earlier) = large.begin(move || decode(whole)).await?
+                    {
+                        self.take(earlier).await;
+                    }
                 }
+                _ => self.take(response).await,
             }
             consume_budget().await;
         }
-        Ok(false)
+    }
+
+    async fn take(&self, response: RelayResponse) {
+        let RelayResponse { call_id, event, queue_micros, provider_micros } = response;
+        let outcome = match event {
+            None | Some(Event::Piece(_) | Event::Closed(_)) => return,
+            Some(Event::Progress(progress)) => {
+                return self.queue.forward_progress(call_id, progress);
+            }
+            Some(Event::Log(log)) => return self.queue.forward_log(call_id, log),
+            Some(Event::Ask(ask)) => return self.queue.forward_ask(ask),
+            Some(Event::Finished(finished)) => Ok(finished),
+            Some(Event::Miss(miss)) => Err(match Miss::try_from(miss).unwrap_or_default() {
+                Miss::Stale => AttemptOutcome::NeverSent,
+                Miss::Full => AttemptOutcome::Full,
+                Miss::Expired => AttemptOutcome::Expired,
+                Miss::TimedOut => AttemptOutcome::TimedOut,
+                Miss::Lost | Miss::Unspecified => AttemptOutcome::Lost,
+            }),
+        };
+        let [queue, provider] = [queue_micros, provider_micros].map(Duration::from_micros);
+        if let Some(entry) = self.queue.edit(|calls| calls.finish(call_id)) {
+            entry.call.timer().note_remote_time(TimeSpent {
+                queue,
+                provider,
+                ..TimeSpent::default()
+            });
+            match outcome {
+                // While this waits, results stay on the other node.
+                Ok(finished) => self.results.deliver(entry, finished, || {}).await,
+                Err(miss) => entry.answer(miss),
+            }
+        }
     }
 
     fn requests(&self) -> impl Stream<Item = RelayRequest> + use<> {

@@ -1,6 +1,6 @@
 //! `NodeService`. Only connections that have proved the cluster's secret reach it.
 
-use std::{future::ready, sync::Arc};
+use std::{collections::HashMap, future::ready, sync::Arc};
 
 use axum::Router;
 use futures_util::{StreamExt, future::BoxFuture, stream, stream::BoxStream};
@@ -12,6 +12,7 @@ use super::{
     identity::SERVER_NAME,
     publish, relay_server,
     wire::{
+        ChatPlacement, ListPlacementsRequest, ListPlacementsResponse,
         follow_response::Message,
         node_service_server::{NodeService, NodeServiceServer, SERVICE_NAME},
         *,
@@ -32,6 +33,7 @@ pub(in crate::gateway) struct Callbacks {
     pub update_session: Box<dyn Fn(UpdateSessionRequest) -> UpdateSessionResponse + Send + Sync>,
     pub put_key: Box<dyn Fn(StoredKey) + Send + Sync>,
     pub note_placement: Box<dyn Fn(NotePlacementRequest) -> NotePlacementResponse + Send + Sync>,
+    pub list_placements: Box<dyn Fn() -> HashMap<u64, ChatPlacement> + Send + Sync>,
     pub inspect: Box<dyn Fn(String) -> BoxFuture<'static, Result<String, Status>> + Send + Sync>,
     pub count_unrecorded:
         Box<dyn Fn(CountUnrecordedRequest) -> BoxFuture<'static, u64> + Send + Sync>,
@@ -150,6 +152,13 @@ impl NodeService for NodeApi {
         Ok(Response::new((self.callbacks.note_placement)(request.into_inner())))
     }
 
+    async fn list_placements(
+        &self,
+        _: Request<ListPlacementsRequest>,
+    ) -> Answer<ListPlacementsResponse> {
+        Ok(Response::new(ListPlacementsResponse { by_chat: (self.callbacks.list_placements)() }))
+    }
+
     async fn get_activity(
         &self,
         request: Request<GetActivityRequest>,
@@ -170,7 +179,7 @@ impl NodeService for NodeApi {
         &self,
         request: Request<ListOwnDefinitionsRequest>,
     ) -> Answer<ListOwnDefinitionsResponse> {
-        let offers = self.cluster.registry.own_definitions(&request.get_ref().tools);
+        let offers = self.cluster.registry.own_definitions(&request.get_ref().tools).await;
         Ok(Response::new(ListOwnDefinitionsResponse { offers }))
     }
 }

@@ -49,6 +49,16 @@ pub(super) async fn decode(message: Bytes, limits: &Limits) -> Result<Decoded, S
     decoded.map_err(|problem| Status::internal(problem.to_string()))
 }
 
+/// Only a result may be handled after what follows it.
+pub(super) fn is_result(message: &[u8]) -> bool {
+    Counts::of(message, FEW_FIELDS).is_some_and(|it| it.is_result)
+}
+
+/// For what [`is_result`] has counted.
+pub(super) fn decode_result(message: Bytes) -> Result<Decoded, Status> {
+    whole(message).map_err(|problem| Status::internal(problem.to_string()))
+}
+
 fn whole(message: Bytes) -> Result<Decoded, DecodeError> {
     AttachRequest::decode(message).map(|it| Decoded::Message(it.message))
 }

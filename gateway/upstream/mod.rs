@@ -34,7 +34,7 @@ pub(super) use queue_state::NextMessage;
 pub(super) use queued_call::QueuedCall;
 pub(super) use registry::Registry;
 pub(super) use resource_updates::Follower;
-pub(super) use results::Results;
+pub(super) use results::{LAST_RESULT_TIMEOUT, Results};
 
 use super::{budget::Budget, config::Limits, metrics::Monitor, shutdown::Shutdown};
 use crate::proto::v1::{CallFinished, Decline, ToolResult};

@@ -6,15 +6,17 @@ use futures_util::FutureExt;
 use tokio::{
     sync::Semaphore,
     task::{coop::consume_budget, spawn_blocking},
+    time::timeout,
 };
 use tokio_util::sync::CancellationToken;
 use tonic::Status;
 
 use super::{
     AttachService, Results,
-    decode::{Decoded, decode},
+    decode::{Decoded, decode, decode_result, is_result},
     handle::ProviderHandle,
     info::check_label,
+    results::LAST_RESULT_TIMEOUT,
 };
 use crate::{
     common::activity::Activity,
@@ -23,7 +25,7 @@ use crate::{
         transport::framing::MessageReader,
     },
     proto::{
-        pieces::Joiner,
+        pieces::{Decoding, Joiner},
         v1::{CallLog, CallProgress, Extras, Offer, Register, attach_request::Message},
     },
 };
@@ -42,14 +44,19 @@ impl Reader {
     pub(super) async fn run(mut self, inbox: MessageReader, gone: CancellationToken) {
         let (closing, credential) =
             (self.service.shutdown[Phase::Closing].clone(), self.handle.info.credential.clone());
+        let mut large = Decoding::new();
         let end = tokio::select! {
-            outcome = self.read(inbox) => {
+            outcome = self.read(inbox, &mut large) => {
                 outcome.err().unwrap_or_else(|| Status::ok("it closed its stream"))
             }
             () = credential.invalidated() => invalid_credential(),
             () = gone.cancelled() => Status::cancelled("its connection closed"),
             () = closing.cancelled() => Status::unavailable("the gateway is stopping"),
         };
+        // It has come whole, so its call is not lost.
+        if let Ok(Some(result)) = large.finish().await {
+            let _ = timeout(LAST_RESULT_TIMEOUT, self.take(result)).await;
+        }
         let (handle, status) = (self.handle.clone(), end.clone());
         self.service.registry.run_serially(move |it| it.detach(&handle, &status)).await;
         super::info::log_about!(info, self.handle.info, reason = end.message(), "a provider left");
@@ -58,7 +65,11 @@ impl Reader {
         }
     }
 
-    async fn read(&mut self, mut inbox: MessageReader) -> Result<(), Status> {
+    async fn read(
+        &mut self,
+        mut inbox: MessageReader,
+        large: &mut Decoding<Decoded>,
+    ) -> Result<(), Status> {
         self.add_to_catalog().await?;
         let limit = self.service.limits.silence_limit;
         let activity = self.activity.clone();
@@ -66,6 +77,10 @@ impl Reader {
         loop {
             let request = tokio::select! {
                 biased;
+                result = large.next() => {
+                    self.take(result?).await?;
+                    continue;
+                }
                 request = inbox.message() => request?,
                 () = &mut silence => {
                     return Err(Status::deadline_exceeded(format!("it was silent for {limit:?}")));
@@ -76,17 +91,15 @@ impl Reader {
             let mut decoded = decode(request, limits).await?;
             if let Decoded::Message(Some(Message::Piece(piece))) = decoded {
                 decoded = match pieces.add(piece, limits.message_bytes)? {
+                    Some(whole) if is_result(&whole) => large
+                        .begin(|| decode_result(whole))
+                        .await?
+                        .unwrap_or(Decoded::Message(None)),
                     Some(whole) => decode(whole, limits).await?,
                     None => Decoded::Message(None),
                 };
             }
-            match decoded {
-                Decoded::Message(Some(message)) => self.handle(message).await?,
-                Decoded::Message(None) => {}
-                Decoded::OversizedBundle { bundle, problem } => {
-                    self.register(bundle, Err(RegistrationError::limit(problem))).await?;
-                }
-            }
+            self.take(decoded).await?;
             // Thousands of small messages can lie decoded in one frame, with no await between.
             consume_budget().await;
         }
@@ -104,6 +117,16 @@ impl Reader {
         .map_err(|_| Status::internal("adding it to the catalog failed"))?;
         self.activity.touch();
         Ok(())
+    }
+
+    async fn take(&mut self, decoded: Decoded) -> Result<(), Status> {
+        match decoded {
+            Decoded::Message(Some(message)) => self.handle(message).await,
+            Decoded::Message(None) => Ok(()),
+            Decoded::OversizedBundle { bundle, problem } => {
+                self.register(bundle, Err(RegistrationError::limit(problem))).await
+            }
+        }
     }
 
     async fn handle(&mut self, message: Message) -> Result<(), Status> {

@@ -10,6 +10,7 @@ use std::{
 };
 
 use arc_swap::ArcSwap;
+use bytes::Bytes;
 use dashmap::DashMap;
 use foldhash::fast::RandomState;
 use futures_util::{Stream, StreamExt, stream};
@@ -31,9 +32,10 @@ use super::{
 use crate::{
     gateway::{
         auth::Caller,
+        budget::RequestBudget,
         catalog::{
             Admission, BundleId, Catalog, CheckedOffers, Differences, Effects, Exports, Extras,
-            ListingCache, NodeIndex, Pins, ResolvedTool, Revision, Snapshot, StreamId,
+            Listing, ListingCache, NodeIndex, Pins, ResolvedTool, Revision, Snapshot, StreamId,
         },
         config::Settings,
         metrics::micros_since_1970,
@@ -46,6 +48,8 @@ use crate::{
 
 /// Matching this many names against a caller's lists takes microseconds.
 const FEW_NAMES: usize = 32;
+/// Listing this many takes about a millisecond.
+const FEW_TOOLS: usize = 200;
 
 /// Such a node would answer as if the others' tools did not exist, and give their names away.
 #[derive(Debug, Clone, Copy, thiserror::Error)]
@@ -79,7 +83,7 @@ pub(in crate::gateway) struct Registry {
     /// takes turns, so that they do not fill the scheduler's queue ahead of calls.
     change_turn: AsyncMutex<()>,
     settling_turn: AsyncMutex<()>,
-    watcher_turn: Arc<AsyncMutex<()>>,
+    reader_turn: Arc<AsyncMutex<()>>,
     /// Differs between nodes that pin different tools or definitions.
     pub pins_digest: Mutex<String>,
     pub changes: AtomicU64,
@@ -108,7 +112,7 @@ impl Registry {
             resource_updates: ResourceUpdates::new(),
             change_turn: AsyncMutex::default(),
             settling_turn: AsyncMutex::default(),
-            watcher_turn: Arc::default(),
+            reader_turn: Arc::default(),
             pins_digest: Mutex::default(),
             changes: AtomicU64::new(0),
             handles: DashMap::default(),
@@ -142,13 +146,13 @@ impl Registry {
         }
     }
 
-    pub fn revision(&self, snapshot: &Arc<Snapshot>, caller: &Caller) -> String {
+    fn revision(&self, snapshot: &Arc<Snapshot>, caller: &Caller) -> String {
         let mut revision = Revision::default();
         let update = revision.update_to(snapshot.clone(), caller, &self.differences);
         revision.apply(update, caller)
     }
 
-    pub async fn current_revision(&self, caller: &Caller) -> String {
+    pub async fn current_revision(self: &Arc<Self>, caller: &Caller) -> String {
         self.catch_up(&mut Revision::default(), caller).await
     }
 
@@ -198,25 +202,58 @@ impl Registry {
         news.take_until(end.cancelled_owned()).take_until(invalidated)
     }
 
-    async fn catch_up(&self, revision: &mut Revision, caller: &Caller) -> String {
-        let update = revision.update_to(self.snapshot(), caller, &self.differences);
-        if update.names() <= FEW_NAMES || caller.is_unrestricted() {
-            return revision.apply(update, caller);
-        }
-        let (turn, caller, mut earlier) =
-            (self.watcher_turn.clone(), caller.clone(), std::mem::take(revision));
-        // In a task, since a stream that nobody reads is not polled, and would keep its turn.
-        let updating = tokio::spawn(async move {
-            let turn = turn.lock_owned().await;
-            let update = move || {
-                let _turn = turn;
-                (earlier.apply(update, &caller), earlier)
-            };
-            spawn_blocking(update).await
+    async fn catch_up(self: &Arc<Self>, revision: &mut Revision, caller: &Caller) -> String {
+        let snapshot = self.snapshot();
+        let is_slow = revision.is_blank() && snapshot.size_for(caller) > FEW_TOOLS;
+        let update =
+            (!is_slow).then(|| revision.update_to(snapshot.clone(), caller, &self.differences));
+        let update = match update {
+            Some(it) if it.names() <= FEW_NAMES || caller.is_unrestricted() => {
+                return revision.apply(it, caller);
+            }
+            update => update,
+        };
+        let (registry, caller, mut earlier) =
+            (self.clone(), caller.clone(), std::mem::take(revision));
+        let updating = self.read_in_turn(move || {
+            let anew = || earlier.update_to(snapshot, &caller, &registry.differences);
+            let update = update.unwrap_or_else(anew);
+            (earlier.apply(update, &caller), earlier)
         });
         let now;
-        (now, *revision) = AbortOnDropHandle::new(updating).await.flatten().unwrap_or_default();
+        (now, *revision) = updating.await.unwrap_or_default();
         now
+    }
+
+    /// As [`ListingCache::get`], but a long list is written on a thread that serves no calls.
+    pub async fn listing(
+        self: &Arc<Self>,
+        caller: Caller,
+        budget: RequestBudget,
+        form: &'static str,
+        write: impl FnOnce(Listing<'_>, &dyn Fn() -> String) -> Vec<u8> + Send + 'static,
+    ) -> Option<Bytes> {
+        let (registry, snapshot) = (self.clone(), self.snapshot());
+        let is_short = snapshot.size_for(&caller) <= FEW_TOOLS;
+        let get = move || {
+            let write = |it: Listing<'_>| write(it, &|| registry.revision(&snapshot, &caller));
+            registry.listings.get(&snapshot, &caller, &budget, (form, write))
+        };
+        if is_short { get() } else { self.read_in_turn(get).await? }
+    }
+
+    /// None if it panicked.
+    async fn read_in_turn<T: Send + 'static>(
+        &self,
+        read: impl FnOnce() -> T + Send + 'static,
+    ) -> Option<T> {
+        let turn = self.reader_turn.clone();
+        // In a task, since a stream that nobody reads is not polled, and would keep its turn.
+        let reading = tokio::spawn(async move {
+            let turn = turn.lock_owned().await;
+            spawn_blocking(move || (read(), turn).0).await
+        });
+        AbortOnDropHandle::new(reading).await.flatten().ok()
     }
 
     /// Makes a change that may be slow, or one of very many, on a thread that serves no calls.
@@ -272,9 +309,10 @@ impl Registry {
     }
 
     /// What this node's providers offer, or were refused, under these names.
-    pub fn own_definitions(&self, names: &[String]) -> Vec<OfferedDefinition> {
-        let names = HashSet::<_>::from_iter(names.iter().map(String::as_str));
-        self.with_catalog(|catalog| catalog.definitions(|name| names.contains(name)))
+    pub async fn own_definitions(self: &Arc<Self>, names: &[String]) -> Vec<OfferedDefinition> {
+        let (registry, names) = (self.clone(), HashSet::<_>::from_iter(names.iter().cloned()));
+        let find = move || registry.with_catalog(|it| it.definitions(|name| names.contains(name)));
+        spawn_blocking(find).await.unwrap_or_default()
     }
 
     pub fn attach(&self, handle: Arc<ProviderHandle>) {

@@ -29,6 +29,9 @@ use crate::{
     proto::v1::{CallFinished, ToolResult},
 };
 
+/// How long delivering a result may hold up the end of its stream.
+pub(in crate::gateway) const LAST_RESULT_TIMEOUT: Duration = Duration::from_secs(1);
+
 pub(in crate::gateway) struct Results {
     budget: Arc<Budget>,
     unread: Arc<Account>,

@@ -181,8 +181,9 @@ impl Instances {
         if !listing.may_keep_state() {
             return Ok(false);
         }
-        match self.shared_users.lock().note(context.caller(), &listing.session()) {
-            _ if context.placement().has_moved => Err(state_lost(BRIDGE_GONE)),
+        let (caller, placement) = (context.caller(), context.placement());
+        match self.shared_users.lock().note(caller, &listing.session(), placement.is_repeat) {
+            _ if placement.has_moved => Err(state_lost(BRIDGE_GONE)),
             EarlierState::Lost => Err(state_lost("it was started again, or has ended its session")),
             earlier => Ok(earlier == EarlierState::Kept),
         }
@@ -200,7 +201,7 @@ impl Instances {
         if let Some(stale) = subjects.running.get(subject).filter(|it| !it.adopt(sent)).cloned() {
             subjects.remove(subject, &stale, "it was started again with your new secret or login");
         }
-        if let Some(why) = chat.and_then(|it| subjects.tell(subject, it)) {
+        if let Some(why) = chat.and_then(|it| subjects.tell(subject, it, placement.is_repeat)) {
             return Err(state_lost(&why));
         }
         if !subjects.running.contains_key(subject) {
@@ -246,7 +247,7 @@ impl Instances {
     pub(super) fn end_expired(&self, context: &Context, lease: &Lease) -> ToolError {
         let (caller, mut subjects) = (context.caller(), self.subjects.lock());
         subjects.remove(&caller.subject, &lease.0, SESSION_ENDED);
-        subjects.tell(&caller.subject, &caller.chat_id);
+        subjects.tell(&caller.subject, &caller.chat_id, false);
         state_lost(SESSION_ENDED)
     }
 

@@ -16,8 +16,14 @@ const MAX_CHATS: usize = 10_000;
 pub(super) struct SharedUsers {
     /// The one subject of a gateway without credentials has its state here.
     pub has_anonymous: bool,
-    /// By subject and chat: the session of its last call, and when that was.
-    sessions: HashMap<(String, String), (Weak<Session>, Instant)>,
+    /// By subject and chat.
+    last_calls: HashMap<(String, String), LastCall>,
+}
+
+struct LastCall {
+    session: Weak<Session>,
+    time: Instant,
+    was_told: bool,
 }
 
 #[derive(PartialEq)]
@@ -29,21 +35,29 @@ pub(super) enum EarlierState {
 
 impl SharedUsers {
     /// Calls that name no chat may come from any number of agents, and so count on nothing.
-    pub(super) fn note(&mut self, caller: &Caller, session: &Arc<Session>) -> EarlierState {
+    pub(super) fn note(
+        &mut self,
+        caller: &Caller,
+        session: &Arc<Session>,
+        is_repeat: bool,
+    ) -> EarlierState {
         self.has_anonymous |= caller.subject == ANONYMOUS;
         if caller.chat_id.is_empty() {
             return EarlierState::None;
         }
         let key = (caller.subject.clone(), caller.chat_id.clone());
-        let earlier = self.sessions.insert(key, (Arc::downgrade(session), Instant::now()));
-        if self.sessions.len() > MAX_CHATS {
-            let oldest = self.sessions.values().map(|it| it.1).min();
-            self.sessions.retain(|_, it| Some(it.1) != oldest);
-        }
-        match earlier {
+        let earlier = match self.last_calls.get(&key) {
             None => EarlierState::None,
-            Some((it, _)) if it.as_ptr() == Arc::as_ptr(session) => EarlierState::Kept,
-            Some(_) => EarlierState::Lost,
+            Some(it) if it.session.as_ptr() != Arc::as_ptr(session) => EarlierState::Lost,
+            Some(it) if it.was_told && is_repeat => EarlierState::Lost,
+            Some(_) => EarlierState::Kept,
+        };
+        let (session, was_told) = (Arc::downgrade(session), earlier == EarlierState::Lost);
+        self.last_calls.insert(key, LastCall { session, time: Instant::now(), was_told });
+        if self.last_calls.len() > MAX_CHATS {
+            let oldest = self.last_calls.values().map(|it| it.time).min();
+            self.last_calls.retain(|_, it| Some(it.time) != oldest);
         }
+        earlier
     }
 }

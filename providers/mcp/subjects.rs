@@ -56,6 +56,8 @@ pub(super) enum StartError {
 struct Loss {
     why: String,
     untold: VecDeque<String>,
+    /// Until their next call, since the notice may not have reached them.
+    told: VecDeque<String>,
 }
 
 /// Keeps an instance from being ended as idle.
@@ -105,14 +107,18 @@ impl Subjects {
         if untold.is_empty() {
             return;
         }
-        let earlier = self.losses.remove(subject).into_iter().flat_map(|it| it.untold);
-        let earlier = Vec::from_iter(earlier.filter(|it| !untold.contains(it)));
+        let (earlier, told) =
+            self.losses.remove(subject).map(|it| (it.untold, it.told)).unwrap_or_default();
+        let earlier = Vec::from_iter(earlier.into_iter().filter(|it| !untold.contains(it)));
         untold.extend(earlier);
         untold.truncate(MAX_CHATS);
         if self.losses.len() >= MAX_LOSSES {
+            self.losses.retain(|_, it| !it.untold.is_empty());
+        }
+        if self.losses.len() >= MAX_LOSSES {
             self.losses.extract_if(|_, _| true).next();
         }
-        self.losses.insert(subject.into(), Loss { why: why.into(), untold });
+        self.losses.insert(subject.into(), Loss { why: why.into(), untold, told });
     }
 
     /// Ends the one that has been unused for the longest, if that is at least `time`.
@@ -127,14 +133,19 @@ impl Subjects {
         true
     }
 
-    /// Gives the reason of a loss once to each chat that it concerns.
-    pub(super) fn tell(&mut self, subject: &str, chat: &str) -> Option<String> {
+    /// Gives the reason of a loss to one call of each chat that it concerns, in each of its tries.
+    pub(super) fn tell(&mut self, subject: &str, chat: &str, is_repeat: bool) -> Option<String> {
         let loss = self.losses.get_mut(subject)?;
-        let why = take(&mut loss.untold, chat).map(|_| loss.why.clone());
-        if loss.untold.is_empty() {
+        let again = take(&mut loss.told, chat).filter(|_| is_repeat);
+        if let Some(chat) = take(&mut loss.untold, chat).or(again) {
+            loss.told.push_front(chat);
+            loss.told.truncate(MAX_CHATS);
+            return Some(loss.why.clone());
+        }
+        if loss.untold.is_empty() && loss.told.is_empty() {
             self.losses.remove(subject);
         }
-        why
+        None
     }
 }
 
@@ -150,7 +161,20 @@ mod tests {
             instance.note_chat(&chat.to_string());
         }
         subjects.remove("ada", &instance, "gone");
-        let told = [0, 1, MAX_CHATS, 0].map(|it| subjects.tell("ada", &it.to_string()).is_some());
+        let told =
+            [0, 1, MAX_CHATS, 0].map(|it| subjects.tell("ada", &it.to_string(), false).is_some());
         assert_eq!(told, [true, false, true, false]);
+    }
+
+    #[test]
+    fn a_notice_that_may_have_been_lost_is_given_again_until_a_new_call_comes() {
+        let (mut subjects, instance) = (Subjects::default(), Arc::new(Instance::default()));
+        subjects.running.insert("ada".into(), instance.clone());
+        instance.note_chat("a");
+        subjects.remove("ada", &instance, "gone");
+        let told =
+            [false, true, true, false, true].map(|it| subjects.tell("ada", "a", it).is_some());
+        assert_eq!(told, [true, true, true, false, false]);
+        assert!(!subjects.knows("ada"));
     }
 }

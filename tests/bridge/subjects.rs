@@ -73,6 +73,23 @@ async fn a_crash_costs_one_subject_and_each_of_its_chats_is_told_once() {
 }
 
 #[tokio::test]
+async fn beside_another_replica_a_crash_is_still_told_once() {
+    let (gateway, first) = bridged(&[]).await;
+    let ada = process_of(&gateway, "ada", "a").await;
+    let second = Unruly::with(&gateway, json!([listed("t")]), |it| {
+        it.env("TOOLGATE_TOKEN", secret("provider")).arg("--").args(Unruly::command())
+    })
+    .await;
+    second.bridge.logged("is active").await;
+    refusal(&call(&gateway, "ada", "a", json!({"do": "crash"})).await, "OUTCOME_UNKNOWN");
+    first.bridge.logged("my last words").await;
+    refusal(&call(&gateway, "ada", "a", json!({})).await, "MCP_STATE_LOST");
+    let again = process_of(&gateway, "ada", "a").await;
+    assert_ne!(again, ada);
+    assert_eq!(process_of(&gateway, "ada", "a").await, again);
+}
+
+#[tokio::test]
 async fn an_idle_process_is_ended_and_only_the_chat_that_used_it_is_told() {
     let (gateway, server) = bridged(&["--max-idle=200ms"]).await;
     let first = process_of(&gateway, "ada", "old").await;

@@ -121,3 +121,37 @@ async fn either_of_two_nodes_serves_its_chats_when_the_other_is_killed() {
     };
     tokio::join!(outlive(true), outlive(false));
 }
+
+#[tokio::test]
+async fn without_a_database_a_chat_is_told_of_its_loss_after_every_node_has_restarted() {
+    let (mut cluster, replicas, _) = chat_at_first_node().await;
+    drop(replicas);
+    cluster.restart_each().await;
+    let _new = add_replica(&cluster, 0, 1).await;
+    refusal(&run_at(&cluster, 2).await, "MCP_STATE_LOST");
+}
+
+#[tokio::test]
+async fn a_node_that_has_stopped_during_an_outage_of_etcd_is_not_waited_for() {
+    let mut cluster = Cluster::on(Etcd::start(&[]).await, 2, &key("admin", "admin", "")).await;
+    let _replica = add_replica(&cluster, 0, 1).await;
+    let before = run_at(&cluster, 1).await;
+    cluster.etcd.process.kill().await;
+    cluster.nodes[0].until_etcd(false).await;
+    cluster.nodes[1].process.signal(Signal::TERM);
+    cluster.nodes[1].gateway.process.ended().await;
+    assert_eq!((run_at(&cluster, 0).await, before.code()), (before.clone(), None));
+}
+
+#[tokio::test]
+async fn a_caller_with_a_short_deadline_is_told_too() {
+    let (cluster, _replicas, _) = chat_at_first_node().await;
+    cluster.nodes[0].process.signal(Signal::KILL);
+    cluster.nodes[1].until_linked(1).await;
+    let is_told = async || {
+        let call = Call::new("s__t", "{}").timeout(std::time::Duration::from_secs(1));
+        let result = cluster.nodes[1].client.call(call).await.unwrap();
+        result.code().expect("it ran untold") == "MCP_STATE_LOST"
+    };
+    eventually("its notice", is_told).await;
+}

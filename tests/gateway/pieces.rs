@@ -37,6 +37,23 @@ async fn another_result_passes_it_and_half_of_it_is_none() {
 }
 
 #[tokio::test]
+async fn results_whose_last_pieces_end_the_stream_all_arrive() {
+    let gateway = Gateway::start().await;
+    let (mut provider, long) =
+        (Scripted::offering(&gateway, [offer("t")]).await, "語".repeat(1 << 20));
+    let calls = [(); 3].map(|()| gateway.start_call("t", json!({})));
+    for invoke in [provider.invoke().await, provider.invoke().await, provider.invoke().await] {
+        for piece in halves(result_of(&invoke, &long)) {
+            provider.send(piece).await;
+        }
+    }
+    provider.send(Up::Hello(hello())).await;
+    for call in calls {
+        assert!(text(&call.await.unwrap()) == long);
+    }
+}
+
+#[tokio::test]
 async fn pieces_that_make_no_message_end_their_stream() {
     let gateway = Gateway::start().await;
     let piece = |message_bytes| Up::Piece(Piece { message_bytes, data: "abc".into() });

@@ -99,7 +99,7 @@ impl Admin {
 
     /// What the providers of every node that answers offer, or were refused, under these names.
     pub(super) async fn all_definitions(&self, names: &[String]) -> Vec<OfferedDefinition> {
-        let mut offers = self.registry.own_definitions(names);
+        let mut offers = self.registry.own_definitions(names).await;
         if let Some(cluster) = &self.cluster {
             let others = cluster.ask_all(|it| async move { it.definitions(names.into()).await });
             offers.extend(others.await.concat());

@@ -63,16 +63,14 @@ impl ToolService for ToolApi {
         request: Request<ListToolsRequest>,
     ) -> Result<Response<ListToolsResponse>, Status> {
         self.registry.ensure_joined()?;
-        let snapshot = self.registry.snapshot();
-        let caller = caller_of(&request)?;
-        let write = |listing: Listing<'_>| {
+        let write = |listing: Listing<'_>, revision: &dyn Fn() -> String| {
             let tools = listing.0.iter().map(|definition| definition.tool.clone()).collect();
-            let (revision, mut framed) = (self.registry.revision(&snapshot, &caller), Vec::new());
-            put_message(&ListToolsResponse { tools, revision }, &mut framed);
+            let mut framed = Vec::new();
+            put_message(&ListToolsResponse { tools, revision: revision() }, &mut framed);
             framed
         };
-        let budget = request_budget_of(&request)?;
-        let listing = self.registry.listings.get(&snapshot, &caller, budget, ("gRPC", write));
+        let (caller, budget) = (caller_of(&request)?, request_budget_of(&request)?.clone());
+        let listing = self.registry.listing(caller, budget, "gRPC", write).await;
         let mut response = Response::new(ListToolsResponse::default());
         response.extensions_mut().insert(Encoded(listing.ok_or(BodyError::NoRoom)?));
         Ok(response)

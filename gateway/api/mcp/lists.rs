@@ -2,6 +2,7 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
+use futures_util::future::BoxFuture;
 use http::StatusCode;
 use serde::Serialize;
 use serde_json::{Value, json, value::RawValue};
@@ -14,11 +15,7 @@ use super::{
     version::Version,
 };
 use crate::{
-    gateway::{
-        call::Refusal,
-        catalog::{Listing, Snapshot},
-        transport::BodyError,
-    },
+    gateway::{call::Refusal, catalog::Snapshot, transport::BodyError},
     proto::v1::ItemKind,
 };
 
@@ -29,23 +26,24 @@ impl McpService {
         id: &RawValue,
         version: Version,
         cursor: &str,
-    ) -> Result<Reply, RpcError> {
+    ) -> Result<BoxFuture<'static, Reply>, RpcError> {
         // Pages could straddle a change and show part of a bundle, so there is only ever one.
         if !cursor.is_empty() {
             return Err(RpcError::invalid_params("This gateway gives out no cursors for tools."));
         }
-        let snapshot = self.joined_snapshot()?;
-        let Exchange { caller, request_budget, .. } = exchange;
-        let write = |listing: Listing<'_>| render::tool_list(version, &listing);
-        let result = self.registry.listings.get(
-            &snapshot,
-            caller,
-            request_budget,
-            (version.as_str(), write),
-        );
-        let result = result.ok_or(BodyError::NoRoom)?;
-        let start = format!(r#"{{"jsonrpc":"2.0","id":{id},"result":"#);
-        Ok(Reply::Json([start.as_bytes(), &result, b"}"].concat()))
+        self.joined_snapshot()?;
+        let (registry, id) = (self.registry.clone(), id.to_owned());
+        let (caller, budget) = (exchange.caller.clone(), exchange.request_budget.clone());
+        Ok(Box::pin(async move {
+            let listing = registry.listing(caller, budget, version.as_str(), move |it, _| {
+                render::tool_list(version, &it)
+            });
+            let Some(result) = listing.await else {
+                return Reply::refusing(&BodyError::NoRoom.into(), Some(&id));
+            };
+            let start = format!(r#"{{"jsonrpc":"2.0","id":{id},"result":"#);
+            Reply::Json([start.as_bytes(), &result, b"}"].concat())
+        }))
     }
 
     pub(super) fn list_items(

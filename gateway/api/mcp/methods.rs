@@ -126,7 +126,9 @@ impl McpService {
                     Ok(Step::Run(call))
                 };
             }
-            ("tools/list", _) => self.list_tools(exchange, id, version, cursor)?,
+            ("tools/list", _) => {
+                return self.list_tools(exchange, id, version, cursor).map(Step::Await);
+            }
             ("prompts/list", _) => list(ItemKind::Prompt)?,
             ("resources/list", _) => list(ItemKind::Resource)?,
             ("resources/templates/list", _) => list(ItemKind::ResourceTemplate)?,

@@ -82,6 +82,21 @@ fn stem(word: &str) -> Option<Term> {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::common::fuzz::{check, texts};
+
+    #[test]
+    fn fuzz_search_words() {
+        check(
+            &["listPDFs Résumé\0ﾌｧｲﾙを検索 날씨 HTTPServer_start".as_bytes()],
+            |input| {
+                let [first, second] = texts(input);
+                assert_eq!(
+                    terms(&format!("{first} . {second}")),
+                    [terms(&first), terms(&second)].concat()
+                );
+            },
+        );
+    }
 
     #[test]
     fn a_text_has_every_term_of_the_ways_to_ask_for_it() {

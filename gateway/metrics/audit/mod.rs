@@ -9,7 +9,7 @@ mod writer;
 
 use std::{
     collections::VecDeque,
-    fmt, io,
+    io,
     path::Path,
     sync::Arc,
     thread,
@@ -86,14 +86,13 @@ enum Line {
     Other(Arc<Value>),
 }
 
-impl fmt::Display for Line {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Call(call) => f.write_str(
-                &serde_json::to_string(&call_line::CallLine::of(call)).map_err(|_| fmt::Error)?,
-            ),
-            Self::Other(line) => line.fmt(f),
-        }
+impl Line {
+    fn write_to(&self, text: &mut Vec<u8>) {
+        // Neither has a value that JSON lacks.
+        let _ = match self {
+            Self::Call(call) => serde_json::to_writer(&mut *text, &call_line::CallLine::of(call)),
+            Self::Other(line) => serde_json::to_writer(&mut *text, &**line),
+        };
     }
 }
 
@@ -215,7 +214,9 @@ impl Audit {
         }
         let state = self.0.state.lock();
         for (line, _) in state.writing.iter().chain(&state.queue) {
-            error!(%line, "the audit log may lack this line");
+            let mut text = Vec::new();
+            line.write_to(&mut text);
+            error!(line = %String::from_utf8_lossy(&text), "the audit log may lack this line");
         }
         if state.gap != Gap::default() {
             let Gap { missed, refused } = state.gap;

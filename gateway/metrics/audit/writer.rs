@@ -1,7 +1,7 @@
 //! The thread that writes the audit log. It keeps each line until the file has taken it.
 
 use std::{
-    io::{self, Write},
+    io,
     mem::take,
     sync::Arc,
     time::{Duration, Instant, SystemTime},
@@ -84,7 +84,8 @@ impl Writer {
         let lines = Vec::from_iter(state.writing.iter().map(|it| it.0.clone()));
         drop(state);
         for line in lines {
-            let _ = writeln!(self.text, "{line}");
+            line.write_to(&mut self.text);
+            self.text.push(b'\n');
         }
         Some(wanted)
     }

@@ -181,3 +181,31 @@ fn spell_out(text: &str) -> String {
         _ => text.replace(char::is_control, " "),
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn fuzz_pdf_layout() {
+        const TEXTS: [&str; 8] = ["a", "b", " ", "", "ש", "ﬁ", "語", "\n"];
+        const ODD: [f64; 4] = [1e300, -1e300, f64::INFINITY, f64::NAN];
+        let example =
+            b"\0\0\0\0\x05\x0a\x01\x05\0\0\x05\x0a\x04\0\x20\0\x05\x0a\x06\x30\x20\x40\x05\x0a";
+        crate::common::fuzz::check(&[example], |input| {
+            let number = |it: u8| ODD.get(usize::from(!it)).copied().unwrap_or(it.into());
+            let glyph = |&[text, x, y, angle, width, size]: &[u8; 6]| Glyph {
+                text: TEXTS[usize::from(text) % TEXTS.len()].into(),
+                origin: Point::new(number(x), number(y)),
+                direction: Vec2::from_angle(f64::from(angle) / 40.0),
+                width: number(width),
+                size: number(size),
+            };
+            let glyphs = Vec::from_iter(input.as_chunks().0.iter().map(glyph));
+            let (count, drawn) = (glyphs.len(), glyphs.iter().any(|it| it.text == "語"));
+            let text = to_text(glyphs);
+            assert_eq!(text.contains('語'), drawn);
+            assert!(text.len() <= count * (MAX_SPACES as usize + 8));
+        });
+    }
+}

@@ -1,0 +1,204 @@
+//! The least that a gateway can do: it reads a call's JSON once, passes the call to one provider over
+//! the real protocol, and writes the result. It checks, limits and counts nothing.
+
+use std::{
+    cell::{Cell, RefCell},
+    collections::HashMap,
+    convert::Infallible,
+    rc::Rc,
+    task::{Poll, Waker},
+};
+
+use anyhow::{Context, Result};
+use bytes::{Buf, BufMut, Bytes, BytesMut};
+use futures_util::{StreamExt, stream};
+use http::{HeaderMap, HeaderValue, Request, Response, Version};
+use http_body::Frame;
+use http_body_util::{BodyExt, Either, Full, StreamBody};
+use hyper::{body::Incoming, service::service_fn};
+use hyper_util::{rt::TokioIo, server::conn::auto::Builder};
+use jiter::Jiter;
+use prost::Message;
+use tokio::{
+    net::TcpListener,
+    sync::oneshot,
+    task::{LocalSet, spawn_local},
+};
+use toolgate::proto::v1::{
+    AttachRequest, AttachResponse, BundleState, BundleStatus, CallToolRequest, CallToolResponse,
+    Invoke, ToolResult, Welcome, attach_request::Message as Up, attach_response::Message as Down,
+    content::Kind,
+};
+
+/// With this argument the benchmark is that gateway.
+pub const SERVE: &str = "bare-relay";
+const PREFIX_BYTES: usize = 5;
+const MAX_BYTES: u32 = 1 << 20;
+/// The escaper wants room for six times what it is given.
+const ESCAPE_GROWTH: usize = 6;
+
+type Frames = stream::LocalBoxStream<'static, Result<Frame<Bytes>, Infallible>>;
+type Body = Either<Full<Bytes>, StreamBody<Frames>>;
+
+#[derive(Default)]
+struct Relay {
+    unsent: RefCell<Vec<u8>>,
+    writer: Cell<Option<Waker>>,
+    has_tool: Cell<bool>,
+    last_id: Cell<u64>,
+    calls: RefCell<HashMap<u64, oneshot::Sender<ToolResult>>>,
+}
+
+#[derive(Clone)]
+struct LocalExecutor;
+
+impl<F: Future + 'static> hyper::rt::Executor<F> for LocalExecutor {
+    fn execute(&self, future: F) {
+        spawn_local(future);
+    }
+}
+
+fn put_message(message: &impl Message, out: &mut Vec<u8>) {
+    out.put_u8(0);
+    out.put_u32(message.encoded_len() as u32);
+    _ = message.encode(out);
+}
+
+fn grpc_response(frames: Frames) -> Response<Body> {
+    let mut response = Response::new(Either::Right(StreamBody::new(frames)));
+    response.headers_mut().insert("content-type", HeaderValue::from_static("application/grpc"));
+    response
+}
+
+fn arguments_of(body: &[u8]) -> Option<&str> {
+    let mut parser = Jiter::new(body);
+    for wanted in ["params", "arguments"] {
+        let mut is_found = parser.next_object().ok()?? == wanted;
+        while !is_found {
+            parser.next_skip().ok()?;
+            is_found = parser.next_key().ok()?? == wanted;
+        }
+    }
+    let start = parser.current_index();
+    parser.next_skip().ok()?;
+    str::from_utf8(&body[start..parser.current_index()]).ok()
+}
+
+impl Relay {
+    fn send(&self, message: Down) {
+        put_message(&AttachResponse { message: Some(message) }, &mut self.unsent.borrow_mut());
+        self.writer.take().into_iter().for_each(Waker::wake);
+    }
+
+    async fn call(&self, arguments_json: String) -> Result<ToolResult> {
+        let (call_id, (sender, result)) = (self.last_id.get() + 1, oneshot::channel());
+        self.last_id.set(call_id);
+        self.calls.borrow_mut().insert(call_id, sender);
+        let tool = "echo".into();
+        self.send(Down::Invoke(Invoke { call_id, tool, arguments_json, ..Invoke::default() }));
+        Ok(result.await?)
+    }
+
+    async fn read_provider(self: Rc<Self>, mut body: Incoming) -> Result<()> {
+        let mut unread = BytesMut::new();
+        while let Some(frame) = body.frame().await {
+            unread.put(frame?.into_data().unwrap_or_default());
+            while let Some(length) = unread.get(1..PREFIX_BYTES).map(|mut it| it.get_u32() as usize)
+                && unread.len() >= PREFIX_BYTES + length
+            {
+                let message = AttachRequest::decode(&unread[PREFIX_BYTES..][..length])?.message;
+                unread.advance(PREFIX_BYTES + length);
+                match message {
+                    Some(Up::Register(it)) => {
+                        let (bundle, state) = (it.bundle, BundleState::Active.into());
+                        self.send(Down::BundleStatus(BundleStatus {
+                            bundle,
+                            state,
+                            ..Default::default()
+                        }));
+                        self.has_tool.set(true);
+                    }
+                    Some(Up::Finished(it)) => {
+                        let call = self.calls.borrow_mut().remove(&it.call_id);
+                        _ = call.context("no such call")?.send(it.result.unwrap_or_default());
+                    }
+                    _ => {}
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn attach(self: Rc<Self>, body: Incoming) -> Response<Body> {
+        let long = Some(prost_types::Duration { seconds: 3600, nanos: 0 });
+        self.send(Down::Welcome(Welcome {
+            silence_limit: long,
+            call_timeout: long,
+            max_result_bytes: MAX_BYTES.into(),
+            max_message_bytes: MAX_BYTES.into(),
+            ..Welcome::default()
+        }));
+        spawn_local(self.clone().read_provider(body));
+        let frames = stream::poll_fn(move |cx| {
+            let unsent = self.unsent.take();
+            if unsent.is_empty() {
+                self.writer.set(Some(cx.waker().clone()));
+                return Poll::Pending;
+            }
+            Poll::Ready(Some(Ok(Frame::data(unsent.into()))))
+        });
+        grpc_response(frames.boxed_local())
+    }
+
+    async fn answer(self: Rc<Self>, request: Request<Incoming>) -> Result<Response<Body>> {
+        match request.uri().path() {
+            "/toolgate.v1.ProviderService/Attach" => return Ok(self.attach(request.into_body())),
+            "/readyz" => {
+                anyhow::ensure!(self.has_tool.get(), "no provider");
+                return Ok(Response::new(Either::Left(Full::default())));
+            }
+            _ => {}
+        }
+        let is_grpc = request.version() == Version::HTTP_2;
+        let body = request.into_body().collect().await?.to_bytes();
+        if is_grpc {
+            let call =
+                CallToolRequest::decode(body.slice(PREFIX_BYTES..))?.call.unwrap_or_default();
+            let (result, mut framed) = (Some(self.call(call.arguments_json).await?), Vec::new());
+            put_message(&CallToolResponse { result }, &mut framed);
+            let mut status = HeaderMap::new();
+            status.insert("grpc-status", HeaderValue::from_static("0"));
+            let frames = [Frame::data(framed.into()), Frame::trailers(status)].map(Ok);
+            return Ok(grpc_response(stream::iter(frames).boxed_local()));
+        }
+        let result = self.call(arguments_of(&body).context("no arguments")?.into()).await?;
+        let Some(Kind::Text(text)) = result.content.first().and_then(|it| it.kind.as_ref()) else {
+            anyhow::bail!("no text");
+        };
+        let mut json = Vec::with_capacity(ESCAPE_GROWTH * text.len() + 256);
+        json.extend(br#"{"jsonrpc":"2.0","id":1,"result":{"content":[{"type":"text","text":"#);
+        json_escape_simd::escape_into(text, &mut json);
+        json.extend(br#"}],"isError":false}}"#);
+        Ok(Response::new(Either::Left(Full::new(json.into()))))
+    }
+}
+
+pub async fn serve(address: &str) -> Result<()> {
+    let (listener, relay) = (TcpListener::bind(address).await?, Rc::new(Relay::default()));
+    let accepting = async {
+        loop {
+            let ((socket, _), relay) = (listener.accept().await?, relay.clone());
+            socket.set_nodelay(true)?;
+            let answer = service_fn(move |request| relay.clone().answer(request));
+            spawn_local(async move {
+                let mut builder = Builder::new(LocalExecutor);
+                builder
+                    .http2()
+                    .max_frame_size(MAX_BYTES)
+                    .initial_connection_window_size(4 * MAX_BYTES);
+                _ = builder.serve_connection(TokioIo::new(socket), answer).await;
+            });
+        }
+    };
+    LocalSet::new().run_until(accepting).await
+}
