@@ -24,6 +24,7 @@ use tokio::{
     sync::oneshot,
     task::{LocalSet, spawn_local},
 };
+use tonic_health::pb::{HealthCheckResponse, health_check_response::ServingStatus};
 use toolgate::proto::v1::{
     AttachRequest, AttachResponse, BundleState, BundleStatus, CallToolRequest, CallToolResponse,
     Invoke, ToolResult, Welcome, attach_request::Message as Up, attach_response::Message as Down,
@@ -68,6 +69,14 @@ fn grpc_response(frames: Frames) -> Response<Body> {
     let mut response = Response::new(Either::Right(StreamBody::new(frames)));
     response.headers_mut().insert("content-type", HeaderValue::from_static("application/grpc"));
     response
+}
+
+fn grpc_answer(message: &impl Message) -> Response<Body> {
+    let (mut framed, mut status) = (Vec::new(), HeaderMap::new());
+    put_message(message, &mut framed);
+    status.insert("grpc-status", HeaderValue::from_static("0"));
+    let frames = [Frame::data(framed.into()), Frame::trailers(status)].map(Ok);
+    grpc_response(stream::iter(frames).boxed_local())
 }
 
 fn arguments_of(body: &[u8]) -> Option<&str> {
@@ -153,6 +162,11 @@ impl Relay {
     async fn answer(self: Rc<Self>, request: Request<Incoming>) -> Result<Response<Body>> {
         match request.uri().path() {
             "/toolgate.v1.ProviderService/Attach" => return Ok(self.attach(request.into_body())),
+            "/grpc.health.v1.Health/Check" => {
+                return Ok(grpc_answer(&HealthCheckResponse {
+                    status: ServingStatus::Serving.into(),
+                }));
+            }
             "/readyz" => {
                 anyhow::ensure!(self.has_tool.get(), "no provider");
                 return Ok(Response::new(Either::Left(Full::default())));
@@ -164,12 +178,8 @@ impl Relay {
         if is_grpc {
             let call =
                 CallToolRequest::decode(body.slice(PREFIX_BYTES..))?.call.unwrap_or_default();
-            let (result, mut framed) = (Some(self.call(call.arguments_json).await?), Vec::new());
-            put_message(&CallToolResponse { result }, &mut framed);
-            let mut status = HeaderMap::new();
-            status.insert("grpc-status", HeaderValue::from_static("0"));
-            let frames = [Frame::data(framed.into()), Frame::trailers(status)].map(Ok);
-            return Ok(grpc_response(stream::iter(frames).boxed_local()));
+            let result = Some(self.call(call.arguments_json).await?);
+            return Ok(grpc_answer(&CallToolResponse { result }));
         }
         let result = self.call(arguments_of(&body).context("no arguments")?.into()).await?;
         let Some(Kind::Text(text)) = result.content.first().and_then(|it| it.kind.as_ref()) else {

@@ -2,13 +2,11 @@
 
 use std::cell::OnceCell;
 
-use sha2::{Digest as _, Sha256};
-
 use super::arguments::RoutingArguments;
 use crate::{
     gateway::{
         auth::Caller,
-        catalog::{Candidates, Replica, ReplicaSet, ResolvedTool, Route, StreamId},
+        catalog::{Candidates, Replica, ReplicaSet, ResolvedTool, Route, StreamId, stable_digest},
     },
     proto::v1::Routing,
 };
@@ -61,7 +59,7 @@ fn choose_among<'a>(
         (Routing::Single, _) | (_, 1) => oldest,
         (Routing::ByChat, _) => {
             let Caller { workspace, chat, .. } = query.caller;
-            let key = || hash([workspace.as_str(), query.caller.subject(), chat]);
+            let key = || stable_digest([workspace.as_str(), query.caller.subject(), chat]);
             &routes[candidates.highest(key, |at| affinity(query.caller, &routes[at]))]
         }
         (Routing::Unspecified, _) => {
@@ -142,20 +140,11 @@ fn is_addressed(route: &Route, address: &str) -> bool {
 
 /// Rendezvous hashing: a replica that leaves moves only its own chats, and any node that knows the
 /// same replicas picks the same one. The tool's name is left out, so a chat's tools stay together.
-fn affinity(caller: &Caller, route: &Route) -> [u8; 32] {
+fn affinity(caller: &Caller, route: &Route) -> u64 {
     let Replica { owner, instance } = &route.source.replica;
     let (workspace, chat) = match route.terms.holds_subject_state {
         true => ("", ""),
         false => (caller.workspace.as_str(), &*caller.chat),
     };
-    hash([workspace, caller.subject(), chat, owner, instance])
-}
-
-fn hash<const N: usize>(parts: [&str; N]) -> [u8; 32] {
-    let mut hash = Sha256::new();
-    for part in parts {
-        hash.update((part.len() as u64).to_le_bytes());
-        hash.update(part);
-    }
-    hash.finalize().into()
+    stable_digest([workspace, caller.subject(), chat, owner, instance])
 }

@@ -16,7 +16,7 @@ pub(in crate::gateway) struct Candidates {
     pub oldest: usize,
     pub here: Vec<usize>,
     pub elsewhere: Vec<usize>,
-    remembered: RwLock<HashMap<[u8; 32], usize>>,
+    remembered: RwLock<HashMap<u64, usize>>,
 }
 
 impl Candidates {
@@ -35,11 +35,7 @@ impl Candidates {
     }
 
     /// The one with the highest score. Calls with the same key must score each alike.
-    pub fn highest<S: Ord>(
-        &self,
-        key: impl FnOnce() -> [u8; 32],
-        score: impl Fn(usize) -> S,
-    ) -> usize {
+    pub fn highest<S: Ord>(&self, key: impl FnOnce() -> u64, score: impl Fn(usize) -> S) -> usize {
         let all = self.here.iter().chain(&self.elsewhere).copied();
         let choose = || all.max_by_key(|&it| score(it)).unwrap_or(self.oldest);
         if self.count() <= FEW_REPLICAS {

@@ -22,6 +22,11 @@ struct Key {
 }
 
 impl Key {
+    fn new(snapshot: &Snapshot, caller: &Caller, format: &'static str) -> Self {
+        let editions = scopes_of(caller).map(|it| (it.clone(), snapshot.edition(&it)));
+        Self { format, editions, view: caller.listing_key() }
+    }
+
     fn is_current(&self, snapshot: &Snapshot) -> bool {
         self.editions.iter().all(|(scope, edition)| snapshot.edition(scope) == *edition)
     }
@@ -38,6 +43,11 @@ impl ListingCache {
         Self { max_bytes, listings: Mutex::default() }
     }
 
+    pub fn has(&self, snapshot: &Snapshot, caller: &Caller, format: &'static str) -> bool {
+        let key = Key::new(snapshot, caller, format);
+        self.listings.lock().iter().any(|it| it.0 == key)
+    }
+
     /// The caller's listing in one format, which `write` gives. None if the budget has no room for it.
     pub fn get(
         &self,
@@ -46,8 +56,7 @@ impl ListingCache {
         budget: &RequestBudget,
         (format, write): (&'static str, impl FnOnce(Listing<'_>) -> Vec<u8>),
     ) -> Option<Bytes> {
-        let editions = scopes_of(caller).map(|it| (it.clone(), snapshot.edition(&it)));
-        let key = Key { format, editions, view: caller.listing_key() };
+        let key = Key::new(snapshot, caller, format);
         let take = |all: &mut VecDeque<(Key, Bytes)>, key: &Key| {
             all.iter().position(|it| it.0 == *key).and_then(|at| all.remove(at))
         };

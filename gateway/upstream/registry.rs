@@ -6,6 +6,7 @@ use std::{
         Arc,
         atomic::{AtomicBool, AtomicU64, Ordering::Relaxed},
     },
+    thread::available_parallelism,
     time::SystemTime,
 };
 
@@ -16,7 +17,7 @@ use foldhash::fast::RandomState;
 use futures_util::{Stream, StreamExt, stream};
 use parking_lot::Mutex;
 use tokio::{
-    sync::{Mutex as AsyncMutex, watch},
+    sync::{Mutex as AsyncMutex, Semaphore, watch},
     task::spawn_blocking,
 };
 use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
@@ -83,7 +84,8 @@ pub(in crate::gateway) struct Registry {
     /// takes turns, so that they do not fill the scheduler's queue ahead of calls.
     change_turn: AsyncMutex<()>,
     settling_turn: AsyncMutex<()>,
-    reader_turn: Arc<AsyncMutex<()>>,
+    /// Likewise, for slow reads of a snapshot. Half of the cores stay free for calls.
+    readers: Arc<Semaphore>,
     /// Differs between nodes that pin different tools or definitions.
     pub pins_digest: Mutex<String>,
     pub changes: AtomicU64,
@@ -112,7 +114,8 @@ impl Registry {
             resource_updates: ResourceUpdates::new(),
             change_turn: AsyncMutex::default(),
             settling_turn: AsyncMutex::default(),
-            reader_turn: Arc::default(),
+            readers: Semaphore::new(available_parallelism().map_or(1, |it| it.get().div_ceil(2)))
+                .into(),
             pins_digest: Mutex::default(),
             changes: AtomicU64::new(0),
             handles: DashMap::default(),
@@ -234,12 +237,13 @@ impl Registry {
         write: impl FnOnce(Listing<'_>, &dyn Fn() -> String) -> Vec<u8> + Send + 'static,
     ) -> Option<Bytes> {
         let (registry, snapshot) = (self.clone(), self.snapshot());
-        let is_short = snapshot.size_for(&caller) <= FEW_TOOLS;
+        let is_quick =
+            snapshot.size_for(&caller) <= FEW_TOOLS || self.listings.has(&snapshot, &caller, form);
         let get = move || {
             let write = |it: Listing<'_>| write(it, &|| registry.revision(&snapshot, &caller));
             registry.listings.get(&snapshot, &caller, &budget, (form, write))
         };
-        if is_short { get() } else { self.read_in_turn(get).await? }
+        if is_quick { get() } else { self.read_in_turn(get).await? }
     }
 
     /// None if it panicked.
@@ -247,10 +251,10 @@ impl Registry {
         &self,
         read: impl FnOnce() -> T + Send + 'static,
     ) -> Option<T> {
-        let turn = self.reader_turn.clone();
+        let readers = self.readers.clone();
         // In a task, since a stream that nobody reads is not polled, and would keep its turn.
         let reading = tokio::spawn(async move {
-            let turn = turn.lock_owned().await;
+            let turn = readers.acquire_owned().await;
             spawn_blocking(move || (read(), turn).0).await
         });
         AbortOnDropHandle::new(reading).await.flatten().ok()

@@ -71,14 +71,20 @@ async fn chat_at_first_node() -> (Cluster, [Unruly; 2], ToolResult) {
     (cluster, [first, second], before)
 }
 
-#[tokio::test]
-async fn a_node_that_missed_a_move_does_not_take_the_chat_back() {
-    let (cluster, _replicas, before) = chat_at_first_node().await;
+/// The same, after the others have lost that node and moved the chat.
+async fn chat_moved_past_first_node() -> (Cluster, [Unruly; 2], ToolResult) {
+    let (cluster, replicas, before) = chat_at_first_node().await;
     cluster.nodes[0].inbound.cut();
     cluster.nodes[1].until_linked(1).await;
     refusal(&run_at(&cluster, 1).await, "MCP_STATE_LOST");
     let after = run_at(&cluster, 1).await;
     assert_ne!(text(&after), text(&before));
+    (cluster, replicas, after)
+}
+
+#[tokio::test]
+async fn a_node_that_missed_a_move_does_not_take_the_chat_back() {
+    let (cluster, _replicas, after) = chat_moved_past_first_node().await;
     assert_eq!(run_at(&cluster, 0).await, after);
 
     cluster.nodes[0].inbound.restore();
@@ -90,12 +96,7 @@ async fn a_node_that_missed_a_move_does_not_take_the_chat_back() {
 
 #[tokio::test]
 async fn a_node_that_cannot_learn_of_a_move_refuses_the_chat() {
-    let (cluster, _replicas, before) = chat_at_first_node().await;
-    cluster.nodes[0].inbound.cut();
-    cluster.nodes[1].until_linked(1).await;
-    refusal(&run_at(&cluster, 1).await, "MCP_STATE_LOST");
-    let after = run_at(&cluster, 1).await;
-    assert_ne!(text(&after), text(&before));
+    let (cluster, _replicas, after) = chat_moved_past_first_node().await;
 
     cluster.nodes[1..].iter().for_each(|it| it.inbound.cut());
     cluster.nodes[0].until_linked(0).await;

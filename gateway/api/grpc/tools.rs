@@ -6,6 +6,7 @@ use futures_util::{StreamExt, stream, stream::BoxStream};
 use http::HeaderMap;
 use prost::Message;
 use serde_json::value::RawValue;
+use tokio::task::spawn_blocking;
 use tokio_util::task::AbortOnDropHandle;
 use tonic::{Request, Response, Status};
 
@@ -28,6 +29,9 @@ use crate::{
     },
     telemetry::spans::TraceContext,
 };
+
+/// A larger result is encoded on another thread, so that the calls which share its own go on.
+const MAX_INLINE_BYTES: usize = 1 << 20;
 
 pub(in crate::gateway) struct ToolApi {
     pub registry: Arc<Registry>,
@@ -118,7 +122,19 @@ impl ToolService for ToolApi {
             Some(call) => self.calls.run(call).await,
             None => Refusal::NodeFull.into_result(""),
         };
-        Ok(Response::new(CallToolResponse { result: Some(result) }))
+        let message = CallToolResponse { result: Some(result) };
+        if message.encoded_len() <= MAX_INLINE_BYTES {
+            return Ok(Response::new(message));
+        }
+        let encoding = spawn_blocking(move || {
+            let mut framed = Vec::new();
+            put_message(&message, &mut framed);
+            framed
+        });
+        let framed = encoding.await.map_err(|_| Status::internal("encoding the result failed"))?;
+        let mut response = Response::new(CallToolResponse::default());
+        response.extensions_mut().insert(Encoded(framed.into()));
+        Ok(response)
     }
 
     async fn stream_tool(

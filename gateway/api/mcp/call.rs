@@ -43,7 +43,7 @@ impl McpService {
             return Box::pin(self.run_with_events_or_session(ready)).await;
         }
         let result = self.calls.run(ready.call).await;
-        ready.responder.respond(&result)
+        self.respond(ready.responder, result).await
     }
 
     async fn run_with_events_or_session(&self, prepared: Box<PreparedCall>) -> Reply {
@@ -73,12 +73,14 @@ impl McpService {
                 .right_future()
             }
         };
-        let in_one_body = |result: Option<ToolResult>| match result {
-            Some(result) => responder.respond(&result),
+        let in_one_body = async |responder, result| match result {
+            Some(result) => self.respond(responder, result).await,
             // A cancelled request gets no response, and only a stream can end without one.
             None => Reply::Events(stream::empty().boxed()),
         };
-        let Some((events, origin)) = events else { return in_one_body(running.await) };
+        let Some((events, origin)) = events else {
+            return in_one_body(responder, running.await).await;
+        };
         // It gets a task of its own only if there is something to stream.
         let ended = tokio::select! {
             biased;
@@ -87,7 +89,7 @@ impl McpService {
             Some(()) = async { sleep_until(stream_at?).map(Some).await } => None,
         };
         let outcome = match ended {
-            Some(result) if events.is_empty() => return in_one_body(result),
+            Some(result) if events.is_empty() => return in_one_body(responder, result).await,
             Some(result) => ready(result).boxed(),
             None => {
                 let failed = |_| {

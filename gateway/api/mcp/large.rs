@@ -1,8 +1,10 @@
-//! Reads a large request on another thread, so that the calls which share its own go on.
+//! Reads a large request, or writes a large result, on another thread, so that the calls which share its own go on.
 
+use prost::Message;
 use tokio::task::spawn_blocking;
 
-use super::{Exchange, McpService, methods::Step, reply::Reply, rpc::RpcError};
+use super::{Exchange, McpService, methods::Step, reply::Reply, respond::Responder, rpc::RpcError};
+use crate::proto::v1::ToolResult;
 
 /// A few milliseconds of the densest JSON.
 const MAX_INLINE_BYTES: usize = 1 << 20;
@@ -33,7 +35,16 @@ impl McpService {
         reading.await.unwrap_or_else(|error| Step::Answer(Reply::refusing(&error, None)))
     }
 
-    /// Runs a job that reads this many bytes of JSON.
+    pub(super) async fn respond(&self, responder: Responder, result: ToolResult) -> Reply {
+        let bytes = result.encoded_len();
+        if bytes <= MAX_INLINE_BYTES {
+            return responder.respond(&result);
+        }
+        let writing = Box::pin(self.parse(bytes, move || Ok(responder.respond(&result))));
+        writing.await.unwrap_or_else(|error| Reply::refusing(&error, None))
+    }
+
+    /// Runs a job that reads or writes this many bytes of JSON.
     pub(super) async fn parse<T: Send + 'static>(
         &self,
         bytes: usize,
