@@ -1,7 +1,7 @@
 //! Keeps a subject's calls on the replica that has its state.
 //!
-//! The nodes remember where each chat was. For a new chat the replicas are asked in an order that every
-//! node agrees on, and each but the right one declines. So replicas can come without moving anybody.
+//! The nodes remember which that is, and where each chat last was, so that it hears of a move. For a
+//! subject that has no replica, all are asked in an order that every node agrees on.
 
 use std::{sync::Arc, time::Duration};
 
@@ -9,8 +9,8 @@ use tokio::time::{Instant, timeout_at};
 
 use super::{
     Call, CallService, Refusal,
-    placement_quorum::{ChatKeys, NoQuorum},
-    placement_store::{NOWHERE, Placed},
+    placement_quorum::NoQuorum,
+    placement_store::{ChatKeys, Placed},
     retry::AttemptError,
     route::Holders,
     secrets::Personalized,
@@ -47,8 +47,8 @@ pub(super) fn is_followed(call: &Call) -> bool {
 }
 
 impl From<NoQuorum> for AttemptError {
-    fn from(NoQuorum: NoQuorum) -> Self {
-        Refusal::PlacementUnknown.into()
+    fn from(why: NoQuorum) -> Self {
+        Refusal::PlacementUnknown(why.to_string()).into()
     }
 }
 
@@ -56,6 +56,8 @@ impl From<NoQuorum> for AttemptError {
 struct Lookup {
     keys: ChatKeys,
     known: Option<Placed>,
+    /// The subject's replica.
+    home: Option<u64>,
     is_repeat: bool,
     /// False for a call that cannot be told of a loss, and so must not move its chat.
     can_move: bool,
@@ -77,15 +79,16 @@ impl CallService {
             true => self.find_placement(keys, deadline).await?,
             false => self.placements.get(keys.chat),
         };
-        if let Some(known) = known.filter(|it| can_move && it.replica != NOWHERE) {
-            let is_away = holders.found.routes_of(known.replica).next().is_none();
-            if let Some(since) = self.placements.note_absence(keys.chat, known, is_away)
-                && self.returns(call, known.replica, since + RETURN_TIMEOUT).await
+        let home = self.placements.get(keys.subject).map(|it| it.replica);
+        if let Some(home) = home.filter(|_| can_move) {
+            let is_away = holders.found.routes_of(home).next().is_none();
+            if let Some(since) = self.placements.note_absence(home, is_away)
+                && self.returns(call, home, since + RETURN_TIMEOUT).await
             {
                 return Err(AttemptError::Stale);
             }
         }
-        let mut lookup = Lookup { keys, known, is_repeat, can_move, has_revoked: false };
+        let mut lookup = Lookup { keys, known, home, is_repeat, can_move, has_revoked: false };
         let (route, outcome) = self.ask_in_turn(call, &holders, &mut lookup).await?;
         match can_move {
             true => Ok((route, self.note_outcome(&lookup, route, outcome).await)),
@@ -95,7 +98,7 @@ impl CallService {
 
     async fn note_outcome(
         &self,
-        &Lookup { keys, known, has_revoked, .. }: &Lookup,
+        &Lookup { keys, known, home, has_revoked, .. }: &Lookup,
         route: &Route,
         outcome: AttemptOutcome,
     ) -> AttemptOutcome {
@@ -116,8 +119,11 @@ impl CallService {
                 }
             }
             // Until then it stays nowhere, so that its next call is told.
-            Some(known) if is_served && (known.replica != replica || has_revoked) => {
-                self.announce_placement(keys, self.placements.next(keys.chat, replica));
+            Some(known)
+                if is_served
+                    && (known.replica != replica || home != Some(replica) || has_revoked) =>
+            {
+                self.announce_placement(keys, self.placements.next(keys, replica));
             }
             Some(known) if is_served && !known.is_noted_within(REPEAT_INTERVAL) => {
                 self.announce_placement(keys, known.to_wire());
@@ -127,36 +133,31 @@ impl CallService {
         outcome
     }
 
-    /// Begins with the chat's own replica. If none has the subject's state, one is made to take it.
+    /// Sends it to the subject's replica, or else to one that has its state, or else to any.
     async fn ask_in_turn<'a>(
         &self,
         call: &Arc<Call>,
         holders: &Holders<'a, '_>,
         lookup: &mut Lookup,
     ) -> Result<(&'a Route, AttemptOutcome), AttemptError> {
-        let Lookup { keys, known, is_repeat, can_move, .. } = *lookup;
+        let Lookup { keys, known, home, is_repeat, can_move, .. } = *lookup;
         let earlier = known.map(|it| it.replica);
         let is_at = |replica, it: &Route| replica == Some(it.source.replica.digest());
-        let usual =
-            earlier.and_then(|it| holders.found.routes_of(it).find(|it| holders.contains(it)));
-        // The others are put in order only if the usual one declines, since there can be many.
-        let others = || {
-            let mut others = holders.ranked();
-            others.retain(|it| usual.is_none_or(|usual| usual.bundle != it.bundle));
-            // One that has come back may still have what the subject left there earlier.
-            let latest = self.placements.get(keys.subject).map(|it| it.replica);
-            others.sort_by_cached_key(|it| (!is_at(earlier, it), !is_at(latest, it)));
-            others.into_iter()
+        let at_home =
+            home.and_then(|it| holders.found.routes_of(it).find(|it| holders.contains(it)));
+        let mut others = match at_home {
+            None if holders.are_several() => holders.ranked(),
+            _ => Vec::new(),
         };
-        let (are_several, mut first, mut rest) = (holders.are_several(), usual, None);
+        others.sort_by_key(|it| !is_at(earlier, it));
+        let mut others = others.into_iter();
         loop {
-            let mut next = || first.take().or_else(|| rest.get_or_insert_with(others).next());
-            let asked = if are_several { next() } else { None };
+            let asked = others.next();
             let (route, only_if_held) =
-                (asked.or(usual).unwrap_or(holders.chosen), asked.is_some());
+                (asked.or(at_home).unwrap_or(holders.chosen), asked.is_some());
             let has_moved = earlier.is_some() && !is_at(earlier, route);
             // Secrets go, and a chat is moved, only to the replica that serves the call.
-            let asks_first = has_moved || earlier.is_none() && route.terms.secrets.is_some();
+            let asks_first = has_moved || route.terms.secrets.is_some();
             if only_if_held && asks_first && self.lacks_state(call, route).await {
                 continue;
             }

@@ -11,12 +11,12 @@ use tonic::Code;
 
 use super::{
     CallService,
-    placement_store::{NOWHERE, Placed},
+    placement_store::{ChatKeys, NOWHERE, Placed},
 };
 use crate::gateway::{
     cluster::{
-        Cluster, MAX_ACKNOWLEDGEMENT_GAP, Peer,
-        wire::{ChatPlacement, NotePlacementRequest},
+        Cluster, MAX_ACKNOWLEDGEMENT_GAP, NoMajority, Peer,
+        wire::{ChatPlacement, NotePlacementRequest, NotePlacementResponse},
     },
     db::now,
 };
@@ -28,49 +28,47 @@ const RETRY_PAUSE: Duration = Duration::from_millis(200);
 /// Longer than the lease of a dead node, whose end settles a tie.
 const QUORUM_TIMEOUT: Duration = Duration::from_secs(8);
 
-/// Digests of the provider and the subject, with the chat and without.
-#[derive(Clone, Copy)]
-pub(super) struct ChatKeys {
-    pub chat: u64,
-    pub subject: u64,
+#[derive(Debug, thiserror::Error)]
+pub(super) enum NoQuorum {
+    #[error(transparent)]
+    Nodes(#[from] NoMajority),
+    #[error("it reaches neither all other nodes nor the database")]
+    Database,
 }
 
-impl ChatKeys {
-    fn request(self, placement: Option<ChatPlacement>) -> NotePlacementRequest {
-        NotePlacementRequest { chat: self.chat, subject: self.subject, placement }
-    }
-}
-
-pub(super) struct NoQuorum;
-
-enum Answer {
-    Holds(ChatPlacement),
-    Unknown,
-    /// From an earlier release, which moves no chat.
-    Abstains,
-}
-
-/// Of the other nodes, those that have answered.
-struct Answers(Vec<(Arc<Peer>, Answer)>);
+/// Of the other nodes, those that have answered. None is from an earlier release, which moves no chat.
+struct Answers(Vec<(Arc<Peer>, Option<NotePlacementResponse>)>);
 
 impl Answers {
-    async fn to(request: NotePlacementRequest, cluster: &Cluster, wait: Duration) -> Self {
+    /// With no `placement` it only asks.
+    async fn collect(
+        cluster: &Cluster,
+        ChatKeys { chat, subject }: ChatKeys,
+        placement: Option<ChatPlacement>,
+        wait: Duration,
+    ) -> Self {
+        let request = NotePlacementRequest { chat, subject, placement };
         let asking = cluster.peers().into_iter().map(|peer| async move {
-            let answer = match timeout(wait, peer.note_placement(request)).await.ok()? {
-                Err(status) if status.code() == Code::Unimplemented => Answer::Abstains,
-                answer => answer.ok()?.map_or(Answer::Unknown, Answer::Holds),
-            };
-            Some((peer, answer))
+            match timeout(wait, peer.note_placement(request)).await.ok()? {
+                Err(status) if status.code() == Code::Unimplemented => Some((peer, None)),
+                answer => Some((peer, Some(answer.ok()?))),
+            }
         });
         Self(join_all(asking).await.into_iter().flatten().collect())
     }
 
-    fn nodes(&self, is_counted: impl Fn(&Answer) -> bool) -> Vec<&str> {
-        self.0.iter().filter(|it| is_counted(&it.1)).map(|it| &*it.0.address).collect()
+    /// `counts` takes what a node holds of the chat.
+    fn nodes(&self, counts: impl Fn(Option<ChatPlacement>) -> bool) -> Vec<&str> {
+        let counted = self.0.iter().filter(|it| it.1.is_none_or(|it| counts(it.placement)));
+        counted.map(|it| &*it.0.address).collect()
     }
 
-    fn placements(&self) -> impl Iterator<Item = ChatPlacement> {
-        self.0.iter().filter_map(|it| if let Answer::Holds(it) = it.1 { Some(it) } else { None })
+    fn all_nodes(&self) -> Vec<&str> {
+        self.nodes(|_| true)
+    }
+
+    fn responses(&self) -> impl Iterator<Item = NotePlacementResponse> {
+        self.0.iter().filter_map(|it| it.1)
     }
 }
 
@@ -82,11 +80,30 @@ where
     let mut wait = FIRST_WAIT;
     loop {
         match attempt(wait).await {
-            Err(NoQuorum) if Instant::now() + RETRY_PAUSE < deadline => sleep(RETRY_PAUSE).await,
+            Err(_) if Instant::now() + RETRY_PAUSE < deadline => sleep(RETRY_PAUSE).await,
             outcome => return outcome,
         }
         wait = LATER_WAIT.min(deadline - Instant::now());
     }
+}
+
+async fn try_to_tell(
+    cluster: &Cluster,
+    keys: ChatKeys,
+    placement: ChatPlacement,
+    wait: Duration,
+) -> Result<Answers, NoQuorum> {
+    let answers = Answers::collect(cluster, keys, Some(placement), wait).await;
+    cluster.check_majority(&answers.all_nodes())?;
+    Ok(answers)
+}
+
+async fn tell_majority(
+    cluster: &Cluster,
+    keys: ChatKeys,
+    placement: ChatPlacement,
+) -> Result<Answers, NoQuorum> {
+    retry(Instant::now() + QUORUM_TIMEOUT, |wait| try_to_tell(cluster, keys, placement, wait)).await
 }
 
 impl CallService {
@@ -98,11 +115,10 @@ impl CallService {
     ) -> Result<Option<Placed>, NoQuorum> {
         let known = self.placements.get(keys.chat);
         let Some(cluster) = &self.cluster else {
-            if known.is_some() {
-                return Ok(known);
+            if known.is_none() {
+                let _ = self.placements.load(keys).await;
             }
-            let stored = self.placements.load(keys.chat).await.unwrap_or_default();
-            return Ok(self.placements.note_lookup(keys.chat, stored));
+            return Ok(known.or_else(|| self.placements.get(keys.chat)));
         };
         let checked = known.filter(|it| it.replica != NOWHERE).and_then(|it| it.checked);
         if checked.is_some_and(|it| cluster.was_reachable_since(it)) {
@@ -119,30 +135,22 @@ impl CallService {
         keys: ChatKeys,
         wait: Duration,
     ) -> Result<Option<Placed>, NoQuorum> {
-        let asked = Instant::now();
-        let (stored, answers) = tokio::join!(
-            self.placements.load(keys.chat),
-            Answers::to(keys.request(None), cluster, wait)
-        );
-        let all = answers.nodes(|_| true);
-        let is_complete = cluster.are_all(&all);
+        let (asked, remembers) = (Instant::now(), self.placements.get(keys.chat).is_some());
+        let (loaded, answers) =
+            tokio::join!(self.placements.load(keys), Answers::collect(cluster, keys, None, wait));
+        cluster.check_majority(&answers.all_nodes())?;
+        let is_complete = cluster.are_all(&answers.all_nodes());
         // A node that knows nothing of the chat may have been restarted since.
-        let knows_enough = stored.is_ok()
-            || self.placements.get(keys.chat).is_some()
-                && cluster.are_majority(&answers.nodes(|it| !matches!(it, Answer::Unknown)));
-        if !(is_complete || knows_enough && cluster.are_majority(&all)) {
-            return Err(NoQuorum);
+        let is_remembered =
+            || remembers && cluster.check_majority(&answers.nodes(|it| it.is_some())).is_ok();
+        if !(is_complete || loaded.is_ok() || is_remembered()) {
+            return Err(NoQuorum::Database);
         }
-        let found = answers.placements().chain(stored.unwrap_or_default());
-        let Some(placed) = self.placements.note_lookup(keys.chat, found) else { return Ok(None) };
-        let agreeing = answers.nodes(|it| match it {
-            Answer::Holds(it) => *it == placed.to_wire(),
-            Answer::Unknown => false,
-            Answer::Abstains => true,
-        });
+        answers.responses().for_each(|it| self.placements.note_answer(keys, it));
+        let Some(placed) = self.placements.get(keys.chat) else { return Ok(None) };
         // Whoever wrote it may have been cut off halfway.
-        if !cluster.are_majority(&agreeing) {
-            Self::tell_majority(cluster, keys.request(Some(placed.to_wire())), wait).await?;
+        if cluster.check_majority(&answers.nodes(|it| it == Some(placed.to_wire()))).is_err() {
+            try_to_tell(cluster, keys, placed.to_wire(), wait).await?;
         }
         if is_complete {
             self.placements.mark_checked(keys.chat, asked);
@@ -150,40 +158,33 @@ impl CallService {
         Ok(Some(placed))
     }
 
-    /// Returns whether all nodes have it.
-    async fn tell_majority(
-        cluster: &Cluster,
-        request: NotePlacementRequest,
-        wait: Duration,
-    ) -> Result<bool, NoQuorum> {
-        let answers = Answers::to(request, cluster, wait).await;
-        let told = answers.nodes(|_| true);
-        if cluster.are_majority(&told) { Ok(cluster.are_all(&told)) } else { Err(NoQuorum) }
-    }
-
-    /// For a new chat.
+    /// For a chat that was new when this call began. If another of its calls has run at another
+    /// replica meanwhile, the work of one of the two is lost to it, and its next call is told.
     pub(super) async fn record_placement(
         &self,
         keys: ChatKeys,
         replica: u64,
     ) -> Result<(), NoQuorum> {
-        let request = keys.request(Some(self.placements.next(keys.chat, replica)));
-        self.placements.note_and_save(&request);
-        let Some(cluster) = &self.cluster else { return Ok(()) };
-        let deadline = Instant::now() + QUORUM_TIMEOUT;
-        retry(deadline, |wait| Self::tell_majority(cluster, request, wait)).await.map(drop)
+        let mut has_rival = self.placements.get(keys.chat).is_some_and(|it| it.replica != replica);
+        let placement = self.placements.next(keys, replica);
+        self.placements.note_and_save(keys, placement);
+        if let Some(cluster) = &self.cluster {
+            for answer in tell_majority(cluster, keys, placement).await?.responses() {
+                has_rival |= answer.placement.is_some_and(|it| it.replica != replica);
+                self.placements.note_answer(keys, answer);
+            }
+        }
+        if has_rival { self.revoke_placement(keys).await } else { Ok(()) }
     }
 
     /// Once this has succeeded, no node sends the chat to its earlier replica untold.
     pub(super) async fn revoke_placement(&self, keys: ChatKeys) -> Result<(), NoQuorum> {
         let revoked = self.placements.get(keys.chat).filter(|it| it.replica == NOWHERE);
         let placement =
-            revoked.map_or_else(|| self.placements.next(keys.chat, NOWHERE), Placed::to_wire);
-        let request = keys.request(Some(placement));
-        self.placements.note_and_save(&request);
+            revoked.map_or_else(|| self.placements.next(keys, NOWHERE), Placed::to_wire);
+        self.placements.note_and_save(keys, placement);
         let Some(cluster) = &self.cluster else { return Ok(()) };
-        let deadline = Instant::now() + QUORUM_TIMEOUT;
-        if !retry(deadline, |wait| Self::tell_majority(cluster, request, wait)).await? {
+        if !cluster.are_all(&tell_majority(cluster, keys, placement).await?.all_nodes()) {
             // By then a node that has not heard it knows that it was out of reach, and asks.
             let age = Duration::from_millis((now() - placement.since).try_into().unwrap_or(0));
             sleep(MAX_ACKNOWLEDGEMENT_GAP.saturating_sub(age)).await;
@@ -193,11 +194,10 @@ impl CallService {
 
     /// For news that a node can safely miss, since it would ask.
     pub(super) fn announce_placement(&self, keys: ChatKeys, placement: ChatPlacement) {
-        let request = keys.request(Some(placement));
-        self.placements.note_and_save(&request);
+        self.placements.note_and_save(keys, placement);
         let Some(cluster) = self.cluster.clone() else { return };
         self.shutdown.spawn_until_closing(async move {
-            Answers::to(request, &cluster, LATER_WAIT).await;
+            Answers::collect(&cluster, keys, Some(placement), LATER_WAIT).await;
         });
     }
 }

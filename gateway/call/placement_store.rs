@@ -6,7 +6,7 @@ use std::{
     collections::{BTreeMap, HashMap},
     mem,
     sync::{
-        Arc,
+        Arc, Once,
         atomic::{AtomicBool, Ordering::Relaxed},
     },
     time::Duration,
@@ -29,6 +29,7 @@ use crate::gateway::{
 /// In the place of a replica: the chat has left its own, and is yet to be told.
 pub(super) const NOWHERE: u64 = 0;
 const MAX_CHATS: usize = 100_000;
+const MAX_MISSED: usize = 10_000;
 /// A chat that has made no call for this long is forgotten.
 const RETENTION: Duration = Duration::from_hours(30 * 24);
 const MAX_ROWS: i64 = 1_000_000;
@@ -47,8 +48,6 @@ pub(super) struct Placed {
     pub checked: Option<Instant>,
     /// When a node last said so. None: it was looked up.
     pub noted: Option<Instant>,
-    /// When a call first found its replica gone.
-    missed: Option<Instant>,
     /// By this node, since another may die before it has.
     saved: Option<Instant>,
 }
@@ -63,12 +62,22 @@ impl Placed {
     }
 }
 
+/// Digests of the provider and the subject, with the chat and without. A subject is where the
+/// latest of its chats has come.
+#[derive(Clone, Copy)]
+pub(super) struct ChatKeys {
+    pub chat: u64,
+    pub subject: u64,
+}
+
 /// The database has not answered.
 pub(super) struct Unavailable;
 
 /// Chats and replicas are digests, which are the same on every node.
 pub(in crate::gateway) struct Placements {
     by_chat: DashMap<u64, Placed>,
+    /// By replica: when a call first found it gone.
+    missed: DashMap<u64, Instant>,
     database: Arc<LazyDatabase>,
     unsaved: Mutex<BTreeMap<u64, ChatPlacement>>,
     has_unsaved: Notify,
@@ -80,50 +89,52 @@ pub(in crate::gateway) struct Placements {
 
 impl Placements {
     pub fn new(database: Arc<LazyDatabase>) -> Arc<Self> {
-        let (by_chat, unsaved, has_unsaved, is_failing, last_timeout) = Default::default();
-        Arc::new(Self { by_chat, database, unsaved, has_unsaved, is_failing, last_timeout })
+        let (by_chat, missed, unsaved, has_unsaved, is_failing, last_timeout) = Default::default();
+        Arc::new(Self { by_chat, missed, database, unsaved, has_unsaved, is_failing, last_timeout })
     }
 
     pub(super) fn get(&self, chat: u64) -> Option<Placed> {
         self.by_chat.get(&chat).map(|it| *it)
     }
 
-    /// A placement that is later than the chat's present one, whatever the nodes' clocks say.
-    pub(super) fn next(&self, chat: u64, replica: u64) -> ChatPlacement {
-        ChatPlacement { replica, since: now().max(self.get(chat).map_or(0, |it| it.since + 1)) }
+    /// A placement that is later than the present ones, whatever the nodes' clocks say.
+    pub(super) fn next(&self, keys: ChatKeys, replica: u64) -> ChatPlacement {
+        let present = [keys.chat, keys.subject].into_iter().filter_map(|it| self.get(it));
+        ChatPlacement { replica, since: present.map(|it| it.since + 1).fold(now(), i64::max) }
     }
 
-    pub(super) async fn load(&self, chat: u64) -> Result<Option<ChatPlacement>, Unavailable> {
-        const SELECT: &str = "SELECT replica, since FROM placements WHERE id = $1";
+    /// Takes in what the database has.
+    pub(super) async fn load(&self, keys: ChatKeys) -> Result<(), Unavailable> {
+        const SELECT: &str = "SELECT id, replica, since FROM placements WHERE id IN ($1, $2)";
         let hangs = self.last_timeout.lock().is_some_and(|it| it.elapsed() < RETRY_PAUSE);
         if !self.database.exists() {
-            return Ok(None);
+            return Ok(());
         } else if hangs || self.is_failing.load(Relaxed) {
             return Err(Unavailable);
         }
         let reading = async {
             let mut read = self.database.get().await?.look_up().await?;
-            Ok::<_, RequestError>(
-                read.optional::<(i64, i64)>(SELECT, params![chat.cast_signed()]).await?,
-            )
+            let ids = params![keys.chat.cast_signed(), keys.subject.cast_signed()];
+            Ok::<_, RequestError>(read.all::<(i64, i64, i64)>(SELECT, ids).await?)
         };
         let read = timeout(LOOKUP_TIMEOUT, reading).await.unwrap_or_else(|_| {
             *self.last_timeout.lock() = Some(Instant::now());
             Err(sqlx::Error::PoolTimedOut.into())
         });
         let warn = |it: &_| warn!("cannot look up where a chat's state is: {it}");
-        let row = read.inspect_err(warn).or(Err(Unavailable))?;
-        Ok(row.map(|(replica, since)| ChatPlacement { replica: replica.cast_unsigned(), since }))
+        for (id, replica, since) in read.inspect_err(warn).or(Err(Unavailable))? {
+            let placement = ChatPlacement { replica: replica.cast_unsigned(), since };
+            match id.cast_unsigned() == keys.chat {
+                true => self.note(keys, placement, None),
+                false => self.merge(keys.subject, placement, None),
+            }
+        }
+        Ok(())
     }
 
-    /// Takes what the database and the other nodes said, and returns the latest.
-    pub(super) fn note_lookup(
-        &self,
-        chat: u64,
-        found: impl IntoIterator<Item = ChatPlacement>,
-    ) -> Option<Placed> {
-        found.into_iter().for_each(|it| self.merge(chat, it, None));
-        self.get(chat)
+    pub(super) fn note_answer(&self, keys: ChatKeys, answer: NotePlacementResponse) {
+        answer.placement.inspect(|it| self.note(keys, *it, None));
+        answer.of_subject.inspect(|it| self.merge(keys.subject, *it, None));
     }
 
     pub(super) fn mark_checked(&self, chat: u64, asked: Instant) {
@@ -132,15 +143,17 @@ impl Placements {
         }
     }
 
-    /// Returns since when the chat's calls have missed their replica, if this one does.
-    pub(super) fn note_absence(&self, chat: u64, known: Placed, is_away: bool) -> Option<Instant> {
-        let missed = is_away.then(|| known.missed.unwrap_or_else(Instant::now));
-        if missed != known.missed
-            && let Some(mut placed) = self.by_chat.get_mut(&chat)
-        {
-            placed.missed = missed;
+    /// Returns since when calls have missed the replica, if this one does.
+    pub(super) fn note_absence(&self, replica: u64, is_away: bool) -> Option<Instant> {
+        if !is_away {
+            // Nearly always it is not there, and then no write lock is taken.
+            self.missed.contains_key(&replica).then(|| self.missed.remove(&replica));
+            return None;
         }
-        missed
+        if self.missed.len() >= MAX_MISSED {
+            self.missed.clear();
+        }
+        Some(*self.missed.entry(replica).or_insert_with(Instant::now))
     }
 
     /// For a node that is joining.
@@ -152,16 +165,18 @@ impl Placements {
         by_chat.into_iter().for_each(|(chat, it)| self.merge(chat, it, None));
     }
 
+    /// With what it knew before.
     pub fn answer_peer(&self, request: NotePlacementRequest) -> NotePlacementResponse {
-        self.note(&request);
-        NotePlacementResponse { placement: self.get(request.chat).map(Placed::to_wire) }
+        let NotePlacementRequest { chat, subject, placement: news } = request;
+        let [placement, of_subject] = [chat, subject].map(|it| self.get(it).map(Placed::to_wire));
+        news.inspect(|it| self.note(ChatKeys { chat, subject }, *it, Some(Instant::now())));
+        NotePlacementResponse { placement, of_subject }
     }
 
-    fn note(&self, request: &NotePlacementRequest) {
-        let (Some(placement), noted) = (request.placement, Some(Instant::now())) else { return };
-        self.merge(request.chat, placement, noted);
+    fn note(&self, keys: ChatKeys, placement: ChatPlacement, noted: Option<Instant>) {
+        self.merge(keys.chat, placement, noted);
         if placement.replica != NOWHERE {
-            self.merge(request.subject, ChatPlacement { since: now(), ..placement }, noted);
+            self.merge(keys.subject, placement, noted);
         }
     }
 
@@ -180,7 +195,7 @@ impl Placements {
                 self.by_chat.retain(|_, it| age(it) > median);
             }
         }
-        let new = Placed { replica, since, checked: None, noted, missed: None, saved: None };
+        let new = Placed { replica, since, checked: None, noted, saved: None };
         let mut placed = self.by_chat.entry(chat).or_insert(new);
         if placed.replica == replica {
             (placed.since, placed.noted) = (since.max(placed.since), noted.or(placed.noted));
@@ -189,13 +204,18 @@ impl Placements {
         }
     }
 
-    pub(super) fn note_and_save(&self, request: &NotePlacementRequest) {
-        self.note(request);
-        let chat = request.chat;
+    pub(super) fn note_and_save(&self, keys: ChatKeys, placement: ChatPlacement) {
+        self.note(keys, placement, Some(Instant::now()));
         let is_due = |it: &Placed| it.saved.is_none_or(|it| it.elapsed() >= RESAVE_INTERVAL);
-        if let Some(mut placed) = self.by_chat.get_mut(&chat).filter(|it| is_due(it)) {
-            placed.saved = Some(Instant::now());
-            self.save_soon(chat, placed.to_wire());
+        for key in [keys.chat, keys.subject] {
+            if let Some(mut placed) = self.by_chat.get_mut(&key).filter(|it| is_due(it)) {
+                placed.saved = Some(Instant::now());
+                self.save_soon(key, placed.to_wire());
+            }
+        }
+        if !self.database.can_exist() {
+            static WARNED: Once = Once::new();
+            WARNED.call_once(|| warn!("this cluster has no database, so if all of its nodes stop, chats are not told of the servers' state that they have lost; give it --database"));
         }
     }
 

@@ -42,8 +42,8 @@ pub(in crate::gateway) enum Refusal {
     NodeFull,
     Stopping,
     NotJoined,
-    /// Too few nodes answer to say which replica has the chat's state.
-    PlacementUnknown,
+    /// Why this node cannot learn which replica has the chat's state.
+    PlacementUnknown(String),
     AuditUnavailable,
     RateLimited(Duration),
     ToolRateLimited(Duration),
@@ -153,11 +153,11 @@ impl Refusal {
                 codes::CLUSTER_UNAVAILABLE,
                 "This node has not joined its cluster yet. The call did not run; try again.".into(),
             ),
-            Self::PlacementUnknown => retry(
+            Self::PlacementUnknown(why) => retry(
                 codes::CLUSTER_UNAVAILABLE,
                 format!(
-                    "This node reaches too few other nodes, or no database, to know where {tool} \
-                     keeps your state. The call did not run; try again."
+                    "This node cannot tell where {tool} keeps your state, since {why}. The call \
+                     did not run; try again."
                 ),
             ),
             Self::AuditUnavailable => retry(

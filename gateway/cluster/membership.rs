@@ -13,6 +13,13 @@ use super::{etcd::LEASE, peer::Peer};
 /// A node that has not heard from another for this long knows that it may have missed news.
 pub(in crate::gateway) const MAX_ACKNOWLEDGEMENT_GAP: Duration = Duration::from_secs(2);
 
+#[derive(Debug, thiserror::Error)]
+#[error("it reaches only {reached} of the cluster's {all} nodes, itself included")]
+pub(in crate::gateway) struct NoMajority {
+    reached: usize,
+    all: usize,
+}
+
 #[derive(Default)]
 pub(super) struct Membership {
     /// By address.
@@ -112,7 +119,7 @@ impl Membership {
 
     /// Whether these and the node at `own` are more than the rest. Of two equal halves, the one
     /// with the lowest address in etcd wins, so at most one does.
-    pub(super) fn are_majority(&self, own: &str, others: &[&str]) -> bool {
+    pub(super) fn check_majority(&self, own: &str, others: &[&str]) -> Result<(), NoMajority> {
         let voters = self.running().filter(|it| it.1.has_vote).map(|it| it.0.as_str());
         let (present, missing): (Vec<_>, Vec<_>) = voters.partition(|it| others.contains(it));
         let wins_tie = || {
@@ -120,7 +127,11 @@ impl Membership {
             self.etcd_since.is_some_and(|it| it.elapsed() >= LEASE)
                 && missing.iter().all(|it| *it > lowest || !self.listed.contains(*it))
         };
-        present.len() >= missing.len() || present.len() + 1 == missing.len() && wins_tie()
+        let reached = present.len() + 1;
+        match reached > missing.len() || reached == missing.len() && wins_tie() {
+            true => Ok(()),
+            false => Err(NoMajority { reached, all: reached + missing.len() }),
+        }
     }
 
     fn is_in_touch(&self, follower: &str) -> bool {
@@ -170,7 +181,7 @@ mod tests {
             let listed = Vec::from_iter(listed.flat_map(|it| it.0.iter().copied()));
             let wins = sides.iter().filter(|(side, has_etcd)| {
                 side.split_first().is_some_and(|(own, others)| {
-                    view(own, all, has_etcd.then_some(&listed)).are_majority(own, others)
+                    view(own, all, has_etcd.then_some(&listed)).check_majority(own, others).is_ok()
                 })
             });
             let is_settled = sides[0].0.len() != sides[1].0.len()
@@ -184,8 +195,8 @@ mod tests {
     #[test]
     fn a_node_that_has_stopped_in_good_order_has_no_vote() {
         let mut membership = view("c", &["a", "b", "c"], Some(&["c"]));
-        assert!(!membership.are_majority("c", &[]));
+        assert!(membership.check_majority("c", &[]).is_err());
         membership.members.values_mut().for_each(|it| it.has_left = true);
-        assert!(membership.are_majority("c", &[]));
+        assert!(membership.check_majority("c", &[]).is_ok());
     }
 }

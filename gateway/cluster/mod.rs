@@ -22,7 +22,7 @@ use std::{sync::Arc, time::Duration};
 
 use dashmap::DashMap;
 use futures_util::future::join_all;
-pub(super) use membership::MAX_ACKNOWLEDGEMENT_GAP;
+pub(super) use membership::{MAX_ACKNOWLEDGEMENT_GAP, NoMajority};
 pub(super) use peer::Peer;
 pub(super) use service::Callbacks;
 use tokio::{
@@ -180,8 +180,8 @@ impl Cluster {
     }
 
     /// Takes the addresses of other nodes, and counts this one with them.
-    pub(super) fn are_majority(&self, others: &[&str]) -> bool {
-        self.membership.borrow().are_majority(self.address(), others)
+    pub(super) fn check_majority(&self, others: &[&str]) -> Result<(), NoMajority> {
+        self.membership.borrow().check_majority(self.address(), others)
     }
 
     pub(super) fn are_all(&self, others: &[&str]) -> bool {

@@ -83,8 +83,8 @@ impl Peer {
     pub async fn note_placement(
         &self,
         request: wire::NotePlacementRequest,
-    ) -> Result<Option<wire::ChatPlacement>, Status> {
-        Ok(client(&self.connection).note_placement(request).await?.into_inner().placement)
+    ) -> Result<wire::NotePlacementResponse, Status> {
+        Ok(client(&self.connection).note_placement(request).await?.into_inner())
     }
 
     pub(super) async fn placements(&self) -> Result<wire::ListPlacementsResponse, Status> {

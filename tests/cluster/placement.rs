@@ -54,7 +54,13 @@ async fn a_subject_keeps_to_its_replica_as_others_come_and_is_told_when_that_goe
     assert!(after.iter().zip(&before).all(|(now, then)| text(now) != text(then)));
     first.bridge.signal(Signal::CONT);
     cluster.until_replicas("s__t", 3).await;
-    assert_eq!((all(0, "a").await, all(0, "new").await), (after.clone(), after));
+    // Its state has come back, but its subject has gone on elsewhere.
+    for result in all(1, "c").await {
+        refusal(&result, "MCP_STATE_LOST");
+    }
+    for chat in ["a", "c", "new"] {
+        assert_eq!(all(0, chat).await, after);
+    }
 }
 
 async fn run_at(cluster: &Cluster, at: usize) -> ToolResult {
@@ -102,6 +108,10 @@ async fn a_node_that_cannot_learn_of_a_move_refuses_the_chat() {
     cluster.nodes[0].until_linked(0).await;
     let refused = run_at(&cluster, 0).await;
     assert!(refusal(&refused, "CLUSTER_UNAVAILABLE").retryable);
+    let why = cluster.nodes[0].client.explain_tool("s__t", None).await.unwrap();
+    for words in [&refused.error.unwrap().message, &why.findings[0].fact] {
+        assert_has(words, "only 1 of the cluster's 3 nodes");
+    }
 
     cluster.nodes.iter().for_each(|it| it.inbound.restore());
     cluster.until_replicas("s__t", 2).await;
@@ -155,4 +165,56 @@ async fn a_caller_with_a_short_deadline_is_told_too() {
         result.code().expect("it ran untold") == "MCP_STATE_LOST"
     };
     eventually("its notice", is_told).await;
+}
+
+fn stateful() -> Offer {
+    Offer { routing: Routing::ByChat.into(), holds_subject_state: true, ..offer("t") }
+}
+
+async fn replica_named(gateway: &Gateway, id: &str) -> Scripted {
+    let mut replica = Scripted::attach(gateway, Hello { instance_id: id.into(), ..hello() }).await;
+    replica.register("b", [stateful()]).await;
+    replica
+}
+
+fn call_in(gateway: &Gateway, chat: &str) -> impl Future<Output = ToolResult> + use<> {
+    let calling =
+        start_call(&gateway.client_as(|it| it.chat = Some(chat.into())), Call::new("t", "{}"));
+    async { calling.await.unwrap() }
+}
+
+#[tokio::test]
+async fn a_new_chat_waits_for_its_subjects_replica() {
+    let gateway = Gateway::start().await;
+    let first = replica_named(&gateway, "first").await.answering("first");
+    assert_eq!(text(&call_in(&gateway, "old").await), "first");
+    let _second = replica_named(&gateway, "second").await.answering("second");
+    drop(first);
+    let why = async || format!("{:?}", gateway.client.explain_tool("t", None).await);
+    eventually("its loss", async || why().await.contains("by 1 provider")).await;
+    let new = call_in(&gateway, "new");
+    let _back = replica_named(&gateway, "first").await.answering("first");
+    assert_eq!(text(&new.await), "first");
+}
+
+#[tokio::test]
+async fn a_chat_whose_first_calls_ran_at_two_replicas_is_told() {
+    let gateway = Gateway::start().await;
+    let mut first = replica_named(&gateway, "first").await;
+    let slow = call_in(&gateway, "chat");
+    let running = first.invoke().await;
+    first.send(Up::Drain(Drain {})).await;
+    gateway.until_offered(&[]).await;
+    let mut second = replica_named(&gateway, "second").await;
+    let mut has_moved = async || {
+        let calling = call_in(&gateway, "chat");
+        let invoke = second.invoke().await;
+        second.finish(&invoke, "done").await;
+        calling.await;
+        invoke.placement.unwrap().has_moved
+    };
+    assert!(!has_moved().await);
+    first.finish(&running, "done").await;
+    slow.await;
+    assert_eq!([has_moved().await, has_moved().await], [true, false]);
 }

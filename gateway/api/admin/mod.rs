@@ -85,6 +85,17 @@ impl Admin {
             let at = if is_refused { 0 } else { why.findings.len() };
             why.findings.splice(at..at, findings);
             why.callable &= !is_refused;
+            if let Some(cluster) = &self.cluster
+                && found.routes().any(|it| it.terms.holds_subject_state)
+                && let Err(lack) = cluster
+                    .check_majority(&Vec::from_iter(cluster.peers().iter().map(|it| &*it.address)))
+            {
+                let fact =
+                    format!("This node cannot tell where the caller's state is, since {lack}.");
+                let remedy = "Use another node, or bring the others back. A dead node stops counting after 30 s.";
+                why.findings.insert(0, explain::finding("no_majority", fact, remedy));
+                why.callable = false;
+            }
             if let Some(needs) = found.routes().find_map(|it| it.terms.secrets.as_ref()) {
                 for (finding, refuses) in self.secrets.explain(caller, tool, needs).await {
                     why.findings.insert(if refuses { 0 } else { why.findings.len() }, finding);
