@@ -83,7 +83,7 @@ pub fn check(subjects: &[Vec<Answer>]) {
     let refused = subjects.iter().flatten().filter(is_refused).count();
     let calls: usize = subjects.iter().map(Vec::len).sum();
     println!(
-        "{calls} bridged calls, {} processes, {told} notices of lost state, {refused} refusals for want of a majority",
+        "{calls} bridged calls, {} processes, {told} notices of lost state, {refused} with CLUSTER_UNAVAILABLE",
         owners.len()
     );
     assert!(owners.len() >= subjects.len());
