@@ -8,6 +8,7 @@ use prost::Message as _;
 use tokio::{
     sync::oneshot,
     task::{AbortHandle, JoinSet},
+    time::sleep,
 };
 use tonic::{Status, Streaming};
 
@@ -37,6 +38,9 @@ use crate::{
     telemetry::spans::TraceContext,
 };
 
+/// How long the other node gets to read up to `Closed`, at which it ends the stream.
+const READ_TIMEOUT: Duration = Duration::from_secs(2);
+
 /// A result stays on its call's request budget until the transport takes it.
 type Responses = PriorityQueue<(RelayResponse, Option<RequestBudget>)>;
 
@@ -65,8 +69,11 @@ pub(super) fn serve(
     });
     // Behind the queue, so that it can pass no answer.
     let closed = stream::once(has_answered).filter(|it| ready(*it == Ok(true)));
-    let closed = closed
-        .map(|_| RelayResponse { event: Some(Event::Closed(true)), ..RelayResponse::default() });
+    let closed = closed.flat_map(|_| {
+        let last = RelayResponse { event: Some(Event::Closed(true)), ..RelayResponse::default() };
+        // Closing the socket while the other node still reads would reset it, and lose the last results.
+        stream::iter([last]).chain(stream::once(sleep(READ_TIMEOUT)).filter_map(|()| ready(None)))
+    });
     unwritten.map(|(response, _)| response).chain(closed).map(Ok)
 }
 
