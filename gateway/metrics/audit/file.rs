@@ -16,8 +16,6 @@ use rustix::{
 
 /// Set aside for each line. The usual one has a fifth of it.
 const LINE_BYTES: u64 = 2048;
-/// Set aside besides, if the disk has it, so that few writes need ask for more.
-const AHEAD_BYTES: u64 = 256 << 10;
 /// PIPE_BUF: a pipe takes this much whole, or not at all.
 const ATOMIC_BYTES: usize = 4096;
 
@@ -66,9 +64,7 @@ impl AuditFile {
         let mut done = 0;
         let mut outcome = Ok(());
         while done < lines.len() && outcome.is_ok() {
-            // Appending to a file is atomic at any length.
-            let chunk =
-                if self.metadata.is_file() { &lines[done..] } else { first_lines(&lines[done..]) };
+            let chunk = first_lines(&lines[done..]);
             let mut written = 0;
             while written < chunk.len() && outcome.is_ok() {
                 match self.file.write(&chunk[written..]) {
@@ -112,13 +108,7 @@ impl AuditFile {
                 self.allocated.start = end;
                 return Ok(lines as usize);
             }
-            let allocate = |bytes| fallocate(&self.file, FallocateFlags::KEEP_SIZE, end, bytes);
-            let ample = (bytes + AHEAD_BYTES).min(limit - end);
-            if lines == wanted as u64 && allocate(ample).is_ok() {
-                self.allocated = end..end + ample;
-                return Ok(wanted);
-            }
-            match allocate(bytes) {
+            match fallocate(&self.file, FallocateFlags::KEEP_SIZE, end, bytes) {
                 Err(full @ (Errno::NOSPC | Errno::DQUOT | Errno::FBIG)) => why_not = full,
                 // Where space cannot be set aside, the first write that fails stops further calls.
                 _ => {
