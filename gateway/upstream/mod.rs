@@ -13,6 +13,7 @@ mod events;
 mod fuzz;
 mod handle;
 mod info;
+mod listings;
 mod queue_state;
 #[cfg(test)]
 mod queue_tests;

@@ -43,6 +43,20 @@ pub(in crate::gateway) struct ToolApi {
 #[derive(Clone)]
 pub(super) struct Encoded(pub bytes::Bytes);
 
+impl Encoded {
+    fn into_response<T: Default>(self) -> Response<T> {
+        let mut response = Response::new(T::default());
+        response.extensions_mut().insert(self);
+        response
+    }
+}
+
+fn framed(message: &impl Message) -> Vec<u8> {
+    let mut framed = Vec::new();
+    put_message(message, &mut framed);
+    framed
+}
+
 impl ToolApi {
     /// Why a watch has ended, to be awaited once it has.
     pub(super) fn end_of_watch<T>(&self) -> impl Future<Output = Result<T, Status>> + use<T> {
@@ -69,15 +83,11 @@ impl ToolService for ToolApi {
         self.registry.ensure_joined()?;
         let write = |listing: Listing<'_>, revision: &dyn Fn() -> String| {
             let tools = listing.0.iter().map(|definition| definition.tool.clone()).collect();
-            let mut framed = Vec::new();
-            put_message(&ListToolsResponse { tools, revision: revision() }, &mut framed);
-            framed
+            framed(&ListToolsResponse { tools, revision: revision() })
         };
         let (caller, budget) = (caller_of(&request)?, request_budget_of(&request)?.clone());
         let listing = self.registry.listing(caller, budget, "gRPC", write).await;
-        let mut response = Response::new(ListToolsResponse::default());
-        response.extensions_mut().insert(Encoded(listing.ok_or(BodyError::NoRoom)?));
-        Ok(response)
+        Ok(Encoded(listing.ok_or(BodyError::NoRoom)?).into_response())
     }
 
     async fn find_tools(
@@ -126,15 +136,8 @@ impl ToolService for ToolApi {
         if message.encoded_len() <= MAX_INLINE_BYTES {
             return Ok(Response::new(message));
         }
-        let encoding = spawn_blocking(move || {
-            let mut framed = Vec::new();
-            put_message(&message, &mut framed);
-            framed
-        });
-        let framed = encoding.await.map_err(|_| Status::internal("encoding the result failed"))?;
-        let mut response = Response::new(CallToolResponse::default());
-        response.extensions_mut().insert(Encoded(framed.into()));
-        Ok(response)
+        let encoded = spawn_blocking(move || Encoded(framed(&message).into())).await;
+        Ok(encoded.map_err(|_| Status::internal("encoding the result failed"))?.into_response())
     }
 
     async fn stream_tool(
