@@ -112,7 +112,7 @@ impl App {
             shutdown.clone(),
         );
         let search = Search::new(&settings.search, registry.clone(), authority.clone());
-        let placements = Placements::new(database.clone());
+        let placements = Placements::new(database.clone(), cluster.clone());
         let storage = Storage::new(database, &shutdown);
         Ok(Self {
             settings,
@@ -165,8 +165,7 @@ impl App {
         let starting = async {
             let announce = || info!("listening on {}://{address}", settings.scheme());
             let Some(cluster) = &self.cluster else { return announce() };
-            let placements = self.placements.clone();
-            cluster.start(move |it| placements.learn(it.by_chat));
+            cluster.start(self.placements.clone());
             cluster.opened.cancelled().await;
             announce();
             if !cluster.joined.is_cancelled() {

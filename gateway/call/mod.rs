@@ -12,8 +12,6 @@ mod hook;
 mod meta;
 mod observe;
 mod placement;
-mod placement_quorum;
-mod placement_store;
 #[cfg(test)]
 mod properties;
 mod questions;
@@ -44,7 +42,7 @@ pub(super) use hook::{Hook, HookGuard, LateCancel};
 pub(super) use meta::forwarded_meta;
 pub(super) use observe::McpRequest;
 use parking_lot::Mutex;
-pub(super) use placement_store::Placements;
+pub(super) use placement::Placements;
 pub(super) use questions::{Questions, check_held, owner_of};
 pub(super) use refusal::Refusal;
 pub(super) use resolve::check_model;

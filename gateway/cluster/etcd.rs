@@ -45,8 +45,10 @@ pub(super) struct Etcd {
 pub(super) enum Write {
     /// It lasts as long as our lease.
     Leased(String, String),
-    Permanent(String, String),
+    Permanent(String, Vec<u8>),
     Delete(String),
+    /// From the first key, up to the second.
+    DeleteRange(String, String),
 }
 
 impl Etcd {
@@ -173,14 +175,16 @@ impl Etcd {
         guard: Option<(&str, i64)>,
         writes: impl IntoIterator<Item = Write>,
     ) -> Result<(), Status> {
-        let put = |key: String, value: String, lease| {
-            Kind::Put(Put { key: key.into(), value: value.into(), lease })
+        let put = |key: String, value, lease| Kind::Put(Put { key: key.into(), value, lease });
+        let delete = |key: String, end: String| {
+            Kind::Delete(Delete { key: key.into(), range_end: end.into() })
         };
         let operations = writes.into_iter().map(|write| Operation {
             kind: Some(match write {
-                Write::Leased(key, value) => put(key, value, self.lease),
+                Write::Leased(key, value) => put(key, value.into(), self.lease),
                 Write::Permanent(key, value) => put(key, value, 0),
-                Write::Delete(key) => Kind::Delete(Delete { key: key.into() }),
+                Write::Delete(key) => delete(key, String::new()),
+                Write::DeleteRange(key, end) => delete(key, end),
             }),
         });
         let compare = guard.map(|(key, revision)| Compare {

@@ -14,14 +14,13 @@ use tracing::{info, warn};
 use super::{
     Cluster,
     etcd::{Etcd, Event, KeyValue, WatchResponse, Write, with_timeout},
+    placement_log::{self, PlacementLog, PlacementMemory},
 };
 use crate::gateway::{
     catalog::{Claim, ClaimNews, EtcdState, Plan},
     shutdown::Phase,
 };
 
-/// The version of the keys' layout and values.
-const FORMAT: &str = "v1";
 const RECONNECT: Duration = Duration::from_millis(200);
 /// Long enough for every node that lost etcd when we did to have renewed its claims.
 const SETTLING: Duration = Duration::from_secs(1);
@@ -35,15 +34,15 @@ struct Registration {
 }
 
 /// Runs until the node closes, and then gives up its lease.
-pub(super) async fn run(cluster: Arc<Cluster>) {
+pub(super) async fn run(cluster: Arc<Cluster>, placements: Arc<dyn PlacementMemory>) {
     let lease = (uuid::Uuid::new_v4().as_u64_pair().1 >> 1).cast_signed();
     let (mut current, mut max_writes) = (None, MAX_WRITES);
     let sessions = async {
         loop {
             let problem = match Etcd::connect(&cluster.settings.cluster, lease).await {
                 Ok(etcd) => {
-                    let etcd = current.insert(etcd);
-                    let session = Session::run(&cluster, etcd, &mut max_writes);
+                    let etcd = current.insert(Arc::new(etcd));
+                    let session = Session::run(&cluster, etcd, &*placements, &mut max_writes);
                     let Err(status) = tokio::select! {
                         biased;
                         end = etcd.keep_alive() => end,
@@ -53,6 +52,7 @@ pub(super) async fn run(cluster: Arc<Cluster>) {
                 }
                 Err(problem) => problem,
             };
+            *cluster.placement_log.lock() = PlacementLog::default();
             note_health(&cluster, Err(problem));
             sleep(RECONNECT).await;
         }
@@ -86,6 +86,7 @@ fn note_health(cluster: &Cluster, health: Result<(), String>) {
 struct Session<'a> {
     cluster: &'a Arc<Cluster>,
     etcd: &'a Etcd,
+    placements: &'a dyn PlacementMemory,
     prefix: String,
     /// Each node's address, by its id.
     nodes: BTreeMap<String, String>,
@@ -96,11 +97,11 @@ struct Session<'a> {
 impl<'a> Session<'a> {
     async fn run(
         cluster: &'a Arc<Cluster>,
-        etcd: &'a Etcd,
+        etcd: &'a Arc<Etcd>,
+        placements: &'a dyn PlacementMemory,
         max_writes: &mut usize,
     ) -> Result<Infallible, Status> {
-        let prefix =
-            format!("{}/{FORMAT}/", cluster.settings.cluster.etcd_prefix.trim_end_matches('/'));
+        let prefix = cluster.etcd_prefix();
         let own =
             serde_json::json!(Registration { address: cluster.address().to_owned() }).to_string();
         // A write of an earlier session may still be on its way. Taking a turn makes it fail.
@@ -110,10 +111,15 @@ impl<'a> Session<'a> {
         ];
         etcd.write(None, writes).await?;
         let (all, mut watch) = etcd.read_and_watch(&prefix).await?;
-        let mut session = Self { cluster, etcd, prefix, nodes: BTreeMap::new(), turn: 0 };
+        *cluster.placement_log.lock() = PlacementLog::new(etcd.clone());
+        let mut session =
+            Self { cluster, etcd, placements, prefix, nodes: BTreeMap::new(), turn: 0 };
         let claims =
             session.read(all.into_iter().map(|kv| Event { is_delete: false, kv: Some(kv) }))?;
         cluster.registry.change(DEMOTED, |catalog| catalog.load_claims(claims));
+        if cluster.placement_log.lock().is_empty() {
+            placements.refill_etcd();
+        }
         note_health(cluster, Ok(()));
 
         let mut settled_at = Some(Instant::now() + SETTLING);
@@ -179,9 +185,10 @@ impl<'a> Session<'a> {
         }
         let seen = self.turn;
         let claims = self.read(response.events)?;
-        self.cluster
-            .registry
-            .change(DEMOTED, |catalog| catalog.note_claims(claims, self.turn != seen));
+        if !claims.is_empty() || self.turn != seen {
+            let registry = &self.cluster.registry;
+            registry.change(DEMOTED, |catalog| catalog.note_claims(claims, self.turn != seen));
+        }
         Ok(())
     }
 
@@ -203,6 +210,10 @@ impl<'a> Session<'a> {
                 ["claims", node, id] => {
                     let claim = serde_json::from_slice::<Claim>(&value).ok().map(Arc::new);
                     claims.push(ClaimNews { node: node.into(), id: id.into(), claim });
+                }
+                [placement_log::FOLDER, name] => {
+                    let read = self.cluster.placement_log.lock().read(name, &value);
+                    self.placements.learn(read);
                 }
                 _ => {}
             }

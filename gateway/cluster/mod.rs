@@ -12,6 +12,7 @@ mod follow;
 mod identity;
 mod membership;
 mod peer;
+mod placement_log;
 mod publish;
 mod rates;
 mod relay_server;
@@ -24,6 +25,7 @@ use dashmap::DashMap;
 use futures_util::future::join_all;
 pub(super) use membership::{MAX_ACKNOWLEDGEMENT_GAP, NoMajority};
 pub(super) use peer::Peer;
+pub(super) use placement_log::PlacementMemory;
 pub(super) use service::Callbacks;
 use tokio::{
     sync::watch,
@@ -32,7 +34,9 @@ use tokio::{
 use tokio_util::sync::CancellationToken;
 use tracing::{info, warn};
 
-use self::{identity::Identity, membership::Membership, rates::UnsharedCounts};
+use self::{
+    identity::Identity, membership::Membership, placement_log::PlacementLog, rates::UnsharedCounts,
+};
 use super::{
     auth::Authority,
     budget::Budget,
@@ -49,6 +53,8 @@ pub(super) mod wire {
     include!(concat!(env!("OUT_DIR"), "/cluster/toolgate.node.v1.rs"));
 }
 
+/// The version of the layout and values of the keys in etcd.
+const ETCD_FORMAT: &str = "v1";
 /// How long a node waits for its peers to answer a question, or to catch up.
 const PEER_TIMEOUT: Duration = Duration::from_secs(2);
 /// How long requests are held while a new node learns the others' tools. The lease of its own killed
@@ -67,6 +73,7 @@ pub(super) struct Cluster {
     identity: Identity,
     membership: watch::Sender<Membership>,
     peers: DashMap<NodeIndex, Arc<Peer>>,
+    placement_log: parking_lot::Mutex<PlacementLog>,
     unshared_counts: parking_lot::Mutex<UnsharedCounts>,
     /// Cancelled once it knows the others' tools, and they follow it.
     pub joined: CancellationToken,
@@ -91,6 +98,7 @@ impl Cluster {
         Ok(Some(Arc::new(Self {
             settings: settings.clone(),
             authority: authority.clone(),
+            placement_log: Default::default(),
             unshared_counts: Default::default(),
             registry: registry.clone(),
             monitor: monitor.clone(),
@@ -105,16 +113,13 @@ impl Cluster {
         })))
     }
 
-    /// `learn` is given each other node's placements before this one has joined.
-    pub(super) fn start(
-        self: &Arc<Self>,
-        learn: impl Fn(wire::ListPlacementsResponse) + Send + Sync + 'static,
-    ) {
-        self.shutdown.tasks.spawn(etcd_session::run(self.clone()));
+    /// `placements` learns those of etcd and of each other node before this one has joined.
+    pub(super) fn start(self: &Arc<Self>, placements: Arc<dyn PlacementMemory>) {
+        self.shutdown.tasks.spawn(etcd_session::run(self.clone(), placements.clone()));
         let cluster = self.clone();
         self.shutdown.spawn_until_closing(async move {
             tokio::join!(
-                cluster.join(learn),
+                cluster.join(&*placements),
                 end_handovers(&cluster.registry),
                 cluster.keep_sharing_counts()
             );
@@ -128,6 +133,11 @@ impl Cluster {
 
     fn node_id(&self) -> &str {
         &self.registry.node_id
+    }
+
+    /// It ends in `/`.
+    fn etcd_prefix(&self) -> String {
+        format!("{}/{ETCD_FORMAT}/", self.settings.cluster.etcd_prefix.trim_end_matches('/'))
     }
 
     /// `HOST:PORT`, as advertised.
@@ -196,7 +206,7 @@ impl Cluster {
             .unwrap_or_else(|| "it is about to".into())
     }
 
-    async fn join(&self, learn: impl Fn(wire::ListPlacementsResponse)) {
+    async fn join(&self, memory: &dyn PlacementMemory) {
         let joining = async {
             let mut membership = self.membership.subscribe();
             while membership.borrow_and_update().why_not_joined(self.address()).is_some() {
@@ -204,7 +214,7 @@ impl Cluster {
             }
             let asking = self.ask_all(|it| async move { it.placements().await });
             let (placements, (), ()) = tokio::join!(asking, self.flush(), self.learn_levels());
-            placements.into_iter().for_each(&learn);
+            placements.into_iter().for_each(|it| memory.learn(it));
             self.registry.mark_joined();
             self.joined.cancel();
             info!("joined the cluster as {} at {}", self.node_id(), self.address());

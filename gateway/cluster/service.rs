@@ -1,6 +1,6 @@
 //! `NodeService`. Only connections that have proved the cluster's secret reach it.
 
-use std::{collections::HashMap, future::ready, sync::Arc};
+use std::{future::ready, sync::Arc};
 
 use axum::Router;
 use futures_util::{StreamExt, future::BoxFuture, stream, stream::BoxStream};
@@ -12,7 +12,7 @@ use super::{
     identity::SERVER_NAME,
     publish, relay_server,
     wire::{
-        ChatPlacement, ListPlacementsRequest, ListPlacementsResponse,
+        ListPlacementsRequest, ListPlacementsResponse,
         follow_response::Message,
         node_service_server::{NodeService, NodeServiceServer, SERVICE_NAME},
         *,
@@ -33,7 +33,7 @@ pub(in crate::gateway) struct Callbacks {
     pub update_session: Box<dyn Fn(UpdateSessionRequest) -> UpdateSessionResponse + Send + Sync>,
     pub put_key: Box<dyn Fn(StoredKey) + Send + Sync>,
     pub note_placement: Box<dyn Fn(NotePlacementRequest) -> NotePlacementResponse + Send + Sync>,
-    pub list_placements: Box<dyn Fn() -> HashMap<u64, ChatPlacement> + Send + Sync>,
+    pub list_placements: Box<dyn Fn() -> ListPlacementsResponse + Send + Sync>,
     pub inspect: Box<dyn Fn(String) -> BoxFuture<'static, Result<String, Status>> + Send + Sync>,
     pub count_unrecorded:
         Box<dyn Fn(CountUnrecordedRequest) -> BoxFuture<'static, u64> + Send + Sync>,
@@ -156,7 +156,7 @@ impl NodeService for NodeApi {
         &self,
         _: Request<ListPlacementsRequest>,
     ) -> Answer<ListPlacementsResponse> {
-        Ok(Response::new(ListPlacementsResponse { by_chat: (self.callbacks.list_placements)() }))
+        Ok(Response::new((self.callbacks.list_placements)()))
     }
 
     async fn get_activity(

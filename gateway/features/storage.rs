@@ -58,7 +58,10 @@ impl Storage {
     ) {
         let Self { database, tasks, closing } = self;
         let stop = closing.clone();
-        tasks.spawn(async move { placements.keep_saving(&stop).await });
+        tasks.spawn(async move {
+            let restoring = stop.run_until_cancelled(placements.restore());
+            tokio::join!(restoring, placements.keep_saving(&stop));
+        });
         let has_family = chats.is_some() || teams.is_some();
         if let Some(chats) = chats {
             let (calls_end, closing) = (shutdown[Phase::Closing].clone(), closing.clone());

@@ -101,6 +101,13 @@ impl Cluster {
         }
     }
 
+    /// Kills all nodes, and then starts them again.
+    async fn restart_all(&mut self) {
+        join_all(self.nodes.iter_mut().map(|it| it.gateway.process.kill())).await;
+        self.nodes.iter_mut().for_each(Member::start_again);
+        self.until_linked().await;
+    }
+
     pub fn urls(&self) -> String {
         Vec::from_iter(self.nodes.iter().map(|node| node.address())).join(",")
     }

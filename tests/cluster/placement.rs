@@ -142,6 +142,29 @@ async fn without_a_database_a_chat_is_told_of_its_loss_after_every_node_has_rest
     refusal(&run_at(&cluster, 2).await, "MCP_STATE_LOST");
 }
 
+async fn until_etcd_has_placements(cluster: &Cluster) {
+    let keys = async || cluster.etcd.ctl("get --prefix --keys-only /toolgate/v1/placements/").await;
+    eventually("placements in etcd", async || !keys().await.trim().is_empty()).await;
+}
+
+#[tokio::test]
+async fn without_a_database_a_chat_is_told_after_all_nodes_and_its_bridge_are_killed_at_once() {
+    let (mut cluster, replicas, _) = chat_at_first_node().await;
+    until_etcd_has_placements(&cluster).await;
+    cluster.etcd.process.kill().await;
+    cluster.etcd.start_again(false).await;
+    until_etcd_has_placements(&cluster).await;
+
+    drop(replicas);
+    cluster.restart_all().await;
+    let _new = add_replica(&cluster, 0, 1).await;
+    let new_chat = cluster.nodes[1]
+        .client_as(|it| (it.token, it.chat) = (Some(secret("admin")), Some("new".into())));
+    let new = call(&new_chat, "s__t", json!({"do": "name the run"})).await;
+    refusal(&run_at(&cluster, 2).await, "MCP_STATE_LOST");
+    assert_eq!((run_at(&cluster, 2).await, new.code()), (new.clone(), None));
+}
+
 #[tokio::test]
 async fn a_node_that_has_stopped_during_an_outage_of_etcd_is_not_waited_for() {
     let mut cluster = Cluster::on(Etcd::start(&[]).await, 2, &key("admin", "admin", "")).await;
@@ -217,4 +240,58 @@ async fn a_chat_whose_first_calls_ran_at_two_replicas_is_told() {
     first.finish(&running, "done").await;
     slow.await;
     assert_eq!([has_moved().await, has_moved().await], [true, false]);
+}
+
+#[tokio::test]
+async fn an_answer_that_was_lost_is_asked_for_by_the_chats_next_call() {
+    let gateway = Gateway::start().await;
+    let is_repeat = async |replica: &mut Scripted| {
+        let calling = call_in(&gateway, "chat");
+        let invoke = replica.invoke().await;
+        replica.finish(&invoke, "done").await;
+        calling.await;
+        invoke.placement.unwrap().is_repeat
+    };
+    let mut replica = replica_named(&gateway, "only").await;
+    assert!(!is_repeat(&mut replica).await);
+    let unanswered = call_in(&gateway, "chat");
+    replica.invoke().await;
+    drop(replica);
+    refusal(&unanswered.await, "OUTCOME_UNKNOWN");
+    let mut replica = replica_named(&gateway, "only").await;
+    assert_eq!([is_repeat(&mut replica).await, is_repeat(&mut replica).await], [true, false]);
+}
+
+#[tokio::test]
+async fn an_outage_of_the_database_hides_no_move_from_before_a_restart() {
+    let postgres = Postgres::start().await;
+    let database = TcpProxy::to([postgres.address.clone()]).await;
+    let start = async |replica: &str| {
+        let settings = format!("database = '{}'", Postgres::url(&database.address));
+        let gateway = Gateway::with(&settings).await;
+        (replica_named(&gateway, replica).await, gateway)
+    };
+    let has_moved = async |(replica, gateway): &mut (Scripted, Gateway), chat| {
+        let calling = call_in(gateway, chat);
+        let invoke = replica.invoke().await;
+        replica.finish(&invoke, "done").await;
+        calling.await;
+        invoke.placement.unwrap().has_moved
+    };
+    let mut first = start("first").await;
+    assert!(!has_moved(&mut first, "a").await && !has_moved(&mut first, "b").await);
+    first.1.process.signal(Signal::TERM);
+    drop(first.0);
+    first.1.process.ended().await;
+
+    database.cut();
+    let mut second = start("second").await;
+    assert!(has_moved(&mut second, "a").await && !has_moved(&mut second, "a").await);
+    drop(second);
+
+    database.restore();
+    let mut third = start("third").await;
+    third.1.process.logged("remembers where").await;
+    database.cut();
+    assert!(has_moved(&mut third, "b").await && !has_moved(&mut third, "new").await);
 }

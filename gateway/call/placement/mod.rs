@@ -3,17 +3,21 @@
 //! The nodes remember which that is, and where each chat last was, so that it hears of a move. For a
 //! subject that has no replica, all are asked in an order that every node agrees on.
 
+mod quorum;
+mod store;
+mod table;
+
 use std::{sync::Arc, time::Duration};
 
 use tokio::time::{Instant, timeout_at};
 
+pub(in crate::gateway) use self::store::Placements;
+use self::{
+    quorum::NoQuorum,
+    store::{ChatKeys, Placed},
+};
 use super::{
-    Call, CallService, Refusal,
-    placement_quorum::NoQuorum,
-    placement_store::{ChatKeys, Placed},
-    retry::AttemptError,
-    route::Holders,
-    secrets::Personalized,
+    Call, CallService, Refusal, retry::AttemptError, route::Holders, secrets::Personalized,
 };
 use crate::{
     gateway::{
@@ -88,6 +92,7 @@ impl CallService {
                 return Err(AttemptError::Stale);
             }
         }
+        let is_repeat = is_repeat || known.is_some_and(|it| it.has_missed_answer);
         let mut lookup = Lookup { keys, known, home, is_repeat, can_move, has_revoked: false };
         let (route, outcome) = self.ask_in_turn(call, &holders, &mut lookup).await?;
         match can_move {
@@ -106,10 +111,12 @@ impl CallService {
         // A result, or the notice of a loss, which is the provider's own code.
         let is_served = matches!(&outcome, AttemptOutcome::Finished(it)
             if it.code().is_none_or(|it| !codes::DID_NOT_RUN.contains(&it)));
-        let may_have_run =
-            is_served || matches!(outcome, AttemptOutcome::TimedOut | AttemptOutcome::Lost);
+        let is_unanswered = matches!(outcome, AttemptOutcome::TimedOut | AttemptOutcome::Lost);
+        if is_unanswered || is_served && known.is_some_and(|it| it.has_missed_answer) {
+            self.placements.note_missed_answer(keys.chat, is_unanswered);
+        }
         match known {
-            None if may_have_run => {
+            None if is_served || is_unanswered => {
                 let recorded = self.record_placement(keys, replica).await;
                 // With a result, the chat would count on state that other nodes know nothing of.
                 if recorded.is_err() && is_served {

@@ -1,12 +1,13 @@
 //! Remembers which replica each chat's calls went to, so that the chat hears of that replica's loss.
 //!
-//! Calls read memory, which the nodes keep alike. The database is for what all of them have forgotten.
+//! Calls read memory, which the nodes keep alike. The database, or etcd in a cluster that has
+//! none, is for what all of them have forgotten.
 
 use std::{
-    collections::{BTreeMap, HashMap},
+    collections::BTreeMap,
     mem,
     sync::{
-        Arc, Once,
+        Arc,
         atomic::{AtomicBool, Ordering::Relaxed},
     },
     time::Duration,
@@ -19,25 +20,27 @@ use tokio::{
     time::{Instant, sleep, timeout},
 };
 use tokio_util::sync::CancellationToken;
-use tracing::warn;
+use tracing::{info, warn};
 
+use super::table;
 use crate::gateway::{
-    cluster::wire::{ChatPlacement, NotePlacementRequest, NotePlacementResponse},
-    db::{LazyDatabase, Param, RequestError, now, params, placeholders, with_short_timeout},
+    cluster::{
+        Cluster, PlacementMemory,
+        wire::{
+            ChatPlacement, ListPlacementsResponse, NotePlacementRequest, NotePlacementResponse,
+        },
+    },
+    db::{LazyDatabase, RequestError, now, with_short_timeout},
 };
 
 /// In the place of a replica: the chat has left its own, and is yet to be told.
 pub(super) const NOWHERE: u64 = 0;
 const MAX_CHATS: usize = 100_000;
 const MAX_MISSED: usize = 10_000;
-/// A chat that has made no call for this long is forgotten.
-const RETENTION: Duration = Duration::from_hours(30 * 24);
-const MAX_ROWS: i64 = 1_000_000;
 const SWEEP_INTERVAL: Duration = Duration::from_mins(10);
 const RESAVE_INTERVAL: Duration = Duration::from_hours(24);
 const LOOKUP_TIMEOUT: Duration = Duration::from_secs(1);
 const RETRY_PAUSE: Duration = Duration::from_secs(5);
-const ROWS_PER_INSERT: usize = 200;
 
 #[derive(Clone, Copy)]
 pub(super) struct Placed {
@@ -48,6 +51,8 @@ pub(super) struct Placed {
     pub checked: Option<Instant>,
     /// When a node last said so. None: it was looked up.
     pub noted: Option<Instant>,
+    /// Its last call through this node got no answer, which may have been the notice of a loss.
+    pub has_missed_answer: bool,
     /// By this node, since another may die before it has.
     saved: Option<Instant>,
 }
@@ -79,6 +84,10 @@ pub(in crate::gateway) struct Placements {
     /// By replica: when a call first found it gone.
     missed: DashMap<u64, Instant>,
     database: Arc<LazyDatabase>,
+    /// Set if etcd stands in for the database.
+    cluster: Option<Arc<Cluster>>,
+    /// Memory has the latest chats from before this process, so an unknown one is most likely new.
+    is_restored: AtomicBool,
     unsaved: Mutex<BTreeMap<u64, ChatPlacement>>,
     has_unsaved: Notify,
     /// Calls do not wait for the database meanwhile.
@@ -88,9 +97,18 @@ pub(in crate::gateway) struct Placements {
 }
 
 impl Placements {
-    pub fn new(database: Arc<LazyDatabase>) -> Arc<Self> {
-        let (by_chat, missed, unsaved, has_unsaved, is_failing, last_timeout) = Default::default();
-        Arc::new(Self { by_chat, missed, database, unsaved, has_unsaved, is_failing, last_timeout })
+    pub fn new(database: Arc<LazyDatabase>, cluster: Option<Arc<Cluster>>) -> Arc<Self> {
+        Arc::new(Self {
+            by_chat: DashMap::new(),
+            missed: DashMap::new(),
+            cluster: cluster.filter(|_| !database.can_exist()),
+            is_restored: (!database.exists()).into(),
+            database,
+            unsaved: Mutex::default(),
+            has_unsaved: Notify::new(),
+            is_failing: false.into(),
+            last_timeout: Mutex::default(),
+        })
     }
 
     pub(super) fn get(&self, chat: u64) -> Option<Placed> {
@@ -105,31 +123,38 @@ impl Placements {
 
     /// Takes in what the database has.
     pub(super) async fn load(&self, keys: ChatKeys) -> Result<(), Unavailable> {
-        const SELECT: &str = "SELECT id, replica, since FROM placements WHERE id IN ($1, $2)";
         let hangs = self.last_timeout.lock().is_some_and(|it| it.elapsed() < RETRY_PAUSE);
         if !self.database.exists() {
             return Ok(());
         } else if hangs || self.is_failing.load(Relaxed) {
             return Err(Unavailable);
         }
-        let reading = async {
-            let mut read = self.database.get().await?.look_up().await?;
-            let ids = params![keys.chat.cast_signed(), keys.subject.cast_signed()];
-            Ok::<_, RequestError>(read.all::<(i64, i64, i64)>(SELECT, ids).await?)
-        };
+        let reading = table::read(&self.database, [keys.chat, keys.subject]);
         let read = timeout(LOOKUP_TIMEOUT, reading).await.unwrap_or_else(|_| {
             *self.last_timeout.lock() = Some(Instant::now());
             Err(sqlx::Error::PoolTimedOut.into())
         });
         let warn = |it: &_| warn!("cannot look up where a chat's state is: {it}");
-        for (id, replica, since) in read.inspect_err(warn).or(Err(Unavailable))? {
-            let placement = ChatPlacement { replica: replica.cast_unsigned(), since };
-            match id.cast_unsigned() == keys.chat {
+        for (id, placement) in read.inspect_err(warn).or(Err(Unavailable))? {
+            match id == keys.chat {
                 true => self.note(keys, placement, None),
                 false => self.merge(keys.subject, placement, None),
             }
         }
         Ok(())
+    }
+
+    /// If nothing says that the chat is new, a needless notice is better than a missing one.
+    pub(super) fn note_failed_lookup(&self, keys: ChatKeys) {
+        if !self.is_restored.load(Relaxed) {
+            self.merge(keys.chat, ChatPlacement { replica: NOWHERE, since: 0 }, None);
+        }
+    }
+
+    pub(super) fn note_missed_answer(&self, chat: u64, is_missed: bool) {
+        if let Some(mut placed) = self.by_chat.get_mut(&chat) {
+            placed.has_missed_answer = is_missed;
+        }
     }
 
     pub(super) fn note_answer(&self, keys: ChatKeys, answer: NotePlacementResponse) {
@@ -157,12 +182,11 @@ impl Placements {
     }
 
     /// For a node that is joining.
-    pub fn all(&self) -> HashMap<u64, ChatPlacement> {
-        self.by_chat.iter().map(|it| (*it.key(), it.to_wire())).collect()
-    }
-
-    pub fn learn(&self, by_chat: HashMap<u64, ChatPlacement>) {
-        by_chat.into_iter().for_each(|(chat, it)| self.merge(chat, it, None));
+    pub fn all(&self) -> ListPlacementsResponse {
+        ListPlacementsResponse {
+            is_restored: self.is_restored.load(Relaxed),
+            by_chat: self.by_chat.iter().map(|it| (*it.key(), it.to_wire())).collect(),
+        }
     }
 
     /// With what it knew before.
@@ -195,7 +219,8 @@ impl Placements {
                 self.by_chat.retain(|_, it| age(it) > median);
             }
         }
-        let new = Placed { replica, since, checked: None, noted, saved: None };
+        let new =
+            Placed { replica, since, checked: None, noted, has_missed_answer: false, saved: None };
         let mut placed = self.by_chat.entry(chat).or_insert(new);
         if placed.replica == replica {
             (placed.since, placed.noted) = (since.max(placed.since), noted.or(placed.noted));
@@ -213,17 +238,27 @@ impl Placements {
                 self.save_soon(key, placed.to_wire());
             }
         }
-        if !self.database.can_exist() {
-            static WARNED: Once = Once::new();
-            WARNED.call_once(|| warn!("this cluster has no database, so if all of its nodes stop, chats are not told of the servers' state that they have lost; give it --database"));
-        }
     }
 
     fn save_soon(&self, chat: u64, placement: ChatPlacement) {
         let mut unsaved = self.unsaved.lock();
-        if self.database.can_exist() && unsaved.len() < MAX_CHATS {
+        if unsaved.len() < MAX_CHATS {
             unsaved.insert(chat, placement);
             self.has_unsaved.notify_one();
+        }
+    }
+
+    /// Reads the latest chats, so that a later outage of the database hides none of them.
+    pub async fn restore(&self) {
+        while !self.is_restored.load(Relaxed) {
+            match table::read_latest(&self.database, MAX_CHATS / 2).await {
+                Ok(by_chat) => {
+                    let has_some = !by_chat.is_empty();
+                    self.learn(ListPlacementsResponse { by_chat, is_restored: true });
+                    has_some.then(|| info!("remembers where earlier chats have their state"));
+                }
+                Err(_) => sleep(RETRY_PAUSE).await,
+            }
         }
     }
 
@@ -233,9 +268,15 @@ impl Placements {
         loop {
             let is_last = stop.run_until_cancelled(self.has_unsaved.notified()).await.is_none();
             let batch = mem::take(&mut *self.unsaved.lock());
-            let sweeps = next_sweep <= Instant::now();
-            next_sweep = if sweeps { Instant::now() + SWEEP_INTERVAL } else { next_sweep };
-            let outcome = with_short_timeout(self.save(&batch, sweeps)).await;
+            let outcome = match &self.cluster {
+                _ if batch.is_empty() => Ok(()),
+                Some(cluster) => cluster.save_placements(&batch).await.map_err(RequestError::from),
+                None => {
+                    let sweeps = next_sweep <= Instant::now();
+                    next_sweep = if sweeps { Instant::now() + SWEEP_INTERVAL } else { next_sweep };
+                    with_short_timeout(table::write(&self.database, &batch, sweeps)).await
+                }
+            };
             let was_failing = self.is_failing.swap(outcome.is_err(), Relaxed);
             if let Err(error) = outcome {
                 if !was_failing {
@@ -254,34 +295,17 @@ impl Placements {
     fn keep_unsaved(&self, chat: u64, placement: ChatPlacement) {
         self.save_soon(chat, self.get(chat).map_or(placement, Placed::to_wire));
     }
+}
 
-    /// The map's order makes all nodes lock rows in the same order.
-    async fn save(
-        &self,
-        batch: &BTreeMap<u64, ChatPlacement>,
-        sweeps: bool,
-    ) -> Result<(), RequestError> {
-        if batch.is_empty() {
-            return Ok(());
+impl PlacementMemory for Placements {
+    fn learn(&self, known: ListPlacementsResponse) {
+        known.by_chat.into_iter().for_each(|(chat, it)| self.merge(chat, it, None));
+        self.is_restored.fetch_or(known.is_restored, Relaxed);
+    }
+
+    fn refill_etcd(&self) {
+        if self.cluster.is_some() {
+            self.all().by_chat.into_iter().for_each(|(chat, it)| self.save_soon(chat, it));
         }
-        let (mut write, now) = (self.database.get().await?.write().await?, now());
-        let rows = batch
-            .iter()
-            .flat_map(|it| [it.0.cast_signed(), it.1.replica.cast_signed(), it.1.since, now]);
-        for values in Vec::from_iter(rows.map(Param::from)).chunks(4 * ROWS_PER_INSERT) {
-            let upsert = format!(
-                "INSERT INTO placements (id, replica, since, updated) VALUES {} ON CONFLICT (id) \
-                 DO UPDATE SET replica = excluded.replica, since = excluded.since, \
-                 updated = excluded.updated WHERE excluded.since >= placements.since",
-                placeholders(values.len() / 4, 4)
-            );
-            write.execute(&upsert, values).await?;
-        }
-        if sweeps {
-            const DELETE: &str = "DELETE FROM placements WHERE updated < $1 OR updated < \
-                (SELECT updated FROM placements ORDER BY updated DESC LIMIT 1 OFFSET $2)";
-            write.execute(DELETE, params![now - RETENTION.as_millis() as i64, MAX_ROWS]).await?;
-        }
-        Ok(write.commit().await?)
     }
 }

@@ -9,11 +9,9 @@ use futures_util::future::join_all;
 use tokio::time::{Instant, sleep, timeout};
 use tonic::Code;
 
-use super::{
-    CallService,
-    placement_store::{ChatKeys, NOWHERE, Placed},
-};
+use super::store::{ChatKeys, NOWHERE, Placed};
 use crate::gateway::{
+    call::CallService,
     cluster::{
         Cluster, MAX_ACKNOWLEDGEMENT_GAP, NoMajority, Peer,
         wire::{ChatPlacement, NotePlacementRequest, NotePlacementResponse},
@@ -115,8 +113,8 @@ impl CallService {
     ) -> Result<Option<Placed>, NoQuorum> {
         let known = self.placements.get(keys.chat);
         let Some(cluster) = &self.cluster else {
-            if known.is_none() {
-                let _ = self.placements.load(keys).await;
+            if known.is_none() && self.placements.load(keys).await.is_err() {
+                self.placements.note_failed_lookup(keys);
             }
             return Ok(known.or_else(|| self.placements.get(keys.chat)));
         };
@@ -147,6 +145,9 @@ impl CallService {
             return Err(NoQuorum::Database);
         }
         answers.responses().for_each(|it| self.placements.note_answer(keys, it));
+        if loaded.is_err() {
+            self.placements.note_failed_lookup(keys);
+        }
         let Some(placed) = self.placements.get(keys.chat) else { return Ok(None) };
         // Whoever wrote it may have been cut off halfway.
         if cluster.check_majority(&answers.nodes(|it| it == Some(placed.to_wire()))).is_err() {

@@ -1,0 +1,125 @@
+//! Keeps placements in etcd, so that a cluster with no database has them after all its nodes have stopped.
+//!
+//! Each write is a new key, so nodes never overwrite each other, and it deletes the oldest ones.
+
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
+
+use prost::Message;
+use tokio::time::{Instant, sleep_until};
+use tonic::Status;
+
+use super::{
+    Cluster,
+    etcd::{Etcd, Write},
+    wire::{ChatPlacement, ListPlacementsResponse},
+};
+
+pub(super) const FOLDER: &str = "placements";
+const MAX_PLACEMENTS: usize = 100_000;
+const PLACEMENTS_PER_KEY: usize = 500;
+/// Callers decide how many chats there are, and must not be able to fill etcd's history.
+const PAUSE_PER_KEY: Duration = Duration::from_millis(20);
+const PAUSE_PER_PLACEMENT: Duration = Duration::from_millis(1);
+
+/// What a node remembers of where chats' state is.
+pub(in crate::gateway) trait PlacementMemory: Send + Sync {
+    fn learn(&self, known: ListPlacementsResponse);
+    /// etcd has none, and may have lost them.
+    fn refill_etcd(&self);
+}
+
+/// This node's view of the keys.
+#[derive(Default)]
+pub(super) struct PlacementLog {
+    /// The last session's connection. It outlasts the session, for the calls that end in a stop.
+    etcd: Option<Arc<Etcd>>,
+    /// By a key's name, which begins with its number: how many placements it has.
+    sizes: BTreeMap<String, usize>,
+    total: usize,
+    next_write: Option<Instant>,
+}
+
+impl PlacementLog {
+    pub(super) fn new(etcd: Arc<Etcd>) -> Self {
+        Self { etcd: Some(etcd), ..Self::default() }
+    }
+
+    pub(super) fn is_empty(&self) -> bool {
+        self.sizes.is_empty()
+    }
+
+    /// A deleted key has an empty value.
+    pub(super) fn read(&mut self, name: &str, value: &[u8]) -> ListPlacementsResponse {
+        let read = ListPlacementsResponse::decode(value).unwrap_or_default();
+        self.total -= self.sizes.remove(name).unwrap_or(0);
+        if !read.by_chat.is_empty() {
+            self.total += read.by_chat.len();
+            self.sizes.insert(name.into(), read.by_chat.len());
+        }
+        read
+    }
+
+    /// It sorts after all that this node has seen.
+    fn next_name(&self, suffix: &str) -> String {
+        let number = |name: &String| name.split_once('-')?.0.parse::<u64>().ok();
+        format!("{:020}-{suffix}", self.sizes.keys().rev().find_map(number).unwrap_or(0) + 1)
+    }
+
+    /// The keys before this one are too many.
+    fn oldest_to_keep(&self) -> Option<&str> {
+        let mut left = self.total;
+        let mut kept = self.sizes.iter().skip_while(|it| {
+            left -= it.1;
+            left >= MAX_PLACEMENTS
+        });
+        kept.next().map(|it| it.0.as_str())
+    }
+}
+
+impl Cluster {
+    pub(in crate::gateway) async fn save_placements(
+        &self,
+        batch: &BTreeMap<u64, ChatPlacement>,
+    ) -> Result<(), Status> {
+        for part in Vec::from_iter(batch).chunks(PLACEMENTS_PER_KEY) {
+            let pause = PAUSE_PER_KEY + PAUSE_PER_PLACEMENT * part.len() as u32;
+            let by_chat = part.iter().map(|it| (*it.0, *it.1)).collect();
+            let next_write = self.placement_log.lock().next_write;
+            sleep_until(next_write.unwrap_or_else(Instant::now)).await;
+            self.placement_log.lock().next_write = Some(Instant::now() + pause);
+            self.append(ListPlacementsResponse { by_chat, is_restored: false }).await?;
+        }
+        Ok(())
+    }
+
+    async fn append(&self, placements: ListPlacementsResponse) -> Result<(), Status> {
+        let key = |name: &str| format!("{}{FOLDER}/{name}", self.etcd_prefix());
+        let (etcd, writes) = {
+            let log = self.placement_log.lock();
+            let name = log.next_name(&uuid::Uuid::new_v4().simple().to_string()[..12]);
+            let trim = log.oldest_to_keep().map(|it| Write::DeleteRange(key(""), key(it)));
+            let put = Write::Permanent(key(&name), placements.encode_to_vec());
+            (log.etcd.clone(), trim.into_iter().chain([put]))
+        };
+        etcd.ok_or_else(|| Status::unavailable("etcd is out of reach"))?.write(None, writes).await
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_latest_placements_are_kept() {
+        let by_chat = (0..1000).map(|it| (it, ChatPlacement::default())).collect();
+        let value = ListPlacementsResponse { by_chat, is_restored: false }.encode_to_vec();
+        let (mut log, mut names) = (PlacementLog::default(), Vec::new());
+        for at in 0..103_usize {
+            names.push(log.next_name(["z", "a"][at % 2]));
+            log.read(&names[at], &value);
+            assert_eq!(log.oldest_to_keep(), Some(&*names[at.saturating_sub(99)]));
+        }
+        names[..50].iter().for_each(|it| _ = log.read(it, b""));
+        assert_eq!((log.total, log.oldest_to_keep()), (53_000, Some(&*names[50])));
+    }
+}
