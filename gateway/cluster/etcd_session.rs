@@ -111,12 +111,12 @@ impl<'a> Session<'a> {
         ];
         etcd.write(None, writes).await?;
         let (all, mut watch) = etcd.read_and_watch(&prefix).await?;
-        *cluster.placement_log.lock() = PlacementLog::new(etcd.clone());
         let mut session =
             Self { cluster, etcd, placements, prefix, nodes: BTreeMap::new(), turn: 0 };
         let claims =
             session.read(all.into_iter().map(|kv| Event { is_delete: false, kv: Some(kv) }))?;
         cluster.registry.change(DEMOTED, |catalog| catalog.load_claims(claims));
+        cluster.placement_log.lock().etcd = Some(etcd.clone());
         if cluster.placement_log.lock().is_empty() {
             placements.refill_etcd();
         }
@@ -212,8 +212,12 @@ impl<'a> Session<'a> {
                     claims.push(ClaimNews { node: node.into(), id: id.into(), claim });
                 }
                 [placement_log::FOLDER, name] => {
-                    let read = self.cluster.placement_log.lock().read(name, &value);
-                    self.placements.learn(read);
+                    let (read, is_news) = {
+                        let mut log = self.cluster.placement_log.lock();
+                        (log.read(name, &value), log.etcd.is_some())
+                    };
+                    self.placements.learn(read.clone());
+                    is_news.then(|| self.placements.note_saved(&read));
                 }
                 _ => {}
             }

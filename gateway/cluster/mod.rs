@@ -25,7 +25,7 @@ use dashmap::DashMap;
 use futures_util::future::join_all;
 pub(super) use membership::{MAX_ACKNOWLEDGEMENT_GAP, NoMajority};
 pub(super) use peer::Peer;
-pub(super) use placement_log::PlacementMemory;
+pub(super) use placement_log::{PLACEMENTS_PER_KEY, PlacementMemory};
 pub(super) use service::Callbacks;
 use tokio::{
     sync::watch,

@@ -5,7 +5,6 @@
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use prost::Message;
-use tokio::time::{Instant, sleep_until};
 use tonic::Status;
 
 use super::{
@@ -15,8 +14,9 @@ use super::{
 };
 
 pub(super) const FOLDER: &str = "placements";
-const MAX_PLACEMENTS: usize = 100_000;
-const PLACEMENTS_PER_KEY: usize = 500;
+/// No more than a node keeps in memory at the least.
+const MAX_PLACEMENTS: usize = 50_000;
+pub(in crate::gateway) const PLACEMENTS_PER_KEY: usize = 500;
 /// Callers decide how many chats there are, and must not be able to fill etcd's history.
 const PAUSE_PER_KEY: Duration = Duration::from_millis(20);
 const PAUSE_PER_PLACEMENT: Duration = Duration::from_millis(1);
@@ -24,6 +24,8 @@ const PAUSE_PER_PLACEMENT: Duration = Duration::from_millis(1);
 /// What a node remembers of where chats' state is.
 pub(in crate::gateway) trait PlacementMemory: Send + Sync {
     fn learn(&self, known: ListPlacementsResponse);
+    /// Some node has just written these to etcd.
+    fn note_saved(&self, saved: &ListPlacementsResponse);
     /// etcd has none, and may have lost them.
     fn refill_etcd(&self);
 }
@@ -32,18 +34,13 @@ pub(in crate::gateway) trait PlacementMemory: Send + Sync {
 #[derive(Default)]
 pub(super) struct PlacementLog {
     /// The last session's connection. It outlasts the session, for the calls that end in a stop.
-    etcd: Option<Arc<Etcd>>,
+    pub etcd: Option<Arc<Etcd>>,
     /// By a key's name, which begins with its number: how many placements it has.
     sizes: BTreeMap<String, usize>,
     total: usize,
-    next_write: Option<Instant>,
 }
 
 impl PlacementLog {
-    pub(super) fn new(etcd: Arc<Etcd>) -> Self {
-        Self { etcd: Some(etcd), ..Self::default() }
-    }
-
     pub(super) fn is_empty(&self) -> bool {
         self.sizes.is_empty()
     }
@@ -77,22 +74,13 @@ impl PlacementLog {
 }
 
 impl Cluster {
+    /// Takes at most [`PLACEMENTS_PER_KEY`], and says how long to wait before the next.
     pub(in crate::gateway) async fn save_placements(
         &self,
         batch: &BTreeMap<u64, ChatPlacement>,
-    ) -> Result<(), Status> {
-        for part in Vec::from_iter(batch).chunks(PLACEMENTS_PER_KEY) {
-            let pause = PAUSE_PER_KEY + PAUSE_PER_PLACEMENT * part.len() as u32;
-            let by_chat = part.iter().map(|it| (*it.0, *it.1)).collect();
-            let next_write = self.placement_log.lock().next_write;
-            sleep_until(next_write.unwrap_or_else(Instant::now)).await;
-            self.placement_log.lock().next_write = Some(Instant::now() + pause);
-            self.append(ListPlacementsResponse { by_chat, is_restored: false }).await?;
-        }
-        Ok(())
-    }
-
-    async fn append(&self, placements: ListPlacementsResponse) -> Result<(), Status> {
+    ) -> Result<Duration, Status> {
+        let by_chat = batch.clone().into_iter().collect();
+        let placements = ListPlacementsResponse { by_chat, is_restored: false };
         let key = |name: &str| format!("{}{FOLDER}/{name}", self.etcd_prefix());
         let (etcd, writes) = {
             let log = self.placement_log.lock();
@@ -101,7 +89,10 @@ impl Cluster {
             let put = Write::Permanent(key(&name), placements.encode_to_vec());
             (log.etcd.clone(), trim.into_iter().chain([put]))
         };
-        etcd.ok_or_else(|| Status::unavailable("etcd is out of reach"))?.write(None, writes).await
+        etcd.ok_or_else(|| Status::unavailable("etcd is out of reach"))?
+            .write(None, writes)
+            .await?;
+        Ok(PAUSE_PER_KEY + PAUSE_PER_PLACEMENT * batch.len() as u32)
     }
 }
 
@@ -111,7 +102,7 @@ mod tests {
 
     #[test]
     fn the_latest_placements_are_kept() {
-        let by_chat = (0..1000).map(|it| (it, ChatPlacement::default())).collect();
+        let by_chat = (0..500).map(|it| (it, ChatPlacement::default())).collect();
         let value = ListPlacementsResponse { by_chat, is_restored: false }.encode_to_vec();
         let (mut log, mut names) = (PlacementLog::default(), Vec::new());
         for at in 0..103_usize {
@@ -120,6 +111,6 @@ mod tests {
             assert_eq!(log.oldest_to_keep(), Some(&*names[at.saturating_sub(99)]));
         }
         names[..50].iter().for_each(|it| _ = log.read(it, b""));
-        assert_eq!((log.total, log.oldest_to_keep()), (53_000, Some(&*names[50])));
+        assert_eq!((log.total, log.oldest_to_keep()), (26_500, Some(&*names[50])));
     }
 }

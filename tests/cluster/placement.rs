@@ -295,3 +295,25 @@ async fn an_outage_of_the_database_hides_no_move_from_before_a_restart() {
     database.cut();
     assert!(has_moved(&mut third, "b").await && !has_moved(&mut third, "new").await);
 }
+
+#[tokio::test]
+async fn the_answer_to_a_cancelled_call_is_asked_for_through_another_node() {
+    let cluster = Cluster::of(2).await;
+    let mut replica = replica_named(&cluster.nodes[0], "only").await;
+    cluster.until_replicas("t", 1).await;
+    let is_repeat = async |replica: &mut Scripted| {
+        let calling = call_in(&cluster.nodes[1], "chat");
+        let invoke = replica.invoke().await;
+        replica.finish(&invoke, "done").await;
+        calling.await;
+        invoke.placement.unwrap().is_repeat
+    };
+    assert!(!is_repeat(&mut replica).await);
+    let client = cluster.nodes[0].client_as(|it| it.chat = Some("chat".into()));
+    let cancelled = start_call(&client, Call::new("t", "{}"));
+    replica.invoke().await;
+    cancelled.abort();
+    assert!(matches!(replica.next().await, Down::Cancel(_)));
+    eventually("the repeat", async || is_repeat(&mut replica).await).await;
+    assert!(!is_repeat(&mut replica).await);
+}

@@ -68,6 +68,19 @@ struct Lookup {
     has_revoked: bool,
 }
 
+fn is_unanswered(outcome: &AttemptOutcome) -> bool {
+    matches!(outcome, AttemptOutcome::TimedOut | AttemptOutcome::Lost)
+}
+
+/// Has the chat's keys until an answer comes. A call that is cancelled gets none either.
+struct AwaitedAnswer<'a>(&'a CallService, Option<ChatKeys>);
+
+impl Drop for AwaitedAnswer<'_> {
+    fn drop(&mut self) {
+        self.1.inspect(|it| self.0.announce_missed_answer(*it));
+    }
+}
+
 impl CallService {
     /// Finds where the chat was, sends the call, and records where the chat is.
     pub(super) async fn send_to_holder<'a>(
@@ -94,7 +107,10 @@ impl CallService {
         }
         let is_repeat = is_repeat || known.is_some_and(|it| it.has_missed_answer);
         let mut lookup = Lookup { keys, known, home, is_repeat, can_move, has_revoked: false };
-        let (route, outcome) = self.ask_in_turn(call, &holders, &mut lookup).await?;
+        let mut awaited = AwaitedAnswer(self, Some(keys).filter(|_| can_move && known.is_some()));
+        let asked = self.ask_in_turn(call, &holders, &mut lookup).await;
+        awaited.1.take_if(|_| !asked.as_ref().is_ok_and(|it| is_unanswered(&it.1)));
+        let (route, outcome) = asked?;
         match can_move {
             true => Ok((route, self.note_outcome(&lookup, route, outcome).await)),
             false => Ok((route, outcome)),
@@ -111,12 +127,11 @@ impl CallService {
         // A result, or the notice of a loss, which is the provider's own code.
         let is_served = matches!(&outcome, AttemptOutcome::Finished(it)
             if it.code().is_none_or(|it| !codes::DID_NOT_RUN.contains(&it)));
-        let is_unanswered = matches!(outcome, AttemptOutcome::TimedOut | AttemptOutcome::Lost);
-        if is_unanswered || is_served && known.is_some_and(|it| it.has_missed_answer) {
-            self.placements.note_missed_answer(keys.chat, is_unanswered);
+        if is_served && known.is_some_and(|it| it.has_missed_answer) {
+            self.placements.note_missed_answer(keys.chat, false);
         }
         match known {
-            None if is_served || is_unanswered => {
+            None if is_served || is_unanswered(&outcome) => {
                 let recorded = self.record_placement(keys, replica).await;
                 // With a result, the chat would count on state that other nodes know nothing of.
                 if recorded.is_err() && is_served {

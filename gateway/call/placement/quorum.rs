@@ -45,7 +45,7 @@ impl Answers {
         placement: Option<ChatPlacement>,
         wait: Duration,
     ) -> Self {
-        let request = NotePlacementRequest { chat, subject, placement };
+        let request = NotePlacementRequest { chat, subject, placement, has_missed_answer: false };
         let asking = cluster.peers().into_iter().map(|peer| async move {
             match timeout(wait, peer.note_placement(request)).await.ok()? {
                 Err(status) if status.code() == Code::Unimplemented => Some((peer, None)),
@@ -191,6 +191,17 @@ impl CallService {
             sleep(MAX_ACKNOWLEDGEMENT_GAP.saturating_sub(age)).await;
         }
         Ok(())
+    }
+
+    /// The chat's next call, through whichever node, then asks for that answer if it was a notice.
+    pub(super) fn announce_missed_answer(&self, ChatKeys { chat, subject }: ChatKeys) {
+        self.placements.note_missed_answer(chat, true);
+        let Some(cluster) = self.cluster.clone() else { return };
+        let request =
+            NotePlacementRequest { chat, subject, placement: None, has_missed_answer: true };
+        self.shutdown.spawn_until_closing(async move {
+            cluster.ask_all(|it| async move { it.note_placement(request).await }).await;
+        });
     }
 
     /// For news that a node can safely miss, since it would ask.

@@ -4,6 +4,7 @@
 //! none, is for what all of them have forgotten.
 
 use std::{
+    cmp::Reverse,
     collections::BTreeMap,
     mem,
     sync::{
@@ -25,7 +26,7 @@ use tracing::{info, warn};
 use super::table;
 use crate::gateway::{
     cluster::{
-        Cluster, PlacementMemory,
+        Cluster, PLACEMENTS_PER_KEY, PlacementMemory,
         wire::{
             ChatPlacement, ListPlacementsResponse, NotePlacementRequest, NotePlacementResponse,
         },
@@ -51,9 +52,9 @@ pub(super) struct Placed {
     pub checked: Option<Instant>,
     /// When a node last said so. None: it was looked up.
     pub noted: Option<Instant>,
-    /// Its last call through this node got no answer, which may have been the notice of a loss.
+    /// Its last call got no answer, which may have been the notice of a loss.
     pub has_missed_answer: bool,
-    /// By this node, since another may die before it has.
+    /// By this node or as seen in etcd, since another node may die before it has.
     saved: Option<Instant>,
 }
 
@@ -191,9 +192,12 @@ impl Placements {
 
     /// With what it knew before.
     pub fn answer_peer(&self, request: NotePlacementRequest) -> NotePlacementResponse {
-        let NotePlacementRequest { chat, subject, placement: news } = request;
+        let NotePlacementRequest { chat, subject, placement: news, has_missed_answer } = request;
         let [placement, of_subject] = [chat, subject].map(|it| self.get(it).map(Placed::to_wire));
         news.inspect(|it| self.note(ChatKeys { chat, subject }, *it, Some(Instant::now())));
+        if has_missed_answer {
+            self.note_missed_answer(chat, true);
+        }
         NotePlacementResponse { placement, of_subject }
     }
 
@@ -267,28 +271,42 @@ impl Placements {
         let mut next_sweep = Instant::now();
         loop {
             let is_last = stop.run_until_cancelled(self.has_unsaved.notified()).await.is_none();
-            let batch = mem::take(&mut *self.unsaved.lock());
+            let batch = self.take_unsaved();
             let outcome = match &self.cluster {
-                _ if batch.is_empty() => Ok(()),
+                _ if batch.is_empty() => Ok(Duration::ZERO),
                 Some(cluster) => cluster.save_placements(&batch).await.map_err(RequestError::from),
                 None => {
                     let sweeps = next_sweep <= Instant::now();
                     next_sweep = if sweeps { Instant::now() + SWEEP_INTERVAL } else { next_sweep };
-                    with_short_timeout(table::write(&self.database, &batch, sweeps)).await
+                    let writing = table::write(&self.database, &batch, sweeps);
+                    with_short_timeout(writing).await.map(|()| Duration::ZERO)
                 }
             };
             let was_failing = self.is_failing.swap(outcome.is_err(), Relaxed);
-            if let Err(error) = outcome {
+            let pause = outcome.unwrap_or_else(|error| {
                 if !was_failing {
                     warn!("cannot save which replicas have chats' state: {error}");
                 }
                 batch.into_iter().for_each(|(chat, it)| self.keep_unsaved(chat, it));
-                stop.run_until_cancelled(sleep(RETRY_PAUSE)).await;
-            }
+                RETRY_PAUSE
+            });
+            stop.run_until_cancelled(sleep(pause)).await;
             if is_last {
                 return;
             }
         }
+    }
+
+    /// etcd takes few at a time, and the latest go first.
+    fn take_unsaved(&self) -> BTreeMap<u64, ChatPlacement> {
+        let mut unsaved = self.unsaved.lock();
+        if self.cluster.is_none() || unsaved.len() <= PLACEMENTS_PER_KEY {
+            return mem::take(&mut unsaved);
+        }
+        let mut all = Vec::from_iter(unsaved.iter().map(|it| (Reverse(it.1.since), *it.0)));
+        let latest = all.select_nth_unstable(PLACEMENTS_PER_KEY).0;
+        self.has_unsaved.notify_one();
+        latest.iter().filter_map(|it| unsaved.remove_entry(&it.1)).collect()
     }
 
     /// A later note of the chat stays.
@@ -301,6 +319,16 @@ impl PlacementMemory for Placements {
     fn learn(&self, known: ListPlacementsResponse) {
         known.by_chat.into_iter().for_each(|(chat, it)| self.merge(chat, it, None));
         self.is_restored.fetch_or(known.is_restored, Relaxed);
+    }
+
+    fn note_saved(&self, saved: &ListPlacementsResponse) {
+        for (chat, placement) in saved.by_chat.iter().filter(|_| self.cluster.is_some()) {
+            let placed = self.by_chat.get_mut(chat).filter(|it| it.to_wire() == *placement);
+            if let Some(mut placed) = placed {
+                placed.saved = Some(Instant::now());
+                self.unsaved.lock().remove(chat);
+            }
+        }
     }
 
     fn refill_etcd(&self) {
