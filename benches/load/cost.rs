@@ -9,7 +9,7 @@ use toolgate::client::{Client, Identity};
 use crate::{
     callers::{LARGE, Load, Mcp, ROUNDS, SMALL, compare, compare_at_once, compare_costs, wrk},
     providers::{EXPORTS, ProviderTask, attach, echo, upstream},
-    servers::{BOTH_CORES, Server, until},
+    servers::{BOTH_CORES, PROXY_CORE, Server, until},
 };
 
 const SMALL_CALLS: Mcp = Mcp { unit: "x", bytes: SMALL, fields: "", headers: &[] };
@@ -149,6 +149,7 @@ pub async fn keys() -> Result<()> {
 }
 
 pub async fn guarded() -> Result<()> {
+    compare_setup("With the audit log, to none", "audit_log = 'audit.jsonl'", false).await?;
     let (key, rules) = (key_settings(), rules_of_other_tools(9) + &rule("own", "echo"));
     let settings = format!(
         "audit_log = 'audit.jsonl'\n{key}rate = {{ calls = 1000000, per = '1s' }}\n{rules}"
@@ -161,11 +162,21 @@ pub async fn guarded() -> Result<()> {
     .await
 }
 
-/// The load has one of the two cores too.
+/// The load has one of the two cores too, so nginx shows what that alone costs.
 pub async fn cores() -> Result<()> {
     let threaded = Server::toolgate_on(BOTH_CORES, "", &[]).await?;
     let _echo = serve_echo(&threaded, &threaded, None).await?;
-    compare_with_plain("On two cores, to one", &[&threaded], PLAIN).await
+    compare_with_plain("On two cores, to one", &[&threaded], PLAIN).await?;
+
+    let upstream = upstream().await?;
+    let first = Server::nginx_worker(BOTH_CORES, &upstream, "ADDRESS").await?;
+    let second = Server::nginx_worker(BOTH_CORES, &upstream, &first.address).await?;
+    let single = Server::nginx(&upstream).await?;
+    let sides = [(&[&first, &second][..], PLAIN), (&[&single], PLAIN)];
+    compare_costs("nginx with two workers on two cores, to one", sides).await?;
+
+    threaded.move_to(PROXY_CORE)?;
+    compare_with_plain("Two threads on one core, to one thread", &[&threaded], PLAIN).await
 }
 
 pub async fn rules() -> Result<()> {

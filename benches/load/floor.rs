@@ -10,14 +10,17 @@ use crate::{
     servers::{PROXY_CORE, Server, until},
 };
 
-async fn start_relay() -> Result<Server> {
-    Server::role(PROXY_CORE, &format!("{} ADDRESS", relay::SERVE))?.listening().await
+/// With its provider.
+async fn start_relay(role: &str) -> Result<(Server, Server)> {
+    let relay = Server::role(PROXY_CORE, &format!("{role} ADDRESS"))?.listening().await?;
+    let echo = Server::example_echo(&relay)?;
+    until("echo", async || relay.get("/readyz").await.is_ok()).await?;
+    Ok((relay, echo))
 }
 
 pub async fn run() -> Result<()> {
-    let (relay, nginx) = (start_relay().await?, Server::nginx(&upstream().await?).await?);
-    let _echo = Server::example_echo(&relay)?;
-    until("echo", async || relay.get("/readyz").await.is_ok()).await?;
+    let ((relay, _echo), nginx) =
+        (start_relay(relay::SERVE).await?, Server::nginx(&upstream().await?).await?);
     let large = |unit| Load::Mcp(Mcp { unit, bytes: LARGE, ..USUAL_CALLS });
     let (small, words, code) =
         (Load::Mcp(USUAL_CALLS), large(USUAL_CALLS.unit), large(LINE_OF_CODE));
@@ -30,5 +33,10 @@ pub async fn run() -> Result<()> {
         let name = format!("A bare relay, {name}, to nginx");
         compare_costs(&name, [(&[&relay], ours), (&[&nginx], theirs)]).await?;
     }
-    Ok(())
+    let (relay, _echo) = start_relay(relay::SERVE_CHECKING).await?;
+    compare_costs(
+        "With the least checks, 100 B, to nginx",
+        [(&[&relay], small), (&[&nginx], small)],
+    )
+    .await
 }

@@ -13,6 +13,7 @@ mod large_results;
 mod providers;
 mod python;
 mod relay;
+mod relay_checks;
 mod scale;
 mod search;
 mod servers;
@@ -56,7 +57,10 @@ async fn main() -> Result<()> {
     // It starts itself again for what must be a process of its own.
     match Vec::from_iter(env::args().skip(1)).as_slice() {
         [role] if role == bridge::SERVE => return bridge::serve(),
-        [role, address] if role == relay::SERVE => return relay::serve(address).await,
+        [role, address] if role == relay::SERVE => return relay::serve(address, None).await,
+        [role, address] if role == relay::SERVE_CHECKING => {
+            return relay::serve(address, Some(relay_checks::Checks::new()?)).await;
+        }
         [role, address] if role == large_results::PROVIDE => {
             return large_results::provide(address);
         }

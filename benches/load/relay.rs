@@ -1,5 +1,5 @@
 //! The least that a gateway can do: it reads a call's JSON once, passes the call to one provider over
-//! the real protocol, and writes the result. It checks, limits and counts nothing.
+//! the real protocol, and writes the result. It checks, limits and counts nothing, unless it is given [`Checks`].
 
 use std::{
     cell::{Cell, RefCell},
@@ -7,6 +7,7 @@ use std::{
     convert::Infallible,
     rc::Rc,
     task::{Poll, Waker},
+    time::Instant,
 };
 
 use anyhow::{Context, Result};
@@ -23,6 +24,7 @@ use tokio::{
     net::TcpListener,
     sync::oneshot,
     task::{LocalSet, spawn_local},
+    time::timeout,
 };
 use tonic_health::pb::{HealthCheckResponse, health_check_response::ServingStatus};
 use toolgate::proto::v1::{
@@ -31,8 +33,11 @@ use toolgate::proto::v1::{
     content::Kind,
 };
 
-/// With this argument the benchmark is that gateway.
+use crate::relay_checks::{Checks, TIME_LIMIT};
+
+/// With one of these arguments the benchmark is that gateway.
 pub const SERVE: &str = "bare-relay";
+pub const SERVE_CHECKING: &str = "checking-relay";
 const PREFIX_BYTES: usize = 5;
 const MAX_BYTES: u32 = 1 << 20;
 /// The escaper wants room for six times what it is given.
@@ -43,6 +48,7 @@ type Body = Either<Full<Bytes>, StreamBody<Frames>>;
 
 #[derive(Default)]
 struct Relay {
+    checks: Option<Checks>,
     unsent: RefCell<Vec<u8>>,
     writer: Cell<Option<Waker>>,
     has_tool: Cell<bool>,
@@ -174,14 +180,23 @@ impl Relay {
             _ => {}
         }
         let is_grpc = request.version() == Version::HTTP_2;
-        let body = request.into_body().collect().await?.to_bytes();
+        let (head, body) = request.into_parts();
+        let body = body.collect().await?.to_bytes();
         if is_grpc {
             let call =
                 CallToolRequest::decode(body.slice(PREFIX_BYTES..))?.call.unwrap_or_default();
             let result = Some(self.call(call.arguments_json).await?);
             return Ok(grpc_answer(&CallToolResponse { result }));
         }
-        let result = self.call(arguments_of(&body).context("no arguments")?.into()).await?;
+        let result = match &self.checks {
+            None => self.call(arguments_of(&body).context("no arguments")?.into()).await?,
+            Some(checks) => {
+                let (began, arguments) = (Instant::now(), checks.read(&head.headers, &body)?);
+                let result = timeout(TIME_LIMIT, self.call(arguments.into())).await??;
+                checks.note_end(began);
+                result
+            }
+        };
         let Some(Kind::Text(text)) = result.content.first().and_then(|it| it.kind.as_ref()) else {
             anyhow::bail!("no text");
         };
@@ -193,8 +208,9 @@ impl Relay {
     }
 }
 
-pub async fn serve(address: &str) -> Result<()> {
-    let (listener, relay) = (TcpListener::bind(address).await?, Rc::new(Relay::default()));
+pub async fn serve(address: &str, checks: Option<Checks>) -> Result<()> {
+    let relay = Rc::new(Relay { checks, ..Relay::default() });
+    let listener = TcpListener::bind(address).await?;
     let accepting = async {
         loop {
             let ((socket, _), relay) = (listener.accept().await?, relay.clone());

@@ -10,7 +10,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tempfile::TempDir;
 use toolgate::client::{Client, GatewayUrl, Identity};
@@ -172,10 +172,23 @@ impl Server {
     }
 
     pub async fn nginx(upstream: &str) -> Result<Self> {
-        let settings = include_str!("nginx.conf").replace("UPSTREAM", upstream);
-        Self::spawn(PROXY_CORE, "nginx", "-p . -e stderr -c settings", &settings, &[])?
-            .listening()
-            .await
+        Self::nginx_worker(PROXY_CORE, upstream, "ADDRESS").await
+    }
+
+    /// Several at one address share its connections.
+    pub async fn nginx_worker(cores: &str, upstream: &str, address: &str) -> Result<Self> {
+        let settings =
+            include_str!("nginx.conf").replace("UPSTREAM", upstream).replace("ADDRESS", address);
+        let mut worker = Self::spawn(cores, "nginx", "-p . -e stderr -c settings", &settings, &[])?;
+        worker.address = address.replace("ADDRESS", &worker.address);
+        worker.listening().await
+    }
+
+    /// It keeps the threads that it has started.
+    pub fn move_to(&self, core: &str) -> Result<()> {
+        let line = ["-a", "-p", "-c", core, &self.child.id().to_string()];
+        ensure!(Command::new("taskset").args(line).output()?.status.success(), "taskset failed");
+        Ok(())
     }
 
     pub async fn etcd() -> Result<Self> {
