@@ -212,8 +212,7 @@ impl App {
         let registry = self.registry.clone();
         let grpc = GrpcServices {
             admin: self.admin(calls.checker.clone()),
-            tools: Arc::new(ToolApi { calls, registry, shutdown: shutdown.clone() }),
-            bodies,
+            tools: Arc::new(ToolApi { calls, registry, shutdown: shutdown.clone(), bodies }),
             keys: self.keys.clone(),
             login: Arc::new(Login::new(authority.clone())),
             authority: authority.clone(),

@@ -62,5 +62,14 @@ pub(super) fn decide(trace_id: Option<&str>, parent_is_sampled: bool) -> Decisio
         ACCEPTED.set(known.is_none().then_some(id));
         return Decision::Record;
     }
-    Decision::Drop((known.is_none() || parent_is_sampled).then(|| format!("00-{id}-{span}-00")))
+    Decision::Drop((known.is_none() || parent_is_sampled).then(|| unsampled_parent(id, span)))
+}
+
+/// The ids' own `Display` would cost more than the decision.
+fn unsampled_parent(trace: TraceId, span: SpanId) -> String {
+    let mut text = *b"00-00000000000000000000000000000000-0000000000000000-00";
+    // They fail only for a wrong length.
+    _ = hex::encode_to_slice(trace.to_bytes(), &mut text[3..35]);
+    _ = hex::encode_to_slice(span.to_bytes(), &mut text[36..52]);
+    str::from_utf8(&text).unwrap_or_default().into()
 }

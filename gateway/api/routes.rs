@@ -17,7 +17,7 @@ use super::{
     authenticate::{self, Authenticator},
     challenge::{self, METADATA_PATH},
     console,
-    grpc::{self, GrpcServices},
+    grpc::{self, GrpcServices, ToolApi},
     mcp,
 };
 use crate::gateway::{
@@ -37,6 +37,7 @@ const ENDPOINTS_HELP: &str = "This is a Toolgate gateway. MCP is at /mcp, gRPC i
 pub(in crate::gateway) struct Routes {
     authenticator: Authenticator,
     mcp: Arc<mcp::McpService>,
+    tools: Arc<ToolApi>,
     router: Router,
 }
 
@@ -49,7 +50,7 @@ impl Routes {
         shutdown: Arc<Shutdown>,
         cluster: Option<Arc<Cluster>>,
     ) -> Self {
-        let admin = grpc.admin.clone();
+        let (admin, tools) = (grpc.admin.clone(), grpc.tools.clone());
         let metadata =
             get(challenge::resource_metadata).with_state(authenticator.authority.clone());
         let router = Router::new()
@@ -63,7 +64,7 @@ impl Routes {
             .merge(grpc::routes(grpc))
             .route(ATTACH_PATH, attach.into_route())
             .fallback(not_found);
-        Self { authenticator, mcp, router }
+        Self { authenticator, mcp, tools, router }
     }
 }
 
@@ -99,6 +100,11 @@ impl Service for Routes {
             return (status, "Send Content-Type: application/grpc.\n")
                 .into_response()
                 .map(Either::Right);
+        }
+        if let Some(credential) = credential.take_if(|_| grpc::is_call(&request)) {
+            let request_budget = tracker.open_request_budget();
+            let response = self.tools.call(credential, &request_budget, &mut request).await;
+            return response.map(|body| Either::Left(tracker.track(body, request_budget)));
         }
         // A provider's pace is judged by the silence limit alone.
         let is_tracked = request.uri().path() != ATTACH_PATH;

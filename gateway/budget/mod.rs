@@ -24,6 +24,10 @@ use tokio::{
 
 use crate::common::per_thread::PerThread;
 
+/// A larger message is read or written on another thread, so that the calls which share its own go
+/// on. It is a few milliseconds of the densest JSON.
+pub(super) const MAX_INLINE_BYTES: usize = 1 << 20;
+
 /// What an account may hold even when the budget is spent, so that small calls never fail for
 /// others' large ones.
 const MIN_ACCOUNT_BYTES: usize = 32 << 10;

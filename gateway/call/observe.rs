@@ -127,7 +127,10 @@ impl CallObserver {
     /// A call that cannot be audited does not run.
     pub(super) async fn reserve_audit_line(&mut self) -> Result<(), Refusal> {
         if let Some(audit) = &self.monitor.audit {
-            self.audit = Box::pin(audit.reserve()).await;
+            self.audit = match audit.try_reserve() {
+                None => Box::pin(audit.reserve()).await,
+                permit => Ok(permit),
+            };
         }
         self.audit.as_ref().map(drop).map_err(|_| Refusal::AuditUnavailable)
     }

@@ -1,13 +1,16 @@
-//! gRPC's framing, for `Attach`. Every other method is tonic's.
+//! gRPC's framing, for `Attach` and `CallTool`. Every other method is tonic's.
 //!
 //! tonic's two buffers keep the size of a stream's largest message for as long as the stream lasts,
 //! outside any budget. A provider's stream lasts for days, and there are thousands.
 
+use std::convert::Infallible;
+
 use axum::{body::Body, response::Response};
 use bytes::{Buf, BufMut, Bytes, BytesMut};
-use http::{HeaderMap, header::CONTENT_TYPE};
+use futures_util::stream;
+use http::{HeaderMap, HeaderValue, header::CONTENT_TYPE};
 use http_body::Frame;
-use http_body_util::BodyExt;
+use http_body_util::{BodyExt, StreamBody};
 use prost::Message;
 use tonic::{
     Status,
@@ -39,6 +42,14 @@ fn framed_size(mut start: &[u8]) -> Result<Option<usize>, Status> {
         (Ok(1..), _) => Err(no_compression()),
         (_, length) => Ok(length.ok().map(|length| PREFIX_BYTES + length as usize)),
     }
+}
+
+/// The one message of a unary request. As in tonic, a malformed one is `INTERNAL`.
+pub(in crate::gateway) fn decode_only<M: Message + Default>(body: &[u8]) -> Result<M, Status> {
+    if framed_size(body).ok().flatten() != Some(body.len()) {
+        return Err(Status::internal("the request is not one uncompressed message"));
+    }
+    M::decode(&body[PREFIX_BYTES..]).map_err(|error| Status::internal(error.to_string()))
 }
 
 /// Reads a stream of messages.
@@ -109,6 +120,21 @@ pub(in crate::gateway) fn put_message(message: &impl Message, frame: &mut Vec<u8
     let _ = message.encode(frame);
 }
 
+pub(in crate::gateway) fn framed(message: &impl Message) -> Vec<u8> {
+    let mut framed = Vec::new();
+    put_message(message, &mut framed);
+    framed
+}
+
+/// One framed message, and the status OK.
+pub(in crate::gateway) fn unary_body(
+    message: Bytes,
+) -> impl http_body::Body<Data = Bytes, Error = Infallible> + Send {
+    let status = [(Status::GRPC_STATUS, const { HeaderValue::from_static("0") })];
+    let frames = [Frame::data(message), Frame::trailers(HeaderMap::from_iter(status))];
+    StreamBody::new(stream::iter(frames.map(Ok)))
+}
+
 pub(in crate::gateway) fn trailers(status: &Status) -> Frame<Bytes> {
     let mut trailers = HeaderMap::new();
     // It fails only on details, and ours have none.
@@ -124,9 +150,7 @@ pub(in crate::gateway) fn response(body: Body) -> Response {
 
 #[cfg(test)]
 mod tests {
-    use std::convert::Infallible;
-
-    use futures_util::{FutureExt, stream};
+    use futures_util::FutureExt;
     use proptest::{collection::vec, prelude::*};
 
     use super::*;

@@ -65,10 +65,12 @@ pub(super) fn meta_json(result: &Object<'_>, namespace: &Namespace) -> String {
 
 /// What a result holds in place of content, such as the `toolResult` of MCP's first version.
 fn unusual_data(result: &Object<'_>) -> Option<String> {
-    let has_content = result.get("content").or(result.get("structuredContent")).is_some();
+    if result.get("content").or(result.get("structuredContent")).is_some() {
+        return None;
+    }
     let mut rest = result.0.clone();
     rest.retain(|key, it| !["isError", "resultType", "_meta"].contains(&&**key) && !is_empty(it));
-    serde_json::to_string(&rest).ok().filter(|_| !has_content && !rest.is_empty())
+    serde_json::to_string(&rest).ok().filter(|_| !rest.is_empty())
 }
 
 /// A block with anything more than our own kinds hold, such as annotations, stays JSON.

@@ -79,11 +79,16 @@ async fn a_badly_framed_call_gets_a_grpc_status() {
         (&[0, 0, 0, 0, 9, 1], Code::Internal),
         (&[0, 0, 0, 0, 1, 0xff], Code::Internal),
         (&[1, 0, 0, 0, 0], Code::Internal),
+        (&[0; 10], Code::Internal),
         (&[0, 0, 0, 0, 0], Code::InvalidArgument),
     ] {
-        let request = client.post(&url).header("content-type", "application/grpc").body(body);
-        let status = Status::from_header_map(request.send().await.unwrap().headers());
-        assert_eq!(status.unwrap().code(), code, "{body:?}");
+        // With that header it is tonic that reads it.
+        for header in ["x-other", "grpc-encoding"] {
+            let request = client.post(&url).header("content-type", "application/grpc").body(body);
+            let response = request.header(header, "identity").send().await.unwrap();
+            let status = Status::from_header_map(response.headers());
+            assert_eq!(status.unwrap().code(), code, "{body:?} {header}");
+        }
     }
     for url in [url.replace("ToolService/CallTool", "ProviderService/Attach"), url] {
         let request = client.post(url).header("content-type", "application/grpc");
@@ -121,6 +126,11 @@ async fn a_grpc_method_runs_only_a_grpc_request() {
     provider.expect_nothing().await;
     let _answering = provider.answering("ran");
     let answer = post("ToolService/CallTool", Some("application/grpc+proto")).await.unwrap();
+    assert!(answer.bytes().await.unwrap().ends_with(b"ran"));
+    let request = client.post(format!("{}/toolgate.v1.ToolService/CallTool", gateway.url));
+    let request =
+        request.header("content-type", "application/grpc").header("grpc-encoding", "identity");
+    let answer = request.body(&b"\0\0\0\0\x05\x0a\x03\x0a\x01t"[..]).send().await.unwrap();
     assert!(answer.bytes().await.unwrap().ends_with(b"ran"));
 }
 

@@ -4,7 +4,10 @@ use futures_util::{StreamExt, stream, stream::BoxStream};
 use serde_json::json;
 use tonic::{Request, Response, Status};
 
-use super::tools::{ToolApi, read_call, request_budget_of};
+use super::{
+    ToolApi,
+    tools::{read_call, request_budget_of},
+};
 use crate::{
     gateway::{
         auth::caller_of,

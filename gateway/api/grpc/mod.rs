@@ -1,5 +1,6 @@
 //! The gRPC services, and where each is mounted. They know nothing of MCP.
 
+mod call;
 mod context;
 mod families;
 mod health;
@@ -17,13 +18,10 @@ use axum::{
     response::Response,
     routing::post_service,
 };
-use futures_util::stream;
+pub(super) use call::is_call;
 pub(in crate::gateway) use health::Health;
-use http_body::Frame;
-use http_body_util::StreamBody;
 use tokio::time::timeout;
 use tonic::{Status, server::NamedService};
-pub(in crate::gateway) use tools::ToolApi;
 use tower::{Service, ServiceExt, service_fn};
 
 use super::admin::Admin;
@@ -31,11 +29,14 @@ use crate::{
     gateway::{
         auth::{Authority, Login},
         budget::RequestBudget,
+        call::CallService,
         features::{chats::Chats, keys::Keys, team::Teams},
+        shutdown::Shutdown,
         transport::{
             BodyError, BodyReader, NoRoom,
-            framing::{PREFIX_BYTES, trailers},
+            framing::{PREFIX_BYTES, unary_body},
         },
+        upstream::Registry,
     },
     proto::v1::{
         DESCRIPTORS, admin_service_server::AdminServiceServer,
@@ -55,10 +56,17 @@ const CONTEXT_BYTES: usize = 1 << 20;
 /// The frame of a message with no fields: a compression flag and a length of zero.
 const EMPTY_MESSAGE: &[u8] = &[0; PREFIX_BYTES];
 
+/// The services by which agents list and call.
+pub(in crate::gateway) struct ToolApi {
+    pub registry: Arc<Registry>,
+    pub shutdown: Arc<Shutdown>,
+    pub calls: Arc<CallService>,
+    pub bodies: Arc<BodyReader>,
+}
+
 /// Every service but the providers'.
 pub(in crate::gateway) struct GrpcServices {
     pub tools: Arc<ToolApi>,
-    pub bodies: Arc<BodyReader>,
     pub admin: Arc<Admin>,
     pub authority: Arc<Authority>,
     pub keys: Arc<Keys>,
@@ -69,8 +77,8 @@ pub(in crate::gateway) struct GrpcServices {
 }
 
 pub(super) fn routes(services: GrpcServices) -> Router {
-    let GrpcServices { tools, bodies, admin, authority, keys, login, chats, teams, health } =
-        services;
+    let GrpcServices { tools, admin, authority, keys, login, chats, teams, health } = services;
+    let bodies = tools.bodies.clone();
     let context =
         ContextServiceServer::from_arc(tools.clone()).max_decoding_message_size(CONTEXT_BYTES);
     let tools =
@@ -149,8 +157,7 @@ fn with_encoded_message(
     mut response: http::Response<tonic::body::Body>,
 ) -> http::Response<tonic::body::Body> {
     if let Some(tools::Encoded(message)) = response.extensions_mut().remove() {
-        let frames = [Frame::data(message), trailers(&Status::ok(""))].map(Ok::<_, Infallible>);
-        *response.body_mut() = tonic::body::Body::new(StreamBody::new(stream::iter(frames)));
+        *response.body_mut() = tonic::body::Body::new(unary_body(message));
     }
     response
 }

@@ -1,24 +1,20 @@
 //! `ToolService`: the gRPC API, a thin translation onto [`CallService`].
 
-use std::{collections::BTreeMap, sync::Arc, time::Duration};
-
 use futures_util::{StreamExt, stream, stream::BoxStream};
-use http::HeaderMap;
 use prost::Message;
-use serde_json::value::RawValue;
-use tokio::task::spawn_blocking;
 use tokio_util::task::AbortOnDropHandle;
 use tonic::{Request, Response, Status};
 
+use super::{ToolApi, call::to_call};
 use crate::{
     gateway::{
         auth::{caller_of, invalid_credential},
         budget::RequestBudget,
-        call::{Call, CallService, Refusal, forwarded_meta, owner_of},
+        call::{Call, Refusal, owner_of},
         catalog::Listing,
-        shutdown::{Phase, Shutdown},
-        transport::{BodyError, NoRoom, framing::put_message, header},
-        upstream::{Interests, Registry},
+        shutdown::Phase,
+        transport::{BodyError, NoRoom, framing::framed},
+        upstream::Interests,
     },
     proto::search::FIND_TOOLS,
     proto::v1::{
@@ -27,17 +23,7 @@ use crate::{
         StreamToolRequest, StreamToolResponse, WatchToolsRequest, WatchToolsResponse,
         stream_tool_response::Event, tool_service_server::ToolService,
     },
-    telemetry::spans::TraceContext,
 };
-
-/// A larger result is encoded on another thread, so that the calls which share its own go on.
-const MAX_INLINE_BYTES: usize = 1 << 20;
-
-pub(in crate::gateway) struct ToolApi {
-    pub registry: Arc<Registry>,
-    pub shutdown: Arc<Shutdown>,
-    pub calls: Arc<CallService>,
-}
 
 /// A framed message that is sent in place of the response's own, which tonic would encode anew.
 #[derive(Clone)]
@@ -49,12 +35,6 @@ impl Encoded {
         response.extensions_mut().insert(self);
         response
     }
-}
-
-fn framed(message: &impl Message) -> Vec<u8> {
-    let mut framed = Vec::new();
-    put_message(message, &mut framed);
-    framed
 }
 
 impl ToolApi {
@@ -128,16 +108,8 @@ impl ToolService for ToolApi {
         &self,
         mut request: Request<CallToolRequest>,
     ) -> Result<Response<CallToolResponse>, Status> {
-        let result = match read_call(request.get_mut().call.take(), &request)? {
-            Some(call) => self.calls.run(call).await,
-            None => Refusal::NodeFull.into_result(""),
-        };
-        let message = CallToolResponse { result: Some(result) };
-        if message.encoded_len() <= MAX_INLINE_BYTES {
-            return Ok(Response::new(message));
-        }
-        let encoded = spawn_blocking(move || Encoded(framed(&message).into())).await;
-        Ok(encoded.map_err(|_| Status::internal("encoding the result failed"))?.into_response())
+        let call = read_call(request.get_mut().call.take(), &request)?;
+        Ok(Encoded(self.run_and_frame(call).await?).into_response())
     }
 
     async fn stream_tool(
@@ -188,43 +160,5 @@ pub(super) fn read_call<T>(
         return Ok(None);
     }
     let (caller, headers) = (caller_of(request)?, request.metadata().as_ref());
-    let wire = wire.ok_or_else(|| Status::invalid_argument("the request has no call"))?;
-    let request_budget = request_budget_of(request)?.clone();
-    let mut call = Call {
-        expected_digest: wire.expected_digest,
-        meta: read_meta(&wire.meta_json, headers)?,
-        timeout: deadline_header(headers)?,
-        trace: TraceContext::from_headers(headers),
-        ..Call::new(caller, wire.tool, wire.arguments_json.into(), request_budget)
-    };
-    call.unwrap_call_tool();
-    Ok(Some(call))
-}
-
-fn read_meta(json: &str, headers: &http::HeaderMap) -> Result<String, Status> {
-    let fields: BTreeMap<String, &RawValue> = match json {
-        "" => BTreeMap::new(),
-        _ => serde_json::from_str(json)
-            .map_err(|_| Status::invalid_argument("meta_json is no JSON object"))?,
-    };
-    forwarded_meta(fields, headers).map_err(Status::invalid_argument)
-}
-
-/// Reads `grpc-timeout`: digits and a unit. tonic's own reader is private.
-fn deadline_header(headers: &HeaderMap) -> Result<Option<Duration>, Status> {
-    let Some(value) = header::values(headers, "grpc-timeout").next() else { return Ok(None) };
-    let parse = || {
-        let (unit, digits) = value.as_bytes().split_last()?;
-        let unit = match unit {
-            b'H' => Duration::from_secs(3600),
-            b'M' => Duration::from_secs(60),
-            b'S' => Duration::from_secs(1),
-            b'm' => Duration::from_millis(1),
-            b'u' => Duration::from_micros(1),
-            b'n' => Duration::from_nanos(1),
-            _ => return None,
-        };
-        unit.checked_mul(str::from_utf8(digits).ok()?.parse().ok()?)
-    };
-    parse().map(Some).ok_or_else(|| Status::invalid_argument("grpc-timeout is malformed"))
+    to_call(wire, caller, headers, request_budget_of(request)?).map(Some)
 }

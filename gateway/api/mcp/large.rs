@@ -4,10 +4,8 @@ use prost::Message;
 use tokio::task::spawn_blocking;
 
 use super::{Exchange, McpService, methods::Step, reply::Reply, respond::Responder, rpc::RpcError};
-use crate::proto::v1::ToolResult;
+use crate::{gateway::budget::MAX_INLINE_BYTES, proto::v1::ToolResult};
 
-/// A few milliseconds of the densest JSON.
-const MAX_INLINE_BYTES: usize = 1 << 20;
 pub(super) const MAX_THREADS: usize = 4;
 
 impl McpService {

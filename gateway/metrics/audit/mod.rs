@@ -16,6 +16,7 @@ use std::{
     time::{Duration, Instant},
 };
 
+use futures_util::FutureExt;
 use parking_lot::{Condvar, Mutex};
 use serde_json::Value;
 use tokio::{
@@ -68,6 +69,8 @@ struct State {
     gap: Gap,
     total_missed: u64,
     is_dropped: bool,
+    /// A task is about to wake the writer.
+    is_waking: bool,
     /// Where the calls wait for their lines.
     runtime: Option<Handle>,
 }
@@ -128,6 +131,19 @@ impl Audit {
         Ok(Self(shared))
     }
 
+    /// With None, [`Self::reserve`] decides. This spares most calls its timer.
+    pub fn try_reserve(&self) -> Option<AuditPermit> {
+        let mut state = self.0.state.lock();
+        (self.0.is_required && !state.is_failing()).then(|| self.take_room(&mut state))?
+    }
+
+    fn take_room(&self, state: &mut State) -> Option<AuditPermit> {
+        state.has_room().then(|| {
+            state.running += 1;
+            AuditPermit(Some(self.0.clone()))
+        })
+    }
+
     /// The error says that the call must not run.
     pub async fn reserve(&self) -> Result<Option<AuditPermit>, Unavailable> {
         if !self.0.is_required {
@@ -141,9 +157,8 @@ impl Audit {
                     if state.is_failing() {
                         return None;
                     }
-                    if state.has_room() {
-                        state.running += 1;
-                        return Some(AuditPermit(Some(self.0.clone())));
+                    if let Some(permit) = self.take_room(&mut state) {
+                        return Some(permit);
                     }
                     state.waiting += 1;
                     if state.needs_space() {
@@ -257,21 +272,21 @@ impl AuditPermit {
 
     fn write_line(mut self, line: Line) -> impl Future<Output = ()> + use<> {
         let (sender, written) = oneshot::channel::<()>();
-        let wake = self.0.take().map(|shared| {
+        if let Some(shared) = self.0.take() {
             let mut state = shared.state.lock();
             state.running -= 1;
             let sender = Some(sender).filter(|_| !state.is_failing());
             state.queue.push_back((line, sender));
-            state.runtime = state.runtime.take().or_else(|| Handle::try_current().ok());
-            drop(state);
-            WakeOnDrop(shared)
-        });
-        async {
-            // The calls that end together then wake the writer once, and share its system calls.
-            yield_now().await;
-            drop(wake);
-            _ = timeout(STALL_TIMEOUT, written).await;
+            if !std::mem::replace(&mut state.is_waking, true) {
+                state.runtime = Handle::try_current().ok();
+                let runtime = state.runtime.clone();
+                drop(state);
+                let wake = WakeOnDrop(shared);
+                // The calls that end together then wake the writer once, and share its system calls.
+                runtime.map(|it| it.spawn(yield_now().map(|()| drop(wake))));
+            }
         }
+        async { _ = timeout(STALL_TIMEOUT, written).await }
     }
 }
 
@@ -279,9 +294,8 @@ struct WakeOnDrop(Arc<Shared>);
 
 impl Drop for WakeOnDrop {
     fn drop(&mut self) {
-        if !self.0.state.lock().queue.is_empty() {
-            self.0.work.notify_one();
-        }
+        self.0.state.lock().is_waking = false;
+        self.0.work.notify_one();
     }
 }
 
