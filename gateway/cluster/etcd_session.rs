@@ -117,9 +117,7 @@ impl<'a> Session<'a> {
             session.read(all.into_iter().map(|kv| Event { is_delete: false, kv: Some(kv) }))?;
         cluster.registry.change(DEMOTED, |catalog| catalog.load_claims(claims));
         cluster.placement_log.lock().etcd = Some(etcd.clone());
-        if cluster.placement_log.lock().is_empty() {
-            placements.refill_etcd();
-        }
+        session.refill_if_empty();
         note_health(cluster, Ok(()));
 
         let mut settled_at = Some(Instant::now() + SETTLING);
@@ -183,13 +181,20 @@ impl<'a> Session<'a> {
                 response.cancel_reason
             )));
         }
-        let seen = self.turn;
+        let (seen, was_empty) = (self.turn, self.cluster.placement_log.lock().is_empty());
         let claims = self.read(response.events)?;
+        (!was_empty).then(|| self.refill_if_empty());
         if !claims.is_empty() || self.turn != seen {
             let registry = &self.cluster.registry;
             registry.change(DEMOTED, |catalog| catalog.note_claims(claims, self.turn != seen));
         }
         Ok(())
+    }
+
+    fn refill_if_empty(&self) {
+        if self.cluster.placement_log.lock().is_empty() {
+            self.placements.refill_etcd();
+        }
     }
 
     /// Keys that we do not know come from a later release.

@@ -12,13 +12,14 @@ use super::{
     etcd::{Etcd, Write},
     wire::{ChatPlacement, ListPlacementsResponse},
 };
+use crate::gateway::db::now;
 
 pub(super) const FOLDER: &str = "placements";
 /// No more than a node keeps in memory at the least.
 const MAX_PLACEMENTS: usize = 50_000;
 pub(in crate::gateway) const PLACEMENTS_PER_KEY: usize = 500;
 /// Callers decide how many chats there are, and must not be able to fill etcd's history.
-const PAUSE_PER_KEY: Duration = Duration::from_millis(20);
+const PAUSE_PER_KEY: Duration = Duration::from_millis(5);
 const PAUSE_PER_PLACEMENT: Duration = Duration::from_millis(1);
 
 /// What a node remembers of where chats' state is.
@@ -35,7 +36,7 @@ pub(in crate::gateway) trait PlacementMemory: Send + Sync {
 pub(super) struct PlacementLog {
     /// The last session's connection. It outlasts the session, for the calls that end in a stop.
     pub etcd: Option<Arc<Etcd>>,
-    /// By a key's name, which begins with its number: how many placements it has.
+    /// By a key's name, which begins with its time: how many placements it has.
     sizes: BTreeMap<String, usize>,
     total: usize,
 }
@@ -56,10 +57,11 @@ impl PlacementLog {
         read
     }
 
-    /// It sorts after all that this node has seen.
-    fn next_name(&self, suffix: &str) -> String {
-        let number = |name: &String| name.split_once('-')?.0.parse::<u64>().ok();
-        format!("{:020}-{suffix}", self.sizes.keys().rev().find_map(number).unwrap_or(0) + 1)
+    /// Names sort by time. A key of old placements has theirs, and any other is the last.
+    fn name_for(&self, old_since: Option<i64>, suffix: &str) -> String {
+        let time = |name: &String| name.split_once('-')?.0.parse::<i64>().ok();
+        let next = || now().max(self.sizes.keys().rev().find_map(time).unwrap_or(0) + 1);
+        format!("{:020}-{suffix}", old_since.unwrap_or_else(next))
     }
 
     /// The keys before this one are too many.
@@ -78,14 +80,20 @@ impl Cluster {
     pub(in crate::gateway) async fn save_placements(
         &self,
         batch: &BTreeMap<u64, ChatPlacement>,
+        is_old: bool,
     ) -> Result<Duration, Status> {
         let by_chat = batch.clone().into_iter().collect();
         let placements = ListPlacementsResponse { by_chat, is_restored: false };
         let key = |name: &str| format!("{}{FOLDER}/{name}", self.etcd_prefix());
         let (etcd, writes) = {
             let log = self.placement_log.lock();
-            let name = log.next_name(&uuid::Uuid::new_v4().simple().to_string()[..12]);
-            let trim = log.oldest_to_keep().map(|it| Write::DeleteRange(key(""), key(it)));
+            let old_since = batch.values().map(|it| it.since).max().filter(|_| is_old);
+            let name = log.name_for(old_since, &uuid::Uuid::new_v4().simple().to_string()[..12]);
+            // etcd refuses to put a key where the same transaction deletes.
+            let trim = log
+                .oldest_to_keep()
+                .filter(|it| **it < *name)
+                .map(|it| Write::DeleteRange(key(""), key(it)));
             let put = Write::Permanent(key(&name), placements.encode_to_vec());
             (log.etcd.clone(), trim.into_iter().chain([put]))
         };
@@ -106,11 +114,12 @@ mod tests {
         let value = ListPlacementsResponse { by_chat, is_restored: false }.encode_to_vec();
         let (mut log, mut names) = (PlacementLog::default(), Vec::new());
         for at in 0..103_usize {
-            names.push(log.next_name(["z", "a"][at % 2]));
+            names.push(log.name_for(None, ["z", "a"][at % 2]));
             log.read(&names[at], &value);
             assert_eq!(log.oldest_to_keep(), Some(&*names[at.saturating_sub(99)]));
         }
         names[..50].iter().for_each(|it| _ = log.read(it, b""));
         assert_eq!((log.total, log.oldest_to_keep()), (26_500, Some(&*names[50])));
+        assert!(log.name_for(Some(now() - 60_000), "z") < names[50]);
     }
 }

@@ -150,6 +150,7 @@ async fn until_etcd_has_placements(cluster: &Cluster) {
 #[tokio::test]
 async fn without_a_database_a_chat_is_told_after_all_nodes_and_its_bridge_are_killed_at_once() {
     let (mut cluster, replicas, _) = chat_at_first_node().await;
+    cluster.etcd.ctl("del --prefix /toolgate/v1/placements/").await;
     until_etcd_has_placements(&cluster).await;
     cluster.etcd.process.kill().await;
     cluster.etcd.start_again(false).await;
@@ -280,9 +281,7 @@ async fn an_outage_of_the_database_hides_no_move_from_before_a_restart() {
     };
     let mut first = start("first").await;
     assert!(!has_moved(&mut first, "a").await && !has_moved(&mut first, "b").await);
-    first.1.process.signal(Signal::TERM);
-    drop(first.0);
-    first.1.process.ended().await;
+    first.1.process.kill().await;
 
     database.cut();
     let mut second = start("second").await;

@@ -6,6 +6,7 @@
 mod quorum;
 mod store;
 mod table;
+mod unsaved;
 
 use std::{sync::Arc, time::Duration};
 

@@ -175,6 +175,7 @@ impl CallService {
                 self.placements.note_answer(keys, answer);
             }
         }
+        self.placements.until_saved(keys.chat).await;
         if has_rival { self.revoke_placement(keys).await } else { Ok(()) }
     }
 

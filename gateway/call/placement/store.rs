@@ -4,9 +4,6 @@
 //! none, is for what all of them have forgotten.
 
 use std::{
-    cmp::Reverse,
-    collections::BTreeMap,
-    mem,
     sync::{
         Arc,
         atomic::{AtomicBool, Ordering::Relaxed},
@@ -23,7 +20,7 @@ use tokio::{
 use tokio_util::sync::CancellationToken;
 use tracing::{info, warn};
 
-use super::table;
+use super::{table, unsaved::Unsaved};
 use crate::gateway::{
     cluster::{
         Cluster, PLACEMENTS_PER_KEY, PlacementMemory,
@@ -40,7 +37,9 @@ const MAX_CHATS: usize = 100_000;
 const MAX_MISSED: usize = 10_000;
 const SWEEP_INTERVAL: Duration = Duration::from_mins(10);
 const RESAVE_INTERVAL: Duration = Duration::from_hours(24);
-const LOOKUP_TIMEOUT: Duration = Duration::from_secs(1);
+/// Of a call, for the database or etcd.
+const MAX_WAIT: Duration = Duration::from_secs(1);
+const ROWS_PER_WRITE: usize = 10_000;
 const RETRY_PAUSE: Duration = Duration::from_secs(5);
 
 #[derive(Clone, Copy)]
@@ -89,8 +88,9 @@ pub(in crate::gateway) struct Placements {
     cluster: Option<Arc<Cluster>>,
     /// Memory has the latest chats from before this process, so an unknown one is most likely new.
     is_restored: AtomicBool,
-    unsaved: Mutex<BTreeMap<u64, ChatPlacement>>,
+    unsaved: Mutex<Unsaved>,
     has_unsaved: Notify,
+    has_tried_saving: Notify,
     /// Calls do not wait for the database meanwhile.
     is_failing: AtomicBool,
     /// Nor for a while after this.
@@ -107,6 +107,7 @@ impl Placements {
             database,
             unsaved: Mutex::default(),
             has_unsaved: Notify::new(),
+            has_tried_saving: Notify::new(),
             is_failing: false.into(),
             last_timeout: Mutex::default(),
         })
@@ -131,7 +132,7 @@ impl Placements {
             return Err(Unavailable);
         }
         let reading = table::read(&self.database, [keys.chat, keys.subject]);
-        let read = timeout(LOOKUP_TIMEOUT, reading).await.unwrap_or_else(|_| {
+        let read = timeout(MAX_WAIT, reading).await.unwrap_or_else(|_| {
             *self.last_timeout.lock() = Some(Instant::now());
             Err(sqlx::Error::PoolTimedOut.into())
         });
@@ -239,17 +240,24 @@ impl Placements {
         for key in [keys.chat, keys.subject] {
             if let Some(mut placed) = self.by_chat.get_mut(&key).filter(|it| is_due(it)) {
                 placed.saved = Some(Instant::now());
-                self.save_soon(key, placed.to_wire());
+                self.unsaved.lock().add(key, placed.to_wire());
+                self.has_unsaved.notify_one();
             }
         }
     }
 
-    fn save_soon(&self, chat: u64, placement: ChatPlacement) {
-        let mut unsaved = self.unsaved.lock();
-        if unsaved.len() < MAX_CHATS {
-            unsaved.insert(chat, placement);
-            self.has_unsaved.notify_one();
-        }
+    /// So that a chat gets no result which a crash of all nodes could make them forget.
+    pub(super) async fn until_saved(&self, chat: u64) {
+        let saving = async {
+            loop {
+                let tried = self.has_tried_saving.notified();
+                if self.is_failing.load(Relaxed) || !self.unsaved.lock().has_new(chat) {
+                    return;
+                }
+                tried.await;
+            }
+        };
+        let _ = timeout(MAX_WAIT, saving).await;
     }
 
     /// Reads the latest chats, so that a later outage of the database hides none of them.
@@ -271,10 +279,15 @@ impl Placements {
         let mut next_sweep = Instant::now();
         loop {
             let is_last = stop.run_until_cancelled(self.has_unsaved.notified()).await.is_none();
-            let batch = self.take_unsaved();
+            let most = if self.cluster.is_some() { PLACEMENTS_PER_KEY } else { ROWS_PER_WRITE };
+            let (batch, is_old) = self.unsaved.lock().next_batch(most);
+            // More may be left.
+            (!batch.is_empty()).then(|| self.has_unsaved.notify_one());
             let outcome = match &self.cluster {
                 _ if batch.is_empty() => Ok(Duration::ZERO),
-                Some(cluster) => cluster.save_placements(&batch).await.map_err(RequestError::from),
+                Some(cluster) => {
+                    cluster.save_placements(&batch, is_old).await.map_err(RequestError::from)
+                }
                 None => {
                     let sweeps = next_sweep <= Instant::now();
                     next_sweep = if sweeps { Instant::now() + SWEEP_INTERVAL } else { next_sweep };
@@ -283,35 +296,23 @@ impl Placements {
                 }
             };
             let was_failing = self.is_failing.swap(outcome.is_err(), Relaxed);
-            let pause = outcome.unwrap_or_else(|error| {
-                if !was_failing {
-                    warn!("cannot save which replicas have chats' state: {error}");
+            match &outcome {
+                Ok(_) => {
+                    let mut unsaved = self.unsaved.lock();
+                    batch.into_iter().for_each(|(chat, it)| unsaved.note_saved(chat, it));
                 }
-                batch.into_iter().for_each(|(chat, it)| self.keep_unsaved(chat, it));
-                RETRY_PAUSE
-            });
-            stop.run_until_cancelled(sleep(pause)).await;
+                Err(_) if was_failing => {}
+                Err(error) => warn!("cannot save which replicas have chats' state: {error}"),
+            }
+            self.has_tried_saving.notify_waiters();
             if is_last {
                 return;
+            } else if let Some(pause) =
+                Some(outcome.unwrap_or(RETRY_PAUSE)).filter(|it| !it.is_zero())
+            {
+                stop.run_until_cancelled(sleep(pause)).await;
             }
         }
-    }
-
-    /// etcd takes few at a time, and the latest go first.
-    fn take_unsaved(&self) -> BTreeMap<u64, ChatPlacement> {
-        let mut unsaved = self.unsaved.lock();
-        if self.cluster.is_none() || unsaved.len() <= PLACEMENTS_PER_KEY {
-            return mem::take(&mut unsaved);
-        }
-        let mut all = Vec::from_iter(unsaved.iter().map(|it| (Reverse(it.1.since), *it.0)));
-        let latest = all.select_nth_unstable(PLACEMENTS_PER_KEY).0;
-        self.has_unsaved.notify_one();
-        latest.iter().filter_map(|it| unsaved.remove_entry(&it.1)).collect()
-    }
-
-    /// A later note of the chat stays.
-    fn keep_unsaved(&self, chat: u64, placement: ChatPlacement) {
-        self.save_soon(chat, self.get(chat).map_or(placement, Placed::to_wire));
     }
 }
 
@@ -324,16 +325,16 @@ impl PlacementMemory for Placements {
     fn note_saved(&self, saved: &ListPlacementsResponse) {
         for (chat, placement) in saved.by_chat.iter().filter(|_| self.cluster.is_some()) {
             let placed = self.by_chat.get_mut(chat).filter(|it| it.to_wire() == *placement);
-            if let Some(mut placed) = placed {
-                placed.saved = Some(Instant::now());
-                self.unsaved.lock().remove(chat);
-            }
+            placed.into_iter().for_each(|mut it| it.saved = Some(Instant::now()));
+            self.unsaved.lock().note_saved(*chat, *placement);
         }
     }
 
     fn refill_etcd(&self) {
         if self.cluster.is_some() {
-            self.all().by_chat.into_iter().for_each(|(chat, it)| self.save_soon(chat, it));
+            let all = self.all().by_chat.into_iter().collect();
+            self.unsaved.lock().old = all;
+            self.has_unsaved.notify_one();
         }
     }
 }
