@@ -1,6 +1,6 @@
 //! Keeps placements in etcd, so that a cluster with no database has them after all its nodes have stopped.
 //!
-//! Each write is a new key, so nodes never overwrite each other, and it deletes the oldest ones.
+//! A key is named after its content, so no write overwrites another, and each deletes the oldest keys.
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
@@ -12,7 +12,7 @@ use super::{
     etcd::{Etcd, Write},
     wire::{ChatPlacement, ListPlacementsResponse},
 };
-use crate::gateway::db::now;
+use crate::gateway::{catalog::stable_digest, db::now};
 
 pub(super) const FOLDER: &str = "placements";
 /// No more than a node keeps in memory at the least.
@@ -84,11 +84,13 @@ impl Cluster {
     ) -> Result<Duration, Status> {
         let by_chat = batch.clone().into_iter().collect();
         let placements = ListPlacementsResponse { by_chat, is_restored: false };
+        // Nodes that write the same placements again then write one key.
+        let id = format!("{:016x}", stable_digest([&*format!("{batch:?}")]));
         let key = |name: &str| format!("{}{FOLDER}/{name}", self.etcd_prefix());
         let (etcd, writes) = {
             let log = self.placement_log.lock();
             let old_since = batch.values().map(|it| it.since).max().filter(|_| is_old);
-            let name = log.name_for(old_since, &uuid::Uuid::new_v4().simple().to_string()[..12]);
+            let name = log.name_for(old_since, &id);
             // etcd refuses to put a key where the same transaction deletes.
             let trim = log
                 .oldest_to_keep()

@@ -950,8 +950,8 @@ export type Placement = Message<"toolgate.v1.Placement"> & {
   isQuery: boolean;
 
   /**
-   * The answer to an earlier try of this call was lost. If that answer said that state is gone,
-   * this one must say so again.
+   * The answer to an earlier try of this call, or to the chat's last call, was lost. If that answer
+   * said that state is gone, this one must say so again.
    *
    * @generated from field: bool is_repeat = 4;
    */
