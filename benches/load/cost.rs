@@ -9,7 +9,7 @@ use toolgate::client::{Client, Identity};
 use crate::{
     callers::{LARGE, Load, Mcp, ROUNDS, SMALL, compare, compare_at_once, compare_costs, wrk},
     providers::{EXPORTS, ProviderTask, attach, echo, upstream},
-    servers::{BOTH_CORES, PROXY_CORE, Server, until},
+    servers::{BOTH_CORES, Server, until},
 };
 
 const SMALL_CALLS: Mcp = Mcp { unit: "x", bytes: SMALL, fields: "", headers: &[] };
@@ -173,10 +173,7 @@ pub async fn cores() -> Result<()> {
     let second = Server::nginx_worker(BOTH_CORES, &upstream, &first.address).await?;
     let single = Server::nginx(&upstream).await?;
     let sides = [(&[&first, &second][..], PLAIN), (&[&single], PLAIN)];
-    compare_costs("nginx with two workers on two cores, to one", sides).await?;
-
-    threaded.move_to(PROXY_CORE)?;
-    compare_with_plain("Two threads on one core, to one thread", &[&threaded], PLAIN).await
+    compare_costs("nginx with two workers on two cores, to one", sides).await
 }
 
 pub async fn rules() -> Result<()> {

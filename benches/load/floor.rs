@@ -7,12 +7,12 @@ use crate::{
     cost::{LINE_OF_CODE, USUAL_CALLS},
     providers::upstream,
     relay,
-    servers::{PROXY_CORE, Server, until},
+    servers::{BOTH_CORES, PROXY_CORE, Server, until},
 };
 
 /// With its provider.
-async fn start_relay(role: &str) -> Result<(Server, Server)> {
-    let relay = Server::role(PROXY_CORE, &format!("{role} ADDRESS"))?.listening().await?;
+async fn start_relay(cores: &str, role: &str) -> Result<(Server, Server)> {
+    let relay = Server::role(cores, &format!("{role} ADDRESS"))?.listening().await?;
     let echo = Server::example_echo(&relay)?;
     until("echo", async || relay.get("/readyz").await.is_ok()).await?;
     Ok((relay, echo))
@@ -20,7 +20,7 @@ async fn start_relay(role: &str) -> Result<(Server, Server)> {
 
 pub async fn run() -> Result<()> {
     let ((relay, _echo), nginx) =
-        (start_relay(relay::SERVE).await?, Server::nginx(&upstream().await?).await?);
+        (start_relay(PROXY_CORE, relay::SERVE).await?, Server::nginx(&upstream().await?).await?);
     let large = |unit| Load::Mcp(Mcp { unit, bytes: LARGE, ..USUAL_CALLS });
     let (small, words, code) =
         (Load::Mcp(USUAL_CALLS), large(USUAL_CALLS.unit), large(LINE_OF_CODE));
@@ -33,7 +33,13 @@ pub async fn run() -> Result<()> {
         let name = format!("A bare relay, {name}, to nginx");
         compare_costs(&name, [(&[&relay], ours), (&[&nginx], theirs)]).await?;
     }
-    let (relay, _echo) = start_relay(relay::SERVE_CHECKING).await?;
+    let (threaded, _echo) = start_relay(BOTH_CORES, relay::SERVE).await?;
+    compare_costs(
+        "The same on two cores, 100 B, to one",
+        [(&[&threaded], small), (&[&relay], small)],
+    )
+    .await?;
+    let (relay, _echo) = start_relay(PROXY_CORE, relay::SERVE_CHECKING).await?;
     compare_costs(
         "With the least checks, 100 B, to nginx",
         [(&[&relay], small), (&[&nginx], small)],

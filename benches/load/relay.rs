@@ -2,11 +2,15 @@
 //! the real protocol, and writes the result. It checks, limits and counts nothing, unless it is given [`Checks`].
 
 use std::{
-    cell::{Cell, RefCell},
     collections::HashMap,
     convert::Infallible,
-    rc::Rc,
+    mem::take,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
     task::{Poll, Waker},
+    thread::available_parallelism,
     time::Instant,
 };
 
@@ -17,14 +21,15 @@ use http::{HeaderMap, HeaderValue, Request, Response, Version};
 use http_body::Frame;
 use http_body_util::{BodyExt, Either, Full, StreamBody};
 use hyper::{body::Incoming, service::service_fn};
-use hyper_util::{rt::TokioIo, server::conn::auto::Builder};
+use hyper_util::{
+    rt::{TokioExecutor, TokioIo},
+    server::conn::auto::Builder,
+};
 use jiter::Jiter;
+use parking_lot::Mutex;
 use prost::Message;
 use tokio::{
-    net::TcpListener,
-    sync::oneshot,
-    task::{LocalSet, spawn_local},
-    time::timeout,
+    net::TcpListener, runtime::Runtime, sync::oneshot, task::spawn_blocking, time::timeout,
 };
 use tonic_health::pb::{HealthCheckResponse, health_check_response::ServingStatus};
 use toolgate::proto::v1::{
@@ -43,26 +48,22 @@ const MAX_BYTES: u32 = 1 << 20;
 /// The escaper wants room for six times what it is given.
 const ESCAPE_GROWTH: usize = 6;
 
-type Frames = stream::LocalBoxStream<'static, Result<Frame<Bytes>, Infallible>>;
+type Frames = stream::BoxStream<'static, Result<Frame<Bytes>, Infallible>>;
 type Body = Either<Full<Bytes>, StreamBody<Frames>>;
 
 #[derive(Default)]
 struct Relay {
     checks: Option<Checks>,
-    unsent: RefCell<Vec<u8>>,
-    writer: Cell<Option<Waker>>,
-    has_tool: Cell<bool>,
-    last_id: Cell<u64>,
-    calls: RefCell<HashMap<u64, oneshot::Sender<ToolResult>>>,
+    has_tool: AtomicBool,
+    provider: Mutex<ProviderStream>,
 }
 
-#[derive(Clone)]
-struct LocalExecutor;
-
-impl<F: Future + 'static> hyper::rt::Executor<F> for LocalExecutor {
-    fn execute(&self, future: F) {
-        spawn_local(future);
-    }
+#[derive(Default)]
+struct ProviderStream {
+    unsent: Vec<u8>,
+    writer: Option<Waker>,
+    last_id: u64,
+    calls: HashMap<u64, oneshot::Sender<ToolResult>>,
 }
 
 fn put_message(message: &impl Message, out: &mut Vec<u8>) {
@@ -82,7 +83,7 @@ fn grpc_answer(message: &impl Message) -> Response<Body> {
     put_message(message, &mut framed);
     status.insert("grpc-status", HeaderValue::from_static("0"));
     let frames = [Frame::data(framed.into()), Frame::trailers(status)].map(Ok);
-    grpc_response(stream::iter(frames).boxed_local())
+    grpc_response(stream::iter(frames).boxed())
 }
 
 fn arguments_of(body: &[u8]) -> Option<&str> {
@@ -101,20 +102,28 @@ fn arguments_of(body: &[u8]) -> Option<&str> {
 
 impl Relay {
     fn send(&self, message: Down) {
-        put_message(&AttachResponse { message: Some(message) }, &mut self.unsent.borrow_mut());
-        self.writer.take().into_iter().for_each(Waker::wake);
+        let writer = {
+            let mut provider = self.provider.lock();
+            put_message(&AttachResponse { message: Some(message) }, &mut provider.unsent);
+            provider.writer.take()
+        };
+        writer.into_iter().for_each(Waker::wake);
     }
 
     async fn call(&self, arguments_json: String) -> Result<ToolResult> {
-        let (call_id, (sender, result)) = (self.last_id.get() + 1, oneshot::channel());
-        self.last_id.set(call_id);
-        self.calls.borrow_mut().insert(call_id, sender);
+        let (sender, result) = oneshot::channel();
+        let call_id = {
+            let ProviderStream { last_id, calls, .. } = &mut *self.provider.lock();
+            *last_id += 1;
+            calls.insert(*last_id, sender);
+            *last_id
+        };
         let tool = "echo".into();
         self.send(Down::Invoke(Invoke { call_id, tool, arguments_json, ..Invoke::default() }));
         Ok(result.await?)
     }
 
-    async fn read_provider(self: Rc<Self>, mut body: Incoming) -> Result<()> {
+    async fn read_provider(self: Arc<Self>, mut body: Incoming) -> Result<()> {
         let mut unread = BytesMut::new();
         while let Some(frame) = body.frame().await {
             unread.put(frame?.into_data().unwrap_or_default());
@@ -131,10 +140,10 @@ impl Relay {
                             state,
                             ..Default::default()
                         }));
-                        self.has_tool.set(true);
+                        self.has_tool.store(true, Relaxed);
                     }
                     Some(Up::Finished(it)) => {
-                        let call = self.calls.borrow_mut().remove(&it.call_id);
+                        let call = self.provider.lock().calls.remove(&it.call_id);
                         _ = call.context("no such call")?.send(it.result.unwrap_or_default());
                     }
                     _ => {}
@@ -144,7 +153,7 @@ impl Relay {
         Ok(())
     }
 
-    fn attach(self: Rc<Self>, body: Incoming) -> Response<Body> {
+    fn attach(self: Arc<Self>, body: Incoming) -> Response<Body> {
         let long = Some(prost_types::Duration { seconds: 3600, nanos: 0 });
         self.send(Down::Welcome(Welcome {
             silence_limit: long,
@@ -153,19 +162,20 @@ impl Relay {
             max_message_bytes: MAX_BYTES.into(),
             ..Welcome::default()
         }));
-        spawn_local(self.clone().read_provider(body));
+        tokio::spawn(self.clone().read_provider(body));
         let frames = stream::poll_fn(move |cx| {
-            let unsent = self.unsent.take();
+            let mut provider = self.provider.lock();
+            let unsent = take(&mut provider.unsent);
             if unsent.is_empty() {
-                self.writer.set(Some(cx.waker().clone()));
+                provider.writer = Some(cx.waker().clone());
                 return Poll::Pending;
             }
             Poll::Ready(Some(Ok(Frame::data(unsent.into()))))
         });
-        grpc_response(frames.boxed_local())
+        grpc_response(frames.boxed())
     }
 
-    async fn answer(self: Rc<Self>, request: Request<Incoming>) -> Result<Response<Body>> {
+    async fn answer(self: Arc<Self>, request: Request<Incoming>) -> Result<Response<Body>> {
         match request.uri().path() {
             "/toolgate.v1.ProviderService/Attach" => return Ok(self.attach(request.into_body())),
             "/grpc.health.v1.Health/Check" => {
@@ -174,7 +184,7 @@ impl Relay {
                 }));
             }
             "/readyz" => {
-                anyhow::ensure!(self.has_tool.get(), "no provider");
+                anyhow::ensure!(self.has_tool.load(Relaxed), "no provider");
                 return Ok(Response::new(Either::Left(Full::default())));
             }
             _ => {}
@@ -208,23 +218,25 @@ impl Relay {
     }
 }
 
-pub async fn serve(address: &str, checks: Option<Checks>) -> Result<()> {
-    let relay = Rc::new(Relay { checks, ..Relay::default() });
+async fn accept(address: String, relay: Arc<Relay>) -> Result<()> {
     let listener = TcpListener::bind(address).await?;
-    let accepting = async {
-        loop {
-            let ((socket, _), relay) = (listener.accept().await?, relay.clone());
-            socket.set_nodelay(true)?;
-            let answer = service_fn(move |request| relay.clone().answer(request));
-            spawn_local(async move {
-                let mut builder = Builder::new(LocalExecutor);
-                builder
-                    .http2()
-                    .max_frame_size(MAX_BYTES)
-                    .initial_connection_window_size(4 * MAX_BYTES);
-                _ = builder.serve_connection(TokioIo::new(socket), answer).await;
-            });
-        }
-    };
-    LocalSet::new().run_until(accepting).await
+    loop {
+        let ((socket, _), relay) = (listener.accept().await?, relay.clone());
+        socket.set_nodelay(true)?;
+        let answer = service_fn(move |request| relay.clone().answer(request));
+        tokio::spawn(async move {
+            let mut builder = Builder::new(TokioExecutor::new());
+            builder.http2().max_frame_size(MAX_BYTES).initial_connection_window_size(4 * MAX_BYTES);
+            _ = builder.serve_connection(TokioIo::new(socket), answer).await;
+        });
+    }
+}
+
+/// Like `toolgate serve`, it has a thread for each of its cores.
+pub async fn serve(address: &str, checks: Option<Checks>) -> Result<()> {
+    let accepting = accept(address.into(), Arc::new(Relay { checks, ..Relay::default() }));
+    if available_parallelism()?.get() == 1 {
+        return accepting.await;
+    }
+    spawn_blocking(|| Runtime::new()?.block_on(accepting)).await?
 }

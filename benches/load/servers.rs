@@ -10,7 +10,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, bail};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tempfile::TempDir;
 use toolgate::client::{Client, GatewayUrl, Identity};
@@ -182,13 +182,6 @@ impl Server {
         let mut worker = Self::spawn(cores, "nginx", "-p . -e stderr -c settings", &settings, &[])?;
         worker.address = address.replace("ADDRESS", &worker.address);
         worker.listening().await
-    }
-
-    /// It keeps the threads that it has started.
-    pub fn move_to(&self, core: &str) -> Result<()> {
-        let line = ["-a", "-p", "-c", core, &self.child.id().to_string()];
-        ensure!(Command::new("taskset").args(line).output()?.status.success(), "taskset failed");
-        Ok(())
     }
 
     pub async fn etcd() -> Result<Self> {

@@ -61,6 +61,7 @@ impl McpService {
             None => running.map(Some).boxed().left_future(),
             Some(cancelled) => {
                 let unless_cancelled = async {
+                    after_ready_tasks().await;
                     tokio::select! {
                         biased;
                         result = running => Some(result),
