@@ -2,7 +2,7 @@
 
 use jsonschema::{Keyword, ValidationError};
 
-use super::meter::{Metered, MeteredValue};
+use super::value::{Metered, MeteredValue};
 use crate::common::text::abridge;
 
 pub(super) type Compiled = Result<Box<dyn for<'a> Keyword<'a, Metered>>, ValidationError<'static>>;

@@ -11,9 +11,9 @@ use serde_json::Value;
 use super::{
     dialect,
     keyword::{Compiled, keyword},
-    meter::MeteredValue,
     pattern,
     repair::{has_type_of, type_names},
+    value::MeteredValue,
 };
 use crate::{
     common::text::counted,

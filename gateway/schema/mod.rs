@@ -18,6 +18,7 @@ mod properties;
 mod references;
 mod repair;
 mod shorten;
+mod value;
 
 use std::sync::Arc;
 
@@ -27,9 +28,10 @@ use serde_json::{Value, value::RawValue};
 use self::numeric::{BOUNDS, Placeholders};
 pub(super) use self::{
     fault::describe,
-    meter::{Metered, MeteredValue, WorkExceeded, WorkLimit},
+    meter::{WorkExceeded, WorkLimit},
     notes::{Notes, Side},
     shorten::{note_shortening, shorten},
+    value::{Metered, MeteredValue},
 };
 use super::json::{self, Fields, Text, Tree};
 use crate::{

@@ -13,7 +13,8 @@ use serde_json::{Map, Value};
 
 use super::{
     keyword::{Check, Compiled, keyword},
-    meter::{MeteredValue, charge, fit_in_64_bits},
+    meter::charge,
+    value::{MeteredValue, fit_in_64_bits},
 };
 use crate::gateway::json::{Number, Text, Tree};
 

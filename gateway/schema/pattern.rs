@@ -20,7 +20,8 @@ use serde_json::Value;
 
 use super::{
     keyword::{Compiled, keyword},
-    meter::{self, MeteredValue},
+    meter,
+    value::MeteredValue,
 };
 
 const MAX_AUTOMATON_BYTES: usize = 32 << 10;
