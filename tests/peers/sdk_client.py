@@ -56,7 +56,13 @@ def use():
     warnings.simplefilter("ignore", DeprecationWarning)
     if os.fork() == 0:
         os._exit("forked" not in str(raised(RuntimeError, Client().call, "add")))
-    assert os.wait()[1] == 0
+    status = os.wait()[1]
+    assert status == 0, status
+    # grpcio's threads would go on with the parent's work in the child, and can crash it.
+    if os.fork() == 0:
+        os._exit(len(os.listdir("/proc/self/task")))
+    threads = os.waitstatus_to_exitcode(os.wait()[1])
+    assert threads == 1, threads
 
 
 def outlive(path):

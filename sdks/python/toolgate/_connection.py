@@ -93,6 +93,8 @@ class Connection:
 
     async def _open(self) -> str:
         """Returns why it has failed."""
+        # Otherwise grpcio goes on with our requests in a forked child, which can crash it.
+        os.environ.setdefault("GRPC_ENABLE_FORK_SUPPORT", "0")
         import grpc
 
         failures = []
