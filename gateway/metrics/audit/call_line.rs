@@ -9,79 +9,49 @@ use crate::{
     proto::v1::Method,
 };
 
-#[derive(Serialize)]
-pub(super) struct CallLine<'a> {
-    version: u32,
-    time: String,
-    subject: &'a str,
-    delegated: bool,
-    workspace: &'a str,
-    chat: &'a str,
-    tool: &'a str,
-    provider: Option<&'a str>,
-    instance: Option<&'a str>,
-    code: &'a str,
-    attempts: u32,
-    ms: Milliseconds,
-    trace_id: Option<&'a str>,
-    sampled: bool,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    method: Option<&'static str>,
-    #[serde(flatten)]
-    ruling: Option<Ruling<'a>>,
-}
+/// Half of a line is its keys, which a derived `Serialize` would escape anew each time.
+struct Fields<'a>(&'a mut Vec<u8>);
 
-#[derive(Serialize)]
-struct Milliseconds {
-    total: f64,
-    gateway: f64,
-    hop: f64,
-    queue: f64,
-    provider: f64,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    held: Option<f64>,
-}
-
-#[derive(Serialize)]
-struct Ruling<'a> {
-    rules: &'a [String],
-    approval: Option<&'a str>,
-    decided_by: Option<&'a str>,
-}
-
-impl<'a> CallLine<'a> {
-    pub(super) fn of(call: &'a CallReport) -> Self {
-        let TimeSpent { queue, hop, provider } = call.stats.spent;
-        let (source, ruling) = (call.stats.provider.as_ref(), call.stats.ruling.as_deref());
-        let ms = |time: Duration| time.as_micros() as f64 / 1000.0;
-        Self {
-            version: 1,
-            time: time_text(call.time),
-            subject: &call.subject,
-            delegated: call.is_delegated,
-            workspace: call.workspace.as_str(),
-            chat: &call.chat,
-            tool: &call.tool,
-            provider: source.map(|it| &*it.provider),
-            instance: source.map(|it| &*it.instance),
-            code: call.code(),
-            attempts: call.stats.attempts,
-            ms: Milliseconds {
-                total: ms(call.total),
-                gateway: ms(call.gateway_time().saturating_sub(hop)),
-                hop: ms(hop),
-                queue: ms(queue),
-                provider: ms(provider),
-                held: ruling.map(|it| ms(it.held)),
-            },
-            trace_id: call.trace_id.as_deref(),
-            sampled: call.is_sampled,
-            method: (call.method != Method::Unspecified).then(|| call.method.mcp_name()),
-            ruling: ruling.map(|it| Ruling {
-                rules: &it.rules,
-                approval: it.approval.as_deref(),
-                decided_by: it.decided_by.as_deref(),
-            }),
-        }
+impl Fields<'_> {
+    /// `key` comes with the punctuation around it.
+    fn add(&mut self, key: &str, value: impl Serialize) -> serde_json::Result<()> {
+        self.0.extend_from_slice(key.as_bytes());
+        serde_json::to_writer(&mut *self.0, &value)
     }
+}
+
+pub(super) fn write(call: &CallReport, text: &mut Vec<u8>) -> serde_json::Result<()> {
+    let TimeSpent { queue, hop, provider } = call.stats.spent;
+    let (source, ruling) = (call.stats.provider.as_ref(), call.stats.ruling.as_deref());
+    let (ms, mut line) = (|time: Duration| time.as_micros() as f64 / 1000.0, Fields(text));
+    line.add(r#"{"version":1,"time":"#, time_text(call.time))?;
+    line.add(r#","subject":"#, &call.subject)?;
+    line.add(r#","delegated":"#, call.is_delegated)?;
+    line.add(r#","workspace":"#, call.workspace.as_str())?;
+    line.add(r#","chat":"#, &call.chat)?;
+    line.add(r#","tool":"#, &call.tool)?;
+    line.add(r#","provider":"#, source.map(|it| &*it.provider))?;
+    line.add(r#","instance":"#, source.map(|it| &*it.instance))?;
+    line.add(r#","code":"#, call.code())?;
+    line.add(r#","attempts":"#, call.stats.attempts)?;
+    line.add(r#","ms":{"total":"#, ms(call.total))?;
+    line.add(r#","gateway":"#, ms(call.gateway_time().saturating_sub(hop)))?;
+    line.add(r#","hop":"#, ms(hop))?;
+    line.add(r#","queue":"#, ms(queue))?;
+    line.add(r#","provider":"#, ms(provider))?;
+    if let Some(ruling) = ruling {
+        line.add(r#","held":"#, ms(ruling.held))?;
+    }
+    line.add(r#"},"trace_id":"#, &call.trace_id)?;
+    line.add(r#","sampled":"#, call.is_sampled)?;
+    if call.method != Method::Unspecified {
+        line.add(r#","method":"#, call.method.mcp_name())?;
+    }
+    if let Some(ruling) = ruling {
+        line.add(r#","rules":"#, &ruling.rules)?;
+        line.add(r#","approval":"#, &ruling.approval)?;
+        line.add(r#","decided_by":"#, &ruling.decided_by)?;
+    }
+    text.push(b'}');
+    Ok(())
 }

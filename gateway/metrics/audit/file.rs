@@ -16,6 +16,8 @@ use rustix::{
 
 /// Set aside for each line. The usual one has a fifth of it.
 const LINE_BYTES: u64 = 2048;
+/// Setting space aside costs more than a write, so it is done for many writes at once.
+const AHEAD_BYTES: u64 = 256 << 10;
 /// PIPE_BUF: a pipe takes this much whole, or not at all.
 const ATOMIC_BYTES: usize = 4096;
 
@@ -108,17 +110,23 @@ impl AuditFile {
                 self.allocated.start = end;
                 return Ok(lines as usize);
             }
-            match fallocate(&self.file, FallocateFlags::KEEP_SIZE, end, bytes) {
-                Err(full @ (Errno::NOSPC | Errno::DQUOT | Errno::FBIG)) => why_not = full,
-                // Where space cannot be set aside, the first write that fails stops further calls.
-                _ => {
-                    self.allocated = end..end + bytes;
-                    return Ok(lines as usize);
-                }
+            let ahead = (bytes + AHEAD_BYTES).min(limit - end);
+            match self.allocate(end, ahead).or_else(|_| self.allocate(end, bytes)) {
+                Ok(()) => return Ok(lines as usize),
+                Err(full) => why_not = full,
             }
             lines /= 2;
         }
         Err(why_not.into())
+    }
+
+    fn allocate(&mut self, end: u64, bytes: u64) -> Result<(), Errno> {
+        match fallocate(&self.file, FallocateFlags::KEEP_SIZE, end, bytes) {
+            Err(full @ (Errno::NOSPC | Errno::DQUOT | Errno::FBIG)) => return Err(full),
+            // Where space cannot be set aside, the first write that fails stops further calls.
+            _ => self.allocated = end..end + bytes,
+        }
+        Ok(())
     }
 }
 

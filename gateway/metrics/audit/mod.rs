@@ -93,7 +93,7 @@ impl Line {
     fn write_to(&self, text: &mut Vec<u8>) {
         // Neither has a value that JSON lacks.
         let _ = match self {
-            Self::Call(call) => serde_json::to_writer(&mut *text, &call_line::CallLine::of(call)),
+            Self::Call(call) => call_line::write(call, text),
             Self::Other(line) => serde_json::to_writer(&mut *text, &**line),
         };
     }
