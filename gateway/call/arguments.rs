@@ -114,12 +114,24 @@ impl ArgumentChecker {
         }
     }
 
-    /// None if it takes more than a moment. `parsed` is the text's tree, if an API has made it.
+    /// The text's tree, if it is quick to make and small enough for rules to read at once.
+    pub(super) fn parse_for_rules(&self, text: &ByteString) -> Option<Tree> {
+        match text.len() {
+            ..=QUICK_DENSE_BYTES => json::parse(text, self.max_depth).ok(),
+            bytes if bytes <= QUICK_BYTES => {
+                let (tree, end) = json::parse_if_sparse(text, self.max_depth)?;
+                text[end..].bytes().all(|it| b" \t\r\n".contains(&it)).then_some(tree)
+            }
+            _ => None,
+        }
+    }
+
+    /// None if it takes more than a moment. `parsed` is the text's tree, if it has been made.
     pub(super) fn validate_inline(
         &self,
         check: Check<'_>,
         text: &ByteString,
-        parsed: Option<Box<Tree>>,
+        parsed: Option<&Tree>,
     ) -> Option<Validation> {
         if text.len() > self.max_bytes {
             return Some(invalid(format!(
@@ -131,7 +143,7 @@ impl ArgumentChecker {
         let compiled = check.found.definition.ready_check(check.is_lenient)?;
         match parsed {
             _ if compiled.is_hard_to_meter => None,
-            Some(tree) => catch_panic(|| validate(check, &tree, &QUICK)).ok(),
+            Some(tree) => catch_panic(|| validate(check, tree, &QUICK)).ok(),
             None if text.len() > QUICK_BYTES => None,
             None => self.check(check, text, &QUICK).ok(),
         }
@@ -164,12 +176,13 @@ impl ArgumentChecker {
         caller: &Caller,
         found: &ResolvedTool,
         text: &ByteString,
+        parsed: Option<Tree>,
     ) -> Option<Decision> {
-        let tree = match text.len() {
+        let tree = match parsed {
             _ if !rules.read_arguments() => Tree::Null,
-            bytes if bytes <= QUICK_DENSE_BYTES => json::parse(text, self.max_depth).ok()?,
-            ..=QUICK_BYTES => json::parse_if_sparse(text, self.max_depth)?.0,
-            _ => return None,
+            _ if text.len() > QUICK_BYTES => return None,
+            Some(tree) => tree,
+            None => self.parse_for_rules(text)?,
         };
         let rounds = QUICK_ROUNDS.min(QUICK_BYTES_IN_ROUNDS / text.len().max(1));
         let deciding =

@@ -11,6 +11,7 @@ use super::{
 use crate::gateway::{
     auth::{Decision, Match, Rules},
     catalog::{Definition, ResolvedTool},
+    json::Tree,
 };
 
 /// Gets a person's approval for the calls that need one.
@@ -59,16 +60,16 @@ impl CallService {
         call: &Call,
         found: &ResolvedTool,
         rules: &Rules,
+        parsed: Option<Tree>,
         attempt: &Attempt,
         state: &mut Authorization,
     ) -> Result<(), AttemptError> {
-        let decision = match self.checker.decide_inline(rules, &call.caller, found, &call.arguments)
-        {
+        let (caller, text) = (&call.caller, &call.arguments);
+        let decision = match self.checker.decide_inline(rules, caller, found, text, parsed) {
             Some(decision) => decision,
             None => {
-                let deciding =
-                    self.checker.decide_blocking(rules, &call.caller, found, &call.arguments);
-                self.within_time_limit(call, found, deciding).await?
+                let deciding = self.checker.decide_blocking(rules, caller, found, text);
+                Box::pin(self.within_time_limit(call, found, deciding)).await?
             }
         };
         match decision {

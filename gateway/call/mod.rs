@@ -103,16 +103,15 @@ impl CallService {
         self: &Arc<Self>,
         mut call: Call,
     ) -> impl Future<Output = ToolResult> + Send + use<> {
-        // Before every refusal, so that it sees those too.
-        let mut observer =
-            CallObserver::start(self.monitor.clone(), &self.registry.node_id, &mut call);
+        let span = observe::open_span(&self.registry.node_id, &mut call);
         // Before the look-up, so that the rate tells a hidden tool from an absent one in no way.
         // It lasts through all attempts, and a stopping node waits for it.
         let permit = self.admit(&mut call);
-        observer.note_token(&call.token);
         let mut hooks = ActiveHooks::start(&self.hooks, &mut call, permit.as_ref().err());
         let (mut resolved, mut parsed) = (call.resolved.take(), call.parsed.take());
         let (service, call) = (self.clone(), Arc::new(call));
+        // Outside the future, so that a call which is never polled is reported too.
+        let mut observer = CallObserver::new(self.monitor.clone(), call.clone(), span);
         async move {
             let attempts = pin!(async {
                 let (mut retry, mut authorization) =
@@ -121,19 +120,22 @@ impl CallService {
                     // Each time anew, so that a call is checked against the definition that serves it.
                     let attempt = async {
                         let tool = service.resolve(&call, &retry.next, resolved.take())?;
-                        let rules = service.rules_for(&call);
+                        let (rules, mut tree) =
+                            (service.rules_for(&call), parsed.take().map(|it| *it));
                         let arguments =
-                            service.validate(&call, &tool, rules.as_ref(), parsed.take()).await?;
+                            service.validate(&call, &tool, rules.as_ref(), &mut tree).await?;
                         service.check_terminal_command(&call)?;
                         if let Some(rules) = &rules {
-                            Box::pin(service.authorize(
-                                &call,
-                                &tool,
-                                rules,
-                                &retry.next,
-                                &mut authorization,
-                            ))
-                            .await?;
+                            service
+                                .authorize(
+                                    &call,
+                                    &tool,
+                                    rules,
+                                    tree,
+                                    &retry.next,
+                                    &mut authorization,
+                                )
+                                .await?;
                         }
                         service.dispatch(&call, &tool, &arguments, &retry.next).await
                     }
@@ -162,7 +164,7 @@ impl CallService {
             };
             let result = call.end_cancellation().unwrap_or(result);
             hooks.note_result(&result);
-            let audit_line = observer.finish(&call, &result);
+            let audit_line = observer.finish(&result);
             drop(listed);
             if let Some(audit_line) = audit_line {
                 audit_line.await;
@@ -200,7 +202,7 @@ pub(super) struct Call {
     /// The caller's own limit.
     pub timeout: Option<Duration>,
     pub trace: TraceContext,
-    pub timer: Arc<CallTimer>,
+    pub timer: CallTimer,
     pub mcp: Option<McpRequest>,
     pub events: Option<EventSender>,
     pub request_budget: RequestBudget,
@@ -240,7 +242,7 @@ impl Call {
             received: request_budget.opened(),
             timeout: None,
             trace: TraceContext::default(),
-            timer: Arc::default(),
+            timer: CallTimer::default(),
             mcp: None,
             events: None,
             request_budget,

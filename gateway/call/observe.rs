@@ -15,8 +15,7 @@ use crate::{
     common::text::abridge,
     gateway::{
         auth::call_id,
-        metrics::{AuditPermit, CallReport, Monitor, Unavailable},
-        upstream::CallTimer,
+        metrics::{AuditPermit, CallReport, CallStats, Monitor, Unavailable},
     },
     proto::{
         codes,
@@ -50,13 +49,14 @@ impl McpRequest {
     }
 }
 
-/// As if its caller left at once.
-pub(super) fn report_of(call: &Call) -> CallReport {
-    let max_bytes = if call.is_of_tool() { MAX_NAME } else { MAX_URI };
+/// As if it succeeded now.
+pub(super) fn report_of(call: &Call, stats: CallStats) -> CallReport {
+    let (max_bytes, total) =
+        (if call.is_of_tool() { MAX_NAME } else { MAX_URI }, call.received.elapsed());
     let mut report = CallReport {
         number: call.number,
         received: call.received,
-        time: SystemTime::now(),
+        time: SystemTime::now() - total,
         subject: call.caller.subject().into(),
         is_delegated: call.caller.credential.is_delegated(),
         parent: call.caller.credential.call_id().into(),
@@ -64,36 +64,30 @@ pub(super) fn report_of(call: &Call) -> CallReport {
         chat: call.caller.chat.clone(),
         method: call.method,
         tool: abridge(&call.tool, max_bytes).into_owned(),
-        code: Some(codes::CANCELLED.into()),
+        code: None,
         trace_id: call.trace.trace_id().map(Into::into),
         is_sampled: call.trace.is_sampled(),
-        total: Default::default(),
-        stats: Default::default(),
+        total,
+        stats,
         details: None,
     };
     if *CAPTURES_CONTENT {
         report.details().arguments = abridge(&call.arguments, MAX_KEPT).into_owned();
     }
+    if !call.token.is_empty() {
+        report.details().token_id = call_id(&call.token);
+    }
     report
 }
 
-/// Reports when it is finished, or else when it is dropped.
-pub(super) struct CallObserver {
-    monitor: Arc<Monitor>,
-    span: Span,
-    timer: Arc<CallTimer>,
-    /// Shared only once it is complete.
-    report: Option<Arc<CallReport>>,
-    audit: Result<Option<AuditPermit>, Unavailable>,
-}
-
-impl CallObserver {
-    pub(super) fn start(monitor: Arc<Monitor>, node_id: &str, call: &mut Call) -> Self {
-        let (method, is_of_tool) = (call.method.mcp_name(), call.is_of_tool());
-        let name = || abridge(&call.tool, if is_of_tool { MAX_NAME } else { MAX_URI }).into_owned();
-        let (caller, mcp) = (&call.caller, call.mcp.as_ref());
-        let is_prompt = matches!(call.method, Method::GetPrompt | Method::CompletePrompt);
-        let span = call.trace.child_span(|| info_span!(
+/// The call's trace context then stands for this span.
+pub(super) fn open_span(node_id: &str, call: &mut Call) -> Span {
+    let (method, is_of_tool) = (call.method.mcp_name(), call.is_of_tool());
+    let name = || abridge(&call.tool, if is_of_tool { MAX_NAME } else { MAX_URI }).into_owned();
+    let (caller, mcp) = (&call.caller, call.mcp.as_ref());
+    let is_prompt = matches!(call.method, Method::GetPrompt | Method::CompletePrompt);
+    let span = call.trace.child_span(|| {
+        info_span!(
             target: EXPORT_TARGET, parent: None, "execute_tool",
             otel.name = if is_of_tool { "execute_tool" } else { method },
             otel.kind = "server", otel.status_code = Empty,
@@ -107,21 +101,26 @@ impl CallObserver {
             network.transport = "tcp", network.protocol.name = "http", "error.type" = Empty,
             toolgate.workspace = caller.workspace.as_str(), toolgate.subject = caller.subject(),
             toolgate.node = node_id,
-        ));
-        if *CAPTURES_CONTENT {
-            span.record("gen_ai.tool.call.arguments", &*abridge(&call.arguments, MAX_CONTENT));
-        }
-        let report = Some(Arc::new(report_of(call)));
-        Self { monitor, span, timer: call.timer.clone(), report, audit: Ok(None) }
+        )
+    });
+    if *CAPTURES_CONTENT {
+        span.record("gen_ai.tool.call.arguments", &*abridge(&call.arguments, MAX_CONTENT));
     }
+    span
+}
 
-    /// `token` is empty unless the call's provider may make calls of its own.
-    pub(super) fn note_token(&mut self, token: &str) {
-        if !token.is_empty()
-            && let Some(report) = self.report.as_mut().and_then(Arc::get_mut)
-        {
-            report.details().token_id = call_id(token);
-        }
+/// Reports when it is finished, or else when it is dropped.
+pub(super) struct CallObserver {
+    monitor: Arc<Monitor>,
+    call: Arc<Call>,
+    span: Span,
+    has_reported: bool,
+    audit: Result<Option<AuditPermit>, Unavailable>,
+}
+
+impl CallObserver {
+    pub(super) fn new(monitor: Arc<Monitor>, call: Arc<Call>, span: Span) -> Self {
+        Self { monitor, call, span, has_reported: false, audit: Ok(None) }
     }
 
     /// A call that cannot be audited does not run.
@@ -136,15 +135,11 @@ impl CallObserver {
     }
 
     /// The result is to be sent once the future ends, so that an answered call has its audit line.
-    pub(super) fn finish(
-        &mut self,
-        call: &Call,
-        result: &ToolResult,
-    ) -> Option<BoxFuture<'static, ()>> {
-        let report = self.report.as_mut().and_then(Arc::get_mut)?;
+    pub(super) fn finish(&mut self, result: &ToolResult) -> Option<BoxFuture<'static, ()>> {
+        let (mut report, call) = (self.end(), &self.call);
         report.code = result.code().map(|code| abridge(code, MAX_NAME).into_owned().into());
         if let Some(error) = &result.error {
-            let is_refused = call.is_of_tool() && !self.timer.stats().was_queued;
+            let is_refused = call.is_of_tool() && !report.stats.was_queued;
             report.details().message = abridge(&error.message, MAX_KEPT).into_owned();
             let is_small = || call.caller.own_list_bytes() <= MAX_KEPT;
             report.details().caller = (is_refused && is_small()).then(|| call.caller.clone());
@@ -154,17 +149,19 @@ impl CallObserver {
             self.span.record("gen_ai.tool.call.result", &*abridge(&text, MAX_CONTENT));
             report.details().result = abridge(&text, MAX_KEPT).into_owned();
         }
-        self.report()
+        self.publish(report)
     }
 
-    fn report(&mut self) -> Option<BoxFuture<'static, ()>> {
-        let mut shared = self.report.take()?;
-        let report = Arc::get_mut(&mut shared)?;
+    fn end(&mut self) -> CallReport {
+        self.has_reported = true;
+        self.call.timer.end(None);
+        let mut stats = std::mem::take(&mut *self.call.timer.stats());
+        stats.end_hold();
+        report_of(&self.call, stats)
+    }
+
+    fn publish(&mut self, report: CallReport) -> Option<BoxFuture<'static, ()>> {
         report.code.as_ref().inspect(|code| note_error(&self.span, code));
-        self.timer.end(None);
-        report.stats = std::mem::take(&mut *self.timer.stats());
-        report.stats.end_hold();
-        report.total = report.received.elapsed();
         // Only a tool that exists, so that callers cannot make up spans' names.
         if !self.span.is_disabled()
             && report.method == Method::Unspecified
@@ -172,11 +169,12 @@ impl CallObserver {
         {
             rename(&self.span, format!("execute_tool {tool}"));
         }
-        self.monitor.note_call(&shared);
-        let audit = self.monitor.audit.as_ref()?;
+        let (report, monitor) = (Arc::new(report), &self.monitor);
+        monitor.note_call(&report);
+        let audit = monitor.audit.as_ref()?;
         match std::mem::replace(&mut self.audit, Ok(None)) {
-            Ok(Some(reservation)) => return Some(reservation.write(shared).boxed()),
-            Ok(None) => audit.write_call(shared),
+            Ok(Some(reservation)) => return Some(reservation.write(report).boxed()),
+            Ok(None) => audit.write_call(report),
             Err(Unavailable) => audit.note_unavailable(),
         }
         None
@@ -185,6 +183,9 @@ impl CallObserver {
 
 impl Drop for CallObserver {
     fn drop(&mut self) {
-        self.report();
+        if !self.has_reported {
+            let report = CallReport { code: Some(codes::CANCELLED.into()), ..self.end() };
+            self.publish(report);
+        }
     }
 }

@@ -70,15 +70,25 @@ impl CallService {
         Ok(found)
     }
 
+    /// Leaves the arguments' tree in `parsed` if the rules read it and it has not had to wait.
     pub(super) async fn validate(
         &self,
         call: &Call,
         found: &ResolvedTool,
         rules: Option<&Rules>,
-        parsed: Option<Box<Tree>>,
+        parsed: &mut Option<Tree>,
     ) -> Result<RoutingArguments, Refusal> {
         let check = Check::of(found, rules);
-        if let Some(verdict) = self.checker.validate_inline(check, &call.arguments, parsed) {
+        let is_read_by_rules = rules.is_some_and(Rules::read_arguments);
+        if is_read_by_rules && parsed.is_none() {
+            *parsed = self.checker.parse_for_rules(&call.arguments);
+        }
+        let verdict = self.checker.validate_inline(check, &call.arguments, parsed.as_ref());
+        // The budget does not count a tree, so no call waits with one.
+        if !is_read_by_rules || verdict.is_none() {
+            *parsed = None;
+        }
+        if let Some(verdict) = verdict {
             return verdict;
         }
         let checking = self.checker.validate_blocking(check, &call.arguments);

@@ -8,7 +8,6 @@ use std::{
         atomic::{AtomicU8, AtomicU64, Ordering::Relaxed},
     },
     task::Poll,
-    time::SystemTime,
 };
 
 use futures_util::task::AtomicWaker;
@@ -17,7 +16,7 @@ use slab::Slab;
 
 use super::{Call, observe::report_of};
 use crate::{
-    gateway::{auth::call_id, metrics::CallReport},
+    gateway::metrics::CallReport,
     proto::{
         codes,
         v1::{ToolError, ToolResult},
@@ -91,13 +90,8 @@ impl RunningCalls {
 }
 
 fn describe(call: &Call) -> (&'static str, Arc<CallReport>) {
-    let ((state, stats), total) = (call.timer.progress(), call.received.elapsed());
-    let mut report =
-        CallReport { time: SystemTime::now() - total, code: None, total, stats, ..report_of(call) };
-    if !call.token.is_empty() {
-        report.details().token_id = call_id(&call.token);
-    }
-    (state, Arc::new(report))
+    let (state, stats) = call.timer.progress();
+    (state, Arc::new(report_of(call, stats)))
 }
 
 /// Lighter than a token or a channel, which every call would pay for.

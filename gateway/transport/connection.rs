@@ -26,7 +26,6 @@ use tokio::{
     net::TcpStream,
     time::{Instant, sleep, timeout},
 };
-use tokio_util::sync::CancellationToken;
 use tower::ServiceExt;
 use tracing::{debug, warn};
 
@@ -74,8 +73,6 @@ struct Responder<S> {
     shared: Arc<Connections<S>>,
     connection: Connection,
     is_peer: bool,
-    /// A child of the node's, so that connections do not share its lock.
-    not_ready: CancellationToken,
 }
 
 impl<S: Service> Responder<S> {
@@ -86,7 +83,7 @@ impl<S: Service> Responder<S> {
         let (can_close, request) = (request.version() < Version::HTTP_2, request.map(Body::new));
         // Or it would be copied whole at each of hyper's and Tokio's steps.
         Box::pin(async move {
-            let Self { shared, connection, is_peer, not_ready } = &*self;
+            let Self { shared, connection, is_peer } = &*self;
             let mut response = match shared.peers.as_ref().filter(|_| *is_peer) {
                 None => shared.service.answer(request, connection).await,
                 Some(peers) => {
@@ -98,7 +95,7 @@ impl<S: Service> Responder<S> {
                 }
             };
             // Closing an idle HTTP/1 connection could cross its next request. This cannot.
-            if can_close && not_ready.is_cancelled() {
+            if can_close && shared.shutdown.has_begun(Phase::NotReady) {
                 response.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
             }
             Ok(response)
@@ -195,7 +192,6 @@ impl<S: Service> Connections<S> {
             shared: self.clone(),
             connection: Connection { info, slot, responses: tracker.clone() },
             is_peer: !is_for_clients,
-            not_ready: self.shutdown[Phase::NotReady].child_token(),
         });
         let priority = throttle.priority.clone();
         let service = service_fn(|mut request: Request<Incoming>| {

@@ -53,6 +53,8 @@ impl ToolApi {
                     Some(to_call(message.call, caller, request.headers(), request_budget)?)
                 }
             };
+            // Its headers' memory can serve the next request while this one waits.
+            *request = Request::default();
             self.run_and_frame(call).await
         };
         match answering.await {

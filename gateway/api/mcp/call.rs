@@ -1,7 +1,7 @@
 //! Runs a call, and answers with one body or with a stream.
 
 use std::{
-    future::{poll_fn, ready},
+    future::ready,
     pin::Pin,
     sync::Arc,
     task::{Context, Poll},
@@ -42,9 +42,10 @@ impl McpService {
         if ready.interests.is_any() || ready.cancelled.is_some() || ready.state.is_some() {
             return Box::pin(self.run_with_events_or_session(ready)).await;
         }
-        after_ready_tasks().await;
-        let result = self.calls.run(ready.call).await;
-        self.respond(ready.responder, result).await
+        // In a block, so that the box is freed before the wait.
+        let PreparedCall { call, responder, .. } = *{ ready };
+        let result = self.calls.run(call).await;
+        self.respond(responder, result).await
     }
 
     async fn run_with_events_or_session(&self, prepared: Box<PreparedCall>) -> Reply {
@@ -61,7 +62,6 @@ impl McpService {
             None => running.map(Some).boxed().left_future(),
             Some(cancelled) => {
                 let unless_cancelled = async {
-                    after_ready_tasks().await;
                     tokio::select! {
                         biased;
                         result = running => Some(result),
@@ -140,19 +140,6 @@ impl McpService {
             })
         })
     }
-}
-
-/// Reading all requests that have come, and then running them, keeps each step's code in the CPU's
-/// cache. Tokio's `yield_now` would also wait for a poll of the sockets.
-fn after_ready_tasks() -> impl Future<Output = ()> {
-    let mut has_yielded = false;
-    poll_fn(move |cx| {
-        if std::mem::replace(&mut has_yielded, true) {
-            return Poll::Ready(());
-        }
-        cx.waker().wake_by_ref();
-        Poll::Pending
-    })
 }
 
 fn request_for(Question { id, method, mut params_json }: Question) -> String {

@@ -177,21 +177,26 @@ impl McpService {
         transport: ConnectionInfo,
         request: &mut Request,
     ) -> Response {
-        let mut response = self.reply(credential, request_budget, request).await.into_response();
-        // The credential ended while the body came.
-        if response.status() == StatusCode::UNAUTHORIZED {
-            let challenge = challenge(&self.calls.authority, request, transport, true);
-            response.headers_mut().insert(WWW_AUTHENTICATE, challenge);
-        }
-        response
+        let step = match self.read_request(credential, request_budget, request).await {
+            Ok(step) => step,
+            // The credential ended while the body came.
+            Err(error) if error.status == StatusCode::UNAUTHORIZED => {
+                let challenge = challenge(&self.calls.authority, request, transport, true);
+                return ([(WWW_AUTHENTICATE, challenge)], error).into_response();
+            }
+            Err(error) => return error.into_response(),
+        };
+        // Its headers keep a whole read buffer, which the next request can use while this one waits.
+        *request = Request::default();
+        self.finish(step).await.into_response()
     }
 
-    async fn reply(
+    async fn read_request(
         &self,
         credential: Arc<Credential>,
         request_budget: &RequestBudget,
         request: &mut Request,
-    ) -> Result<Reply, RpcError> {
+    ) -> Result<Step, RpcError> {
         let body = self.bodies.read(request.body_mut(), 0, request_budget).await?;
         // Authentication saw only the headers, and the body may have taken minutes.
         if credential.is_invalidated() {
@@ -225,10 +230,9 @@ impl McpService {
             is_batch,
         };
         if is_batch {
-            return Box::pin(self.batch(&exchange)).await;
+            return Box::pin(self.batch(&exchange)).await.map(Step::Answer);
         }
-        let step = self.read(&exchange, &text).await;
-        Ok(self.finish(step).await)
+        Ok(self.read(&exchange, &text).await)
     }
 
     async fn finish(&self, step: Step) -> Reply {

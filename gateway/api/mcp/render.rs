@@ -1,11 +1,11 @@
 //! Our tools and results, in MCP's shapes.
 
-use std::{borrow::Cow, collections::BTreeMap};
+use std::{borrow::Cow, collections::BTreeMap, sync::LazyLock};
 
 use base64::{Engine, prelude::BASE64_STANDARD};
 use prost::Message;
 use serde::{Deserialize, Serialize};
-use serde_json::value::RawValue;
+use serde_json::value::{RawValue, to_raw_value};
 
 use super::{rpc, version::Version};
 use crate::{
@@ -211,15 +211,21 @@ enum Block<'a> {
     Verbatim(&'a RawValue),
 }
 
-pub(super) fn call_result(id: &RawValue, version: Version, result: &ToolResult) -> Vec<u8> {
-    #[derive(Serialize)]
-    #[serde(rename_all = "camelCase")]
-    struct Rest<'a> {
-        #[serde(skip_serializing_if = "Option::is_none")]
-        structured_content: Option<&'a RawValue>,
-        is_error: bool,
-    }
+/// What a call's result has besides its content.
+#[derive(Default, Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Rest<'a> {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    structured_content: Option<&'a RawValue>,
+    is_error: bool,
+}
 
+/// Of most results, and longer than many a result's content.
+static PLAIN_REST_OF_2026: LazyLock<Box<RawValue>> = LazyLock::new(|| {
+    to_raw_value(&Outcome::new(Version::July2026, Rest::default())).expect("all of it is JSON")
+});
+
+pub(super) fn call_result(id: &RawValue, version: Version, result: &ToolResult) -> Vec<u8> {
     // A provider's JSON is spliced into ours, so broken JSON must not get that far.
     let mut broken = None;
     let mut content = Vec::new();
@@ -253,11 +259,16 @@ pub(super) fn call_result(id: &RawValue, version: Version, result: &ToolResult) 
     if let Some(error) = &error {
         content.insert(0, Block::Text(error.to_string().into()));
     }
-    let rest = Rest { structured_content: carried, is_error: error.is_some() };
-    let mut rest = Outcome::new(version, rest);
-    (rest.meta.error, rest.meta.rest) = (error, passed_meta(&result.meta_json));
-    write_result(id, &content, &rest, result.encoded_len())
-        .unwrap_or_else(|error| rpc::RpcError::internal(error).to_json(Some(id)).into())
+    let is_plain = carried.is_none() && error.is_none() && result.meta_json.is_empty();
+    let written = if is_plain && version.is_modern() {
+        write_result(id, &content, &*PLAIN_REST_OF_2026, result.encoded_len())
+    } else {
+        let rest = Rest { structured_content: carried, is_error: error.is_some() };
+        let mut rest = Outcome::new(version, rest);
+        (rest.meta.error, rest.meta.rest) = (error, passed_meta(&result.meta_json));
+        write_result(id, &content, &rest, result.encoded_len())
+    };
+    written.unwrap_or_else(|error| rpc::RpcError::internal(error).to_json(Some(id)).into())
 }
 
 /// Whether `text` is that JSON, however each is indented.
