@@ -5,7 +5,7 @@ use std::env;
 use anyhow::{Context, Result};
 
 use crate::{
-    callers::{LARGE, Load, SMALL, compare_at_once},
+    callers::{LARGE, Load, SMALL, compare_costs},
     cost::{LARGE_CALLS, LARGE_ESCAPED_CALLS, PLAIN, gateway_with_echo, serve_echo},
     servers::{PROXY_CORE, Server},
 };
@@ -24,7 +24,11 @@ pub async fn run() -> Result<()> {
         let (gateway, _echo) = gateway_with_echo("", &[], None).await?;
         let baseline = Server::gateway((PROXY_CORE, &program), "", &[]).await?;
         let _echo = serve_echo(&baseline, &baseline, None).await?;
-        compare_at_once(&format!("{name}, to the baseline"), [&gateway, &baseline], load).await?;
+        compare_costs(
+            &format!("{name}, to the baseline"),
+            [(&[&gateway], load), (&[&baseline], load)],
+        )
+        .await?;
     }
     Ok(())
 }

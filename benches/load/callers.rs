@@ -1,9 +1,13 @@
 //! Makes calls, and checks each answer.
 
-use std::time::{Duration, Instant};
+use std::{
+    process::Stdio,
+    time::{Duration, Instant},
+};
 
 use anyhow::{Context, Result, ensure};
 use futures_util::future::try_join_all;
+use rustix::process::Pid;
 use serde_json::json;
 use tokio::process::Command;
 use tonic::transport::{Channel, Endpoint};
@@ -12,13 +16,18 @@ use toolgate::{
     proto::v1::{self, tool_service_client::ToolServiceClient},
 };
 
-use crate::servers::Server;
+use crate::{
+    servers::Server,
+    turns::{Turns, in_turns},
+};
 
 pub const SMALL: usize = 100;
 pub const LARGE: usize = 64 << 10;
 pub const CONNECTIONS: usize = 64;
-/// The shortest that wrk allows. A shared machine's speed changes from second to second.
-const ROUND: Duration = Duration::from_secs(1);
+/// The shortest that wrk allows.
+const SECOND: Duration = Duration::from_secs(1);
+/// Each side has half of it.
+const ROUND: Duration = Duration::from_secs(2);
 pub const ROUNDS: usize = 21;
 
 #[derive(Clone, Copy)]
@@ -42,17 +51,17 @@ pub struct Mcp<'a> {
 }
 
 /// The CPU that the `servers` spend on one call to the first, in microseconds.
-pub async fn cost(servers: &[&Server], load: Load<'_>) -> Result<f64> {
+async fn cost(servers: &[&Server], load: Load<'_>, turns: Turns) -> Result<f64> {
     let cpu = || servers.iter().map(|it| it.cpu()).sum::<Result<Duration>>();
     let before = cpu()?;
     let calls = match load {
-        Load::Mcp(calls) => wrk(servers[0], CONNECTIONS, calls).await?.0,
+        Load::Mcp(calls) => run_wrk(servers[0], CONNECTIONS, calls, ROUND, turns).await?.0,
         Load::Grpc { bytes, is_shared } => {
             let endpoint = Endpoint::new(format!("http://{}", servers[0].address))?;
             let shared = endpoint.connect().await?;
             let caller = async |_| match is_shared {
-                true => count_calls(shared.clone(), bytes).await,
-                false => count_calls(endpoint.connect().await?, bytes).await,
+                true => count_calls(shared.clone(), bytes, turns.clone()).await,
+                false => count_calls(endpoint.connect().await?, bytes, turns.clone()).await,
             };
             try_join_all((0..CONNECTIONS).map(caller)).await?.iter().sum()
         }
@@ -60,7 +69,7 @@ pub async fn cost(servers: &[&Server], load: Load<'_>) -> Result<f64> {
     Ok((cpu()? - before).as_secs_f64() * 1e6 / calls as f64)
 }
 
-/// Takes turns at the two.
+/// Measures one side and then the other, in each round.
 pub async fn compare(
     name: &str,
     count: usize,
@@ -88,32 +97,61 @@ pub async fn compare_costs(name: &str, sides: [(&[&Server], Load<'_>); 2]) -> Re
         sides[0].0.iter().map(|it| time(it)).sum::<Result<Duration>>()
     };
     let (all, kernel) = (sum(Server::cpu)?, sum(Server::kernel_cpu)?);
-    compare(name, ROUNDS, async |side| cost(sides[side].0, sides[side].1).await).await?;
+    let mut rounds = Vec::new();
+    for _ in 0..ROUNDS {
+        rounds.push(
+            in_turns(async |side, turns| cost(sides[side].0, sides[side].1, turns).await).await?,
+        );
+    }
+    report(name, rounds);
     let share = (sum(Server::kernel_cpu)? - kernel).div_duration_f64(sum(Server::cpu)? - all);
     println!("  {:.0}% of the first is in the kernel", 100.0 * share);
     Ok(())
 }
 
-/// How many calls it made over MCP, and their median time in microseconds.
+/// How many calls it made over MCP in a second, and their median time in microseconds.
 pub async fn wrk(server: &Server, connections: usize, calls: Mcp<'_>) -> Result<(usize, f64)> {
+    run_wrk(server, connections, calls, SECOND, Turns::always()).await
+}
+
+async fn run_wrk(
+    server: &Server,
+    connections: usize,
+    calls: Mcp<'_>,
+    how_long: Duration,
+    turns: Turns,
+) -> Result<(usize, f64)> {
     let script = concat!(env!("CARGO_MANIFEST_DIR"), "/benches/load/call.lua");
     let mut wrk = Command::new("wrk");
-    wrk.args(["-t1", &format!("-c{connections}"), &format!("-d{}", ROUND.as_secs()), "-s", script]);
+    wrk.args([
+        "-t1",
+        &format!("-c{connections}"),
+        &format!("-d{}", how_long.as_secs()),
+        "-s",
+        script,
+    ]);
     wrk.args([&format!("http://{}/mcp", server.address), "--"]);
     wrk.args([calls.unit, &calls.bytes.to_string(), calls.fields]).args(calls.headers);
-    let output = String::from_utf8(wrk.output().await.context("cannot run wrk")?.stdout)?;
+    let wrk = wrk.stdout(Stdio::piped()).kill_on_drop(true).spawn().context("cannot run wrk")?;
+    let process =
+        wrk.id().and_then(|it| Pid::from_raw(it.cast_signed())).context("wrk has no id")?;
+    let output = tokio::select! {
+        output = wrk.wait_with_output() => String::from_utf8(output?.stdout)?,
+        Err(error) = turns.hold_to(process) => return Err(error),
+    };
     let (calls, failed, median): (usize, usize, f64) =
         serde_json::from_str(output.lines().last().unwrap_or_default())?;
     ensure!(calls > 0 && failed == 0, "{failed} of {calls} calls failed");
     Ok((calls, median))
 }
 
-async fn count_calls(channel: Channel, bytes: usize) -> Result<usize> {
+async fn count_calls(channel: Channel, bytes: usize, mut turns: Turns) -> Result<usize> {
     let (text, mut client) = ("x".repeat(bytes), ToolServiceClient::new(channel));
     let arguments_json = json!({"text": text}).to_string();
     let call = Some(v1::Call { tool: "echo".into(), arguments_json, ..v1::Call::default() });
     let (end, mut calls) = (Instant::now() + ROUND, 0);
     while Instant::now() < end {
+        turns.wait().await?;
         let result =
             client.call_tool(v1::CallToolRequest { call: call.clone() }).await?.into_inner().result;
         ensure!(result.as_ref().is_some_and(|it| it.text() == text), "echo gave {result:?}");
@@ -135,18 +173,4 @@ pub async fn time_small_calls(client: &Client, how_long: Duration) -> Result<Vec
     }
     times.sort();
     Ok(times)
-}
-
-/// For small differences: a change in the machine's speed slows both alike.
-pub async fn compare_at_once(
-    name: &str,
-    [ours, theirs]: [&Server; 2],
-    load: Load<'_>,
-) -> Result<()> {
-    let (ours, theirs, mut rounds) = ([ours], [theirs], Vec::new());
-    for _ in 0..ROUNDS {
-        rounds.push(tokio::try_join!(cost(&ours, load), cost(&theirs, load))?);
-    }
-    report(name, rounds);
-    Ok(())
 }

@@ -7,7 +7,7 @@ use sha2::{Digest, Sha256};
 use toolgate::client::{Client, Identity};
 
 use crate::{
-    callers::{LARGE, Load, Mcp, ROUNDS, SMALL, compare, compare_at_once, compare_costs, wrk},
+    callers::{LARGE, Load, Mcp, ROUNDS, SMALL, compare, compare_costs, wrk},
     providers::{EXPORTS, ProviderTask, attach, echo, upstream},
     servers::{BOTH_CORES, Server, until},
 };
@@ -185,7 +185,7 @@ pub async fn rules() -> Result<()> {
     ] {
         let (ruled, _echo) = gateway_with_echo(settings, &[], None).await?;
         let (plain, _echo) = gateway_with_echo("", &[], None).await?;
-        compare_at_once(&format!("{name}, to none"), [&ruled, &plain], load).await?;
+        compare_costs(&format!("{name}, to none"), [(&[&ruled], load), (&[&plain], load)]).await?;
     }
     Ok(())
 }

@@ -19,6 +19,7 @@ mod search;
 mod servers;
 mod strain;
 mod subjects;
+mod turns;
 
 use std::{env, process};
 
