@@ -43,6 +43,19 @@ async fn a_rule_denies_through_both_doors_and_changes_no_listing() {
 }
 
 #[tokio::test]
+async fn text_after_the_arguments_is_refused_at_every_size_that_a_rule_reads() {
+    let gateway = Gateway::with(&rule("keep-production", "db__*", "deny", PRODUCTION)).await;
+    let _answering = Scripted::offering(&gateway, [offer("db__drop")]).await.answering("ran");
+    for bytes in [10, 100_000, 400_000] {
+        let arguments = json!({"table": "test", "pad": "x".repeat(bytes)});
+        text(&gateway.call("db__drop", format!(" {arguments}\r\n")).await);
+        for tail in [r#"{"table": "prod_a"}"#, "\u{c}"] {
+            refusal(&gateway.call("db__drop", format!("{arguments}{tail}")).await, "INVALID_ARGS");
+        }
+    }
+}
+
+#[tokio::test]
 async fn a_scripts_call_and_a_sub_agents_are_ruled_as_their_subjects() {
     let rules =
         rule("no-ada", "t", "deny", "when = \"caller.subject == 'ada' && caller.chat == 'c'\"");
