@@ -5,7 +5,6 @@ gateway would then hear no Pong, and drop the provider. This file runs by its pa
 nothing of the package.
 """
 
-import itertools
 import json
 import os
 import queue
@@ -14,7 +13,7 @@ import struct
 import sys
 import threading
 import time
-from collections.abc import Iterator
+from collections import deque
 from enum import IntEnum
 from typing import Any, TypedDict
 
@@ -34,6 +33,8 @@ _PING, _PONG = b"\x2a\x00", b"\x32\x00"
 _WELCOME_TIMEOUT = 6.0
 _TICK = 0.1
 _MAX_WAITING_REPORTS = 1024
+_MAX_PASSING = 64
+"""How many small messages may pass one piece, so that large results are not starved."""
 _MAX_UNREAD_BYTES = 256 << 20
 """A provider that leaves more unread is stuck, and loses its stream."""
 
@@ -83,6 +84,49 @@ def _is_stopped(process: int) -> bool:
         return False
 
 
+class Outbox:
+    """A stream's unsent messages. Small ones pass large ones, and nothing passes a small one."""
+
+    def __init__(self) -> None:
+        self._changed = threading.Condition()
+        self._small: deque[bytes] = deque()
+        self._large: deque[tuple[int, bytes]] = deque()
+        """Each with how many small ones came before it."""
+        self._taken = self._passed = 0
+        self._is_closed = False
+
+    def put(self, kind: int, message: bytes) -> None:
+        with self._changed:
+            if kind == Kind.LARGE:
+                self._large.append((self._taken + len(self._small), message))
+            elif kind != Kind.REPORT or len(self._small) < _MAX_WAITING_REPORTS:
+                self._small.append(message)
+            self._changed.notify()
+
+    def is_empty(self) -> bool:
+        return not (self._small or self._large)
+
+    def close(self, *, discard: bool) -> None:
+        with self._changed:
+            if discard:
+                self._small.clear()
+                self._large.clear()
+            self._is_closed = True
+            self._changed.notify()
+
+    def take(self) -> bytes | None:
+        """Waits for the next one. None: it is closed and empty."""
+        with self._changed:
+            self._changed.wait_for(lambda: self._is_closed or not self.is_empty())
+            is_due = self._large and self._passed >= _MAX_PASSING
+            if self._small and not (is_due and self._large[0][0] <= self._taken):
+                self._taken += 1
+                self._passed += bool(self._large)
+                return self._small.popleft()
+            self._passed = 0
+            return self._large.popleft()[1] if self._large else None
+
+
 class _Stream:
     def __init__(self, number: int, settings: dict[str, Any]) -> None:
         import grpc
@@ -92,18 +136,11 @@ class _Stream:
         self.last_heard = self.last_pong = time.monotonic()
         self.is_welcome = False
         self.failure = ""
-        self.order = itertools.count()
-        self.unsent: queue.PriorityQueue[tuple[int, int, bytes | None]] = queue.PriorityQueue()
+        self.unsent = Outbox()
         self.channel = open_channel(grpc, settings["endpoint"], CHANNEL_OPTIONS)
         attach = self.channel.stream_stream("/toolgate.v1.ProviderService/Attach")
-        self.call = attach(self._requests(), metadata=[tuple(it) for it in settings["metadata"]])
-
-    def put(self, message: bytes | None, rank: int = 0) -> None:
-        self.unsent.put((rank, next(self.order), message))
-
-    def _requests(self) -> Iterator[bytes]:
-        while (message := self.unsent.get()[2]) is not None:
-            yield message
+        metadata = [tuple(it) for it in settings["metadata"]]
+        self.call = attach(iter(self.unsent.take, None), metadata=metadata)
 
     def read(self) -> None:
         import grpc
@@ -119,7 +156,7 @@ class _Stream:
         except grpc.RpcError:
             why = self.failure or self.call.details() or self.call.code().name
         del _streams[self.number]
-        self.put(None, -1)
+        self.unsent.close(discard=True)
         self.channel.close()
         self._tell(Kind.END, why.encode(errors="replace"))
 
@@ -132,8 +169,8 @@ class _Stream:
 
     def _pong(self) -> None:
         self.last_pong = time.monotonic()
-        if self.unsent.empty() and not _is_stopped(os.getppid()):
-            self.put(_PONG)
+        if self.unsent.is_empty() and not _is_stopped(os.getppid()):
+            self.unsent.put(Kind.MESSAGE, _PONG)
 
     def check(self) -> None:
         now = time.monotonic()
@@ -157,11 +194,11 @@ def _take(number: int, kind: int, payload: bytes) -> None:
     elif kind == Kind.SILENCE_LIMIT:
         stream.silence_limit = float(payload)
     elif kind == Kind.FINISH:
-        stream.put(None, 2)
+        stream.unsent.close(discard=False)
     elif kind == Kind.END:
         stream.call.cancel()
-    elif kind != Kind.REPORT or stream.unsent.qsize() < _MAX_WAITING_REPORTS:
-        stream.put(payload, kind == Kind.LARGE)
+    else:
+        stream.unsent.put(kind, payload)
 
 
 def _write() -> None:

@@ -23,15 +23,20 @@ class Stream:
     pipe: asyncio.StreamWriter
     receive: Callable[[bytes, float], None]
     ended: asyncio.Future[str] = field(default_factory=asyncio.Future)
+    waiting_report_bytes: int = 0
+    """Since the pipe last had room. Large results alone can fill it."""
 
     def send(self, kind: Kind, payload: bytes = b"") -> None:
         if self.ended.done() or self.pipe.is_closing():
             return
-        if (
-            kind != Kind.REPORT
-            or self.pipe.transport.get_write_buffer_size() < _MAX_UNWRITTEN_BYTES
-        ):
-            self.pipe.write(HEADER.pack(self.number, kind, len(payload), 0) + payload)
+        frame = HEADER.pack(self.number, kind, len(payload), 0) + payload
+        if self.pipe.transport.get_write_buffer_size() < _MAX_UNWRITTEN_BYTES:
+            self.waiting_report_bytes = 0
+        elif kind == Kind.REPORT:
+            self.waiting_report_bytes += len(frame)
+            if self.waiting_report_bytes > _MAX_UNWRITTEN_BYTES:
+                return
+        self.pipe.write(frame)
 
 
 class Streams:

@@ -4,7 +4,7 @@ import type { MessageInitShape } from "@bufbuild/protobuf";
 import { durationMs } from "@bufbuild/protobuf/wkt";
 import { type Capabilities, LOG_LEVELS, type LogLevel, type Question } from "./events.js";
 import type { Answer, AttachRequestSchema, Invoke } from "./generated/toolgate/v1/provider_pb.js";
-import type { MessageKind } from "./relay.js";
+import type { MessageKind } from "./outbox.js";
 import { errorFromWire, type Json, parse, stringify, ToolError } from "./results.js";
 
 const MAX_PROGRESS_LENGTH = 1024;

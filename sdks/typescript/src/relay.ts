@@ -7,9 +7,8 @@ import type { ClientHttp2Stream } from "node:http2";
 import { parentPort, workerData } from "node:worker_threads";
 import { Connection, framed } from "./grpc.js";
 import type { Target } from "./options.js";
+import { type MessageKind, Outbox } from "./outbox.js";
 
-/** A report is dropped if too many wait. A large result, or a piece of one, lets others pass. */
-export type MessageKind = "message" | "report" | "large";
 export type Command =
   | { kind: "open"; target: Target; headers: Record<string, string> }
   | { kind: MessageKind; bytes: Uint8Array }
@@ -21,7 +20,6 @@ export type Report = [stream: number, what: Uint8Array | string, arrival: bigint
 const [PING, PONG] = [Buffer.of(0x2a, 0), Buffer.of(0x32, 0)];
 const WELCOME_TIMEOUT_MS = 6000;
 const TICK_MS = 100;
-const MAX_WAITING_REPORTS = 1024;
 /** A provider that leaves more unread is stuck, and loses its stream. */
 const MAX_UNREAD_BYTES = 256 << 20;
 
@@ -40,8 +38,7 @@ class Stream {
   #silenceLimit = WELCOME_TIMEOUT_MS;
   #lastHeard = performance.now();
   #lastPong = performance.now();
-  readonly #small: Uint8Array[] = [];
-  readonly #large: Uint8Array[] = [];
+  readonly #unsent = new Outbox();
   #state: "open" | "finish" | "end" = "open";
 
   /** Returns why it has ended. */
@@ -76,8 +73,7 @@ class Stream {
     } else if (command.kind === "finish" || command.kind === "end") {
       this.#state = command.kind;
     } else if ("bytes" in command) {
-      if (command.kind === "report" && this.#small.length >= MAX_WAITING_REPORTS) return;
-      (command.kind === "large" ? this.#large : this.#small).push(command.bytes);
+      this.#unsent.put(command.kind, command.bytes);
     }
     if (this.#state === "end") this.#connection?.destroy();
     else this.#flush();
@@ -85,7 +81,7 @@ class Stream {
 
   #flush(): void {
     while (this.#call?.writable && !this.#call.writableNeedDrain) {
-      const next = this.#small.shift() ?? this.#large.shift();
+      const next = this.#unsent.take();
       if (next) this.#call.write(framed(next));
       else if (this.#state === "finish") this.#call.end();
       else break;
@@ -94,7 +90,7 @@ class Stream {
 
   #pong(): void {
     this.#lastPong = performance.now();
-    if (this.#small.length === 0) this.take({ kind: "message", bytes: PONG });
+    if (!this.#unsent.hasSmall) this.take({ kind: "message", bytes: PONG });
   }
 
   #check(): void {

@@ -7,7 +7,7 @@ import { CANCELLED, Context, type Outgoing } from "./context.js";
 import * as wire from "./generated/toolgate/v1/provider_pb.js";
 import type { Target } from "./options.js";
 import { type Bundle, EMPTY, type Logger, Registration } from "./registration.js";
-import type { MessageKind } from "./relay.js";
+import type { MessageKind } from "./outbox.js";
 import { Declined, misleads, resultToWire, summary, ToolError, ToolResult } from "./results.js";
 import type { Send, Streams } from "./streams.js";
 

@@ -6,6 +6,7 @@ import { type } from "arktype";
 import { z } from "zod";
 import { Media, Provider, ToolError, ToolResult } from "../dist/index.js";
 import { resolve } from "../dist/options.js";
+import { Outbox } from "../dist/outbox.js";
 import { resultFromWire, resultToWire } from "../dist/results.js";
 import { Template } from "../dist/templates.js";
 import { Tool } from "../dist/tools.js";
@@ -104,4 +105,20 @@ test("the usual spellings name one gateway", () => {
   ]) {
     assert.throws(() => urls(url), words);
   }
+});
+
+function sent(...runs) {
+  const outbox = new Outbox();
+  for (const [kind, count] of runs) {
+    for (let at = 0; at < count; at++) outbox.put(kind, Buffer.from(kind[0]));
+  }
+  let order = "";
+  for (let next = outbox.take(); next; next = outbox.take()) order += next;
+  return order;
+}
+
+test("small results pass a large one without starving it, and it passes no log", () => {
+  assert.equal(sent(["large", 2], ["message", 130]), `${`${"m".repeat(64)}l`.repeat(2)}mm`);
+  assert.equal(sent(["report", 100], ["large", 1], ["message", 1]), `${"r".repeat(100)}lm`);
+  assert.equal(sent(["large", 2048], ["report", 2000]).replaceAll("l", "").length, 1024);
 });
