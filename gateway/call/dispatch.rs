@@ -9,7 +9,7 @@ use super::{
     arguments::RoutingArguments,
     placement::is_followed,
     retry::{Attempt, AttemptError},
-    route::{self, Choice, Holders, RouteQuery},
+    route::{self, Choice, FullReplicas, Holders, RouteQuery},
 };
 use crate::{
     gateway::{
@@ -37,7 +37,7 @@ impl CallService {
         // Scrambled, or two tools called in alternation would each keep to one replica.
         let turn = (call.number.wrapping_mul(0x9E37_79B9_7F4A_7C15) >> 40) as usize;
         let (definition, mut avoid) = (&found.definition, attempt.avoid.clone());
-        let mut is_full = false;
+        let mut full = FullReplicas::default();
         if !call.token.is_empty() {
             self.secrets.prepare_delegation(&call.caller.credential).await;
         }
@@ -45,7 +45,7 @@ impl CallService {
             let query = RouteQuery { caller: &call.caller, arguments, avoid: &avoid, turn };
             let Some(Choice { route, binding }) = route::choose(found, &query, |it| self.load(it))
             else {
-                return Err(if is_full {
+                return Err(if !full.is_empty() {
                     Refusal::ProviderFull
                 } else {
                     why_no_route(found, arguments)
@@ -81,8 +81,7 @@ impl CallService {
                 AttemptOutcome::NeverSent => Err(AttemptError::Stale),
                 AttemptOutcome::Full if binding => Err(Refusal::ProviderFull.into()),
                 AttemptOutcome::Full => {
-                    avoid.push(route.source.stream);
-                    is_full = true;
+                    full.add(route, found, &mut avoid);
                     continue;
                 }
                 AttemptOutcome::Expired => Err(Refusal::TimedOutWaiting(allowed).into()),

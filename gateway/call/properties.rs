@@ -1,5 +1,7 @@
 //! The retry state and the choice of replica, on generated cases.
 
+use std::collections::BTreeSet;
+
 use std::{sync::Arc, time::Duration};
 
 use futures_util::FutureExt;
@@ -9,7 +11,7 @@ use super::{
     Refusal,
     arguments::RoutingArguments,
     retry::{AttemptError, RetryState},
-    route::{RouteQuery, choose},
+    route::{Choice, FullReplicas, RouteQuery, choose},
 };
 use crate::{
     gateway::{
@@ -54,11 +56,26 @@ fn tool(routing: Routing, priorities: &[u8], is_read_only: bool) -> ResolvedTool
 }
 
 fn chosen(tool: &ResolvedTool, caller: &Caller, avoid: &[u64], loads: &[u8]) -> Option<u64> {
-    let avoid = Vec::from_iter(avoid.iter().map(|&it| StreamId(NodeIndex::HERE, it)));
+    let avoid = BTreeSet::from_iter(avoid.iter().map(|&it| StreamId(NodeIndex::HERE, it)));
     let query =
         RouteQuery { caller, arguments: &RoutingArguments::default(), avoid: &avoid, turn: 3 };
     let choice = choose(tool, &query, |it| loads[it.source.stream.1 as usize].into());
     choice.map(|it| it.route.source.stream.1)
+}
+
+#[test]
+fn a_call_tries_a_few_full_replicas_of_each_priority_however_many_there_are() {
+    let priorities = [vec![0; 1000], vec![1; 3], vec![2; 20]].concat();
+    let (tool, caller) = (tool(Routing::Unspecified, &priorities, false), caller(""));
+    let (mut full, mut avoid, mut tried) = (FullReplicas::default(), BTreeSet::new(), Vec::new());
+    let arguments = &RoutingArguments::default();
+    while let Some(Choice { route, .. }) =
+        choose(&tool, &RouteQuery { caller: &caller, arguments, avoid: &avoid, turn: 3 }, |_| 1.0)
+    {
+        tried.push(route.terms.priority);
+        full.add(route, &tool, &mut avoid);
+    }
+    assert_eq!(tried, [vec![0; 8], vec![1; 3], vec![2; 8]].concat());
 }
 
 proptest! {

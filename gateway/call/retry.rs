@@ -1,6 +1,6 @@
 //! The rule "At most once": when a call is tried again, and what its caller is told.
 
-use std::{borrow::Cow, sync::Arc, time::Duration};
+use std::{borrow::Cow, collections::BTreeSet, sync::Arc, time::Duration};
 
 use super::Refusal;
 use crate::{
@@ -19,14 +19,14 @@ const MAX_LOSSES: usize = 3;
 pub(super) struct Attempt {
     pub is_first: bool,
     /// Streams that declined this call.
-    pub avoid: Vec<StreamId>,
+    pub avoid: BTreeSet<StreamId>,
     /// The definition under which it may have run. No other may run it.
     pub may_have_run: Option<Arc<Definition>>,
 }
 
 impl Attempt {
     pub(super) fn first() -> Self {
-        Self { is_first: true, avoid: Vec::new(), may_have_run: None }
+        Self { is_first: true, avoid: BTreeSet::new(), may_have_run: None }
     }
 }
 
@@ -91,7 +91,7 @@ impl<'a> RetryState<'a> {
         match error {
             AttemptError::Stale => None,
             AttemptError::Declined(stream, error) => {
-                self.next.avoid.push(stream);
+                self.next.avoid.insert(stream);
                 self.last_decline = error;
                 None
             }

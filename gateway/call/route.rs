@@ -1,6 +1,6 @@
 //! Chooses the replica for a call. No I/O: the load comes in as a function.
 
-use std::cell::OnceCell;
+use std::{cell::OnceCell, collections::BTreeSet};
 
 use super::arguments::RoutingArguments;
 use crate::{
@@ -14,10 +14,13 @@ use crate::{
 /// Comparing the load of a few replicas balances almost as well as comparing all.
 const COMPARED: usize = 8;
 
+/// Each try may be a hop, and each choice goes through all replicas. So one call must not try them all.
+const MAX_FULL_TRIED: usize = 8;
+
 pub(super) struct RouteQuery<'a> {
     pub caller: &'a Caller,
     pub arguments: &'a RoutingArguments,
-    pub avoid: &'a [StreamId],
+    pub avoid: &'a BTreeSet<StreamId>,
     /// Differs from call to call, so that equally loaded replicas take turns.
     pub turn: usize,
 }
@@ -73,6 +76,36 @@ fn choose_among<'a>(
     Some(Choice { route, binding: routing != Routing::Unspecified })
 }
 
+/// The replicas whose queues one call has found full.
+#[derive(Default)]
+pub(super) struct FullReplicas<'a>(Vec<&'a Route>);
+
+impl<'a> FullReplicas<'a> {
+    /// Adds `full` to `avoid`, and once several of its scope and priority were full, all of those.
+    pub(super) fn add(
+        &mut self,
+        full: &'a Route,
+        found: &ResolvedTool,
+        avoid: &mut BTreeSet<StreamId>,
+    ) {
+        self.0.push(full);
+        avoid.insert(full.source.stream);
+        if self.0.iter().filter(|it| have_same_rank(it, full)).count() >= MAX_FULL_TRIED {
+            avoid.extend(
+                found.routes().filter(|it| have_same_rank(it, full)).map(|it| it.source.stream),
+            );
+        }
+    }
+
+    pub(super) fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+}
+
+fn have_same_rank(a: &Route, b: &Route) -> bool {
+    (a.terms.priority, &a.source.scope) == (b.terms.priority, &b.source.scope)
+}
+
 fn least_loaded<'a>(
     routes: impl Iterator<Item = &'a Route>,
     load: impl Fn(&Route) -> f64,
@@ -116,8 +149,7 @@ impl<'a> Holders<'a, '_> {
         !it.superseded
             && it.terms.holds_subject_state
             && it.bundle != chosen.bundle
-            && (it.terms.priority, &it.source.scope)
-                == (chosen.terms.priority, &chosen.source.scope)
+            && have_same_rank(it, chosen)
             && self.query.allows(it)
     }
 }
