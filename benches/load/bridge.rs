@@ -9,7 +9,7 @@ use anyhow::Result;
 use serde_json::{Value, json};
 
 use crate::{
-    callers::{LARGE, Load, Mcp, SMALL, compare_costs},
+    callers::{LARGE, Load, Mcp, SECOND, SMALL, compare_costs, compare_in_turns_of},
     cost::{USUAL_CALLS, until_listed},
     providers::upstream,
     servers::{LOAD_CORE, Server},
@@ -55,14 +55,14 @@ pub async fn run() -> Result<()> {
         let gateway = Server::toolgate("", &[]).await?;
         let bridge = Server::stdio_bridge(&gateway, &server)?;
         until_listed(&gateway.client().await?, "echo").await?;
-        let others = [
-            ("nginx", Server::nginx(&upstream().await?).await?),
-            ("mcp-proxy", Server::mcp_proxy(&server).await?),
-        ];
-        for (other, proxy) in &others {
-            let name = format!("The gateway and the bridge, {name}, to {other}");
-            compare_costs(&name, [(&[&gateway, &bridge], load), (&[proxy], load)]).await?;
-        }
+        let (ours, name) =
+            ((&[&gateway, &bridge][..], load), format!("The gateway and the bridge, {name}"));
+        let nginx = Server::nginx(&upstream().await?).await?;
+        compare_costs(&format!("{name}, to nginx"), [ours, (&[&nginx], load)]).await?;
+        // It needs a quarter of a second for the calls that are under way.
+        let proxy = Server::mcp_proxy(&server).await?;
+        compare_in_turns_of(SECOND, &format!("{name}, to mcp-proxy"), [ours, (&[&proxy], load)])
+            .await?;
     }
     Ok(())
 }

@@ -18,6 +18,17 @@ function init(arguments)
   wrk.body = '{"jsonrpc":"2.0","id":1,"method":"tools/call",'
     .. '"params":{' .. arguments[3] .. '"name":"echo","arguments":{"text":"' .. text .. '"}}}'
   expected = '"text":"' .. text .. '"'
+  if wrk.headers["toolgate-chat"] == "EACH" then
+    local requests, at = {}, 0
+    for chat = 1, 1000 do
+      wrk.headers["toolgate-chat"] = "chat-" .. chat
+      requests[chat] = wrk.format()
+    end
+    function request()
+      at = at % #requests + 1
+      return requests[at]
+    end
+  end
 end
 
 function response(status, _, body)

@@ -9,7 +9,7 @@ use anyhow::{Context, Result, ensure};
 use futures_util::future::try_join_all;
 use rustix::process::Pid;
 use serde_json::json;
-use tokio::process::Command;
+use tokio::{process::Command, time::sleep};
 use tonic::transport::{Channel, Endpoint};
 use toolgate::{
     client::{Call, Client},
@@ -18,14 +18,14 @@ use toolgate::{
 
 use crate::{
     servers::Server,
-    turns::{Turns, in_turns},
+    turns::{LONG_TURN, SHORT_TURN, Turns, in_turns},
 };
 
 pub const SMALL: usize = 100;
 pub const LARGE: usize = 64 << 10;
 pub const CONNECTIONS: usize = 64;
 /// The shortest that wrk allows.
-const SECOND: Duration = Duration::from_secs(1);
+pub const SECOND: Duration = Duration::from_secs(1);
 /// Each side has half of it.
 const ROUND: Duration = Duration::from_secs(2);
 pub const ROUNDS: usize = 21;
@@ -50,10 +50,16 @@ pub struct Mcp<'a> {
     pub headers: &'a [&'a str],
 }
 
-/// The CPU that the `servers` spend on one call to the first, in microseconds.
-async fn cost(servers: &[&Server], load: Load<'_>, turns: Turns) -> Result<f64> {
-    let cpu = || servers.iter().map(|it| it.cpu()).sum::<Result<Duration>>();
-    let before = cpu()?;
+/// The servers that a call passes, with the one that it is sent to first.
+type Side<'a> = (&'a [&'a Server], Load<'a>);
+
+fn cpu(servers: &[&Server]) -> Result<Duration> {
+    servers.iter().map(|it| it.cpu()).sum()
+}
+
+/// The CPU for one call, in microseconds. `idle` is what the servers take in the other side's turns.
+async fn cost((servers, load): Side<'_>, idle: Duration, turns: Turns) -> Result<f64> {
+    let before = cpu(servers)?;
     let calls = match load {
         Load::Mcp(calls) => run_wrk(servers[0], CONNECTIONS, calls, ROUND, turns).await?.0,
         Load::Grpc { bytes, is_shared } => {
@@ -66,7 +72,7 @@ async fn cost(servers: &[&Server], load: Load<'_>, turns: Turns) -> Result<f64> 
             try_join_all((0..CONNECTIONS).map(caller)).await?.iter().sum()
         }
     };
-    Ok((cpu()? - before).as_secs_f64() * 1e6 / calls as f64)
+    Ok((cpu(servers)? - before).saturating_sub(idle).as_secs_f64() * 1e6 / calls as f64)
 }
 
 /// Measures one side and then the other, in each round.
@@ -92,19 +98,27 @@ pub fn report(name: &str, rounds: Vec<(f64, f64)>) {
     println!("{name}: {ratio:.2} ({low:.2} to {high:.2}), {ours:.1} µs against {base:.1} µs");
 }
 
-pub async fn compare_costs(name: &str, sides: [(&[&Server], Load<'_>); 2]) -> Result<()> {
-    let sum = |time: fn(&Server) -> Result<Duration>| {
-        sides[0].0.iter().map(|it| time(it)).sum::<Result<Duration>>()
+pub async fn compare_costs(name: &str, sides: [Side<'_>; 2]) -> Result<()> {
+    let (Load::Mcp(Mcp { bytes, .. }) | Load::Grpc { bytes, .. }) = sides[0].1;
+    compare_in_turns_of(if bytes < LARGE { SHORT_TURN } else { LONG_TURN }, name, sides).await
+}
+
+pub async fn compare_in_turns_of(turn: Duration, name: &str, sides: [Side<'_>; 2]) -> Result<()> {
+    let idle = async |servers| {
+        let before = cpu(servers)?;
+        sleep(ROUND).await;
+        anyhow::Ok((cpu(servers)? - before) / 2)
     };
-    let (all, kernel) = (sum(Server::cpu)?, sum(Server::kernel_cpu)?);
-    let mut rounds = Vec::new();
+    let idle: [Duration; 2] = tokio::try_join!(idle(sides[0].0), idle(sides[1].0))?.into();
+    let kernel_cpu = || sides[0].0.iter().map(|it| it.kernel_cpu()).sum::<Result<Duration>>();
+    let (all, kernel, mut rounds) = (cpu(sides[0].0)?, kernel_cpu()?, Vec::new());
     for _ in 0..ROUNDS {
         rounds.push(
-            in_turns(async |side, turns| cost(sides[side].0, sides[side].1, turns).await).await?,
+            in_turns(turn, async |side, turns| cost(sides[side], idle[side], turns).await).await?,
         );
     }
     report(name, rounds);
-    let share = (sum(Server::kernel_cpu)? - kernel).div_duration_f64(sum(Server::cpu)? - all);
+    let share = (kernel_cpu()? - kernel).div_duration_f64(cpu(sides[0].0)? - all);
     println!("  {:.0}% of the first is in the kernel", 100.0 * share);
     Ok(())
 }

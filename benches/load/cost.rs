@@ -7,12 +7,14 @@ use sha2::{Digest, Sha256};
 use toolgate::client::{Client, Identity};
 
 use crate::{
-    callers::{LARGE, Load, Mcp, ROUNDS, SMALL, compare, compare_costs, wrk},
+    callers::{
+        LARGE, Load, Mcp, ROUNDS, SECOND, SMALL, compare, compare_costs, compare_in_turns_of, wrk,
+    },
     providers::{EXPORTS, ProviderTask, attach, echo, upstream},
     servers::{BOTH_CORES, Server, until},
 };
 
-const SMALL_CALLS: Mcp = Mcp { unit: "x", bytes: SMALL, fields: "", headers: &[] };
+pub const SMALL_CALLS: Mcp = Mcp { unit: "x", bytes: SMALL, fields: "", headers: &[] };
 pub const PLAIN: Load = Load::Mcp(SMALL_CALLS);
 pub const LARGE_CALLS: Load = Load::Mcp(Mcp { bytes: LARGE, ..SMALL_CALLS });
 pub const LARGE_ESCAPED_CALLS: Load =
@@ -74,17 +76,30 @@ pub async fn idle() -> Result<()> {
 }
 
 /// The provider is `examples/echo`, in a process of its own as a user's would be.
-async fn compare_with_nginx(name: &str, load: Load<'_>) -> Result<()> {
+async fn start_beside_nginx() -> Result<[Server; 3]> {
     let gateway = Server::toolgate("", &[]).await?;
-    let _echo = Server::example_echo(&gateway)?;
+    let echo = Server::example_echo(&gateway)?;
     until_listed(&gateway.client().await?, "echo").await?;
-    let nginx = Server::nginx(&upstream().await?).await?;
+    Ok([gateway, Server::nginx(&upstream().await?).await?, echo])
+}
+
+async fn compare_with_nginx(name: &str, load: Load<'_>) -> Result<()> {
+    let [gateway, nginx, _echo] = start_beside_nginx().await?;
     let theirs = if let Load::Grpc { .. } = load { Load::Mcp(USUAL_CALLS) } else { load };
     compare_costs(&format!("{name}, to nginx"), [(&[&gateway], load), (&[&nginx], theirs)]).await
 }
 
 pub async fn small() -> Result<()> {
     compare_with_nginx("MCP 2026-07-28, 100 B", Load::Mcp(USUAL_CALLS)).await?;
+    {
+        let ([gateway, nginx, _echo], load) = (start_beside_nginx().await?, Load::Mcp(USUAL_CALLS));
+        compare_in_turns_of(
+            SECOND,
+            "The same in turns of 1 s",
+            [(&[&gateway], load), (&[&nginx], load)],
+        )
+        .await?;
+    }
     let older = Mcp { unit: WORDS, ..SMALL_CALLS };
     compare_with_nginx("MCP 2025-11-25, 100 B", Load::Mcp(older)).await?;
     // An id holds all of its session, so this one is good at any gateway.

@@ -6,8 +6,8 @@ use anyhow::Result;
 use toolgate::{client::Call, proto::v1::Routing};
 
 use crate::{
-    callers::{CONNECTIONS, compare_costs},
-    cost::{PLAIN, compare_with_plain, gateway_with_echo, until_listed},
+    callers::{CONNECTIONS, Load, Mcp, compare_costs},
+    cost::{PLAIN, SMALL_CALLS, compare_with_plain, gateway_with_echo, until_listed},
     providers::{ProviderTask, attach, echo},
     servers::{Server, until},
 };
@@ -71,15 +71,17 @@ async fn with_replicas(count: usize, routing: Routing) -> Result<(Server, Vec<Pr
 
 /// Calls to one replica share their writes. With a replica for each caller they cannot.
 pub async fn replicas() -> Result<()> {
-    for (name, routing, few) in [
-        ("least loaded", Routing::Unspecified, 1),
-        ("least loaded", Routing::Unspecified, CONNECTIONS),
-        ("by chat", Routing::ByChat, 1),
+    let in_chats = Load::Mcp(Mcp { headers: &["toolgate-chat: EACH"], ..SMALL_CALLS });
+    for (name, routing, load, few) in [
+        ("least loaded", Routing::Unspecified, PLAIN, 1),
+        ("least loaded", Routing::Unspecified, PLAIN, CONNECTIONS),
+        ("by chat, all in one", Routing::ByChat, PLAIN, 1),
+        ("by chat, in 1,000 chats", Routing::ByChat, in_chats, 1),
     ] {
         let (many, other) =
             (with_replicas(1000, routing).await?, with_replicas(few, routing).await?);
         let name = format!("With 1,000 replicas, {name}, to {few}");
-        compare_costs(&name, [(&[&many.0], PLAIN), (&[&other.0], PLAIN)]).await?;
+        compare_costs(&name, [(&[&many.0], load), (&[&other.0], load)]).await?;
     }
     Ok(())
 }

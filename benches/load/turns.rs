@@ -7,7 +7,9 @@ use rustix::process::{Pid, Signal, kill_process};
 use tokio::{sync::watch, time::sleep};
 
 /// Thousands of calls, and much shorter than a shared machine keeps one speed.
-const TURN: Duration = Duration::from_millis(50);
+pub const SHORT_TURN: Duration = Duration::from_millis(50);
+/// The calls that are under way at a turn's end go on in the next. Large ones need this to be a small part.
+pub const LONG_TURN: Duration = Duration::from_millis(500);
 
 /// When a load may make calls.
 #[derive(Clone)]
@@ -35,12 +37,15 @@ impl Turns {
 }
 
 /// Measures the sides 0 and 1.
-pub async fn in_turns(measure: impl AsyncFn(usize, Turns) -> Result<f64>) -> Result<(f64, f64)> {
+pub async fn in_turns(
+    turn: Duration,
+    measure: impl AsyncFn(usize, Turns) -> Result<f64>,
+) -> Result<(f64, f64)> {
     let senders = [true, false].map(watch::Sender::new);
     let side = |at: usize| measure(at, Turns(senders[at].subscribe()));
     let alternating = async {
         loop {
-            sleep(TURN).await;
+            sleep(turn).await;
             senders.iter().for_each(|it| it.send_modify(|is_ours| *is_ours = !*is_ours));
         }
     };
