@@ -99,14 +99,14 @@ impl AuditFile {
             // A device that takes nothing says so even to an empty write.
             return self.file.write(&[]).map(|_| usize::MAX);
         }
-        let end = self.file.metadata()?.len();
+        let (end, on_disk) = self.file.metadata().map(|it| (it.len(), it.blocks() * 512))?;
         let limit = getrlimit(Resource::Fsize).current.unwrap_or(u64::MAX);
         let mut lines = (wanted as u64).min(limit.saturating_sub(end) / LINE_BYTES);
         let mut why_not = Errno::FBIG;
         while lines > 0 {
             let bytes = lines * LINE_BYTES;
-            // Truncation frees the space.
-            if self.allocated.start <= end && end + bytes <= self.allocated.end {
+            // Truncation frees the space, even where it leaves the length as it was.
+            if self.allocated.start <= end && end + bytes <= self.allocated.end.min(on_disk) {
                 self.allocated.start = end;
                 return Ok(lines as usize);
             }
@@ -135,4 +135,20 @@ fn first_lines(text: &[u8]) -> &[u8] {
     let is_end = |&byte: &u8| byte == b'\n';
     let end = text[..text.len().min(ATOMIC_BYTES)].iter().rposition(is_end);
     end.or_else(|| text.iter().position(is_end)).map_or(text, |end| &text[..=end])
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn space_is_set_aside_again_after_an_empty_file_is_truncated() {
+        let path = tempfile::NamedTempFile::new().unwrap();
+        let mut log = AuditFile::open(path.path()).unwrap();
+        let on_disk = || path.as_file().metadata().unwrap().blocks();
+        log.reserve(32).unwrap();
+        let before = on_disk();
+        path.as_file().set_len(0).unwrap();
+        assert_eq!((log.reserve(32).unwrap(), on_disk()), (32, before));
+    }
 }
