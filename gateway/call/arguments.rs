@@ -118,10 +118,7 @@ impl ArgumentChecker {
     pub(super) fn parse_for_rules(&self, text: &ByteString) -> Option<Tree> {
         match text.len() {
             ..=QUICK_DENSE_BYTES => json::parse(text, self.max_depth).ok(),
-            bytes if bytes <= QUICK_BYTES => {
-                let (tree, end) = json::parse_if_sparse(text, self.max_depth)?;
-                text[end..].bytes().all(|it| b" \t\r\n".contains(&it)).then_some(tree)
-            }
+            bytes if bytes <= QUICK_BYTES => json::parse_whole_if_sparse(text, self.max_depth),
             _ => None,
         }
     }

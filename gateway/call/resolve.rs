@@ -84,7 +84,7 @@ impl CallService {
             *parsed = self.checker.parse_for_rules(&call.arguments);
         }
         let verdict = self.checker.validate_inline(check, &call.arguments, parsed.as_ref());
-        // The budget does not count a tree, so no call waits with one.
+        // The budget does not count a tree that waits, and a dense one is sixty times its text.
         if !is_read_by_rules || verdict.is_none() {
             *parsed = None;
         }

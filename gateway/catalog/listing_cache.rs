@@ -43,12 +43,20 @@ impl ListingCache {
         Self { max_bytes, listings: Mutex::default() }
     }
 
-    pub fn has(&self, snapshot: &Snapshot, caller: &Caller, format: &'static str) -> bool {
-        let key = Key::new(snapshot, caller, format);
-        self.listings.lock().iter().any(|it| it.0 == key)
+    /// The caller's listing in one format, if it is written already.
+    pub fn known(
+        &self,
+        snapshot: &Snapshot,
+        caller: &Caller,
+        format: &'static str,
+    ) -> Option<Bytes> {
+        let (key, mut all) = (Key::new(snapshot, caller, format), self.listings.lock());
+        let known = take(&mut all, &key)?;
+        all.push_front((key, known.clone()));
+        Some(known)
     }
 
-    /// The caller's listing in one format, which `write` gives. None if the budget has no room for it.
+    /// The same, which `write` gives if need be. None if the budget has no room for it.
     pub fn get(
         &self,
         snapshot: &Snapshot,
@@ -56,17 +64,10 @@ impl ListingCache {
         budget: &RequestBudget,
         (format, write): (&'static str, impl FnOnce(Listing<'_>) -> Vec<u8>),
     ) -> Option<Bytes> {
-        let key = Key::new(snapshot, caller, format);
-        let take = |all: &mut VecDeque<(Key, Bytes)>, key: &Key| {
-            all.iter().position(|it| it.0 == *key).and_then(|at| all.remove(at))
-        };
-        {
-            let mut all = self.listings.lock();
-            if let Some((key, known)) = take(&mut all, &key) {
-                all.push_front((key, known.clone()));
-                return budget.try_add(known.len()).then_some(known);
-            }
+        if let Some(known) = self.known(snapshot, caller, format) {
+            return budget.try_add(known.len()).then_some(known);
         }
+        let key = Key::new(snapshot, caller, format);
         let listing = Some(snapshot.list(caller)).filter(|it| budget.try_add(it.bytes()))?;
         let written = Bytes::from(write(listing).into_boxed_slice());
         let (mut all, mut bytes) = (self.listings.lock(), 0);
@@ -87,6 +88,10 @@ impl ListingCache {
     pub fn drop_outdated(&self, now: &Snapshot) {
         self.listings.lock().retain(|it| it.0.is_current(now));
     }
+}
+
+fn take(all: &mut VecDeque<(Key, Bytes)>, key: &Key) -> Option<Bytes> {
+    Some(all.remove(all.iter().position(|it| it.0 == *key)?)?.1)
 }
 
 #[cfg(test)]

@@ -11,7 +11,7 @@ mod write;
 
 pub(super) use self::{
     number::Number,
-    read::{parse, parse_if_sparse, parse_mending},
+    read::{parse, parse_if_sparse, parse_mending, parse_whole_if_sparse},
     tree::{Fields, Text, Tree},
     write::{room_to_write, write_string},
 };

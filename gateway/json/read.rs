@@ -44,6 +44,15 @@ pub(in crate::gateway) fn parse_if_sparse(
     Some((reader.first().ok()?, reader.parser.current_index()))
 }
 
+/// Likewise, for a text that has nothing after its value.
+pub(in crate::gateway) fn parse_whole_if_sparse(
+    text: &ByteString,
+    max_depth: usize,
+) -> Option<Tree> {
+    let mut reader = Reader::new(text, max_depth, text.len() / BYTES_PER_VALUE);
+    reader.first().ok().filter(|_| reader.parser.finish().is_ok())
+}
+
 /// What is wrong, and at which byte.
 struct ParseError(String, usize);
 

@@ -108,8 +108,10 @@ impl Registry {
         write: impl FnOnce(Listing<'_>, &dyn Fn() -> String) -> Vec<u8> + Send + 'static,
     ) -> Option<Bytes> {
         let (registry, snapshot) = (self.clone(), self.snapshot());
-        let is_quick =
-            snapshot.size_for(&caller) <= FEW_TOOLS || self.listings.has(&snapshot, &caller, form);
+        let is_quick = snapshot.size_for(&caller) <= FEW_TOOLS;
+        if !is_quick && let Some(known) = self.listings.known(&snapshot, &caller, form) {
+            return budget.try_add(known.len()).then_some(known);
+        }
         let get = move || {
             let write = |it: Listing<'_>| write(it, &|| registry.revision(&snapshot, &caller));
             registry.listings.get(&snapshot, &caller, &budget, (form, write))

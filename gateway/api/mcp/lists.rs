@@ -32,17 +32,20 @@ impl McpService {
             return Err(RpcError::invalid_params("This gateway gives out no cursors for tools."));
         }
         self.joined_snapshot()?;
-        let (registry, id) = (self.registry.clone(), id.to_owned());
+        let (service, id) = (self.clone(), id.to_owned());
         let (caller, budget) = (exchange.caller.clone(), exchange.request_budget.clone());
         Ok(Box::pin(async move {
-            let listing = registry.listing(caller, budget, version.as_str(), move |it, _| {
-                render::tool_list(version, &it)
-            });
+            let listing =
+                service.registry.listing(caller, budget, version.as_str(), move |it, _| {
+                    render::tool_list(version, &it)
+                });
             let Some(result) = listing.await else {
                 return Reply::refusing(&BodyError::NoRoom.into(), Some(&id));
             };
             let start = format!(r#"{{"jsonrpc":"2.0","id":{id},"result":"#);
-            Reply::Json([start.as_bytes(), &result, b"}"].concat())
+            let joining =
+                service.parse(result.len(), move || Ok([start.as_bytes(), &result, b"}"].concat()));
+            joining.await.map_or_else(|error| Reply::refusing(&error, Some(&id)), Reply::Json)
         }))
     }
 

@@ -260,7 +260,7 @@ pub(super) fn call_result(id: &RawValue, version: Version, result: &ToolResult) 
         content.insert(0, Block::Text(error.to_string().into()));
     }
     let is_plain = carried.is_none() && error.is_none() && result.meta_json.is_empty();
-    let written = if is_plain && version.is_modern() {
+    let written = if is_plain && version == Version::July2026 {
         write_result(id, &content, &*PLAIN_REST_OF_2026, result.encoded_len())
     } else {
         let rest = Rest { structured_content: carried, is_error: error.is_some() };

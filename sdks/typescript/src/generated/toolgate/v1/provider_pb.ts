@@ -293,8 +293,9 @@ export const WelcomeSchema: GenMessage<Welcome> = /*@__PURE__*/
 
 /**
  * A part of a large message, so that others need not wait for all of it. A message's pieces come
- * in order. Whole messages may come between them, and another's pieces may not. The message counts
- * as received with its last piece, and is not itself a piece.
+ * in order. Whole messages may come between them, and another's pieces may not. The message is not
+ * itself a piece. It counts as received with its last piece, but a CallFinished may take effect
+ * after the messages that follow it.
  *
  * @generated from message toolgate.v1.Piece
  */
