@@ -8,7 +8,11 @@ use std::{
     time::Duration,
 };
 
-use futures_util::{FutureExt, Stream, StreamExt, future::BoxFuture, stream};
+use futures_util::{
+    FutureExt, Stream, StreamExt,
+    future::{BoxFuture, Either, select},
+    stream,
+};
 use serde_json::{json, value::RawValue};
 use tokio::{
     runtime::Handle,
@@ -25,7 +29,7 @@ use super::{
     rpc,
 };
 use crate::{
-    gateway::{cluster::wire::Owner, shutdown::Shutdown, upstream::EventReceiver},
+    gateway::{call::Call, cluster::wire::Owner, shutdown::Shutdown, upstream::EventReceiver},
     proto::{
         codes,
         questions::ELICIT,
@@ -39,16 +43,35 @@ const STREAM_AFTER: Duration = Duration::from_millis(250);
 
 impl McpService {
     pub(super) async fn run_call(&self, ready: Box<PreparedCall>) -> Reply {
-        if ready.interests.is_any() || ready.cancelled.is_some() || ready.state.is_some() {
-            return Box::pin(self.run_with_events_or_session(ready)).await;
+        if ready.interests.is_any() || ready.state.is_some() {
+            return Box::pin(self.run_with_events(ready)).await;
         }
-        // In a block, so that the box is freed before the wait.
-        let PreparedCall { call, responder, .. } = *{ ready };
-        let result = self.calls.run(call).await;
-        self.respond(responder, result).await
+        // The braces free the box before the wait.
+        let PreparedCall { call, responder, cancelled, .. } = *{ ready };
+        let result = match cancelled {
+            None => Some(self.calls.run(call).await),
+            Some(cancelled) => self.run_in_session(call, cancelled).await,
+        };
+        self.in_one_body(responder, result).await
     }
 
-    async fn run_with_events_or_session(&self, prepared: Box<PreparedCall>) -> Reply {
+    fn run_in_session(&self, call: Call, cancelled: BoxFuture<'static, ()>) -> DetachOnDrop {
+        let rest = select(Box::pin(self.calls.run(call)), cancelled).map(|first| match first {
+            Either::Left((result, _)) => Some(result),
+            Either::Right(_) => None,
+        });
+        DetachOnDrop { rest: Some(rest.boxed()), shutdown: self.shutdown.clone() }
+    }
+
+    async fn in_one_body(&self, responder: Responder, result: Option<ToolResult>) -> Reply {
+        match result {
+            Some(result) => self.respond(responder, result).await,
+            // A cancelled request gets no response, and only a stream can end without one.
+            None => Reply::Events(stream::empty().boxed()),
+        }
+    }
+
+    async fn run_with_events(&self, prepared: Box<PreparedCall>) -> Reply {
         let PreparedCall { mut call, responder, interests, cancelled, state, responses } =
             *prepared;
         let stream_at = interests.progress.then(|| Instant::now() + STREAM_AFTER);
@@ -56,32 +79,10 @@ impl McpService {
             let messages = self.resume(&call, state, responder, &responses);
             return continuation::into_reply(messages, stream_at).await;
         }
-        let events = interests.is_any().then(|| (call.listen(interests), Origin::of(&call)));
-        let running = self.calls.run(call);
+        let (events, origin) = (call.listen(interests), Origin::of(&call));
         let mut running = match cancelled {
-            None => running.map(Some).boxed().left_future(),
-            Some(cancelled) => {
-                let unless_cancelled = async {
-                    tokio::select! {
-                        biased;
-                        result = running => Some(result),
-                        () = cancelled => None,
-                    }
-                };
-                DetachOnDrop {
-                    rest: Some(unless_cancelled.boxed()),
-                    shutdown: self.shutdown.clone(),
-                }
-                .right_future()
-            }
-        };
-        let in_one_body = async |responder, result| match result {
-            Some(result) => self.respond(responder, result).await,
-            // A cancelled request gets no response, and only a stream can end without one.
-            None => Reply::Events(stream::empty().boxed()),
-        };
-        let Some((events, origin)) = events else {
-            return in_one_body(responder, running.await).await;
+            None => self.calls.run(call).map(Some).boxed().left_future(),
+            Some(cancelled) => self.run_in_session(call, cancelled).right_future(),
         };
         // It gets a task of its own only if there is something to stream.
         let ended = tokio::select! {
@@ -91,7 +92,7 @@ impl McpService {
             Some(()) = async { sleep_until(stream_at?).map(Some).await } => None,
         };
         let outcome = match ended {
-            Some(result) if events.is_empty() => return in_one_body(responder, result).await,
+            Some(result) if events.is_empty() => return self.in_one_body(responder, result).await,
             Some(result) => ready(result).boxed(),
             None => {
                 let failed = |_| {
