@@ -28,7 +28,7 @@ pub const CONNECTIONS: usize = 64;
 pub const SECOND: Duration = Duration::from_secs(1);
 /// Each side has half of it.
 const ROUND: Duration = Duration::from_secs(2);
-pub const ROUNDS: usize = 21;
+pub const ROUNDS: usize = 11;
 
 #[derive(Clone, Copy)]
 pub enum Load<'a> {
