@@ -16,7 +16,6 @@ use std::{
     time::{Duration, Instant},
 };
 
-use futures_util::FutureExt;
 use parking_lot::{Condvar, Mutex};
 use serde_json::Value;
 use tokio::{
@@ -32,6 +31,10 @@ use super::CallReport;
 use crate::gateway::config::{AuditFailure, SettingsError};
 
 const MAX_UNWRITTEN_LINES: usize = 20_000;
+/// Written at once. Few, so that a slow file shows progress.
+const BATCH_LINES: usize = 64;
+/// How often the ready tasks run before the writer is woken for less than that.
+const GATHERING_ROUNDS: usize = 4;
 /// A call waits this long for the file, and a write that takes longer counts as a failure.
 const STALL_TIMEOUT: Duration = Duration::from_secs(2);
 /// At exit, we wait for as long as the file takes something this often.
@@ -282,8 +285,7 @@ impl AuditPermit {
                 let runtime = state.runtime.clone();
                 drop(state);
                 let wake = WakeOnDrop(shared);
-                // The calls that end together then wake the writer once, and share its system calls.
-                runtime.map(|it| it.spawn(yield_now().map(|()| drop(wake))));
+                runtime.map(|it| it.spawn(wake.after_more_lines()));
             }
         }
         async { _ = timeout(STALL_TIMEOUT, written).await }
@@ -291,6 +293,19 @@ impl AuditPermit {
 }
 
 struct WakeOnDrop(Arc<Shared>);
+
+impl WakeOnDrop {
+    /// The calls that end meanwhile share a switch of threads, and the writer's system calls. On an
+    /// idle node it takes no time.
+    async fn after_more_lines(self) {
+        for _ in 0..GATHERING_ROUNDS {
+            yield_now().await;
+            if self.0.state.lock().queue.len() >= BATCH_LINES {
+                return;
+            }
+        }
+    }
+}
 
 impl Drop for WakeOnDrop {
     fn drop(&mut self) {

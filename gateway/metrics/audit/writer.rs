@@ -10,15 +10,13 @@ use std::{
 use serde_json::json;
 use tracing::{error, info};
 
-use super::{Line, Shared, file::AuditFile};
+use super::{BATCH_LINES, Line, Shared, file::AuditFile};
 use crate::gateway::metrics::time_text;
 
 /// How often a failing file is tried again, and an idle one looked at.
 const RETRY_INTERVAL: Duration = Duration::from_millis(500);
 /// Space is kept for this many lines beyond those of the calls that run or wait.
 const SPARE_LINES: usize = 32;
-/// Few, so that a slow file shows progress.
-const BATCH_LINES: usize = 32;
 
 pub(super) struct Writer {
     shared: Arc<Shared>,
