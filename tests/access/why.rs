@@ -54,3 +54,14 @@ async fn each_reason_is_found_with_its_remedy() {
     turned_away(gateway.as_key("ci").explain_tool("u", None).await, Code::PermissionDenied);
     turned_away(gateway.client.explain_tool("u", Some("nobody")).await, Code::NotFound);
 }
+
+#[tokio::test]
+async fn a_bundle_that_was_too_large_to_read_is_named() {
+    let gateway = Gateway::start().await;
+    let mut provider = Scripted::offering(&gateway, [offer("t")]).await;
+    provider.register("large", (0..2001).map(|it| offer(&format!("t{it}")))).await;
+    let answer = gateway.cli(&["why", "t5"]).await.out;
+    assert_has(&answer, r#"The bundle "large" of provider "scripted" may have it"#);
+    assert_has(&answer, "limits.tools_per_bundle");
+    assert!(!gateway.cli(&["why", "t"]).await.out.contains("large"));
+}

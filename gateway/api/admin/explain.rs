@@ -158,6 +158,9 @@ pub(super) fn availability(
         let failing = failing(providers, &caller.workspace, tool);
         let is_unexplained = found.is_none() && offers.is_empty() && failing.is_empty();
         findings.extend(failing);
+        if is_unexplained {
+            findings.extend(rejected_unread(providers, &caller.workspace));
+        }
         findings.extend(
             absence(admin, &caller.workspace, tool, offers.is_empty())
                 .filter(|it| is_unexplained || it.kind != "never_offered")
@@ -278,6 +281,23 @@ fn offers(
         ));
     }
     findings
+}
+
+/// The bundles that were too large to read, so that their tools' names are not known.
+fn rejected_unread(providers: &[AttachedProvider], workspace: &Workspace) -> Vec<Finding> {
+    let here = providers.iter().filter(|it| ["*", workspace.as_str()].contains(&&*it.workspace));
+    let bundles = here.flat_map(|provider| provider.bundles.iter().map(move |it| (provider, it)));
+    let findings = bundles.filter(|it| it.1.tools.is_empty()).filter_map(|(provider, bundle)| {
+        let status = bundle.status.as_ref()?;
+        let reason = status.reason.as_ref().filter(|it| it.code == codes::LIMIT_EXCEEDED)?;
+        let (bundle, provider) = (quote(&status.bundle), quote(&provider.provider));
+        let fact = format!(
+            "The bundle {bundle} of provider {provider} may have it, and was rejected: {}.",
+            reason.code
+        );
+        Some(finding("rejected", fact, &reason.message))
+    });
+    findings.take(MAX_BUNDLES).collect()
 }
 
 /// The providers whose problem may be what keeps this tool away.
