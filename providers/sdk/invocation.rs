@@ -76,9 +76,7 @@ impl Invocation {
         });
         let mut result = tokio::select! {
             biased;
-            () = cancel.cancelled() => {
-                ToolError::new(codes::CANCELLED, "The call was cancelled.").into()
-            }
+            () = cancel.cancelled() => cancelled(),
             outcome = handling.catch_unwind() => outcome.unwrap_or_else(|panic| panicked(&*panic)),
             never = relay_pending(&context) => match never {},
         };
@@ -93,17 +91,28 @@ impl Invocation {
         let not_started = decline.is_some();
         let finished = CallFinished { call_id, result: Some(result), not_started, decline };
         let finished = AttachRequest::from(Message::Finished(finished));
-        match (finished.encoded_len() > pieces::LARGE_BYTES, takes_pieces) {
-            (false, _) => outgoing.send(finished).await,
-            (true, false) => outgoing.send_large(vec![finished]).await,
-            (true, true) => {
-                let pieces = pieces::split(&finished).into_iter();
-                drop(finished);
-                outgoing.send_large(pieces.map(|it| Message::Piece(it).into()).collect()).await;
-            }
+        if finished.encoded_len() <= pieces::LARGE_BYTES {
+            outgoing.send(finished).await;
+            return call_id;
+        }
+        let parts = match takes_pieces {
+            true => Vec::from_iter(
+                pieces::split(&{ finished }).into_iter().map(|it| Message::Piece(it).into()),
+            ),
+            false => vec![finished],
+        };
+        // The gateway gives a cancelled call's place to another, so such results could pile up.
+        if cancel.run_until_cancelled(outgoing.send_large(parts)).await.is_none() {
+            let finished =
+                CallFinished { call_id, result: Some(cancelled()), ..CallFinished::default() };
+            outgoing.send(Message::Finished(finished).into()).await;
         }
         call_id
     }
+}
+
+fn cancelled() -> ToolResult {
+    ToolError::new(codes::CANCELLED, "The call was cancelled.").into()
 }
 
 async fn relay_pending(context: &Context) -> Infallible {

@@ -10,7 +10,7 @@ use std::{
     time::Duration,
 };
 
-use futures_util::{StreamExt, stream};
+use futures_util::{StreamExt, future::join, stream};
 use http::HeaderMap;
 use parking_lot::Mutex;
 use tokio::{
@@ -43,7 +43,7 @@ use crate::{
 };
 
 const WELCOME_TIMEOUT: Duration = Duration::from_secs(6);
-/// How long the gateway gets to read our last results after a drain.
+/// The least time that the gateway gets to read our last results after a drain.
 const CLOSE_TIMEOUT: Duration = Duration::from_secs(10);
 /// A bundle can be rejected for what another provider holds, and that may leave.
 const REOFFER_INTERVAL: Duration = Duration::from_secs(30);
@@ -263,7 +263,12 @@ impl Session {
             // The gateway ends its side once it has read all of ours.
             while let Ok(Some(_)) = self.inbox.message().await {}
         };
-        timeout(CLOSE_TIMEOUT, closed).await.map_err(|_| "it did not close the stream".into())
+        // Large results may still be on their way.
+        let late = join(sleep(CLOSE_TIMEOUT), timeout(drain_limit, out_of_time));
+        tokio::select! {
+            () = closed => Ok(()),
+            _ = late => Err("it did not close the stream".into()),
+        }
     }
 
     fn receive(&mut self, response: AttachResponse) {

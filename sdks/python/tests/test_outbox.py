@@ -25,8 +25,8 @@ class Order(unittest.TestCase):
         self.assertEqual(order, b"r" * 100 + b"Ls")
 
     def test_reports_are_dropped_only_behind_small_messages(self):
-        order = sent((Kind.LARGE, b"L", 2048), (Kind.REPORT, b"r", 2000))
-        self.assertEqual((order.count(b"L"), order.count(b"r")), (2048, 1024))
+        order = sent((Kind.LARGE, b"L", 2048), (Kind.REPORT, b"r", 20_000))
+        self.assertEqual((order.count(b"L"), order.count(b"r")), (2048, 16_321))
 
     def test_a_pipe_that_is_full_of_results_takes_reports_up_to_a_bound(self):
         pipe = Mock(**{"is_closing.return_value": False})

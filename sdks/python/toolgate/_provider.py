@@ -196,7 +196,14 @@ class Provider:
             "version": self._version,
         }
         shared = Shared(
-            options, hello, self._bundles, lambda: self._problem, Streams(), Threads(), {}
+            options,
+            hello,
+            self._bundles,
+            lambda: self._problem,
+            Streams(),
+            Threads(),
+            self._drain_limit,
+            {},
         )
         loop, sessions = asyncio.get_running_loop(), list[Session]()
         with self._lock:

@@ -14,6 +14,7 @@ import sys
 import threading
 import time
 from collections import deque
+from collections.abc import Iterator
 from enum import IntEnum
 from typing import Any, TypedDict
 
@@ -32,7 +33,10 @@ CHANNEL_OPTIONS = [
 _PING, _PONG = b"\x2a\x00", b"\x32\x00"
 _WELCOME_TIMEOUT = 6.0
 _TICK = 0.1
-_MAX_WAITING_REPORTS = 1024
+_MAX_WAITING_MESSAGES = 1024
+_MAX_WAITING_BYTES = 4 << 20
+"""A report is dropped once both are reached."""
+_MESSAGE_OVERHEAD = 256
 _MAX_PASSING = 64
 """How many small messages may pass one piece, so that large results are not starved."""
 _MAX_UNREAD_BYTES = 256 << 20
@@ -51,7 +55,8 @@ class Kind(IntEnum):
     REPORT = 2
     """A message that is dropped if too many wait."""
     LARGE = 3
-    """A large result or a piece of one, which lets other messages pass."""
+    """A large result or a piece of one, which lets other messages pass. An empty one follows each
+    result, and the relay sends it back once that result has left."""
     SILENCE_LIMIT = 4
     FINISH = 5
     """Closes our side."""
@@ -92,15 +97,20 @@ class Outbox:
         self._small: deque[bytes] = deque()
         self._large: deque[tuple[int, bytes]] = deque()
         """Each with how many small ones came before it."""
-        self._taken = self._passed = 0
+        self._taken = self._passed = self._small_bytes = 0
         self._is_closed = False
 
     def put(self, kind: int, message: bytes) -> None:
         with self._changed:
             if kind == Kind.LARGE:
                 self._large.append((self._taken + len(self._small), message))
-            elif kind != Kind.REPORT or len(self._small) < _MAX_WAITING_REPORTS:
+            elif (
+                kind != Kind.REPORT
+                or len(self._small) < _MAX_WAITING_MESSAGES
+                or self._small_bytes < _MAX_WAITING_BYTES
+            ):
                 self._small.append(message)
+                self._small_bytes += len(message) + _MESSAGE_OVERHEAD
             self._changed.notify()
 
     def is_empty(self) -> bool:
@@ -122,6 +132,7 @@ class Outbox:
             if self._small and not (is_due and self._large[0][0] <= self._taken):
                 self._taken += 1
                 self._passed += bool(self._large)
+                self._small_bytes -= len(self._small[0]) + _MESSAGE_OVERHEAD
                 return self._small.popleft()
             self._passed = 0
             return self._large.popleft()[1] if self._large else None
@@ -140,7 +151,14 @@ class _Stream:
         self.channel = open_channel(grpc, settings["endpoint"], CHANNEL_OPTIONS)
         attach = self.channel.stream_stream("/toolgate.v1.ProviderService/Attach")
         metadata = [tuple(it) for it in settings["metadata"]]
-        self.call = attach(iter(self.unsent.take, None), metadata=metadata)
+        self.call = attach(self._requests(), metadata=metadata)
+
+    def _requests(self) -> Iterator[bytes]:
+        for message in iter(self.unsent.take, None):
+            if message:
+                yield message
+            else:
+                self._tell(Kind.LARGE, b"")
 
     def read(self) -> None:
         import grpc
@@ -150,7 +168,7 @@ class _Stream:
                 self.last_heard, self.is_welcome = time.monotonic(), True
                 if message == _PING:
                     self._pong()
-                else:
+                elif message:
                     self._tell(Kind.MESSAGE, message)
             why = "it closed the stream"
         except grpc.RpcError:

@@ -7,6 +7,7 @@ from typing import Any
 
 from ._context import Context, cancelled
 from ._extras import Method
+from ._large_results import LARGE_BYTES, LargeResults
 from ._options import Options
 from ._proto import message
 from ._registration import Bundle, Registration, log
@@ -17,9 +18,8 @@ from ._threads import Threads
 
 _REOFFER_INTERVAL = 30.0
 _CLOSE_TIMEOUT = 10.0
+"""The least time that the gateway gets to read our last results after a drain."""
 _MAX_CAUSE_CHARACTERS = 500
-_LARGE_BYTES = 128 << 10
-_PIECE_BYTES = 64 << 10
 
 
 @dataclass
@@ -32,6 +32,7 @@ class Shared:
     problem: Callable[[], str]
     streams: Streams
     threads: Threads
+    drain_limit: float
     last_errors: dict[str, str]
     """Why each address last failed, so that a long outage is one line of log."""
 
@@ -43,6 +44,7 @@ class Session:
         self._welcome: Any = None
         self._registrations: dict[str, Registration] = {}
         self._calls: dict[int, tuple[Context, asyncio.Task[None]]] = {}
+        self._large = LargeResults(self._send_large, takes_pieces=False)
         self._problem = ""
         self._is_drained = False
         self._closing: asyncio.TimerHandle | None = None
@@ -86,6 +88,7 @@ class Session:
         finally:
             stream.send(Kind.END)
             self._stream = None
+            self._large.waiting.clear()
             if self._closing:
                 self._closing.cancel()
             for call_id in self._calls:
@@ -98,16 +101,18 @@ class Session:
         if self._stream:
             self._stream.send(kind, request.SerializeToString())
 
-    def _send_result(self, request: Any) -> None:
+    def _send_large(self, payload: bytes) -> None:
+        if self._stream:
+            self._stream.send(Kind.LARGE, payload)
+
+    def _send_result(self, finished: dict[str, Any]) -> None:
         if not self._stream:
             return
-        whole = request.SerializeToString()
-        is_large = len(whole) > _LARGE_BYTES
-        if not (is_large and self._welcome.takes_pieces):
-            return self._stream.send(Kind.LARGE if is_large else Kind.MESSAGE, whole)
-        for at in range(0, len(whole), _PIECE_BYTES):
-            piece = {"message_bytes": len(whole), "data": whole[at : at + _PIECE_BYTES]}
-            self._send(Kind.LARGE, message("AttachRequest")(piece=piece))
+        whole = message("AttachRequest")(finished=finished).SerializeToString()
+        if len(whole) > LARGE_BYTES:
+            self._large.add(finished["call_id"], whole)
+        else:
+            self._stream.send(Kind.MESSAGE, whole)
 
     def offer_changes(self) -> None:
         if self.is_retiring or not self._stream:
@@ -138,6 +143,9 @@ class Session:
     def _receive(self, payload: bytes, arrival: float) -> None:
         if not self._stream:
             return
+        if not payload:
+            self._large.note_sent()
+            return self._close_if_done()
         response = message("AttachResponse").FromString(payload)
         match response.WhichOneof("message"):
             case "invoke":
@@ -148,6 +156,7 @@ class Session:
                 call[0]._take_answer(response.answer.ask_id, response.answer)
             case "welcome":
                 self._welcome = response.welcome
+                self._large = LargeResults(self._send_large, response.welcome.takes_pieces)
                 seconds = response.welcome.silence_limit.ToMilliseconds() / 1000
                 self._stream.send(Kind.SILENCE_LIMIT, str(seconds).encode())
                 self._note_registered()
@@ -170,10 +179,12 @@ class Session:
             self.settled.set()
 
     def _close_if_done(self) -> None:
-        if self._is_drained and not self._calls and self._stream and not self._closing:
+        is_done = self._is_drained and not self._calls and not self._large.waiting
+        if is_done and self._stream and not self._closing:
             # The gateway ends its side once it has read all of ours.
             self._stream.send(Kind.FINISH)
-            self._closing = asyncio.get_running_loop().call_later(_CLOSE_TIMEOUT, self.task.cancel)
+            limit = max(_CLOSE_TIMEOUT, self._shared.drain_limit)
+            self._closing = asyncio.get_running_loop().call_later(limit, self.task.cancel)
 
     def _start(self, invoke: Any, arrival: float) -> None:
         context = Context(invoke, arrival, self._shared.hello["instance_id"], self._send)
@@ -186,7 +197,12 @@ class Session:
         return [it.accepted for it in self._registrations.values()]
 
     def _cancel(self, call_id: int) -> None:
-        if (call := self._calls.get(call_id)) and not call[0].is_cancelled:
+        if self._large.waiting.pop(call_id, None):
+            self.send(
+                finished={"call_id": call_id, "result": {"error": error_to_wire(cancelled())}}
+            )
+            self._close_if_done()
+        elif (call := self._calls.get(call_id)) and not call[0].is_cancelled:
             call[0]._end()
             # After its first step, or a task that has not begun would never answer.
             asyncio.get_running_loop().call_soon(call[1].cancel)
@@ -200,7 +216,7 @@ class Session:
             finished["result"] = _result_for(error, invoke, context)
         context._flush()
         context._end()
-        self._send_result(message("AttachRequest")(finished=finished))
+        self._send_result(finished)
         del self._calls[invoke.call_id]
         self._close_if_done()
 
@@ -221,6 +237,8 @@ class Session:
                 f"The call ran, but its result of {size} bytes is over the limit of {limit}. "
                 "Ask for less at a time.",
             )
+        if context.is_cancelled and size > LARGE_BYTES:
+            raise cancelled()
         return result
 
 

@@ -22,6 +22,7 @@ class Stream:
     number: int
     pipe: asyncio.StreamWriter
     receive: Callable[[bytes, float], None]
+    """It is given each message, and an empty one when a large result has left."""
     ended: asyncio.Future[str] = field(default_factory=asyncio.Future)
     waiting_report_bytes: int = 0
     """Since the pipe last had room. Large results alone can fill it."""
@@ -79,8 +80,9 @@ class Streams:
                     payload = await relay.stdout.readexactly(length)
                     if kind == Kind.END:
                         self._open.pop(number).ended.set_result(payload.decode())
-                    else:
-                        self._open[number].receive(payload, arrival)
+                    # Another of the relay's threads can say that a result has left after the end.
+                    elif stream := self._open.get(number):
+                        stream.receive(payload, arrival)
         finally:
             with contextlib.suppress(ProcessLookupError):
                 relay.kill()

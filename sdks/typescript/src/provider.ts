@@ -220,6 +220,7 @@ export class Provider {
       }),
       headers,
       log,
+      drainLimitMs,
       streams: new Streams(),
       bundles: () => this.#bundles(),
       problem: () => this.#problem,

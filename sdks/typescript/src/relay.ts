@@ -41,8 +41,10 @@ class Stream {
   readonly #unsent = new Outbox();
   #state: "open" | "finish" | "end" = "open";
 
+  constructor(readonly number: number) {}
+
   /** Returns why it has ended. */
-  async run(number: number, target: Target, headers: Record<string, string>): Promise<string> {
+  async run(target: Target, headers: Record<string, string>): Promise<string> {
     const checking = setInterval(() => this.#check(), TICK_MS);
     try {
       const connection = await Connection.open(target);
@@ -56,7 +58,7 @@ class Stream {
       for await (const message of connection.responses(this.#call, onBytes)) {
         if (message.equals(PING)) this.#pong();
         // A copy, or all of the buffer that it lies in would be sent.
-        else tell(number, new Uint8Array(message));
+        else if (message.length > 0) tell(this.number, new Uint8Array(message));
       }
       return "it closed the stream";
     } catch (error) {
@@ -82,7 +84,8 @@ class Stream {
   #flush(): void {
     while (this.#call?.writable && !this.#call.writableNeedDrain) {
       const next = this.#unsent.take();
-      if (next) this.#call.write(framed(next));
+      if (next?.length === 0) tell(this.number, next);
+      else if (next) this.#call.write(framed(next));
       else if (this.#state === "finish") this.#call.end();
       else break;
     }
@@ -108,9 +111,9 @@ class Stream {
 
 parentPort?.on("message", ([number, command]: [number, Command]) => {
   if (command.kind !== "open") return streams.get(number)?.take(command);
-  const stream = new Stream();
+  const stream = new Stream(number);
   streams.set(number, stream);
-  void stream.run(number, command.target, command.headers).then((why) => {
+  void stream.run(command.target, command.headers).then((why) => {
     streams.delete(number);
     tell(number, why);
   });

@@ -5,6 +5,7 @@ import { create, fromBinary, toBinary } from "@bufbuild/protobuf";
 import { durationMs } from "@bufbuild/protobuf/wkt";
 import { CANCELLED, Context, type Outgoing } from "./context.js";
 import * as wire from "./generated/toolgate/v1/provider_pb.js";
+import { LARGE_BYTES, LargeResults } from "./large-results.js";
 import type { Target } from "./options.js";
 import { type Bundle, EMPTY, type Logger, Registration } from "./registration.js";
 import type { MessageKind } from "./outbox.js";
@@ -12,10 +13,10 @@ import { Declined, misleads, resultToWire, summary, ToolError, ToolResult } from
 import type { Send, Streams } from "./streams.js";
 
 const REOFFER_INTERVAL_MS = 30_000;
+/** The least time that the gateway gets to read our last results after a drain. */
 const CLOSE_TIMEOUT_MS = 10_000;
 /** Of a CallFinished, around its result. */
 const ENVELOPE_BYTES = 32;
-const LARGE_BYTES = 128 << 10;
 const PIECE_BYTES = 64 << 10;
 
 /** What all sessions of a provider have in common. */
@@ -24,6 +25,7 @@ export interface Shared {
   headers: Record<string, string>;
   streams: Streams;
   log: Logger;
+  drainLimitMs: number;
   bundles(): Map<string, Bundle>;
   problem(): string;
   /** Why each address last failed, so that a long outage is one line of log. */
@@ -53,6 +55,7 @@ export class Session {
   readonly #command: Send;
   readonly #registrations = new Map<string, Registration>();
   readonly #calls = new Map<bigint, Context>();
+  readonly #large = new LargeResults((whole) => this.#sendLarge(whole));
   readonly #reoffering = setInterval(() => this.#reoffer(), REOFFER_INTERVAL_MS);
   #welcome?: wire.Welcome;
   #problem = "";
@@ -114,6 +117,7 @@ export class Session {
     this.ended.set();
     clearInterval(this.#reoffering);
     for (const it of this.#calls.values()) it.end();
+    this.#large.waiting.clear();
     if (this.isRetiring) {
       if (this.#welcome) log.info(`left the gateway at ${url}`);
     } else if (lastErrors.get(url) !== why) {
@@ -125,12 +129,16 @@ export class Session {
   }
 
   #receive(bytes: Uint8Array, arrival: number): void {
+    if (bytes.length === 0) {
+      this.#large.noteSent();
+      return this.#closeIfDone();
+    }
     const { message } = fromBinary(wire.AttachResponseSchema, bytes);
     switch (message.case) {
       case "invoke":
         return void this.#answer(message.value, arrival);
       case "cancel":
-        return this.#calls.get(message.value.callId)?.end();
+        return this.#cancel(message.value.callId);
       case "answer":
         return this.#calls.get(message.value.callId)?.takeAnswer(message.value);
       case "welcome":
@@ -154,6 +162,14 @@ export class Session {
     }
   }
 
+  #cancel(callId: bigint): void {
+    this.#calls.get(callId)?.end();
+    if (!this.#large.waiting.delete(callId)) return;
+    const result = resultToWire(new ToolResult({ error: CANCELLED }));
+    this.send({ case: "finished", value: { callId, result } });
+    this.#closeIfDone();
+  }
+
   #noteRegistered(): void {
     if ([...this.#registrations.values()].some((it) => it.unanswered.length > 0)) return;
     this.shared.lastErrors.clear();
@@ -161,10 +177,11 @@ export class Session {
   }
 
   #closeIfDone(): void {
-    if (!this.#isDrained || this.#calls.size > 0) return;
+    if (!this.#isDrained || this.#calls.size > 0 || this.#large.waiting.size > 0) return;
     // The gateway ends its side once it has read all of ours.
     this.#command({ kind: "finish" });
-    setTimeout(() => this.#command({ kind: "end" }), CLOSE_TIMEOUT_MS).unref();
+    const limit = Math.max(CLOSE_TIMEOUT_MS, this.shared.drainLimitMs);
+    setTimeout(() => this.#command({ kind: "end" }), limit).unref();
   }
 
   async #answer(invoke: wire.Invoke, arrival: number): Promise<void> {
@@ -176,6 +193,7 @@ export class Session {
     let bytes: Uint8Array;
     try {
       bytes = finished(await this.#resultOf(invoke, context));
+      if (context.signal.aborted && bytes.length > LARGE_BYTES) throw CANCELLED;
       const limit = Number(this.#welcome?.maxResultBytes);
       if (bytes.length - ENVELOPE_BYTES > limit) {
         const problem = `The call ran, but its result of ${bytes.length} bytes is over the limit of ${limit}.`;
@@ -187,19 +205,21 @@ export class Session {
     }
     context.end();
     this.#calls.delete(callId);
-    this.#sendResult(bytes);
+    if (bytes.length > LARGE_BYTES) this.#large.add(callId, bytes);
+    else this.#command({ kind: "message", bytes });
     this.#closeIfDone();
   }
 
-  #sendResult(bytes: Uint8Array): void {
-    const isLarge = bytes.length > LARGE_BYTES;
-    if (!isLarge || !this.#welcome?.takesPieces) {
-      return this.#command({ kind: isLarge ? "large" : "message", bytes });
+  #sendLarge(bytes: Uint8Array): void {
+    if (this.#welcome?.takesPieces) {
+      for (let at = 0; at < bytes.length; at += PIECE_BYTES) {
+        const data = bytes.subarray(at, at + PIECE_BYTES);
+        this.send({ case: "piece", value: { messageBytes: BigInt(bytes.length), data } }, "large");
+      }
+    } else {
+      this.#command({ kind: "large", bytes });
     }
-    for (let at = 0; at < bytes.length; at += PIECE_BYTES) {
-      const data = bytes.subarray(at, at + PIECE_BYTES);
-      this.send({ case: "piece", value: { messageBytes: BigInt(bytes.length), data } }, "large");
-    }
+    this.#command({ kind: "large", bytes: new Uint8Array() });
   }
 
   async #resultOf(invoke: wire.Invoke, context: Context): Promise<ToolResult> {

@@ -28,7 +28,7 @@ export class Streams {
     });
   }
 
-  /** `receive` is given each message, and last of all why the stream has ended. */
+  /** `receive` is given each message, an empty one when a large result has left, and last of all why the stream has ended. */
   add(receive: (what: Report[1], arrival: number) => void): Send {
     const number = ++this.#last;
     this.#receivers.set(number, receive);

@@ -120,5 +120,5 @@ function sent(...runs) {
 test("small results pass a large one without starving it, and it passes no log", () => {
   assert.equal(sent(["large", 2], ["message", 130]), `${`${"m".repeat(64)}l`.repeat(2)}mm`);
   assert.equal(sent(["report", 100], ["large", 1], ["message", 1]), `${"r".repeat(100)}lm`);
-  assert.equal(sent(["large", 2048], ["report", 2000]).replaceAll("l", "").length, 1024);
+  assert.equal(sent(["large", 2048], ["report", 20_000]).replaceAll("l", "").length, 16_321);
 });
