@@ -245,7 +245,7 @@ fn offers(
             let reason = status.reason.clone().unwrap_or_default();
             let code = &reason.code;
             match status.state() {
-                _ if !["*", workspace.as_str()].contains(&&*provider.workspace) => {
+                _ if !serves(provider, workspace) => {
                     elsewhere.insert(provider.workspace.clone());
                 }
                 BundleState::Rejected => {
@@ -285,7 +285,7 @@ fn offers(
 
 /// The bundles that were too large to read, so that their tools' names are not known.
 fn rejected_unread(providers: &[AttachedProvider], workspace: &Workspace) -> Vec<Finding> {
-    let here = providers.iter().filter(|it| ["*", workspace.as_str()].contains(&&*it.workspace));
+    let here = providers.iter().filter(|it| serves(it, workspace));
     let bundles = here.flat_map(|provider| provider.bundles.iter().map(move |it| (provider, it)));
     let findings = bundles.filter(|it| it.1.tools.is_empty()).filter_map(|(provider, bundle)| {
         let status = bundle.status.as_ref()?;
@@ -302,7 +302,7 @@ fn rejected_unread(providers: &[AttachedProvider], workspace: &Workspace) -> Vec
 
 /// The providers whose problem may be what keeps this tool away.
 fn failing(providers: &[AttachedProvider], workspace: &Workspace, tool: &str) -> Vec<Finding> {
-    let here = providers.iter().filter(|it| ["*", workspace.as_str()].contains(&&*it.workspace));
+    let here = providers.iter().filter(|it| serves(it, workspace));
     let findings = here.filter_map(|provider| {
         let Problem { text, tool_prefix } = provider.problem.as_ref()?;
         let name = quote(&provider.provider);
@@ -374,6 +374,10 @@ fn reserved_folder(admin: &Admin, workspace: &Workspace, tool: &str) -> Option<F
     );
     let remedy = "Start that provider again, or wait, or give the other its own --workspace.";
     Some(finding("folder_reserved", fact, remedy))
+}
+
+fn serves(provider: &AttachedProvider, workspace: &Workspace) -> bool {
+    ["*", workspace.as_str()].contains(&&*provider.workspace)
 }
 
 fn reaches(scope: &Scope, workspace: &Workspace) -> bool {
