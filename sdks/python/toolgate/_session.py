@@ -20,6 +20,7 @@ _REOFFER_INTERVAL = 30.0
 _CLOSE_TIMEOUT = 10.0
 """The least time that the gateway gets to read our last results after a drain."""
 _MAX_CAUSE_CHARACTERS = 500
+_PIECE_BYTES = 64 << 10
 
 
 @dataclass
@@ -44,7 +45,7 @@ class Session:
         self._welcome: Any = None
         self._registrations: dict[str, Registration] = {}
         self._calls: dict[int, tuple[Context, asyncio.Task[None]]] = {}
-        self._large = LargeResults(self._send_large, takes_pieces=False)
+        self._large = LargeResults(self._send_large)
         self._problem = ""
         self._is_drained = False
         self._closing: asyncio.TimerHandle | None = None
@@ -101,9 +102,16 @@ class Session:
         if self._stream:
             self._stream.send(kind, request.SerializeToString())
 
-    def _send_large(self, payload: bytes) -> None:
-        if self._stream:
-            self._stream.send(Kind.LARGE, payload)
+    def _send_large(self, whole: bytes) -> None:
+        if not self._stream:
+            return
+        if self._welcome.takes_pieces:
+            for at in range(0, len(whole), _PIECE_BYTES):
+                piece = {"message_bytes": len(whole), "data": whole[at : at + _PIECE_BYTES]}
+                self._send(Kind.LARGE, message("AttachRequest")(piece=piece))
+        else:
+            self._stream.send(Kind.LARGE, whole)
+        self._stream.send(Kind.LARGE, b"")
 
     def _send_result(self, finished: dict[str, Any]) -> None:
         if not self._stream:
@@ -156,7 +164,6 @@ class Session:
                 call[0]._take_answer(response.answer.ask_id, response.answer)
             case "welcome":
                 self._welcome = response.welcome
-                self._large = LargeResults(self._send_large, response.welcome.takes_pieces)
                 seconds = response.welcome.silence_limit.ToMilliseconds() / 1000
                 self._stream.send(Kind.SILENCE_LIMIT, str(seconds).encode())
                 self._note_registered()
