@@ -204,7 +204,9 @@ export class Provider {
   async #serve(options: Options, stop: AbortSignal, cutOff: AbortSignal): Promise<boolean> {
     if (this.#sessions) throw new Error("the provider is running already");
     const { targets, headers } = resolve(options);
-    const { version, drainLimitMs = 30_000, logger } = this.#options;
+    const { version, logger } = this.#options;
+    // Node fires a longer timer at once.
+    const drainLimitMs = Math.min(this.#options.drainLimitMs ?? 30_000, 2 ** 31 - 1);
     const log = logger ?? {
       info: toStandardError("INFO"),
       warn: toStandardError("WARN"),
